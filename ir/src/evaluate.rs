@@ -1,0 +1,295 @@
+//! Computes constant tensors at compile time, a block of elements at a time.
+//!
+//! The innermost axes form a block whose lanes are evaluated together. An integer expression is then
+//! a number, from the outer axes, plus a list of lane offsets that is computed once for all blocks.
+
+use crate::{
+    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    dim::{Atom, Term},
+    scalar::{self, Bits},
+};
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+/// The most lanes in a block of several axes.
+const BLOCK: i64 = 4096;
+/// The most work, in elements times reduction steps, that a question about a single value may cause.
+const MOST_EAGER_WORK: f64 = (1 << 20) as f64;
+/// How many tensors deep such a question is followed.
+const MOST_EAGER_DEPTH: usize = 512;
+
+/// Fails with the message of a lookup that is out of range.
+type Result<T> = std::result::Result<T, Rc<str>>;
+
+#[derive(Default)]
+pub struct Evaluator {
+    tensors: FxHashMap<Tensor, Bytes>,
+    simplified: FxHashMap<Expr, Expr>,
+    depth: usize,
+}
+
+/// The number of times that the innermost part of `formula` is evaluated.
+pub(crate) fn steps(formula: Expr) -> f64 {
+    let trips = |expr: &Expr| match expr.node() {
+        Node::Reduce(_, vars, body) => vars.iter().map(|var| var.extent().estimate().max(1) as f64).product::<f64>() * steps(body),
+        _ => 1.0,
+    };
+    formula.nodes().iter().map(trips).fold(1.0, f64::max)
+}
+
+impl Evaluator {
+    /// See [`crate::graph::Builder::simplified`]. Loads that lead to run-time data stay as they are.
+    pub fn simplified(&mut self, value: Expr) -> Expr {
+        if let Some(&known) = self.simplified.get(&value) {
+            return known;
+        }
+        if self.depth > MOST_EAGER_DEPTH {
+            return value;
+        }
+        self.depth += 1;
+        let result = match value.node() {
+            Node::Load(tensor, index) if matches!(tensor.definition(), Definition::Map(_)) && !index.iter().any(|at| at.has_index()) => {
+                Some(self.simplified(tensor.inlined_at(&index))).filter(|element| element.loads().is_empty()).unwrap_or(value)
+            }
+            Node::Reduce(op, vars, body) if vars[0].extent().constant().is_some() && steps(value) <= 64.0 => {
+                let term = |at: i64| body.substitute(&[(vars[0], at.into())]).reduced(op, vars[1..].to_vec());
+                let terms: Vec<Expr> = (0..vars[0].extent().estimate()).map(|at| self.simplified(term(at))).collect();
+                terms.into_iter().reduce(|a, b| a.binary(op, b)).filter(|all| all.loads().is_empty()).unwrap_or(value)
+            }
+            Node::Reduce(..) => self.small_constant(value).unwrap_or(value),
+            Node::Lookup { var, position, fault, body } => match self.simplified(position).looked_up(var, fault, body) {
+                resolved if matches!(resolved.node(), Node::Lookup { var: same, .. } if same == var) => resolved,
+                resolved => self.simplified(resolved),
+            },
+            _ => value.rebuilt(|operand| self.simplified(operand), |dim| dim),
+        };
+        self.depth -= 1;
+        self.simplified.insert(value, result);
+        result
+    }
+
+    fn small_constant(&mut self, value: Expr) -> Option<Expr> {
+        let scalar = Tensor::new(value.dtype(), &[], Definition::Map(value), Rc::new([]));
+        if !scalar.is_constant() || !value.vars().is_empty() || self.work(scalar) > MOST_EAGER_WORK {
+            return None;
+        }
+        let data = self.tensor(scalar).ok()?;
+        Some(Expr::constant(value.dtype(), scalar::read(value.dtype(), &data, 0)))
+    }
+
+    /// The maps that must be computed for `tensor`, itself included, in order.
+    fn pending(&self, tensor: Tensor) -> Vec<Tensor> {
+        let (mut found, mut stack) = (std::collections::BTreeSet::new(), vec![tensor]);
+        while let Some(next) = stack.pop() {
+            if let Some(body) = next.body().filter(|_| !self.tensors.contains_key(&next) && found.insert(next)) {
+                stack.extend(body.loads().into_iter().map(|(source, _)| source));
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    fn work(&self, tensor: Tensor) -> f64 {
+        self.pending(tensor).iter().map(|map| map.estimated_count() * map.body().map_or(0.0, steps)).sum()
+    }
+
+    /// The elements of a constant tensor, little-endian and in row-major order.
+    pub fn tensor(&mut self, tensor: Tensor) -> Result<Bytes> {
+        for map in self.pending(tensor) {
+            let data = self.compute(map)?;
+            self.tensors.insert(map, data);
+        }
+        Ok(self.data(tensor))
+    }
+
+    fn data(&self, tensor: Tensor) -> Bytes {
+        if let Definition::Data(data) = tensor.definition() { data } else { self.tensors[&tensor].clone() }
+    }
+
+    fn compute(&self, tensor: Tensor) -> Result<Bytes> {
+        let (body, axes, width) = (tensor.body().expect("a pending tensor is a map"), tensor.axes(), tensor.dtype().bytes());
+        let extents: Vec<i64> = axes.iter().map(|var| var.extent().estimate()).collect();
+        let fits = |from: &usize| *from + 1 >= extents.len() || extents[*from..].iter().product::<i64>() <= BLOCK;
+        let split = (0..=extents.len()).find(fits).unwrap_or(0);
+        let lanes = extents[split..].iter().product::<i64>() as usize;
+        let mut data = Vec::with_capacity(extents.iter().product::<i64>() as usize * width);
+        if lanes == 0 {
+            return Ok(data.into());
+        }
+        let mut block = Block { evaluator: self, lanes, numbers: Vec::new(), lists: Vec::new(), fixed: FxHashMap::default(), fixed_vars: axes[split..].to_vec() };
+        for (axis, &var) in axes.iter().enumerate().skip(split) {
+            let span: i64 = extents[axis + 1..].iter().product();
+            block.lists.push((var, (0..lanes as i64).map(|lane| lane / span % extents[axis]).collect()));
+        }
+        block.for_each(&axes[..split], &mut |block| {
+            let values = block.value(body, None, &mut FxHashMap::default())?;
+            match width {
+                4 => data.extend(values.iter().flat_map(|&bits| (bits as u32).to_le_bytes())),
+                _ => values.iter().for_each(|bits| data.extend_from_slice(&bits.to_le_bytes()[..width])),
+            }
+            Ok(())
+        })?;
+        Ok(data.into())
+    }
+}
+
+type List = Rc<[i64]>;
+type Values = Rc<[Bits]>;
+
+struct Block<'a> {
+    evaluator: &'a Evaluator,
+    lanes: usize,
+    /// Indices that are the same in all lanes, and those that differ.
+    numbers: Vec<(Var, i64)>,
+    lists: Vec<(Var, List)>,
+    /// The block's own axes, and for each expression `(its part in them alone, the rest)`.
+    fixed_vars: Vec<Var>,
+    fixed: FxHashMap<Dim, (List, Dim)>,
+}
+
+impl Block<'_> {
+    fn for_each(&mut self, vars: &[Var], visit: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        let Some((&var, inner)) = vars.split_first() else { return visit(self) };
+        // An extent that comes from a lookup differs between lanes; those past theirs are masked.
+        let (base, list) = self.integer(var.extent());
+        for at in 0..base + list.iter().max().unwrap_or(&0) {
+            self.numbers.push((var, at));
+            let result = self.for_each(inner, visit);
+            self.numbers.pop();
+            result?;
+        }
+        Ok(())
+    }
+
+    fn number(&self, dim: Dim) -> Option<i64> {
+        let find = |var: Var| self.numbers.iter().rev().find(|(known, _)| *known == var).map(|&(_, value)| value);
+        dim.vars().iter().all(|var| find(var).is_some()).then(|| dim.evaluate(&|var| find(var).unwrap_or(0)))
+    }
+
+    /// Each lane's value is the number plus that lane's entry of the list.
+    fn integer(&mut self, dim: Dim) -> (i64, List) {
+        if !self.fixed.contains_key(&dim) {
+            let is_fixed = |term: &Term| Dim::from(term.clone()).vars().iter().all(|var| self.fixed_vars.contains(&var));
+            let part = dim.filtered(is_fixed);
+            let list = self.list(part);
+            self.fixed.insert(dim, (list, dim - part));
+        }
+        let (list, rest) = self.fixed[&dim].clone();
+        match self.number(rest) {
+            Some(base) => (base, list),
+            None => (0, self.list(rest).iter().zip(list.iter()).map(|(a, b)| a.wrapping_add(*b)).collect()),
+        }
+    }
+
+    fn list(&mut self, dim: Dim) -> List {
+        let mut sum = vec![0i64; self.lanes];
+        for term in dim.terms().iter() {
+            let mut product = vec![term.coefficient; self.lanes];
+            for &atom in &term.factors {
+                product.iter_mut().zip(self.atom(atom).iter()).for_each(|(product, factor)| *product = product.wrapping_mul(*factor));
+            }
+            sum.iter_mut().zip(product).for_each(|(sum, term)| *sum = sum.wrapping_add(term));
+        }
+        sum.into()
+    }
+
+    fn atom(&mut self, atom: Atom) -> List {
+        if let Some(number) = self.number(atom.into()) {
+            return vec![number; self.lanes].into();
+        }
+        if let Some((_, list)) = self.lists.iter().rev().find(|(var, _)| atom == Atom::Var(*var)) {
+            return list.clone();
+        }
+        let operands = atom.operands();
+        let ((a, first), (b, second)) = (self.integer(operands[0]), self.integer(operands[operands.len() - 1]));
+        first.iter().zip(second.iter()).map(|(x, y)| atom.apply(a.wrapping_add(*x), b.wrapping_add(*y))).collect()
+    }
+
+    /// The lanes of `active` in which `holds` is `wanted`.
+    fn narrowed(&mut self, active: Option<&[bool]>, holds: Dim, wanted: bool) -> Vec<bool> {
+        let (base, list) = self.integer(holds);
+        (0..self.lanes).map(|lane| (base + list[lane] != 0) == wanted && active.is_none_or(|active| active[lane])).collect()
+    }
+
+    /// Lanes that are not `active` get an arbitrary value and cannot fail.
+    fn value(&mut self, expr: Expr, active: Option<&[bool]>, done: &mut FxHashMap<Expr, Values>) -> Result<Values> {
+        if let Some(values) = done.get(&expr) {
+            return Ok(values.clone());
+        }
+        let (dtype, lanes) = (expr.dtype(), self.lanes);
+        let values: Values = match expr.node() {
+            Node::Const(bits) => std::iter::repeat_n(bits, lanes).collect(),
+            Node::Index(dim) => {
+                let (base, list) = self.integer(dim);
+                list.iter().map(|offset| base.wrapping_add(*offset) as Bits).collect()
+            }
+            Node::Load(tensor, index) => self.load(tensor, &index),
+            Node::Unary(op, a) => self.value(a, active, done)?.iter().map(|&a| scalar::unary(op, dtype, a)).collect(),
+            Node::Binary(op, a, b) => combine(op, a.dtype(), &self.value(a, active, done)?, &self.value(b, active, done)?),
+            Node::MulAdd(a, b, c) => {
+                let product = combine(Binary::Mul, dtype, &self.value(a, active, done)?, &self.value(b, active, done)?);
+                combine(Binary::Add, dtype, &product, &self.value(c, active, done)?)
+            }
+            Node::Cast(a) => {
+                let from = a.dtype();
+                self.value(a, active, done)?.iter().map(|&bits| scalar::cast(from, dtype, bits)).collect()
+            }
+            Node::Bitcast(a) => self.value(a, active, done)?.iter().map(|&bits| scalar::wrap(dtype, bits)).collect(),
+            Node::Select(holds, a, b) => {
+                let (holds, a, b) = (self.value(holds, active, done)?, self.value(a, active, done)?, self.value(b, active, done)?);
+                (0..lanes).map(|lane| if holds[lane] != 0 { a[lane] } else { b[lane] }).collect()
+            }
+            Node::Guard(holds, a, b) => {
+                let (first, second) = (self.narrowed(active, holds, true), self.narrowed(active, holds, false));
+                let (a, b) = (self.value(a, Some(&first), &mut done.clone())?, self.value(b, Some(&second), &mut done.clone())?);
+                (0..lanes).map(|lane| if first[lane] { a[lane] } else { b[lane] }).collect()
+            }
+            Node::Reduce(op, vars, body) => {
+                let mut total: Values = std::iter::repeat_n(scalar::identity(op, dtype), lanes).collect();
+                let inside = Dim::all(vars.iter().filter(|var| var.extent().has_index()).map(|&var| Atom::NonNegative(var.extent() - var - 1).into()));
+                self.for_each(&vars, &mut |block| {
+                    let mask = (!inside.is(1)).then(|| block.narrowed(active, inside, true));
+                    let next = combine(op, dtype, &total, &block.value(body, mask.as_deref().or(active), &mut FxHashMap::default())?);
+                    total = mask.map_or_else(|| next.clone(), |mask| (0..lanes).map(|lane| if mask[lane] { next[lane] } else { total[lane] }).collect());
+                    Ok(())
+                })?;
+                total
+            }
+            Node::Lookup { var, position, fault, body } => {
+                let positions: List = self.value(position, active, done)?.iter().map(|&bits| bits as i64).collect();
+                let (base, extents) = self.integer(var.extent());
+                let is_inside = |lane: usize| (0..base + extents[lane]).contains(&positions[lane]);
+                if (0..lanes).any(|lane| !is_inside(lane) && active.is_none_or(|active| active[lane])) {
+                    return Err(fault);
+                }
+                self.lists.push((var, (0..lanes).map(|lane| if is_inside(lane) { positions[lane] } else { 0 }).collect()));
+                let values = self.value(body, active, &mut FxHashMap::default());
+                self.lists.pop();
+                values?
+            }
+        };
+        done.insert(expr, values.clone());
+        Ok(values)
+    }
+
+    fn load(&mut self, tensor: Tensor, index: &[Dim]) -> Values {
+        let (data, dtype) = (self.evaluator.data(tensor), tensor.dtype());
+        let (base, offsets) = self.integer(Dim::flatten(index, &tensor.shape()));
+        let positions = offsets.iter().map(|offset| base.wrapping_add(*offset) as usize);
+        if dtype == DType::F32 {
+            let (elements, _) = data.as_chunks::<4>();
+            return positions.map(|at| elements.get(at).map_or(0, |bytes| u32::from_le_bytes(*bytes).into())).collect();
+        }
+        positions.map(|at| if at < data.len() / dtype.bytes() { scalar::read(dtype, &data, at) } else { 0 }).collect()
+    }
+}
+
+fn combine(op: Binary, dtype: DType, a: &[Bits], b: &[Bits]) -> Values {
+    let pairs = a.iter().zip(b);
+    // Spelling out the common cases lets the optimizer vectorize them.
+    match (op, dtype) {
+        (Binary::Add, DType::F32) => pairs.map(|(&a, &b)| scalar::binary(Binary::Add, DType::F32, a, b)).collect(),
+        (Binary::Mul, DType::F32) => pairs.map(|(&a, &b)| scalar::binary(Binary::Mul, DType::F32, a, b)).collect(),
+        _ => pairs.map(|(&a, &b)| scalar::binary(op, dtype, a, b)).collect(),
+    }
+}

@@ -1,0 +1,138 @@
+//! Scalar formulas: the value of one element of a tensor, in terms of its indices.
+//!
+//! Like [`Dim`]s they are hash-consed and simplified as they are built. Integer arithmetic on
+//! indices stays a `Dim`, which is how an exporter's Range, Add and Gather turn into a view.
+
+mod build;
+mod print;
+mod rewrite;
+
+pub use build::Operand;
+pub use print::list;
+
+use crate::{
+    Binary, DType, Dim, Tensor, Unary, Var,
+    dim::Vars,
+    intern::Interner,
+    scalar::Bits,
+};
+use std::{cell::RefCell, rc::Rc};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Expr(u32);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Node {
+    Const(Bits),
+    /// An integer or a condition computed from indices and symbols.
+    Index(Dim),
+    /// The index must lie inside the tensor whenever the load is evaluated.
+    Load(Tensor, Vec<Dim>),
+    Unary(Unary, Expr),
+    Binary(Binary, Expr, Expr),
+    /// `a × b + c`, rounded once or twice as suits the target.
+    MulAdd(Expr, Expr, Expr),
+    Cast(Expr),
+    Bitcast(Expr),
+    /// Evaluates both choices.
+    Select(Expr, Expr, Expr),
+    /// Evaluates only the chosen side, so it can protect a load.
+    Guard(Dim, Expr, Expr),
+    /// Combines the body over all values of the indices, by `Add`, `Mul`, `Min` or `Max`.
+    Reduce(Binary, Vec<Var>, Expr),
+    /// Evaluates `body` with `var` set to `position`, which comes from data. A position outside
+    /// the extent of `var` fails the run with `fault`.
+    Lookup { var: Var, position: Expr, fault: Rc<str>, body: Expr },
+}
+
+struct Summary {
+    vars: Vars,
+    weight: u32,
+}
+
+thread_local! {
+    static EXPRS: RefCell<Interner<(Node, DType), Summary>> = RefCell::new(Interner::new());
+}
+
+impl Node {
+    pub fn operands(&self) -> smallvec::SmallVec<[Expr; 3]> {
+        use smallvec::smallvec;
+        match *self {
+            Self::Const(_) | Self::Index(_) | Self::Load(..) => smallvec![],
+            Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::Reduce(_, _, a) => smallvec![a],
+            Self::Binary(_, a, b) | Self::Guard(_, a, b) | Self::Lookup { position: a, body: b, .. } => smallvec![a, b],
+            Self::MulAdd(a, b, c) | Self::Select(a, b, c) => smallvec![a, b, c],
+        }
+    }
+
+    /// The indices that this node gives a value to.
+    pub fn bound_vars(&self) -> &[Var] {
+        match self {
+            Self::Reduce(_, vars, _) => vars,
+            Self::Lookup { var, .. } => std::slice::from_ref(var),
+            _ => &[],
+        }
+    }
+
+    fn dims(&self) -> Vec<Dim> {
+        match self {
+            Self::Index(dim) | Self::Guard(dim, ..) => vec![*dim],
+            Self::Load(_, index) => index.clone(),
+            _ => self.bound_vars().iter().map(|var| var.extent()).collect(),
+        }
+    }
+}
+
+impl Expr {
+    fn new(node: Node, dtype: DType) -> Self {
+        let key = (node, dtype);
+        if let Some(index) = EXPRS.with_borrow(|exprs| exprs.find(&key)) {
+            return Self(index);
+        }
+        let (node, operands) = (&key.0, key.0.operands());
+        let used = operands.iter().map(|operand| operand.vars()).chain(node.dims().into_iter().map(Dim::vars));
+        let vars = used.flat_map(|vars| vars.iter()).filter(|var| !node.bound_vars().contains(var)).collect();
+        let weight = operands.iter().fold(1, |sum: u32, operand| sum.saturating_add(operand.weight()));
+        Self(EXPRS.with_borrow_mut(|exprs| exprs.insert(key, Summary { vars, weight })))
+    }
+
+    pub fn node(self) -> Node {
+        EXPRS.with_borrow(|exprs| exprs.node(self.0)).0.clone()
+    }
+
+    pub fn dtype(self) -> DType {
+        EXPRS.with_borrow(|exprs| exprs.node(self.0)).1
+    }
+
+    /// The indices and symbols that the value depends on.
+    pub fn vars(self) -> Vars {
+        EXPRS.with_borrow(|exprs| exprs.summary(self.0).vars.clone())
+    }
+
+    pub fn uses(self, var: Var) -> bool {
+        EXPRS.with_borrow(|exprs| exprs.summary(self.0).vars.contains(var))
+    }
+
+    /// The number of nodes when written out as a tree.
+    pub fn weight(self) -> u32 {
+        EXPRS.with_borrow(|exprs| exprs.summary(self.0).weight)
+    }
+
+    pub fn as_constant(self) -> Option<Bits> {
+        match self.node() {
+            Node::Const(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
+    /// The value as an integer expression, if it is an integer or a condition that needs no data.
+    pub fn as_dim(self) -> Option<Dim> {
+        match self.node() {
+            Node::Index(dim) => Some(dim),
+            Node::Const(bits) if !self.dtype().is_float() && (self.dtype() != DType::U64 || (bits as i64) >= 0) => {
+                Some((bits as i64).into())
+            }
+            _ => None,
+        }
+    }
+}

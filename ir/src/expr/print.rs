@@ -1,0 +1,80 @@
+//! Formulas as text. A shared subformula is written once, under a name.
+
+use super::{Expr, Node};
+use crate::{Binary, DType, Tensor, scalar};
+use rustc_hash::FxHashMap;
+use std::fmt::{self, Display};
+
+/// The items, separated by commas.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn infix(op: Binary) -> Option<&'static str> {
+    Some(match op {
+        Binary::Add => "+",
+        Binary::Sub => "-",
+        Binary::Mul => "*",
+        Binary::Div => "/",
+        Binary::Rem => "%",
+        Binary::And => "&",
+        Binary::Or => "|",
+        Binary::Xor => "^",
+        Binary::Shl => "<<",
+        Binary::Shr => ">>",
+        Binary::Eq => "==",
+        Binary::Lt => "<",
+        Binary::Le => "<=",
+        Binary::Min | Binary::Max | Binary::Pow => return None,
+    })
+}
+
+impl Expr {
+    /// The formula as text, with tensors called what `name` says.
+    pub fn show(self, name: &mut impl FnMut(Tensor) -> String) -> String {
+        let nodes = self.nodes();
+        let mut uses: FxHashMap<Expr, usize> = FxHashMap::default();
+        nodes.iter().flat_map(|expr| expr.node().operands()).for_each(|operand| *uses.entry(operand).or_default() += 1);
+        let (mut texts, mut shared) = (FxHashMap::<Expr, String>::default(), Vec::new());
+        for expr in nodes {
+            let mut text = expr.show_node(name, |operand| &texts[&operand]);
+            if uses.get(&expr).is_some_and(|&count| count > 1) && expr.weight() > 1 {
+                shared.push(format!("v{} = {text}", shared.len()));
+                text = format!("v{}", shared.len() - 1);
+            }
+            texts.insert(expr, text);
+        }
+        if shared.is_empty() { texts[&self].clone() } else { format!("{} where {}", texts[&self], shared.join("; ")) }
+    }
+
+    fn show_node<'a>(self, name: &mut impl FnMut(Tensor) -> String, text: impl Fn(Expr) -> &'a String) -> String {
+        let (dtype, lower) = (self.dtype(), |op: &dyn fmt::Debug| format!("{op:?}").to_lowercase());
+        match self.node() {
+            Node::Const(bits) if dtype == DType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
+            Node::Const(bits) => format!("{}", scalar::to_f64(dtype, bits)),
+            Node::Index(dim) => format!("{dtype}({dim})"),
+            Node::Load(tensor, index) => format!("{}[{}]", name(tensor), list(index)),
+            Node::Unary(op, a) => format!("{}({})", lower(&op), text(a)),
+            Node::Binary(op, a, b) => match infix(op) {
+                Some(sign) => format!("({} {sign} {})", text(a), text(b)),
+                None => format!("{}({}, {})", lower(&op), text(a), text(b)),
+            },
+            Node::MulAdd(a, b, c) => format!("fma({}, {}, {})", text(a), text(b), text(c)),
+            Node::Cast(a) => format!("{dtype}({})", text(a)),
+            Node::Bitcast(a) => format!("bits_as_{dtype}({})", text(a)),
+            Node::Select(holds, a, b) => format!("select({}, {}, {})", text(holds), text(a), text(b)),
+            Node::Guard(holds, a, b) => format!("(if {holds} then {} else {})", text(a), text(b)),
+            Node::Reduce(op, vars, body) => {
+                let op = if op == Binary::Add { "sum".into() } else { lower(&op) };
+                format!("{op}({}: {})", list(vars.iter().map(|var| format!("{var}<{}", var.extent()))), text(body))
+            }
+            Node::Lookup { var, position, body, .. } => format!("lookup({var}<{} = {}: {})", var.extent(), text(position), text(body)),
+        }
+    }
+}
+
+impl fmt::Debug for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.show(&mut |tensor| format!("t{}", tensor.id())))
+    }
+}

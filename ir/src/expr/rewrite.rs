@@ -1,0 +1,102 @@
+//! Walking and rebuilding formulas. Shared nodes are visited once.
+
+use super::{Expr, Node};
+use crate::{Dim, Tensor, Var};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+impl Expr {
+    /// Every distinct node, operands first.
+    pub fn nodes(self) -> Vec<Expr> {
+        fn visit(expr: Expr, seen: &mut FxHashSet<Expr>, order: &mut Vec<Expr>) {
+            if seen.insert(expr) {
+                expr.node().operands().into_iter().for_each(|operand| visit(operand, seen, order));
+                order.push(expr);
+            }
+        }
+        let mut order = Vec::new();
+        visit(self, &mut FxHashSet::default(), &mut order);
+        order
+    }
+
+    /// Every distinct load.
+    pub fn loads(self) -> Vec<(Tensor, Vec<Dim>)> {
+        let load = |expr: Expr| if let Node::Load(tensor, index) = expr.node() { Some((tensor, index)) } else { None };
+        self.nodes().into_iter().filter_map(load).collect()
+    }
+
+    pub fn has_reduction(self) -> bool {
+        self.nodes().iter().any(|expr| matches!(expr.node(), Node::Reduce(..)))
+    }
+
+    /// This node with other operands and integer expressions, simplified again.
+    pub fn rebuilt(self, mut operand: impl FnMut(Expr) -> Expr, mut dim: impl FnMut(Dim) -> Dim) -> Expr {
+        let dtype = self.dtype();
+        match self.node() {
+            Node::Const(_) => self,
+            Node::Index(value) => Expr::from_dim(dtype, dim(value)),
+            Node::Load(tensor, index) => tensor.stored_at(index.into_iter().map(dim).collect()),
+            Node::Unary(op, a) => operand(a).unary(op),
+            Node::Binary(op, a, b) => operand(a).binary(op, operand(b)),
+            Node::MulAdd(a, b, c) => operand(a).mul_add(operand(b), operand(c)),
+            Node::Cast(a) => operand(a).cast(dtype),
+            Node::Bitcast(a) => operand(a).bitcast(dtype),
+            Node::Select(holds, a, b) => match operand(holds) {
+                holds if holds.as_constant().is_some() => operand(if holds.as_constant() == Some(0) { b } else { a }),
+                holds => holds.select(operand(a), operand(b)),
+            },
+            Node::Guard(holds, a, b) => match dim(holds) {
+                holds if holds.constant().is_some() => operand(if holds.is(0) { b } else { a }),
+                holds => Expr::guard(holds, operand(a), operand(b)),
+            },
+            Node::Reduce(op, vars, body) => operand(body).reduced(op, vars),
+            Node::Lookup { var, position, fault, body } => operand(position).looked_up(var, fault, operand(body)),
+        }
+    }
+
+    /// Replaces each outermost node for which `rule` has a result, and rebuilds what lies above.
+    pub fn rewrite(self, rule: &mut impl FnMut(Expr) -> Option<Expr>) -> Expr {
+        fn visit(expr: Expr, rule: &mut impl FnMut(Expr) -> Option<Expr>, done: &mut FxHashMap<Expr, Expr>) -> Expr {
+            if let Some(&result) = done.get(&expr) {
+                return result;
+            }
+            let result = rule(expr).unwrap_or_else(|| expr.rebuilt(|operand| visit(operand, rule, done), |dim| dim));
+            done.insert(expr, result);
+            result
+        }
+        visit(self, rule, &mut FxHashMap::default())
+    }
+
+    pub fn replace(self, old: Expr, new: Expr) -> Expr {
+        self.rewrite(&mut |expr| (expr == old).then_some(new))
+    }
+
+    /// Replaces the loads for which `rule` has a result.
+    pub fn rewrite_loads(self, mut rule: impl FnMut(Tensor, &[Dim]) -> Option<Expr>) -> Expr {
+        self.rewrite(&mut |expr| if let Node::Load(tensor, index) = expr.node() { rule(tensor, &index) } else { None })
+    }
+
+    /// Replaces free variables, all at once.
+    pub fn substitute(self, bindings: &[(Var, Dim)]) -> Expr {
+        let changed: Vec<_> = bindings.iter().copied().filter(|&(var, value)| value.as_var() != Some(var)).collect();
+        let mut dims = FxHashMap::default();
+        let vars: Vec<Var> = changed.iter().map(|&(var, _)| var).collect();
+        self.map_dims(&vars, &mut |dim| dim.substitute_shared(&changed, &mut dims))
+    }
+
+    /// Applies `change` to the integer expressions in every node that depends on one of `vars`.
+    pub fn map_dims(self, vars: &[Var], change: &mut impl FnMut(Dim) -> Dim) -> Expr {
+        type Change<'a> = std::cell::RefCell<&'a mut dyn FnMut(Dim) -> Dim>;
+        fn visit(expr: Expr, vars: &[Var], change: &Change, done: &mut FxHashMap<Expr, Expr>) -> Expr {
+            if !vars.iter().any(|&var| expr.uses(var)) {
+                return expr;
+            }
+            if let Some(&result) = done.get(&expr) {
+                return result;
+            }
+            let result = expr.rebuilt(|operand| visit(operand, vars, change, done), |dim| change.borrow_mut()(dim));
+            done.insert(expr, result);
+            result
+        }
+        visit(self, vars, &Change::new(change), &mut FxHashMap::default())
+    }
+}

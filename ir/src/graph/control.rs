@@ -1,0 +1,156 @@
+//! Branches and loops. Values leave a region by being copied into cells.
+
+use super::{Assignment, Builder, Result, Step, builder::Region};
+use crate::{DType, Definition, Dim, Expr, Tensor, Var};
+
+/// The steps of one side of a branch, and what it gives.
+pub struct Branch {
+    steps: Vec<Step>,
+    results: Vec<Tensor>,
+}
+
+/// What one iteration gives.
+pub struct LoopBody {
+    /// A boolean scalar: whether to go on.
+    pub again: Tensor,
+    pub state: Vec<Tensor>,
+    /// Tensors to stack along a new first axis. Their shapes must not change between iterations.
+    pub items: Vec<Tensor>,
+}
+
+pub struct LoopResults {
+    pub state: Vec<Tensor>,
+    pub stacks: Vec<Tensor>,
+}
+
+fn symbols_bound_in(steps: &[Step]) -> Vec<Var> {
+    let mut symbols = Vec::new();
+    steps.iter().for_each(|step| step.walk(&mut |step| symbols.extend(step.bound_symbols())));
+    symbols
+}
+
+/// Assigns `source` to `cell`, whose extents in `owned` follow the source's.
+fn assignment(source: Tensor, cell: Tensor, owned: &[Var]) -> Assignment {
+    let own = |(to, from): (&Dim, &Dim)| Some((to.as_var().filter(|var| owned.contains(var))?, *from));
+    Assignment { source, cell, sizes: cell.shape().iter().rev().zip(source.shape().iter().rev()).filter_map(own).collect() }
+}
+
+impl Builder {
+    /// Opens a region. Every call is matched by [`Builder::close_branch`], even after an error.
+    pub fn open_branch(&mut self) {
+        self.regions.push(Region::default());
+    }
+
+    pub fn close_branch(&mut self, results: &[Tensor]) -> Branch {
+        let results = results.iter().map(|&result| self.pin(result)).collect();
+        Branch { steps: self.regions.pop().expect("a branch is open").steps, results }
+    }
+
+    fn cell_size(&mut self, owned: &mut Vec<Var>) -> Dim {
+        let var = Var::size(&self.fresh_name());
+        owned.push(var);
+        var.into()
+    }
+
+    /// Runs `then` if the boolean scalar `holds` is true, else `otherwise`.
+    pub fn branch(&mut self, holds: Tensor, then: Branch, otherwise: Branch) -> Result<Vec<Tensor>> {
+        let (mut cells, mut owned) = (Vec::new(), Vec::new());
+        if then.results.len() != otherwise.results.len() {
+            return Err("the branches have different numbers of outputs".into());
+        }
+        for (&a, &b) in then.results.iter().zip(&otherwise.results) {
+            if (a.dtype(), a.rank()) != (b.dtype(), b.rank()) {
+                return Err(format!("one branch gives {a} and the other {b}, but the type and rank must be fixed"));
+            }
+            // A symbol that is bound inside one branch cannot occur in the other.
+            let extents = (0..a.rank()).map(|axis| if a.dim(axis) == b.dim(axis) { a.dim(axis) } else { self.cell_size(&mut owned) });
+            let shape: Vec<Dim> = extents.collect();
+            cells.push(self.tensor(a.dtype(), &shape, Definition::Cell));
+        }
+        let branches = [then, otherwise].map(|Branch { mut steps, results }| {
+            steps.push(Step::Assign(results.iter().zip(&cells).map(|(&result, &cell)| assignment(result, cell, &owned)).collect()));
+            steps
+        });
+        let holds = self.pin(holds);
+        self.push(Step::If(holds, branches));
+        Ok(cells)
+    }
+
+    /// Repeats `body` while its `again` is true, if the boolean scalar `enter` is.
+    ///
+    /// `body` gets the `context` that holds this builder, and the current state. It is called again
+    /// with more symbolic extents until the state's shapes are the same before and after it.
+    pub fn repeat<C: AsMut<Builder>>(
+        context: &mut C,
+        enter: Tensor,
+        initial: &[Tensor],
+        mut body: impl FnMut(&mut C, &[Tensor]) -> Result<LoopBody>,
+    ) -> Result<LoopResults> {
+        let mut shapes: Vec<Vec<Dim>> = initial.iter().map(|tensor| tensor.shape().to_vec()).collect();
+        let mut owned = Vec::new();
+        loop {
+            let this = context.as_mut();
+            let state: Vec<Tensor> = initial.iter().zip(&shapes).map(|(first, shape)| this.tensor(first.dtype(), shape, Definition::Cell)).collect();
+            this.open_branch();
+            let next = body(context, &state);
+            let this = context.as_mut();
+            let given = next.as_ref().map_or(Vec::new(), |next| [&[next.again][..], &next.state, &next.items].concat());
+            let iteration = this.close_branch(&given);
+            let (next, owned_before) = (next?.state, owned.len());
+            if next.len() != state.len() {
+                return Err(format!("the body takes {} values and gives {}", state.len(), next.len()));
+            }
+            for ((before, after), shape) in state.iter().zip(&next).zip(&mut shapes) {
+                if (before.dtype(), before.rank()) != (after.dtype(), after.rank()) {
+                    return Err(format!("a loop value changes from {before} to {after}, but its type and rank must be fixed"));
+                }
+                for (extent, &later) in shape.iter_mut().zip(after.shape().iter()) {
+                    if *extent != later && !extent.as_var().is_some_and(|var| owned.contains(&var)) {
+                        *extent = this.cell_size(&mut owned);
+                    }
+                }
+            }
+            this.changing.extend(&owned);
+            if owned.len() == owned_before {
+                return Ok(this.finish_loop(enter, initial, state, owned, iteration));
+            }
+        }
+    }
+
+    fn finish_loop(&mut self, enter: Tensor, initial: &[Tensor], state: Vec<Tensor>, mut owned: Vec<Var>, iteration: Branch) -> LoopResults {
+        let Branch { mut steps, results } = iteration;
+        let (carried, items) = results.split_at(1 + state.len());
+        let again = self.tensor(DType::Bool, &[], Definition::Cell);
+        let cells = [&[again], &state[..]].concat();
+        let mut start: Vec<Assignment> = [&[enter], initial].concat().iter().zip(&cells).map(|(&first, &cell)| assignment(self.pin(first), cell, &owned)).collect();
+        let varying = [symbols_bound_in(&steps), owned.clone()].concat();
+        let mut stacks = Vec::new();
+        for &item in items {
+            let varies = |extent: &Dim| varying.iter().any(|&var| extent.uses(var));
+            let count = self.cell_size(&mut owned);
+            let extents: Vec<Dim> = item.shape().iter().map(|extent| if varies(extent) { self.cell_size(&mut owned) } else { *extent }).collect();
+            let stack = self.tensor(item.dtype(), &[&[count], &extents[..]].concat(), Definition::Cell);
+            let empty: Vec<Dim> = stack.shape().iter().map(|&extent| if extent.as_var().is_some_and(|var| owned.contains(&var) && !varying.contains(&var)) { 0.into() } else { extent }).collect();
+            let empty = self.map(&empty, |_| Expr::int(item.dtype(), 0));
+            start.push(assignment(self.pin(empty), stack, &owned));
+            let same = Dim::all(extents.iter().zip(item.shape().iter()).map(|(before, &now)| before.equals(now)));
+            let message = self.message("a scan output changes its shape between iterations").into();
+            steps.push(Step::Check(super::Check { holds: same.or(count.equals(0)), message }));
+            let mut append = assignment(item, stack, &owned);
+            append.sizes.push((count.as_var().expect("the count is a fresh symbol"), count + 1));
+            steps.push(Step::Append(append));
+            stacks.push(stack);
+        }
+        self.changing.extend(&owned);
+        steps.push(Step::Assign(carried.iter().zip(&cells).map(|(&next, &cell)| assignment(next, cell, &owned)).collect()));
+        self.push(Step::Assign(start));
+        self.push(Step::While(again, steps));
+        LoopResults { state, stacks }
+    }
+}
+
+impl AsMut<Builder> for Builder {
+    fn as_mut(&mut self) -> &mut Builder {
+        self
+    }
+}

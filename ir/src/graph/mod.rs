@@ -1,0 +1,117 @@
+//! The tensor graph: a model as a list of steps, nearly all of them maps.
+//!
+//! A map defines each element by a formula, which may hold reductions and checked lookups. That one
+//! form covers elementwise operators, views, gathers, reductions and contractions. What is
+//! sequential is a [`Routine`], and control flow nests lists of steps.
+
+mod builder;
+mod control;
+mod print;
+mod routine;
+mod sort;
+mod verify;
+mod views;
+
+pub use builder::{Builder, Error, Result};
+pub use control::{Branch, LoopBody, LoopResults};
+pub use routine::{Routine, RoutineBuilder, Statement};
+pub use views::replaced;
+
+use crate::{Dim, Tensor, Var};
+use std::rc::Rc;
+
+#[derive(Clone)]
+pub struct Graph {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub steps: Vec<Step>,
+}
+
+/// An input or output as the caller sees it.
+#[derive(Clone)]
+pub struct Port {
+    pub name: String,
+    pub element: Element,
+    pub shape: Vec<Dim>,
+    /// The bytes, which have another type and shape if the graph has no arithmetic for the element.
+    pub storage: Tensor,
+}
+
+/// An element type of the C interface.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Element {
+    pub code: i32,
+    pub bits: u32,
+    pub name: &'static str,
+}
+
+#[derive(Clone)]
+pub enum Step {
+    /// Computes a tensor from its formula.
+    Map(Tensor),
+    Routine(Routine),
+    /// Gives a symbol the value of an `i64` scalar.
+    Bind(Var, Tensor),
+    Check(Check),
+    /// Copies each `(source, cell)` at once, and sets the symbols in the cell's shape that it owns.
+    Assign(Vec<Assignment>),
+    /// Adds `item` to the end of a cell, whose first extent is a symbol that counts the items.
+    Append(Assignment),
+    If(Tensor, [Vec<Step>; 2]),
+    /// Repeats the steps while a boolean scalar cell is true.
+    While(Tensor, Vec<Step>),
+}
+
+#[derive(Clone)]
+pub struct Assignment {
+    pub source: Tensor,
+    pub cell: Tensor,
+    /// The cell's own symbols and their new values.
+    pub sizes: Vec<(Var, Dim)>,
+}
+
+/// A condition on symbols that the run fails without.
+#[derive(Clone)]
+pub struct Check {
+    pub holds: Dim,
+    pub message: Rc<str>,
+}
+
+impl Step {
+    pub fn regions(&self) -> &[Vec<Step>] {
+        match self {
+            Self::If(_, branches) => branches,
+            Self::While(_, body) => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+
+    /// The tensors that this step reads or updates, apart from those of nested steps.
+    pub fn operands(&self) -> Vec<Tensor> {
+        match self {
+            Self::Map(tensor) => tensor.body().into_iter().flat_map(|body| body.loads()).map(|(source, _)| source).collect(),
+            Self::Routine(routine) => routine.tensors(),
+            Self::Bind(_, tensor) | Self::If(tensor, _) | Self::While(tensor, _) => vec![*tensor],
+            Self::Assign(assignments) => assignments.iter().map(|assignment| assignment.source).collect(),
+            Self::Append(assignment) => vec![assignment.source],
+            Self::Check(_) => Vec::new(),
+        }
+    }
+
+    /// The symbols that get a value in this step, apart from those of nested steps.
+    pub fn bound_symbols(&self) -> Vec<Var> {
+        let sizes = |assignment: &Assignment| assignment.sizes.iter().map(|&(var, _)| var).collect::<Vec<_>>();
+        match self {
+            Self::Bind(var, _) => vec![*var],
+            Self::Assign(assignments) => assignments.iter().flat_map(sizes).collect(),
+            Self::Append(assignment) => sizes(assignment),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Calls `visit` on this step and on every step nested in it.
+    pub fn walk(&self, visit: &mut impl FnMut(&Step)) {
+        visit(self);
+        self.regions().iter().flatten().for_each(|step| step.walk(visit));
+    }
+}

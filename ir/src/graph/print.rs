@@ -1,0 +1,102 @@
+//! The graph as text. Tensors are numbered in order of appearance, so dumps are stable.
+
+use super::{Graph, Statement, Step};
+use crate::{Expr, Tensor, expr::list};
+use rustc_hash::FxHashMap;
+use std::fmt::{self, Write};
+
+#[derive(Default)]
+struct Printer {
+    names: FxHashMap<Tensor, String>,
+    text: String,
+    depth: usize,
+}
+
+impl Printer {
+    fn line(&mut self, line: fmt::Arguments) {
+        writeln!(self.text, "{}{line}", "  ".repeat(self.depth)).expect("a string takes any text");
+    }
+
+    fn name(&mut self, tensor: Tensor) -> String {
+        let fresh = format!("{}{}", if tensor.is_constant() { 'w' } else { 't' }, self.names.len());
+        self.names.entry(tensor).or_insert(fresh).clone()
+    }
+
+    fn formula(&mut self, formula: Expr) -> String {
+        formula.show(&mut |tensor| self.name(tensor))
+    }
+
+    fn nested<T>(&mut self, heading: String, items: &[T], print: fn(&mut Self, &T)) {
+        self.line(format_args!("{heading}:"));
+        self.depth += 1;
+        items.iter().for_each(|item| print(self, item));
+        self.depth -= 1;
+    }
+
+    fn step(&mut self, step: &Step) {
+        match step {
+            Step::Map(tensor) => {
+                let (body, name) = (tensor.body().map(|body| self.formula(body)).unwrap_or_default(), self.name(*tensor));
+                self.line(format_args!("{name}: {tensor} = {body}"));
+            }
+            Step::Routine(routine) => self.nested("routine".into(), &routine.body, Self::statement),
+            Step::Bind(var, tensor) => {
+                let name = self.name(*tensor);
+                self.line(format_args!("bind {var} = {name}"));
+            }
+            Step::Check(check) => self.line(format_args!("check {}", check.holds)),
+            Step::Assign(assignments) => {
+                let pairs = list(assignments.iter().map(|each| format!("{} = {}", self.name(each.cell), self.name(each.source))));
+                self.line(format_args!("assign {pairs}"));
+            }
+            Step::Append(each) => {
+                let (cell, source) = (self.name(each.cell), self.name(each.source));
+                self.line(format_args!("append {source} to {cell}"));
+            }
+            Step::If(holds, [then, otherwise]) => {
+                let heading = format!("if {}", self.name(*holds));
+                self.nested(heading, then, Self::step);
+                self.nested("else".into(), otherwise, Self::step);
+            }
+            Step::While(holds, body) => {
+                let heading = format!("while {}", self.name(*holds));
+                self.nested(heading, body, Self::step);
+            }
+        }
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        let (heading, body) = match statement {
+            Statement::Store(place, value) => {
+                let (place, value) = (self.formula(*place), self.formula(*value));
+                return self.line(format_args!("{place} = {value}"));
+            }
+            Statement::For(var, body) => (format!("for {var} < {}", var.extent()), body),
+            Statement::While(holds, body) => (format!("while {}", self.formula(*holds)), body),
+            Statement::If(holds, then, _) => (format!("if {}", self.formula(*holds)), then),
+            Statement::Lookup { var, position, body, .. } => (format!("lookup {var} = {}", self.formula(*position)), body),
+        };
+        self.nested(heading, body, Self::statement);
+        if let Statement::If(_, _, otherwise) = statement
+            && !otherwise.is_empty()
+        {
+            self.nested("else".into(), otherwise, Self::statement);
+        }
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut printer = Printer::default();
+        for input in &self.inputs {
+            let name = printer.name(input.storage);
+            printer.line(format_args!("{name}: {} = input {:?}", input.storage, input.name));
+        }
+        self.steps.iter().for_each(|step| printer.step(step));
+        for output in &self.outputs {
+            let name = printer.name(output.storage);
+            printer.line(format_args!("output {:?} = {name}", output.name));
+        }
+        f.write_str(&printer.text)
+    }
+}

@@ -1,0 +1,134 @@
+//! Views, broadcasting, gathers and reductions: the vocabulary that operators are written in.
+
+use super::{Builder, Result};
+use crate::{Binary, DType, Dim, Expr, Tensor, expr::list};
+
+impl Builder {
+    /// The shape that all of `shapes` broadcast to, as in numpy.
+    pub fn broadcast_shape(&mut self, shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
+        let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
+        let mut result = vec![Dim::from(1); rank];
+        let rule = || format!("the shapes {} do not broadcast", list(shapes.iter().map(|shape| format!("[{}]", list(*shape)))));
+        for shape in shapes {
+            for (joint, &extent) in result[rank - shape.len()..].iter_mut().zip(*shape) {
+                let (a, b) = (*joint, extent);
+                let (a_is_one, b_is_one) = (a.equals(1), b.equals(1));
+                *joint = if a.equals(b).is(1) || b_is_one.is(1) {
+                    a
+                } else if a_is_one.is(1) {
+                    b
+                } else if a_is_one.is(0) && b_is_one.is(0) {
+                    self.require_equal(a, b, rule)?
+                } else {
+                    self.require(a.equals(b).or(a_is_one).or(b_is_one), rule)?;
+                    match (a_is_one.is(0), b_is_one.is(0)) {
+                        (true, _) => a,
+                        (_, true) => b,
+                        // The larger, unless one is empty.
+                        _ => a.larger(b) * a.smaller(b).smaller(1),
+                    }
+                };
+            }
+        }
+        Ok(result)
+    }
+
+    /// Applies `formula` to the elements of `operands`, broadcast against each other.
+    pub fn elementwise<const N: usize>(&mut self, operands: [Tensor; N], formula: impl FnOnce([Expr; N]) -> Expr) -> Result<Tensor> {
+        let shapes = operands.map(Tensor::shape);
+        let shape = self.broadcast_shape(&shapes.each_ref().map(|shape| &shape[..]))?;
+        Ok(self.map(&shape, |at| formula(operands.map(|operand| operand.broadcast_at(at)))))
+    }
+
+    /// Applies `formula` to each element.
+    pub fn apply(&mut self, x: Tensor, formula: impl FnOnce(Expr) -> Expr) -> Tensor {
+        self.map(&x.shape(), |at| formula(x.at(at)))
+    }
+
+    pub fn cast(&mut self, x: Tensor, to: DType) -> Tensor {
+        if x.dtype() == to { x } else { self.apply(x, |value| value.cast(to)) }
+    }
+
+    /// The same elements in the same order. The caller has made sure that the counts agree.
+    pub fn reshape(&mut self, x: Tensor, shape: &[Dim]) -> Tensor {
+        let source = x.shape();
+        self.map(shape, |at| {
+            // Each group of axes whose sizes multiply to the same product is reshaped by itself.
+            let (mut index, mut from, mut to) = (Vec::new(), 0, 0);
+            while from < source.len() {
+                let ends = (from + 1..=source.len()).flat_map(|i| (to..=shape.len()).map(move |j| (i, j)));
+                let agree = |&(i, j): &(usize, usize)| i < source.len() && Dim::product(&source[from..i]) == Dim::product(&shape[to..j]);
+                let (i, j) = ends.into_iter().find(agree).unwrap_or((source.len(), shape.len()));
+                index.extend(Dim::flatten(&at[to..j], &shape[to..j]).unflatten(&source[from..i]));
+                (from, to) = (i, j);
+            }
+            x.at(&index)
+        })
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of `x`.
+    pub fn transpose(&mut self, x: Tensor, order: &[usize]) -> Tensor {
+        let shape: Vec<Dim> = order.iter().map(|&axis| x.dim(axis)).collect();
+        self.map(&shape, |at| {
+            let mut index = at.to_vec();
+            order.iter().zip(at).for_each(|(&axis, &position)| index[axis] = position);
+            x.at(&index)
+        })
+    }
+
+    /// `count` elements along `axis`, from `start` in steps of `step`. All must lie inside `x`.
+    pub fn slice(&mut self, x: Tensor, axis: usize, start: Dim, step: Dim, count: Dim) -> Tensor {
+        self.map(&replaced(&x.shape(), axis, count), |at| x.at(&replaced(at, axis, start + at[axis] * step)))
+    }
+
+    /// Surrounds `x` with `fill`, by `(before, after)` elements on each axis. A negative pad crops.
+    pub fn pad(&mut self, x: Tensor, pads: &[(Dim, Dim)], fill: Expr) -> Tensor {
+        let source = x.shape();
+        let shape: Vec<Dim> = source.iter().zip(pads).map(|(&extent, &(before, after))| before + extent + after).collect();
+        self.map(&shape, |at| {
+            let index: Vec<Dim> = at.iter().zip(pads).map(|(&at, &(before, _))| at - before).collect();
+            let inside = Dim::all(index.iter().zip(source.iter()).map(|(at, &extent)| at.within(extent)));
+            Expr::guard(inside, x.at(&index), fill)
+        })
+    }
+
+    /// Joins at least one tensor of the same type and rank along `axis`.
+    pub fn concat(&mut self, pieces: &[Tensor], axis: usize) -> Result<Tensor> {
+        let mut shape = pieces[0].shape().to_vec();
+        for piece in &pieces[1..] {
+            for other in (0..shape.len()).filter(|&other| other != axis) {
+                let rule = || format!("{} and {piece} may differ only along axis {axis}", pieces[0]);
+                shape[other] = self.require_equal(shape[other], piece.dim(other), rule)?;
+            }
+            shape[axis] = shape[axis] + piece.dim(axis);
+        }
+        /// Halving keeps the nest of guards shallow however many pieces there are.
+        fn element(pieces: &[Tensor], axis: usize, at: &[Dim], position: Dim) -> Expr {
+            if let [only] = pieces {
+                return only.at(&replaced(at, axis, position));
+            }
+            let (first, second) = pieces.split_at(pieces.len() / 2);
+            let middle = first.iter().fold(Dim::from(0), |sum, piece| sum + piece.dim(axis));
+            Expr::guard(position.below(middle), element(first, axis, at, position), element(second, axis, at, position - middle))
+        }
+        Ok(self.map(&shape, |at| element(pieces, axis, at, at[axis])))
+    }
+
+    /// Reduces `axes` by `Add`, `Mul`, `Min` or `Max`, leaving each with extent 1.
+    pub fn reduce(&mut self, op: Binary, x: Tensor, axes: &[usize]) -> Tensor {
+        let extents: Vec<Dim> = axes.iter().map(|&axis| x.dim(axis)).collect();
+        let shape = axes.iter().fold(x.shape().to_vec(), |shape, &axis| replaced(&shape, axis, 1.into()));
+        self.map(&shape, |at| {
+            Expr::reduce(op, &extents, |inner| {
+                x.at(&axes.iter().zip(inner).fold(at.to_vec(), |index, (&axis, &at)| replaced(&index, axis, at)))
+            })
+        })
+    }
+}
+
+/// A copy of an index or shape with one entry changed.
+pub fn replaced(dims: &[Dim], axis: usize, value: Dim) -> Vec<Dim> {
+    let mut dims = dims.to_vec();
+    dims[axis] = value;
+    dims
+}

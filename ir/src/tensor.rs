@@ -1,0 +1,208 @@
+//! Tensors: immutable definitions, referred to by small handles. All are dense and row-major.
+
+use crate::{DType, Dim, Expr, Node, Var, scalar};
+use bytes::Bytes;
+use std::{cell::RefCell, fmt, rc::Rc};
+
+/// A later tensor has a larger handle, so sorting puts definitions before their uses.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tensor(u32);
+
+#[derive(Clone)]
+pub enum Definition {
+    /// Given by the caller.
+    Input,
+    /// Written by control flow: a loop's state, or the result of a branch.
+    Cell,
+    /// Little-endian elements, usually a slice of the mapped model file.
+    Data(Bytes),
+    /// Each element is a formula of its index, whose variables are [`Tensor::axes`].
+    Map(Expr),
+    /// A map that is stored exactly as declared, because it leaves the graph or a routine updates it.
+    Pinned(Expr),
+}
+
+/// The names of the model's nodes that a tensor came from.
+pub type Origin = Rc<[Rc<str>]>;
+
+struct Entry {
+    dtype: DType,
+    shape: Rc<[Dim]>,
+    definition: Definition,
+    origin: Origin,
+    is_constant: bool,
+}
+
+thread_local! {
+    static TENSORS: RefCell<Vec<Rc<Entry>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Tensor {
+    pub(crate) fn new(dtype: DType, shape: &[Dim], definition: Definition, origin: Origin) -> Self {
+        let is_constant = match definition {
+            Definition::Data(_) => true,
+            Definition::Map(body) => {
+                let is_checked = |expr: &Expr| matches!(expr.node(), Node::Lookup { position, .. } if position.as_dim().is_some());
+                shape.iter().all(|extent| extent.constant().is_some())
+                    && body.vars().iter().all(Var::is_index)
+                    && body.loads().iter().all(|(source, _)| source.is_constant())
+                    && !body.nodes().iter().any(is_checked)
+            }
+            _ => false,
+        };
+        let entry = Rc::new(Entry { dtype, shape: shape.into(), definition, origin, is_constant });
+        TENSORS.with_borrow_mut(|tensors| {
+            tensors.push(entry);
+            Self(tensors.len() as u32 - 1)
+        })
+    }
+
+    /// A map whose axes are `vars`, in that order.
+    pub(crate) fn over(vars: &[Var], body: Expr, origin: Origin) -> Self {
+        let shape: Vec<Dim> = vars.iter().map(|var| var.extent()).collect();
+        let renaming: Vec<(Var, Dim)> = vars.iter().copied().zip(Self::coordinates(&shape)).collect();
+        Self::new(body.dtype(), &shape, Definition::Map(body.substitute(&renaming)), origin)
+    }
+
+    /// A tensor of the same kind and shape with another formula.
+    pub(crate) fn with_body(self, body: Expr, origin: Origin) -> Self {
+        let definition = if self.is_pinned() { Definition::Pinned(body) } else { Definition::Map(body) };
+        Self::new(self.dtype(), &self.shape(), definition, origin)
+    }
+
+    /// The index that the formula of a tensor of this shape is written in.
+    pub(crate) fn coordinates(shape: &[Dim]) -> Vec<Dim> {
+        shape.iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent).into()).collect()
+    }
+
+    fn entry(self) -> Rc<Entry> {
+        TENSORS.with_borrow(|tensors| tensors[self.0 as usize].clone())
+    }
+
+    pub fn id(self) -> u32 {
+        self.0
+    }
+
+    pub fn dtype(self) -> DType {
+        self.entry().dtype
+    }
+
+    pub fn shape(self) -> Rc<[Dim]> {
+        self.entry().shape.clone()
+    }
+
+    pub fn rank(self) -> usize {
+        self.entry().shape.len()
+    }
+
+    pub fn dim(self, axis: usize) -> Dim {
+        self.entry().shape[axis]
+    }
+
+    /// The number of elements.
+    pub fn count(self) -> Dim {
+        Dim::product(&self.shape())
+    }
+
+    /// The number of elements for cost models: a float, so that it cannot overflow.
+    pub fn estimated_count(self) -> f64 {
+        self.shape().iter().map(|extent| extent.estimate().max(1) as f64).product()
+    }
+
+    pub fn estimated_bytes(self) -> f64 {
+        self.estimated_count() * self.dtype().bytes() as f64
+    }
+
+    pub fn definition(self) -> Definition {
+        self.entry().definition.clone()
+    }
+
+    pub fn origin(self) -> Origin {
+        self.entry().origin.clone()
+    }
+
+    /// Whether the elements could be computed at compile time.
+    pub fn is_constant(self) -> bool {
+        self.entry().is_constant
+    }
+
+    pub fn is_pinned(self) -> bool {
+        matches!(self.entry().definition, Definition::Pinned(_))
+    }
+
+    pub fn body(self) -> Option<Expr> {
+        match self.entry().definition {
+            Definition::Map(body) | Definition::Pinned(body) => Some(body),
+            _ => None,
+        }
+    }
+
+    /// The variables of the formula, one per axis.
+    pub fn axes(self) -> Vec<Var> {
+        self.shape().iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent)).collect()
+    }
+
+    /// The element at `index`, which must lie inside the tensor. Views and tensors of index
+    /// arithmetic are looked through, so they compose as the graph is built and never exist.
+    pub fn at(self, index: &[Dim]) -> Expr {
+        assert_eq!(index.len(), self.rank(), "an index has one entry per axis");
+        match self.definition() {
+            Definition::Map(body) if self.is_transparent(body) => self.inlined_at(index),
+            _ => self.stored_at(index.to_vec()),
+        }
+    }
+
+    fn is_transparent(self, body: Expr) -> bool {
+        /// Enough for a shape or a list of pads.
+        const SMALL: i64 = 64;
+        let is_small = || self.count().constant().is_some_and(|count| count <= SMALL);
+        match body.node() {
+            Node::Const(_) | Node::Index(_) | Node::Load(..) => true,
+            _ => body.weight() < 4 * SMALL as u32 && body.loads().is_empty() && (is_small() || !self.dtype().is_float()),
+        }
+    }
+
+    /// The formula of a map, at `index`.
+    pub(crate) fn inlined_at(self, index: &[Dim]) -> Expr {
+        let bindings: Vec<(Var, Dim)> = self.axes().into_iter().zip(index.iter().copied()).collect();
+        self.body().expect("only a map can be inlined").substitute(&bindings)
+    }
+
+    /// A load from this very tensor, or the number that it would give.
+    pub(crate) fn stored_at(self, mut index: Vec<Dim>) -> Expr {
+        let entry = self.entry();
+        for (at, _) in index.iter_mut().zip(entry.shape.iter()).filter(|(_, extent)| extent.is(1)) {
+            *at = 0.into();
+        }
+        if let Definition::Data(data) = &entry.definition
+            && index.iter().all(|at| at.constant().is_some())
+        {
+            // Out of range, the load sits on the unused side of a guard and any value will do.
+            let position = Dim::flatten(&index, &entry.shape).constant().and_then(|at| usize::try_from(at).ok());
+            let position = position.filter(|&at| at < data.len() / entry.dtype.bytes());
+            return Expr::constant(entry.dtype, position.map_or(0, |at| scalar::read(entry.dtype, data, at)));
+        }
+        Expr::load(self, index)
+    }
+
+    /// The element at `index` of a larger shape that this tensor broadcasts to, as in numpy.
+    /// `index` must be the plain index of that shape, or lie in the same range.
+    pub fn broadcast_at(self, index: &[Dim]) -> Expr {
+        let own = index[index.len() - self.rank()..].iter().zip(self.shape().to_vec());
+        let stretch = |(&at, extent): (&Dim, Dim)| if at.below(extent).is(1) { at } else { at * extent.at_least(2) };
+        self.at(&own.map(stretch).collect::<Vec<_>>())
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "t{}: {self}", self.0)
+    }
+}
+
+/// The type and shape, as in `f32[batch, 3]`.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}[{}]", self.dtype(), crate::expr::list(self.shape().iter()))
+    }
+}
