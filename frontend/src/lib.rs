@@ -1,1 +1,24 @@
+//! ONNX import: decodes a model and defines each of its operators over the tensor graph.
+//!
+//! This crate is internal to aotc and has no stable API. It knows nothing of loops, tiles or targets.
 
+mod element;
+mod file;
+mod import;
+mod interface;
+mod node;
+mod ops;
+mod order;
+mod refusal;
+mod value;
+
+/// The ONNX messages.
+#[allow(clippy::all, reason = "generated code")]
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
+pub use element::ElementType;
+pub use file::{Model, RawTensor};
+pub use interface::{Options, import};
+pub use refusal::{Blocker, Refusal};

@@ -189,8 +189,7 @@ impl Tensor {
     /// `index` must be the plain index of that shape, or lie in the same range.
     pub fn broadcast_at(self, index: &[Dim]) -> Expr {
         let own = index[index.len() - self.rank()..].iter().zip(self.shape().to_vec());
-        let stretch = |(&at, extent): (&Dim, Dim)| if at.below(extent).is(1) { at } else { at * extent.at_least(2) };
-        self.at(&own.map(stretch).collect::<Vec<_>>())
+        self.at(&own.map(|(at, extent)| at.stretched_to(extent)).collect::<Vec<_>>())
     }
 }
 

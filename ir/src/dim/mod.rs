@@ -288,6 +288,13 @@ impl Dim {
         self.larger(low).smaller(high)
     }
 
+    /// This index of a broadcast result, as an index of an operand whose axis has `extent`: itself, or
+    /// 0 if the extent is 1. Where only the run decides, that is a stride of 0 or 1.
+    pub fn stretched_to(self, extent: Dim) -> Dim {
+        let is_same = || self.as_var().is_some_and(|var| var.is_index() && var.extent().equals(extent).is(1));
+        if self.below(extent).is(1) || is_same() { self } else { self * extent.at_least(2) }
+    }
+
     pub fn div_ceil(self, divisor: impl Into<Dim>) -> Dim {
         let divisor = divisor.into();
         (self + divisor - 1) / divisor

@@ -1,0 +1,276 @@
+//! One node, as the function that defines its operator sees it.
+//!
+//! It dereferences to the graph builder. An attribute that the function did not read refuses the
+//! node, because ignoring one is how an engine gives a wrong answer.
+
+use crate::{
+    ElementType,
+    import::Importer,
+    ops::Operator,
+    proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
+    value::Value,
+};
+use aotc_ir::{
+    Dim, Expr, Tensor,
+    graph::{Builder, Result},
+    scalar,
+};
+use std::{cell::Cell, ops};
+
+pub struct Node<'a, 'm> {
+    importer: &'a mut Importer<'m>,
+    proto: &'m NodeProto,
+    label: String,
+    pub inputs: Vec<Value>,
+    was_read: Vec<Cell<bool>>,
+}
+
+/// What an operator gives. A bare tensor has the element type of the first input that is computed in
+/// the same `DType`, so `float16` in gives `float16` out. A [`Value`] states its own.
+pub enum Outputs {
+    Tensors(Vec<Tensor>),
+    Values(Vec<Value>),
+}
+
+impl From<Tensor> for Outputs {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensors(vec![tensor])
+    }
+}
+
+impl From<Vec<Tensor>> for Outputs {
+    fn from(tensors: Vec<Tensor>) -> Self {
+        Self::Tensors(tensors)
+    }
+}
+
+impl From<Value> for Outputs {
+    fn from(value: Value) -> Self {
+        Self::Values(vec![value])
+    }
+}
+
+impl From<Vec<Value>> for Outputs {
+    fn from(values: Vec<Value>) -> Self {
+        Self::Values(values)
+    }
+}
+
+/// An axis in `-rank..rank`, counted from the front.
+pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
+    let position = if axis < 0 { axis + rank as i64 } else { axis };
+    usize::try_from(position).ok().filter(|&position| position < rank).ok_or_else(|| format!("there is no axis {axis} at rank {rank}"))
+}
+
+/// Distinct axes in `-rank..rank`, counted from the front.
+pub fn axes_of(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let positions = axes.iter().map(|&axis| axis_of(axis, rank)).collect::<Result<Vec<_>>>()?;
+    let repeats = (0..positions.len()).any(|at| positions[..at].contains(&positions[at]));
+    if repeats { Err(format!("the axes {axes:?} name an axis twice")) } else { Ok(positions) }
+}
+
+impl<'a, 'm> Node<'a, 'm> {
+    pub fn new(importer: &'a mut Importer<'m>, proto: &'m NodeProto, label: String, inputs: Vec<Value>) -> Self {
+        Self { importer, proto, label, inputs, was_read: vec![Cell::new(false); proto.attribute.len()] }
+    }
+
+    pub fn import(mut self, operator: &Operator) -> Result<Vec<Value>> {
+        self.importer.graph.set_origin(&self.label);
+        let outputs = match (operator.import)(&mut self)? {
+            Outputs::Values(values) => values,
+            Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| self.typed_like_inputs(tensor)).collect(),
+        };
+        if let Some((unread, _)) = self.proto.attribute.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get()) {
+            return Err(format!("the attribute {:?} is not supported here", unread.name()));
+        }
+        if (outputs.len()..self.output_count()).any(|position| self.has_output(position)) {
+            return Err(format!("it has {} outputs, but the operator gives {}", self.output_count(), outputs.len()));
+        }
+        Ok(outputs)
+    }
+
+    pub fn typed_like_inputs(&self, tensor: Tensor) -> Value {
+        let alike = self.inputs.iter().filter_map(|input| input.typed().ok()).find(|(input, _)| input.dtype() == tensor.dtype());
+        alike.map_or_else(|| Value::native(tensor), |(_, element)| Value::Tensor(tensor, element))
+    }
+
+    pub fn opset(&self) -> i64 {
+        self.importer.opset
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.proto.output.len()
+    }
+
+    pub fn has_output(&self, position: usize) -> bool {
+        self.proto.output.get(position).is_some_and(|name| !name.is_empty())
+    }
+
+    /// An input with its name, as in `"features" (float32[batch, 48])`, for messages.
+    pub fn describe(&self, position: usize) -> String {
+        let name = self.proto.input.get(position).map_or("", String::as_str);
+        match self.inputs.get(position) {
+            Some(Value::Tensor(tensor, element)) => format!("{name:?} ({element}[{}])", aotc_ir::expr::list(tensor.shape().iter())),
+            _ => format!("{name:?}"),
+        }
+    }
+
+    pub fn optional(&self, position: usize) -> Result<Option<Tensor>> {
+        self.inputs.get(position).filter(|input| !matches!(input, Value::Absent)).map(Value::tensor).transpose()
+    }
+
+    pub fn input(&self, position: usize) -> Result<Tensor> {
+        self.optional(position)?.ok_or_else(|| format!("input {position} is missing"))
+    }
+
+    pub fn element_type(&self, position: usize) -> Result<ElementType> {
+        self.input(position)?;
+        Ok(self.inputs[position].typed()?.1)
+    }
+
+    pub fn float_input(&self, position: usize) -> Result<Tensor> {
+        let input = self.input(position)?;
+        if input.dtype().is_float() { Ok(input) } else { Err(format!("{} must be a float tensor", self.describe(position))) }
+    }
+
+    /// An input that must have the type of `other`, if it is given.
+    pub fn optional_like(&self, position: usize, other: Tensor) -> Result<Option<Tensor>> {
+        match self.optional(position)? {
+            Some(input) if input.dtype() != other.dtype() => Err(format!("{} must have the type {}", self.describe(position), ElementType::native(other.dtype()))),
+            input => Ok(input),
+        }
+    }
+
+    pub fn input_like(&self, position: usize, other: Tensor) -> Result<Tensor> {
+        self.optional_like(position, other)?.ok_or_else(|| format!("input {position} is missing"))
+    }
+
+    /// All inputs, which are at least one and of one type.
+    pub fn variadic(&self) -> Result<Vec<Tensor>> {
+        let first = self.input(0)?;
+        (0..self.inputs.len()).map(|position| self.input_like(position, first)).collect()
+    }
+
+    /// The value of an input that has one element, if it is given.
+    pub fn scalar_input(&mut self, position: usize) -> Result<Option<Expr>> {
+        let Some(input) = self.optional(position)? else { return Ok(None) };
+        let rule = format!("{} must have one element", self.describe(position));
+        self.require(input.count().equals(1), || rule)?;
+        Ok(Some(self.simplified(input.at(&vec![0.into(); input.rank()]))))
+    }
+
+    /// Integers that older opsets give as the attribute `name`, and newer ones as an input.
+    pub fn dims(&mut self, name: &str, position: usize) -> Result<Option<Vec<Dim>>> {
+        if let Some(values) = self.ints(name)? {
+            let limit = aotc_ir::dim::SYMBOL_LIMIT;
+            return Ok(Some(values.iter().map(|&value| value.clamp(-limit, limit).into()).collect()));
+        }
+        self.optional(position)?.map(|input| self.integers(input)).transpose()
+    }
+
+    /// Like [`Node::dims`], for axes, which have to be known at compile time.
+    pub fn constant_ints(&mut self, name: &str, position: usize) -> Result<Option<Vec<i64>>> {
+        if let Some(values) = self.ints(name)? {
+            return Ok(Some(values.to_vec()));
+        }
+        let Some(input) = self.optional(position)? else { return Ok(None) };
+        let values = self.constant_elements(input).ok_or_else(|| format!("{} must be a constant, because it gives the {name}", self.describe(position)))?;
+        Ok(Some(values.into_iter().map(|bits| scalar::cast(input.dtype(), aotc_ir::DType::I64, bits) as i64).collect()))
+    }
+
+    /// Marks an attribute as read, and checks its kind.
+    pub fn attribute(&self, name: &str, kind: AttributeType) -> Result<Option<&'m AttributeProto>> {
+        let Some(position) = self.proto.attribute.iter().position(|attribute| attribute.name() == name) else { return Ok(None) };
+        self.was_read[position].set(true);
+        let attribute = &self.proto.attribute[position];
+        if attribute.r#type() != kind {
+            return Err(format!("the attribute {name:?} must be of the kind {}", kind.as_str_name()));
+        }
+        Ok(Some(attribute))
+    }
+
+    pub fn optional_int(&self, name: &str) -> Result<Option<i64>> {
+        Ok(self.attribute(name, AttributeType::Int)?.map(AttributeProto::i))
+    }
+
+    pub fn int(&self, name: &str, default: i64) -> Result<i64> {
+        Ok(self.optional_int(name)?.unwrap_or(default))
+    }
+
+    pub fn required_int(&self, name: &str) -> Result<i64> {
+        self.optional_int(name)?.ok_or_else(|| format!("the attribute {name:?} is missing"))
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.int(name, default.into())? != 0)
+    }
+
+    /// The attribute `axis`, counted from the front.
+    pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
+        axis_of(self.int("axis", default)?, rank)
+    }
+
+    pub fn ints(&self, name: &str) -> Result<Option<&'m [i64]>> {
+        Ok(self.attribute(name, AttributeType::Ints)?.map(|attribute| &attribute.ints[..]))
+    }
+
+    pub fn optional_float(&self, name: &str) -> Result<Option<f64>> {
+        Ok(self.attribute(name, AttributeType::Float)?.map(|attribute| attribute.f().into()))
+    }
+
+    pub fn float(&self, name: &str, default: f32) -> Result<f64> {
+        Ok(self.optional_float(name)?.unwrap_or(default.into()))
+    }
+
+    pub fn floats(&self, name: &str) -> Result<Option<&'m [f32]>> {
+        Ok(self.attribute(name, AttributeType::Floats)?.map(|attribute| &attribute.floats[..]))
+    }
+
+    pub fn string(&self, name: &str) -> Result<Option<&'m str>> {
+        let text = self.attribute(name, AttributeType::String)?.map(|attribute| str::from_utf8(attribute.s()));
+        text.transpose().map_err(|_| format!("the attribute {name:?} is not UTF-8"))
+    }
+
+    /// A string attribute that must be one of `choices`, of which the first is the default.
+    pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let given = self.string(name)?.unwrap_or(choices[0]);
+        choices.iter().copied().find(|&choice| choice == given).ok_or_else(|| format!("{name} is {given:?}, but must be one of {choices:?}"))
+    }
+
+    pub fn tensor_attribute(&mut self, name: &str) -> Result<Option<Value>> {
+        let Some(tensor) = self.attribute(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref()) else { return Ok(None) };
+        let raw = self.importer.model.tensor(tensor).map_err(|error| format!("the attribute {name:?}: {error}"))?;
+        Ok(Some(Value::constant(self, raw)))
+    }
+
+    pub fn graph_attribute(&self, name: &str) -> Result<&'m GraphProto> {
+        let graph = self.attribute(name, AttributeType::Graph)?.and_then(|attribute| attribute.g.as_ref());
+        graph.ok_or_else(|| format!("the attribute {name:?} is missing"))
+    }
+
+    /// Imports a subgraph into the current region.
+    pub fn subgraph(&mut self, graph: &'m GraphProto, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        let outputs = self.importer.subgraph(graph, inputs);
+        self.importer.graph.set_origin(&self.label);
+        outputs
+    }
+}
+
+impl ops::Deref for Node<'_, '_> {
+    type Target = Builder;
+    fn deref(&self) -> &Builder {
+        &self.importer.graph
+    }
+}
+
+impl ops::DerefMut for Node<'_, '_> {
+    fn deref_mut(&mut self) -> &mut Builder {
+        &mut self.importer.graph
+    }
+}
+
+impl AsMut<Builder> for Node<'_, '_> {
+    fn as_mut(&mut self) -> &mut Builder {
+        self
+    }
+}

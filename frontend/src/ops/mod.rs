@@ -1,0 +1,50 @@
+//! The operators, by family. Each is one function, and one line in its family's table.
+
+mod convolution;
+mod elementwise;
+mod gather;
+mod matmul;
+mod normalization;
+mod pooling;
+mod scatter;
+mod shape;
+mod window;
+
+use crate::node::{Node, Outputs};
+use aotc_ir::graph::Result;
+
+pub struct Operator {
+    pub name: &'static str,
+    pub import: fn(&mut Node) -> Result<Outputs>,
+    /// What the spec allows and aotc refuses, or does in a way that users should know.
+    pub limits: &'static str,
+}
+
+const fn op(name: &'static str, import: fn(&mut Node) -> Result<Outputs>) -> Operator {
+    Operator { name, import, limits: "" }
+}
+
+impl Operator {
+    const fn limited(self, limits: &'static str) -> Self {
+        Self { limits, ..self }
+    }
+}
+
+const FAMILIES: &[&[Operator]] = &[
+    convolution::OPERATORS,
+    elementwise::OPERATORS,
+    gather::OPERATORS,
+    matmul::OPERATORS,
+    normalization::OPERATORS,
+    pooling::OPERATORS,
+    scatter::OPERATORS,
+    shape::OPERATORS,
+];
+
+pub fn all() -> impl Iterator<Item = &'static Operator> {
+    FAMILIES.iter().copied().flatten()
+}
+
+pub fn find(name: &str) -> Option<&'static Operator> {
+    all().find(|operator| operator.name == name)
+}

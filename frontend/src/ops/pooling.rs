@@ -1,0 +1,95 @@
+//! Pools over sliding windows and over whole images.
+
+use super::{
+    Operator, op,
+    window::{self, Window, per_axis},
+};
+use crate::node::{Node, Outputs};
+use aotc_ir::{Binary, DType, Dim, Expr, Tensor, graph::Result, scalar};
+
+pub const OPERATORS: &[Operator] = &[op("AveragePool", average_pool), op("GlobalAveragePool", global_average_pool), op("MaxPool", max_pool)];
+
+struct Pool {
+    x: Tensor,
+    kernel: Vec<Dim>,
+    windows: Vec<Window>,
+    shape: Vec<Dim>,
+}
+
+impl Pool {
+    fn new(n: &mut Node) -> Result<Self> {
+        let x = n.input(0)?;
+        if x.rank() < 3 || n.ints("kernel_shape")?.is_none() {
+            return Err("a pool needs an input of rank 3 or more, and a kernel_shape".into());
+        }
+        let kernel: Vec<Dim> = per_axis(n, "kernel_shape", x.rank() - 2, 1)?.into_iter().map(Dim::from).collect();
+        let windows = Window::over(n, &kernel, &x.shape()[2..])?;
+        let rounds_up = n.flag("ceil_mode", false)? && Window::auto_pad(n)?.is_empty();
+        let mut shape = x.shape()[..2].to_vec();
+        for (&window, &size) in windows.iter().zip(&x.shape()[2..]) {
+            shape.push(if rounds_up {
+                // The last window may overhang, but must start before the end padding.
+                let count = Window { after: window.after + (window.stride - 1), ..window }.count(n, size)?;
+                count - ((count - 1) * window.stride).at_least(size + window.before)
+            } else {
+                window.count(n, size)?
+            });
+        }
+        Ok(Self { x, kernel, windows, shape })
+    }
+
+    /// Reduces `term` of each window's elements. Padding counts as the reduction's identity.
+    fn reduce(&self, n: &mut Node, op: Binary, x: Tensor) -> Tensor {
+        let reach = |axis: usize| {
+            let window = self.windows[axis];
+            let end = (self.shape[2 + axis] - 1) * window.stride + window.span();
+            Window { after: window.after.larger(end - window.before - x.dim(2 + axis)), ..window }
+        };
+        let windows: Vec<Window> = (0..self.windows.len()).map(reach).collect();
+        let padded = window::pad(n, x, &windows, Expr::constant(x.dtype(), scalar::identity(op, x.dtype())));
+        n.map(&self.shape, |at| Expr::reduce(op, &self.kernel, |taps| padded.at(&[&at[..2], &window::positions(&windows, &at[2..], taps)].concat())))
+    }
+}
+
+fn max_pool(n: &mut Node) -> Result<Outputs> {
+    let (pool, is_column_major) = (Pool::new(n)?, n.flag("storage_order", false)?);
+    let (x, y) = (pool.x, pool.reduce(n, Binary::Max, pool.x));
+    if !n.has_output(1) {
+        return Ok(y.into());
+    }
+    let (shape, sizes) = (x.shape(), &x.shape()[2..]);
+    let source = |at: &[Dim], taps: &[Dim]| -> Vec<Dim> { window::positions(&pool.windows, &at[2..], taps).iter().zip(&pool.windows).map(|(&at, window)| at - window.before).collect() };
+    // The first position in the window that holds the maximum, in row-major order.
+    let first = n.map(&pool.shape, |at| {
+        Expr::reduce(Binary::Min, &pool.kernel, |taps| {
+            let source = source(at, taps);
+            let value = x.at(&[&at[..2], &source].concat());
+            let candidate = (value.equals(y.at(at)) | value.is_nan()).select(Expr::index(Dim::flatten(&source, sizes)), i64::MAX);
+            Expr::guard(Dim::all(source.iter().zip(sizes).map(|(at, &size)| at.within(size))), candidate, i64::MAX)
+        })
+    });
+    let indices = n.map(&pool.shape, |at| {
+        let transposed = |(rest, flat): (Expr, Expr), &size: &Dim| (rest / size, flat * size + rest % size);
+        let within = if is_column_major { sizes.iter().rev().fold((first.at(at), Expr::int(DType::I64, 0)), transposed).1 } else { first.at(at) };
+        within + Dim::flatten(&at[..2], &shape[..2]) * Dim::product(sizes)
+    });
+    Ok(vec![y, indices].into())
+}
+
+fn average_pool(n: &mut Node) -> Result<Outputs> {
+    let (x, pool, counts_padding) = (n.float_input(0)?, Pool::new(n)?, n.flag("count_include_pad", false)?);
+    let sums = pool.reduce(n, Binary::Add, x);
+    // The taps of one axis that count. An overhang past the padding never does.
+    let taps = |window: &Window, at: Dim, size: Dim| {
+        let (low, high) = if counts_padding { (0.into(), window.before + size + window.after) } else { (window.before, window.before + size) };
+        let before = |limit: Dim| (limit - at * window.stride).div_ceil(window.dilation).clamped(0, window.kernel);
+        Expr::index(before(high) - before(low)).cast(x.dtype())
+    };
+    let divisor = |at: &[Dim]| pool.windows.iter().enumerate().fold(Expr::int(x.dtype(), 1), |count, (axis, window)| count * taps(window, at[2 + axis], x.dim(2 + axis)));
+    Ok(n.map(&pool.shape, |at| sums.at(at) / divisor(at)).into())
+}
+
+fn global_average_pool(n: &mut Node) -> Result<Outputs> {
+    let x = n.float_input(0)?;
+    Ok(super::normalization::mean(n, x, &(2..x.rank()).collect::<Vec<_>>()).into())
+}

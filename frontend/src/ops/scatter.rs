@@ -1,0 +1,113 @@
+//! Scatters. One whose indices are `start + step × i` on each axis is a slice assignment, which is
+//! inverted into a view. Any other is a routine that updates a copy of the data in order.
+
+use super::{
+    Operator,
+    gather::{from_front, index_depth, index_input, require_within},
+    op,
+};
+use crate::node::{Node, Outputs};
+use aotc_ir::{
+    Binary, Dim, Expr, Tensor, Var,
+    graph::{Result, RoutineBuilder},
+};
+
+pub const OPERATORS: &[Operator] = &[op("Scatter", scatter_elements), op("ScatterElements", scatter_elements), op("ScatterND", scatter_nd)];
+
+fn scatter_elements(n: &mut Node) -> Result<Outputs> {
+    let (x, indices) = (n.input(0)?, index_input(n, 1)?);
+    let axis = n.axis(0, x.rank())?;
+    require_within(n, indices, x, axis)?;
+    let target = |at: &[Dim]| (0..at.len()).map(|k| if k == axis { indices.at(at) } else { Expr::index(at[k]) }).collect();
+    scatter(n, &indices.shape(), target)
+}
+
+fn scatter_nd(n: &mut Node) -> Result<Outputs> {
+    let (x, indices) = (n.input(0)?, index_input(n, 1)?);
+    let (depth, outer) = (index_depth(indices, x.rank())?, indices.rank() - 1);
+    let target = |at: &[Dim]| {
+        let looked_up = (0..depth).map(|k| indices.at(&[&at[..outer], &[k.into()]].concat()));
+        looked_up.chain(at[outer..].iter().map(|&at| Expr::index(at))).collect()
+    };
+    scatter(n, &[&indices.shape()[..outer], &x.shape()[depth..]].concat(), target)
+}
+
+/// Writes each update, whose tensor must have `shape`, to the index that `target` gives for it.
+fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) -> Result<Outputs> {
+    let x = n.input(0)?;
+    let updates = n.input_like(2, x)?;
+    let rule = format!("{} must have the shape [{}]", n.describe(2), aotc_ir::expr::list(shape));
+    if updates.rank() != shape.len() {
+        return Err(rule);
+    }
+    n.require(Dim::all(shape.iter().zip(updates.shape().iter()).map(|(a, &b)| a.equals(b))), || rule)?;
+    let reduction = match n.choice("reduction", &["none", "add", "mul", "min", "max"])? {
+        "none" => None,
+        "add" => Some(Binary::Add),
+        "mul" => Some(Binary::Mul),
+        "min" => Some(Binary::Min),
+        _ => Some(Binary::Max),
+    };
+    let combine = |old: Expr, new: Expr| reduction.map_or(new, |op| old.binary(op, new));
+    let target = |at: &[Dim]| target(at).into_iter().zip(x.shape().iter()).map(|(position, &size)| from_front(position, size)).collect::<Vec<_>>();
+    let fault = format!("an index is out of range for {}", n.describe(0));
+
+    if let Some(slices) = as_slices(shape, target) {
+        let is_empty = Dim::product(shape).equals(0);
+        for (slice, &size) in slices.iter().zip(x.shape().iter()) {
+            let last = slice.start + (slice.count - 1) * slice.step;
+            n.require(slice.start.within(size).and(last.within(size)).or(is_empty), || fault.clone())?;
+        }
+        return Ok(assign_slices(n, x, updates, &slices, combine).into());
+    }
+    let (y, fault) = (n.pin(x), n.message(&fault));
+    n.routine(|r| r.for_each(shape, |r, at| update(r, y, &target(at), Vec::new(), &fault, &|old| combine(old, updates.at(at)))));
+    Ok(y.into())
+}
+
+fn update(r: &mut RoutineBuilder, y: Tensor, positions: &[Expr], index: Vec<Dim>, fault: &str, value: &dyn Fn(Expr) -> Expr) {
+    match positions.get(index.len()) {
+        Some(&position) => r.lookup(position, y.dim(index.len()), fault, |r, at| update(r, y, positions, [index, vec![at]].concat(), fault, value)),
+        None => r.store(y, &index, value(y.at(&index))),
+    }
+}
+
+/// The positions on one axis of the data that a slice assignment covers.
+struct Slice {
+    start: Dim,
+    step: i64,
+    count: Dim,
+    /// The axis of the updates that runs along it.
+    source: Option<usize>,
+}
+
+fn as_slices(shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) -> Option<Vec<Slice>> {
+    let vars: Vec<Var> = shape.iter().map(|&extent| Var::index("u", extent)).collect();
+    let mut slices: Vec<Slice> = Vec::new();
+    for position in target(&vars.iter().map(|&var| var.into()).collect::<Vec<_>>()) {
+        let position = position.as_dim()?;
+        let source = vars.iter().position(|&var| position.uses(var));
+        let step = source.map_or(Some(1), |axis| position.stride(vars[axis])?.constant())?;
+        let start = source.map_or(position, |axis| position - Dim::from(vars[axis]) * step);
+        if start.has_index() || (source.is_some() && slices.iter().any(|slice| slice.source == source)) {
+            return None;
+        }
+        slices.push(Slice { start, step, count: source.map_or(1.into(), |axis| shape[axis]), source });
+    }
+    let is_covered = |axis: usize| shape[axis].is(1) || slices.iter().any(|slice| slice.source == Some(axis));
+    (0..shape.len()).all(is_covered).then_some(slices)
+}
+
+fn assign_slices(n: &mut Node, x: Tensor, updates: Tensor, slices: &[Slice], combine: impl Fn(Expr, Expr) -> Expr) -> Tensor {
+    n.map(&x.shape(), |at| {
+        let (mut covered, mut inverse) = (Dim::from(1), vec![Dim::from(0); updates.rank()]);
+        for (slice, &at) in slices.iter().zip(at) {
+            let (distance, step) = ((at - slice.start) * slice.step.signum(), slice.step.abs());
+            covered = covered.and((distance / step).within(slice.count)).and((distance % step).equals(0));
+            if let Some(axis) = slice.source {
+                inverse[axis] = distance / step;
+            }
+        }
+        Expr::guard(covered, combine(x.at(at), updates.at(&inverse)), x.at(at))
+    })
+}

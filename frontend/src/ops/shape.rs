@@ -1,0 +1,264 @@
+//! Constants, shapes, and the operators that only move elements. Each of the latter is a view.
+
+use super::{Operator, op};
+use crate::{
+    node::{Node, Outputs, axes_of, axis_of},
+    value::Value,
+};
+use aotc_ir::{
+    DType, Dim, Expr, Tensor,
+    expr::list,
+    graph::{Result, replaced},
+};
+
+pub const OPERATORS: &[Operator] = &[
+    op("Concat", concat),
+    op("Constant", constant),
+    op("ConstantOfShape", constant_of_shape),
+    op("Expand", expand),
+    op("Flatten", flatten),
+    op("Pad", pad),
+    op("Range", range),
+    op("Reshape", reshape).limited("A size that is computed from other sizes and comes out as 0 must also be 0 in the input."),
+    op("Shape", shape),
+    op("Slice", slice),
+    op("Split", split),
+    op("Squeeze", squeeze).limited("Without `axes`, no dimension that might be 1 may be dynamic."),
+    op("Transpose", transpose),
+    op("Unsqueeze", unsqueeze),
+];
+
+fn concat(n: &mut Node) -> Result<Outputs> {
+    let pieces = n.variadic()?;
+    let axis = axis_of(n.required_int("axis")?, pieces[0].rank())?;
+    if let Some(other) = pieces.iter().position(|piece| piece.rank() != pieces[0].rank()) {
+        return Err(format!("{} and {} differ in rank", n.describe(0), n.describe(other)));
+    }
+    Ok(n.concat(&pieces, axis)?.into())
+}
+
+fn constant(n: &mut Node) -> Result<Outputs> {
+    let float = |value: f32| u64::from(value.to_bits());
+    let tensor = if let Some(value) = n.tensor_attribute("value")? {
+        return Ok(value.into());
+    } else if let Some(value) = n.optional_int("value_int")? {
+        n.scalar(Expr::index(value))
+    } else if let Some(value) = n.optional_float("value_float")? {
+        n.scalar(Expr::float(DType::F32, value))
+    } else if let Some(values) = n.ints("value_ints")? {
+        n.constant_of(DType::I64, &[values.len() as i64], values.iter().map(|&value| value as u64))
+    } else if let Some(values) = n.floats("value_floats")? {
+        n.constant_of(DType::F32, &[values.len() as i64], values.iter().copied().map(float))
+    } else {
+        return Err("only dense numeric constants are supported".into());
+    };
+    Ok(tensor.into())
+}
+
+/// An input that lists sizes.
+pub fn sizes(n: &mut Node, position: usize) -> Result<Vec<Dim>> {
+    let input = n.input(position)?;
+    let sizes = n.integers(input)?;
+    require_sizes(n, &sizes)?;
+    Ok(sizes)
+}
+
+pub fn require_sizes(n: &mut Node, sizes: &[Dim]) -> Result<()> {
+    sizes.iter().try_for_each(|size| n.require(size.at_least(0), || format!("the size {size} must not be negative")))
+}
+
+fn constant_of_shape(n: &mut Node) -> Result<Outputs> {
+    let shape = sizes(n, 0)?;
+    let zero = Value::native(n.scalar(Expr::float(DType::F32, 0.0)));
+    let (value, element) = n.tensor_attribute("value")?.unwrap_or(zero).typed()?;
+    let [value] = n.elements(value)?[..] else { return Err("the value must have one element".into()) };
+    Ok(Value::Tensor(n.map(&shape, |_| value), element).into())
+}
+
+fn expand(n: &mut Node) -> Result<Outputs> {
+    let (x, target) = (n.input(0)?, sizes(n, 1)?);
+    let shape = n.broadcast_shape(&[&x.shape(), &target])?;
+    Ok(n.map(&shape, |at| x.broadcast_at(at)).into())
+}
+
+fn flatten(n: &mut Node) -> Result<Outputs> {
+    let (x, axis) = (n.input(0)?, n.int("axis", 1)?);
+    let shape = x.shape();
+    let (rows, columns) = shape.split_at(if axis == x.rank() as i64 { x.rank() } else { axis_of(axis, x.rank())? });
+    Ok(n.reshape(x, &[Dim::product(rows), Dim::product(columns)]).into())
+}
+
+fn pad(n: &mut Node) -> Result<Outputs> {
+    let x = n.input(0)?;
+    let mode = n.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
+    let amounts = n.dims("pads", 1)?.ok_or("the pads are missing")?;
+    let axes = n.constant_ints("axes", 3)?.map_or(Ok((0..x.rank()).collect()), |axes| axes_of(&axes, x.rank()))?;
+    if amounts.len() != 2 * axes.len() {
+        return Err(format!("{} axes need {} pads, not {}", axes.len(), 2 * axes.len(), amounts.len()));
+    }
+    let mut pads = vec![(Dim::from(0), Dim::from(0)); x.rank()];
+    axes.iter().enumerate().for_each(|(at, &axis)| pads[axis] = (amounts[at], amounts[axes.len() + at]));
+    let shape: Vec<Dim> = x.shape().iter().zip(&pads).map(|(&extent, &(before, after))| before + extent + after).collect();
+    require_sizes(n, &shape)?;
+    let fill = Expr::float(x.dtype(), n.float("value", 0.0)?);
+    let fill = n.scalar_input(2)?.map_or(fill, |value| value.cast(x.dtype()));
+    if mode == "constant" {
+        return Ok(n.pad(x, &pads, fill).into());
+    }
+    // A negative pad crops first, and what is left is repeated.
+    let kept: Vec<Dim> = x.shape().iter().zip(&pads).map(|(&extent, &(before, after))| extent + before.smaller(0) + after.smaller(0)).collect();
+    for (axis, (size, padded)) in kept.iter().zip(&shape).enumerate().filter(|(_, (size, padded))| size != padded) {
+        n.require(size.at_least(1).or(padded.equals(0)), || format!("axis {axis} is empty, so it has nothing to pad with"))?;
+    }
+    let source = |at: Dim, size: Dim, before: Dim| {
+        let at = at - before.larger(0);
+        let mirrored = |at: Dim| size - 1 - (size - 1 - at).larger(at - size + 1);
+        (-before).larger(0)
+            + match mode {
+                _ if at.within(size).is(1) => at,
+                "edge" => at.clamped(0, size - 1),
+                "wrap" => at % size,
+                _ if at.larger(-at).never_exceeds(size * 2 - 2) => mirrored(at.larger(-at)),
+                _ => mirrored(at % (size * 2 - 2)),
+            }
+    };
+    Ok(n.map(&shape, |at| x.at(&(0..at.len()).map(|axis| source(at[axis], kept[axis], pads[axis].0)).collect::<Vec<_>>())).into())
+}
+
+fn range(n: &mut Node) -> Result<Outputs> {
+    let dtype = n.input(0)?.dtype();
+    n.optional_int("stash_type")?;
+    let mut scalar = |position: usize| Ok::<_, String>(n.scalar_input(position)?.ok_or("an input is missing")?.cast(dtype));
+    let (start, limit, delta) = (scalar(0)?, scalar(1)?, scalar(2)?);
+    let count = match (start.as_dim(), limit.as_dim(), delta.as_dim().and_then(Dim::constant)) {
+        (_, _, Some(0)) => return Err("the step must not be 0".into()),
+        (Some(start), Some(limit), Some(delta)) if !(start.is_huge() || limit.is_huge()) => ((limit - start) * delta.signum()).div_ceil(delta.saturating_abs()).larger(0),
+        _ => n.size(((limit.cast(DType::F64) - start.cast(DType::F64)) / delta.cast(DType::F64)).ceil()),
+    };
+    Ok(n.map(&[count], |at| start + delta * at[0]).into())
+}
+
+fn reshape(n: &mut Node) -> Result<Outputs> {
+    let (x, keeps_zero) = (n.input(0)?, n.flag("allowzero", false)?);
+    let requested = n.dims("shape", 1)?.ok_or("the shape is missing")?;
+    let rule = format!("{} cannot be reshaped to [{}]", n.describe(0), list(&requested));
+    let mut shape = requested.clone();
+    for (entry, &extent) in shape.iter_mut().zip(x.shape().iter()).filter(|(entry, extent)| !keeps_zero && **entry != **extent) {
+        if entry.is(0) || !entry.is_non_negative() {
+            *entry = entry.equals(0).select(extent, *entry);
+        } else {
+            // Arithmetic on sizes does not mean "copy"; a select here would bury every later index.
+            n.require(entry.at_least(1).or(extent.equals(0)), || rule.clone())?;
+        }
+    }
+    let is_inferred: Vec<Dim> = shape.iter().map(|entry| entry.below(0)).collect();
+    let given: Vec<Dim> = shape.iter().map(|&entry| if entry.is(-1) || entry.is_non_negative() { entry } else { n.size(Expr::index(entry).abs()) }).collect();
+    let known = Dim::product(&given.iter().map(|&entry| if entry.is(-1) { 1.into() } else { entry }).collect::<Vec<_>>());
+    let inferred_count = is_inferred.iter().fold(Dim::from(0), |sum, &is| sum + is);
+    n.require(Dim::all(shape.iter().map(|entry| entry.at_least(-1))).and(inferred_count.below(2)), || rule.clone())?;
+    let rest = x.count() / known;
+    for ((entry, given), is_inferred) in shape.iter_mut().zip(given).zip(is_inferred) {
+        *entry = match is_inferred.constant() {
+            Some(_) => is_inferred.select(rest, given),
+            None => {
+                let (rest, given) = (Expr::index(rest), Expr::index(given));
+                let stored = n.scalar(Expr::condition(is_inferred).select(rest, given));
+                let stored = n.pin(stored);
+                n.size(stored.at(&[]))
+            }
+        };
+    }
+    n.require(Dim::product(&shape).equals(x.count()), || rule)?;
+    Ok(n.reshape(x, &shape).into())
+}
+
+fn shape(n: &mut Node) -> Result<Outputs> {
+    let shape = n.input(0)?.shape();
+    let rank = shape.len() as i64;
+    let position = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
+    let (start, end) = (position(n.int("start", 0)?), position(n.int("end", rank)?));
+    Ok(n.vector(&shape[start..end.max(start)]).into())
+}
+
+fn slice(n: &mut Node) -> Result<Outputs> {
+    let mut x = n.input(0)?;
+    let (starts, ends) = (n.dims("starts", 1)?.ok_or("the starts are missing")?, n.dims("ends", 2)?.ok_or("the ends are missing")?);
+    let axes = axes_of(&n.constant_ints("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
+    let steps = n.dims("steps", 4)?.unwrap_or_else(|| vec![1.into(); starts.len()]);
+    if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] {
+        return Err("the starts, ends, axes and steps differ in length".into());
+    }
+    for (at, &axis) in axes.iter().enumerate() {
+        let (size, step) = (x.dim(axis), steps[at]);
+        n.require(step.equals(0).not(), || "a step must not be 0".into())?;
+        let backward = step.below(0);
+        let position = |given: Dim, low: Dim, high: Dim| match given.constant() {
+            Some(open) if open >= aotc_ir::dim::SYMBOL_LIMIT => high,
+            Some(open) if open <= -aotc_ir::dim::SYMBOL_LIMIT => low.smaller(high),
+            _ => (given + given.below(0) * size).clamped(low, high),
+        };
+        let start = position(starts[at], 0.into(), size - backward);
+        let end = position(ends[at], -backward, size - backward);
+        let count = backward.select(start - end, end - start).div_ceil(step.larger(-step)).larger(0);
+        x = n.slice(x, axis, start, step, count);
+    }
+    Ok(x.into())
+}
+
+fn split(n: &mut Node) -> Result<Outputs> {
+    let x = n.input(0)?;
+    let axis = n.axis(0, x.rank())?;
+    let (size, count) = (x.dim(axis), n.int("num_outputs", n.output_count() as i64)?);
+    if count != n.output_count() as i64 {
+        return Err(format!("num_outputs is {count}, but the node has {} outputs", n.output_count()));
+    }
+    let even = size.div_ceil(count);
+    let sizes = n.dims("split", 1)?.unwrap_or_else(|| (0..count).map(|piece| if piece + 1 < count { even } else { size - even * piece }).collect());
+    require_sizes(n, &sizes)?;
+    let (mut pieces, mut start) = (Vec::new(), Dim::from(0));
+    for &length in &sizes {
+        pieces.push(n.slice(x, axis, start, 1.into(), length));
+        start = start + length;
+    }
+    n.require(start.equals(size), || format!("the pieces [{}] must add up to {size}", list(&sizes)))?;
+    Ok(pieces.into())
+}
+
+/// `x` without these axes, whose extent is 1.
+pub fn without_axes(n: &mut Node, x: Tensor, axes: &[usize]) -> Tensor {
+    let kept: Vec<usize> = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
+    let shape: Vec<Dim> = kept.iter().map(|&axis| x.dim(axis)).collect();
+    n.map(&shape, |at| x.at(&kept.iter().zip(at).fold(vec![0.into(); x.rank()], |index, (&axis, &at)| replaced(&index, axis, at))))
+}
+
+fn squeeze(n: &mut Node) -> Result<Outputs> {
+    let x = n.input(0)?;
+    let given = n.constant_ints("axes", 1)?.map(|axes| axes_of(&axes, x.rank())).transpose()?;
+    let axes = given.clone().unwrap_or_else(|| (0..x.rank()).filter(|&axis| x.dim(axis).is(1)).collect());
+    for (axis, input) in (0..x.rank()).map(|axis| (axis, n.describe(0))).collect::<Vec<_>>() {
+        if axes.contains(&axis) {
+            n.require(x.dim(axis).equals(1), || format!("axis {axis} of {input} must have size 1"))?;
+        } else if given.is_none() {
+            n.require(x.dim(axis).equals(1).not(), || format!("axis {axis} of {input} must not be 1, which would change the rank"))?;
+        }
+    }
+    Ok(without_axes(n, x, &axes).into())
+}
+
+fn transpose(n: &mut Node) -> Result<Outputs> {
+    let x = n.input(0)?;
+    let order = n.ints("perm")?.map_or(Ok((0..x.rank()).rev().collect()), |perm| axes_of(perm, x.rank()))?;
+    if order.len() != x.rank() {
+        return Err(format!("perm has {} entries for {}", order.len(), n.describe(0)));
+    }
+    Ok(n.transpose(x, &order).into())
+}
+
+fn unsqueeze(n: &mut Node) -> Result<Outputs> {
+    let (x, axes) = (n.input(0)?, n.constant_ints("axes", 1)?.ok_or("the axes are missing")?);
+    let rank = x.rank() + axes.len();
+    let added = axes_of(&axes, rank)?;
+    let kept: Vec<usize> = (0..rank).filter(|axis| !added.contains(axis)).collect();
+    let shape = kept.iter().zip(x.shape().iter()).fold(vec![1.into(); rank], |shape, (&axis, &extent)| replaced(&shape, axis, extent));
+    Ok(n.map(&shape, |at| x.at(&kept.iter().map(|&axis| at[axis]).collect::<Vec<_>>())).into())
+}

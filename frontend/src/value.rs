@@ -1,0 +1,42 @@
+//! What an ONNX name stands for while a graph is imported.
+
+use crate::{ElementType, RawTensor};
+use aotc_ir::{
+    Dim, Tensor,
+    graph::{Builder, Result},
+};
+
+#[derive(Clone)]
+pub enum Value {
+    /// The tensor's `DType` is the one that the element type is computed in.
+    Tensor(Tensor, ElementType),
+    /// A sequence whose length is known at compile time.
+    Sequence(Vec<Value>),
+    /// An optional that is empty. One that is not is just its content.
+    Absent,
+}
+
+impl Value {
+    pub fn native(tensor: Tensor) -> Self {
+        Self::Tensor(tensor, ElementType::native(tensor.dtype()))
+    }
+
+    pub fn constant(graph: &mut Builder, raw: RawTensor) -> Self {
+        let shape: Vec<Dim> = raw.shape.iter().map(|&extent| extent.into()).collect();
+        let (dtype, stored) = raw.element.storage(&shape);
+        let storage = graph.constant(dtype, &stored.iter().map(|extent| extent.estimate()).collect::<Vec<_>>(), raw.data);
+        Self::Tensor(raw.element.decode(graph, storage, &shape), raw.element)
+    }
+
+    pub fn typed(&self) -> Result<(Tensor, ElementType)> {
+        match *self {
+            Self::Tensor(tensor, element) => Ok((tensor, element)),
+            Self::Sequence(_) => Err("a sequence is given where a tensor is needed".into()),
+            Self::Absent => Err("an empty optional is given where a tensor is needed".into()),
+        }
+    }
+
+    pub fn tensor(&self) -> Result<Tensor> {
+        Ok(self.typed()?.0)
+    }
+}
