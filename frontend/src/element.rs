@@ -38,12 +38,20 @@ impl ElementType {
     pub fn from_code(code: i64) -> Result<Self> {
         let known = TYPES.iter().find(|known| i64::from(known.element.code) == code).copied();
         let name = i32::try_from(code).ok().and_then(|code| crate::proto::tensor_proto::DataType::try_from(code).ok());
-        known.ok_or_else(|| format!("the element type {} is not supported", name.map_or(code.to_string(), |name| name.as_str_name().to_lowercase())))
+        known.ok_or_else(|| {
+            format!(
+                "the element type {} is not supported",
+                name.map_or(code.to_string(), |name| name.as_str_name().to_lowercase())
+            )
+        })
     }
 
     /// The type that is stored just as `dtype` is computed.
     pub fn native(dtype: DType) -> Self {
-        *TYPES.iter().find(|known| known.computed_as == dtype && known.bits() == dtype.bits()).expect("every DType is an ONNX type")
+        *TYPES
+            .iter()
+            .find(|known| known.computed_as == dtype && known.bits() == dtype.bits())
+            .expect("every DType is an ONNX type")
     }
 
     pub fn code(self) -> i32 {

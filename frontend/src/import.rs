@@ -45,10 +45,18 @@ impl<'m> Importer<'m> {
     }
 
     /// Imports the part of `graph` that `outputs` need. An output is `None` if a node before it failed.
-    pub fn graph(&mut self, graph: &'m GraphProto, given: Vec<(&'m str, Value)>, outputs: &[&str]) -> Result<Vec<Option<Value>>> {
+    pub fn graph(
+        &mut self,
+        graph: &'m GraphProto,
+        given: Vec<(&'m str, Value)>,
+        outputs: &[&str],
+    ) -> Result<Vec<Option<Value>>> {
         let values: FxHashMap<_, _> = given.into_iter().map(|(name, value)| (name, Some(value))).collect();
         let nodes = order::needed(&graph.node, outputs, |name| values.contains_key(name))?;
-        self.scopes.push(Scope { values, initializers: graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).collect() });
+        self.scopes.push(Scope {
+            values,
+            initializers: graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).collect(),
+        });
         nodes.into_iter().for_each(|node| self.node(node));
         let results = outputs.iter().map(|name| self.value(name)).collect();
         self.scopes.pop();

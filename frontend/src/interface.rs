@@ -56,13 +56,18 @@ struct Shapes<'o> {
 
 impl<'o> Shapes<'o> {
     fn new(options: &'o Options, inputs: &[ValueInfoProto]) -> Result<Self> {
-        let mut named: BTreeMap<String, Dim> = options.dims.iter().map(|(name, &size)| (name.clone(), size.into())).collect();
+        let mut named: BTreeMap<String, Dim> =
+            options.dims.iter().map(|(name, &size)| (name.clone(), size.into())).collect();
         let mut names = BTreeSet::new();
         for input in inputs {
             let Ok((_, Some(extents))) = declared(input) else { continue };
             let pinned = options.input_shapes.get(input.name());
             if pinned.is_some_and(|pinned| pinned.len() != extents.len()) {
-                return Err(format!("the input {:?} has rank {}, unlike its --input-shape", input.name(), extents.len()));
+                return Err(format!(
+                    "the input {:?} has rank {}, unlike its --input-shape",
+                    input.name(),
+                    extents.len()
+                ));
             }
             for (axis, extent) in extents.iter().enumerate() {
                 let given = pinned.map(|pinned| Dim::from(pinned[axis]));
@@ -75,12 +80,17 @@ impl<'o> Shapes<'o> {
                     Extent::Unknown => None,
                 };
                 if let Some((given, known)) = given.zip(known).filter(|(given, known)| given != known) {
-                    return Err(format!("axis {axis} of the input {:?} is {known}, but its --input-shape says {given}", input.name()));
+                    return Err(format!(
+                        "axis {axis} of the input {:?} is {known}, but its --input-shape says {given}",
+                        input.name()
+                    ));
                 }
             }
         }
         match options.dims.keys().find(|name| !names.contains(name.as_str())) {
-            Some(unknown) => Err(format!("no input has a dimension named {unknown:?}; the names are {:?}", Vec::from_iter(names))),
+            Some(unknown) => {
+                Err(format!("no input has a dimension named {unknown:?}; the names are {:?}", Vec::from_iter(names)))
+            }
             None => Ok(Self { options, named }),
         }
     }
@@ -129,10 +139,15 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
     }
     let mut ports = Vec::new();
     for input in declared_inputs().filter(|input| !options.from.iter().any(|name| name == input.name())) {
-        let typed = declared(input).and_then(|(element, extents)| Ok((input.name(), element, shapes.of(input.name(), extents)?)));
+        let typed = declared(input)
+            .and_then(|(element, extents)| Ok((input.name(), element, shapes.of(input.name(), extents)?)));
         ports.push(typed.map_err(|error| format!("the input {:?}: {error}", input.name()))?);
     }
-    let names: Vec<&str> = if options.to.is_empty() { proto.output.iter().map(|output| output.name()).collect() } else { options.to.iter().map(String::as_str).collect() };
+    let names: Vec<&str> = if options.to.is_empty() {
+        proto.output.iter().map(|output| output.name()).collect()
+    } else {
+        options.to.iter().map(String::as_str).collect()
+    };
     if !options.from.is_empty() || !options.to.is_empty() {
         let used = crate::order::free_names(&proto.node, &names, |name| options.from.iter().any(|cut| cut == name))?;
         ports.retain(|(name, ..)| used.contains(name));
@@ -144,7 +159,11 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
         inputs.push(Port { name: name.into(), element: element.interface(), shape, storage });
     }
     if let Some(unknown) = options.input_shapes.keys().find(|name| inputs.iter().all(|input| input.name != **name)) {
-        return Err(format!("there is no input named {unknown:?}; the inputs are {:?}", Vec::from_iter(inputs.iter().map(|input| &input.name))).into());
+        return Err(format!(
+            "there is no input named {unknown:?}; the inputs are {:?}",
+            Vec::from_iter(inputs.iter().map(|input| &input.name))
+        )
+        .into());
     }
 
     let mut importer = Importer::new(model, graph, opset(model)?);
@@ -155,22 +174,41 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
     };
     let mut outputs = Vec::new();
     for (name, value) in names.into_iter().zip(values) {
-        let (tensor, element) = value.typed().map_err(|_| format!("the output {name:?}: only tensors can cross the C interface"))?;
-        outputs.push(Port { name: name.into(), element: element.interface(), shape: tensor.shape().to_vec(), storage: element.encode(&mut graph, tensor) });
+        let (tensor, element) =
+            value.typed().map_err(|_| format!("the output {name:?}: only tensors can cross the C interface"))?;
+        outputs.push(Port {
+            name: name.into(),
+            element: element.interface(),
+            shape: tensor.shape().to_vec(),
+            storage: element.encode(&mut graph, tensor),
+        });
     }
     Ok(graph.finish(inputs, outputs))
 }
 
 /// The type and shape of a tensor that becomes an input. Extents that are not fixed are its own.
-fn cut<'m>(model: &'m Model, proto: &'m GraphProto, shapes: &mut Shapes, name: &str) -> Result<(&'m str, ElementType, Vec<Dim>)> {
-    let defined = proto.node.iter().flat_map(|node| &node.output).map(String::as_str).chain(proto.input.iter().map(|input| input.name()));
+fn cut<'m>(
+    model: &'m Model,
+    proto: &'m GraphProto,
+    shapes: &mut Shapes,
+    name: &str,
+) -> Result<(&'m str, ElementType, Vec<Dim>)> {
+    let defined = proto
+        .node
+        .iter()
+        .flat_map(|node| &node.output)
+        .map(String::as_str)
+        .chain(proto.input.iter().map(|input| input.name()));
     let name = defined.into_iter().find(|defined| *defined == name).ok_or("the model has no such tensor")?;
     let before = Options { dims: shapes.options.dims.clone(), to: vec![name.into()], ..Options::default() };
     // Annotations are often stale, so they count only where the nodes before the cut cannot be imported.
     let (element, extents) = match import(model, &before) {
         Ok(graph) => {
             let extent = |dim: &Dim| dim.constant().map_or(Extent::Unknown, Extent::Fixed);
-            (ElementType::from_code(graph.outputs[0].element.code.into())?, Some(graph.outputs[0].shape.iter().map(extent).collect()))
+            (
+                ElementType::from_code(graph.outputs[0].element.code.into())?,
+                Some(graph.outputs[0].shape.iter().map(extent).collect()),
+            )
         }
         Err(_) => {
             let info = proto.value_info.iter().chain(&proto.output).find(|info| info.name() == name);

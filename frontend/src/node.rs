@@ -11,7 +11,7 @@ use crate::{
     value::Value,
 };
 use aotc_ir::{
-    Dim, Expr, Tensor,
+    DType, Dim, Expr, Tensor,
     graph::{Builder, Result},
     scalar,
 };
@@ -59,7 +59,10 @@ impl From<Vec<Value>> for Outputs {
 /// An axis in `-rank..rank`, counted from the front.
 pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
     let position = if axis < 0 { axis + rank as i64 } else { axis };
-    usize::try_from(position).ok().filter(|&position| position < rank).ok_or_else(|| format!("there is no axis {axis} at rank {rank}"))
+    usize::try_from(position)
+        .ok()
+        .filter(|&position| position < rank)
+        .ok_or_else(|| format!("there is no axis {axis} at rank {rank}"))
 }
 
 /// Distinct axes in `-rank..rank`, counted from the front.
@@ -80,7 +83,8 @@ impl<'a, 'm> Node<'a, 'm> {
             Outputs::Values(values) => values,
             Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| self.typed_like_inputs(tensor)).collect(),
         };
-        if let Some((unread, _)) = self.proto.attribute.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get()) {
+        if let Some((unread, _)) = self.proto.attribute.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get())
+        {
             return Err(format!("the attribute {:?} is not supported here", unread.name()));
         }
         if (outputs.len()..self.output_count()).any(|position| self.has_output(position)) {
@@ -90,7 +94,11 @@ impl<'a, 'm> Node<'a, 'm> {
     }
 
     pub fn typed_like_inputs(&self, tensor: Tensor) -> Value {
-        let alike = self.inputs.iter().filter_map(|input| input.typed().ok()).find(|(input, _)| input.dtype() == tensor.dtype());
+        let alike = self
+            .inputs
+            .iter()
+            .filter_map(|input| input.typed().ok())
+            .find(|(input, _)| input.dtype() == tensor.dtype());
         alike.map_or_else(|| Value::native(tensor), |(_, element)| Value::Tensor(tensor, element))
     }
 
@@ -110,7 +118,9 @@ impl<'a, 'm> Node<'a, 'm> {
     pub fn describe(&self, position: usize) -> String {
         let name = self.proto.input.get(position).map_or("", String::as_str);
         match self.inputs.get(position) {
-            Some(Value::Tensor(tensor, element)) => format!("{name:?} ({element}[{}])", aotc_ir::expr::list(tensor.shape().iter())),
+            Some(Value::Tensor(tensor, element)) => {
+                format!("{name:?} ({element}[{}])", aotc_ir::expr::list(tensor.shape().iter()))
+            }
             _ => format!("{name:?}"),
         }
     }
@@ -130,13 +140,52 @@ impl<'a, 'm> Node<'a, 'm> {
 
     pub fn float_input(&self, position: usize) -> Result<Tensor> {
         let input = self.input(position)?;
-        if input.dtype().is_float() { Ok(input) } else { Err(format!("{} must be a float tensor", self.describe(position))) }
+        if input.dtype().is_float() {
+            Ok(input)
+        } else {
+            Err(format!("{} must be a float tensor", self.describe(position)))
+        }
+    }
+
+    /// An input that is not boolean.
+    pub fn numeric_input(&self, position: usize) -> Result<Tensor> {
+        let input = self.input(position)?;
+        if input.dtype() == DType::Bool {
+            Err(format!("{} must hold numbers", self.describe(position)))
+        } else {
+            Ok(input)
+        }
+    }
+
+    pub fn integer_input(&self, position: usize) -> Result<Tensor> {
+        let input = self.numeric_input(position)?;
+        if input.dtype().is_float() {
+            Err(format!("{} must hold integers", self.describe(position)))
+        } else {
+            Ok(input)
+        }
+    }
+
+    /// Demands that an input has this shape, if it is given.
+    pub fn require_shape(&mut self, position: usize, shape: &[Dim]) -> Result<()> {
+        let Some(input) = self.optional(position)? else { return Ok(()) };
+        let rule = format!("{} must have the shape [{}]", self.describe(position), aotc_ir::expr::list(shape));
+        if input.rank() != shape.len() {
+            return Err(rule);
+        }
+        input
+            .shape()
+            .iter()
+            .zip(shape)
+            .try_for_each(|(given, &wanted)| self.require(given.equals(wanted), || rule.clone()))
     }
 
     /// An input that must have the type of `other`, if it is given.
     pub fn optional_like(&self, position: usize, other: Tensor) -> Result<Option<Tensor>> {
         match self.optional(position)? {
-            Some(input) if input.dtype() != other.dtype() => Err(format!("{} must have the type {}", self.describe(position), ElementType::native(other.dtype()))),
+            Some(input) if input.dtype() != other.dtype() => {
+                Err(format!("{} must have the type {}", self.describe(position), ElementType::native(other.dtype())))
+            }
             input => Ok(input),
         }
     }
@@ -174,13 +223,17 @@ impl<'a, 'm> Node<'a, 'm> {
             return Ok(Some(values.to_vec()));
         }
         let Some(input) = self.optional(position)? else { return Ok(None) };
-        let values = self.constant_elements(input).ok_or_else(|| format!("{} must be a constant, because it gives the {name}", self.describe(position)))?;
-        Ok(Some(values.into_iter().map(|bits| scalar::cast(input.dtype(), aotc_ir::DType::I64, bits) as i64).collect()))
+        let values = self
+            .constant_elements(input)
+            .ok_or_else(|| format!("{} must be a constant, because it gives the {name}", self.describe(position)))?;
+        Ok(Some(values.into_iter().map(|bits| scalar::cast(input.dtype(), DType::I64, bits) as i64).collect()))
     }
 
     /// Marks an attribute as read, and checks its kind.
     pub fn attribute(&self, name: &str, kind: AttributeType) -> Result<Option<&'m AttributeProto>> {
-        let Some(position) = self.proto.attribute.iter().position(|attribute| attribute.name() == name) else { return Ok(None) };
+        let Some(position) = self.proto.attribute.iter().position(|attribute| attribute.name() == name) else {
+            return Ok(None);
+        };
         self.was_read[position].set(true);
         let attribute = &self.proto.attribute[position];
         if attribute.r#type() != kind {
@@ -199,6 +252,16 @@ impl<'a, 'm> Node<'a, 'm> {
 
     pub fn required_int(&self, name: &str) -> Result<i64> {
         self.optional_int(name)?.ok_or_else(|| format!("the attribute {name:?} is missing"))
+    }
+
+    /// A required attribute that counts something, such as groups or heads.
+    pub fn count(&self, name: &str) -> Result<i64> {
+        let count = self.required_int(name)?;
+        if (1..1 << 24).contains(&count) {
+            Ok(count)
+        } else {
+            Err(format!("{name} is {count}, but must be from 1 to 2^24"))
+        }
     }
 
     pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
@@ -234,11 +297,18 @@ impl<'a, 'm> Node<'a, 'm> {
     /// A string attribute that must be one of `choices`, of which the first is the default.
     pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
         let given = self.string(name)?.unwrap_or(choices[0]);
-        choices.iter().copied().find(|&choice| choice == given).ok_or_else(|| format!("{name} is {given:?}, but must be one of {choices:?}"))
+        choices
+            .iter()
+            .copied()
+            .find(|&choice| choice == given)
+            .ok_or_else(|| format!("{name} is {given:?}, but must be one of {choices:?}"))
     }
 
     pub fn tensor_attribute(&mut self, name: &str) -> Result<Option<Value>> {
-        let Some(tensor) = self.attribute(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref()) else { return Ok(None) };
+        let Some(tensor) = self.attribute(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref())
+        else {
+            return Ok(None);
+        };
         let raw = self.importer.model.tensor(tensor).map_err(|error| format!("the attribute {name:?}: {error}"))?;
         Ok(Some(Value::constant(self, raw)))
     }

@@ -15,15 +15,21 @@ fn reads<'a>(node: &'a NodeProto, names: &mut Vec<&'a str>) {
 fn captures(graph: &GraphProto) -> Vec<&str> {
     let mut names: Vec<&str> = graph.output.iter().map(|output| output.name()).collect();
     graph.node.iter().for_each(|node| reads(node, &mut names));
-    let declared = graph.input.iter().map(|input| input.name()).chain(graph.initializer.iter().map(|tensor| tensor.name()));
-    let local: rustc_hash::FxHashSet<&str> = declared.chain(graph.node.iter().flat_map(|node| &node.output).map(String::as_str)).collect();
+    let declared =
+        graph.input.iter().map(|input| input.name()).chain(graph.initializer.iter().map(|tensor| tensor.name()));
+    let local: rustc_hash::FxHashSet<&str> =
+        declared.chain(graph.node.iter().flat_map(|node| &node.output).map(String::as_str)).collect();
     names.retain(|name| !local.contains(name));
     names
 }
 
 /// The nodes that `outputs` depend on, each after those it reads and otherwise in the file's order.
 /// A name for which `is_given` holds needs no node.
-pub fn needed<'a>(nodes: &'a [NodeProto], outputs: &[&str], is_given: impl Fn(&str) -> bool) -> Result<Vec<&'a NodeProto>, String> {
+pub fn needed<'a>(
+    nodes: &'a [NodeProto],
+    outputs: &[&str],
+    is_given: impl Fn(&str) -> bool,
+) -> Result<Vec<&'a NodeProto>, String> {
     let mut producers = FxHashMap::default();
     for (position, node) in nodes.iter().enumerate() {
         for name in node.output.iter().filter(|name| !name.is_empty() && !is_given(name)) {
@@ -45,7 +51,8 @@ pub fn needed<'a>(nodes: &'a [NodeProto], outputs: &[&str], is_given: impl Fn(&s
             pending.extend(sources);
         }
     }
-    let mut ready: std::collections::BTreeSet<usize> = (0..nodes.len()).filter(|&position| waiting[position] == Some(0)).collect();
+    let mut ready: std::collections::BTreeSet<usize> =
+        (0..nodes.len()).filter(|&position| waiting[position] == Some(0)).collect();
     let mut order = Vec::new();
     while let Some(position) = ready.pop_first() {
         order.push(&nodes[position]);
@@ -63,7 +70,11 @@ pub fn needed<'a>(nodes: &'a [NodeProto], outputs: &[&str], is_given: impl Fn(&s
 }
 
 /// The names that `outputs` are, or that the nodes they need read.
-pub fn free_names<'a>(nodes: &'a [NodeProto], outputs: &[&'a str], is_given: impl Fn(&str) -> bool) -> Result<Vec<&'a str>, String> {
+pub fn free_names<'a>(
+    nodes: &'a [NodeProto],
+    outputs: &[&'a str],
+    is_given: impl Fn(&str) -> bool,
+) -> Result<Vec<&'a str>, String> {
     let mut names = outputs.to_vec();
     needed(nodes, outputs, is_given)?.into_iter().for_each(|node| reads(node, &mut names));
     Ok(names)

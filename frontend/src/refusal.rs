@@ -30,7 +30,12 @@ impl fmt::Display for Refusal {
             Self::Model(reason) => return write!(f, "cannot be compiled: {reason}"),
             Self::Nodes { blockers, cuts } => (blockers, cuts),
         };
-        write!(f, "has {} node{} that aotc cannot compile", blockers.len(), if blockers.len() == 1 { "" } else { "s" })?;
+        write!(
+            f,
+            "has {} node{} that aotc cannot compile",
+            blockers.len(),
+            if blockers.len() == 1 { "" } else { "s" }
+        )?;
         blockers.iter().try_for_each(|Blocker { node, reason }| write!(f, "\n  {node}: {reason}"))?;
         if !cuts.is_empty() {
             f.write_str("\nTo compile the part before that, add")?;

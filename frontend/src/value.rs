@@ -24,7 +24,8 @@ impl Value {
     pub fn constant(graph: &mut Builder, raw: RawTensor) -> Self {
         let shape: Vec<Dim> = raw.shape.iter().map(|&extent| extent.into()).collect();
         let (dtype, stored) = raw.element.storage(&shape);
-        let storage = graph.constant(dtype, &stored.iter().map(|extent| extent.estimate()).collect::<Vec<_>>(), raw.data);
+        let storage =
+            graph.constant(dtype, &stored.iter().map(|extent| extent.estimate()).collect::<Vec<_>>(), raw.data);
         Self::Tensor(raw.element.decode(graph, storage, &shape), raw.element)
     }
 

@@ -1,11 +1,15 @@
 //! The operators, by family. Each is one function, and one line in its family's table.
 
+mod activation;
+mod cast;
 mod convolution;
+mod einsum;
 mod elementwise;
 mod gather;
 mod matmul;
 mod normalization;
 mod pooling;
+mod reduction;
 mod scatter;
 mod shape;
 mod window;
@@ -31,12 +35,16 @@ impl Operator {
 }
 
 const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    cast::OPERATORS,
     convolution::OPERATORS,
+    einsum::OPERATORS,
     elementwise::OPERATORS,
     gather::OPERATORS,
     matmul::OPERATORS,
     normalization::OPERATORS,
     pooling::OPERATORS,
+    reduction::OPERATORS,
     scatter::OPERATORS,
     shape::OPERATORS,
 ];

@@ -1,13 +1,26 @@
 //! Norms and softmax. Each is a few maps, which the passes put under one tile loop.
 
-use super::{Operator, op};
-use crate::node::{Node, Outputs};
-use aotc_ir::{Binary, Dim, Operand, Tensor, graph::Result};
+use super::{Operator, elementwise::aligned_at, op, reduction::sum_of};
+use crate::{
+    ElementType,
+    node::{Node, Outputs, axes_of},
+    value::Value,
+};
+use aotc_ir::{
+    Binary, DType, Dim, Expr, Operand, Tensor,
+    graph::{Result, replaced},
+};
 
 pub const OPERATORS: &[Operator] = &[
+    op("BatchNormalization", batch_normalization).limited("Training mode needs opset 14 or later."),
+    op("GroupNormalization", group_normalization),
     op("InstanceNormalization", instance_normalization),
+    op("LRN", local_response_normalization),
     op("LayerNormalization", layer_normalization),
     op("LogSoftmax", log_softmax),
+    op("LpNormalization", lp_normalization),
+    op("MeanVarianceNormalization", mean_variance_normalization),
+    op("RMSNormalization", rms_normalization),
     op("Softmax", softmax),
 ];
 
@@ -18,42 +31,163 @@ pub fn mean(n: &mut Node, x: Tensor, axes: &[usize]) -> Tensor {
     n.apply(sum, |sum| sum / count)
 }
 
-/// `(x − mean) / √(variance + epsilon)` over `axes`, the mean, and the reciprocal of that root.
-pub fn standardize(n: &mut Node, x: Tensor, axes: &[usize], epsilon: f64) -> Result<[Tensor; 3]> {
+/// The mean and the variance over `axes`.
+fn moments(n: &mut Node, x: Tensor, axes: &[usize]) -> Result<(Tensor, Tensor)> {
     let average = mean(n, x, axes);
     // A second pass over the deviations, since E[x²] − E[x]² cancels when the mean is large.
     let squares = n.elementwise([x, average], |[x, mean]| (x - mean) * (x - mean))?;
-    let variance = mean(n, squares, axes);
-    let scale = n.apply(variance, |variance| 1.0.like(variance) / (variance + epsilon).sqrt());
+    Ok((average, mean(n, squares, axes)))
+}
+
+fn reciprocal_root(x: Expr) -> Expr {
+    1.0.like(x) / x.sqrt()
+}
+
+/// `(x − mean) / √(variance + epsilon)` over `axes`, the mean, and the reciprocal of that root.
+pub fn standardize(n: &mut Node, x: Tensor, axes: &[usize], epsilon: f64) -> Result<[Tensor; 3]> {
+    let (average, variance) = moments(n, x, axes)?;
+    let scale = n.apply(variance, |variance| reciprocal_root(variance + epsilon));
     Ok([n.elementwise([x, average, scale], |[x, mean, scale]| (x - mean) * scale)?, average, scale])
 }
 
-/// An input with one value per channel of `x`, shaped to broadcast against it.
-pub fn per_channel(n: &mut Node, position: usize, x: Tensor) -> Result<Tensor> {
-    let (values, rule) = (n.float_input(position)?, format!("{} must have one value per channel of {}", n.describe(position), n.describe(0)));
-    n.require(if values.rank() == 1 && x.rank() >= 2 { values.dim(0).equals(x.dim(1)) } else { 0.into() }, || rule)?;
-    Ok(n.map(&[vec![x.dim(1)], vec![1.into(); x.rank() - 2]].concat(), |at| values.at(&at[..1]).cast(x.dtype())))
+/// The first input, which has a batch and a channel axis.
+fn images(n: &Node) -> Result<Tensor> {
+    let x = n.float_input(0)?;
+    if x.rank() >= 2 { Ok(x) } else { Err(format!("{} must have a batch and a channel axis", n.describe(0))) }
+}
+
+/// An input that has the shape of `count` axes of `x` from axis 1 on, made to broadcast against `x`.
+fn parameter(n: &mut Node, position: usize, x: Tensor, count: usize) -> Result<Tensor> {
+    let values = n.float_input(position)?;
+    n.require_shape(position, &x.shape()[1..=count])?;
+    let aligned = n.map(&x.shape()[1..=count], |at| values.at(at).cast(x.dtype()));
+    aligned_at(n, aligned, 1, x.rank())
+}
+
+/// `y` with the scale and bias of inputs 1 and 2, which have one value per entry of its axis 1.
+fn scaled_per_channel(n: &mut Node, y: Tensor) -> Result<Tensor> {
+    let (scale, bias) = (parameter(n, 1, y, 1)?, parameter(n, 2, y, 1)?);
+    n.elementwise([y, scale, bias], |[y, scale, bias]| y.mul_add(scale, bias))
+}
+
+/// The type that statistics are asked to have, and `x` in at least that precision.
+fn stashed(n: &mut Node, x: Tensor) -> Result<(ElementType, Tensor)> {
+    let stash = ElementType::from_code(n.int("stash_type", 1)?)?;
+    Ok((stash, if stash.computed_as() == DType::F64 { n.cast(x, DType::F64) } else { x }))
+}
+
+fn batch_normalization(n: &mut Node) -> Result<Outputs> {
+    let (given, epsilon, momentum) = (n.float_input(0)?, n.float("epsilon", 1e-5)?, n.float("momentum", 0.9)?);
+    n.optional_int("is_test")?;
+    // A vector is a batch with one channel.
+    let x = if given.rank() == 1 { aligned_at(n, given, 0, 2)? } else { images(n)? };
+    let count = if n.flag("spatial", true)? { 1 } else { x.rank() - 1 };
+    let (scale, bias) = (parameter(n, 1, x, count)?, parameter(n, 2, x, count)?);
+    let (mut average, mut variance) = (parameter(n, 3, x, count)?, parameter(n, 4, x, count)?);
+    let mut running = Vec::new();
+    if n.flag("training_mode", false)? {
+        let current = moments(n, x, &(0..x.rank()).filter(|axis| !(1..=count).contains(axis)).collect::<Vec<_>>())?;
+        for (position, old, new) in [(3, average, current.0), (4, variance, current.1)] {
+            let element = n.element_type(position)?;
+            let blend = n.elementwise([old, new], |[old, new]| {
+                (old * momentum + new * (1.0 - momentum)).cast(element.computed_as())
+            })?;
+            running.push(Value::Tensor(n.reshape(blend, &x.shape()[1..=count]), element));
+        }
+        (average, variance) = current;
+    }
+    let factor = n.elementwise([scale, variance], |[scale, variance]| scale / (variance + epsilon).sqrt())?;
+    let y = n.elementwise([x, average, factor, bias], |[x, mean, factor, bias]| (x - mean).mul_add(factor, bias))?;
+    let y = if given.rank() == 1 { n.reshape(y, &given.shape()) } else { y };
+    Ok([vec![n.typed_like_inputs(y)], running].concat().into())
 }
 
 fn instance_normalization(n: &mut Node) -> Result<Outputs> {
-    let (x, epsilon) = (n.float_input(0)?, n.float("epsilon", 1e-5)?);
-    let (scale, bias) = (per_channel(n, 1, x)?, per_channel(n, 2, x)?);
+    let (x, epsilon) = (images(n)?, n.float("epsilon", 1e-5)?);
     let [y, ..] = standardize(n, x, &(2..x.rank()).collect::<Vec<_>>(), epsilon)?;
-    Ok(n.elementwise([y, scale, bias], |[y, scale, bias]| y.mul_add(scale, bias))?.into())
+    Ok(scaled_per_channel(n, y)?.into())
+}
+
+fn group_normalization(n: &mut Node) -> Result<Outputs> {
+    let (given, epsilon, groups) = (images(n)?, n.float("epsilon", 1e-5)?, n.count("num_groups")?);
+    let ((_, x), shape) = (stashed(n, given)?, given.shape());
+    n.require((shape[1] % groups).equals(0), || format!("{} channels cannot form {groups} groups", shape[1]))?;
+    let grouped = n.reshape(x, &[&[shape[0], groups.into(), shape[1] / groups], &shape[2..]].concat());
+    let [y, ..] = standardize(n, grouped, &(2..grouped.rank()).collect::<Vec<_>>(), epsilon)?;
+    // Before opset 21, the scale and bias have one value per group.
+    let y = if n.opset() < 21 { scaled_per_channel(n, y)? } else { y };
+    let y = n.reshape(y, &shape);
+    let y = if n.opset() < 21 { y } else { scaled_per_channel(n, y)? };
+    Ok(n.cast(y, given.dtype()).into())
 }
 
 fn layer_normalization(n: &mut Node) -> Result<Outputs> {
     let (x, epsilon) = (n.float_input(0)?, n.float("epsilon", 1e-5)?);
-    let (scale, bias) = (n.input_like(1, x)?, n.optional_like(2, x)?);
-    let stash = crate::ElementType::from_code(n.int("stash_type", 1)?)?;
+    let (scale, bias, (stash, precise)) = (n.input_like(1, x)?, n.optional_like(2, x)?, stashed(n, x)?);
     let axes: Vec<usize> = (n.axis(-1, x.rank())?..x.rank()).collect();
-    let [y, mean, reciprocal] = standardize(n, x, &axes, epsilon)?;
+    let [y, mean, reciprocal] = standardize(n, precise, &axes, epsilon)?;
+    let y = n.cast(y, x.dtype());
     let y = match bias {
         Some(bias) => n.elementwise([y, scale, bias], |[y, scale, bias]| y.mul_add(scale, bias))?,
         None => n.elementwise([y, scale], |[y, scale]| y * scale)?,
     };
-    let [mean, reciprocal] = [mean, reciprocal].map(|each| crate::value::Value::Tensor(n.apply(each, |value| stash.convert(value)), stash));
+    let [mean, reciprocal] =
+        [mean, reciprocal].map(|each| Value::Tensor(n.apply(each, |value| stash.convert(value)), stash));
     Ok(vec![n.typed_like_inputs(y), mean, reciprocal].into())
+}
+
+fn rms_normalization(n: &mut Node) -> Result<Outputs> {
+    let (given, scale, epsilon) = (n.float_input(0)?, n.float_input(1)?, n.float("epsilon", 1e-5)?);
+    let (_, x) = stashed(n, given)?;
+    let axes: Vec<usize> = (n.axis(-1, x.rank())?..x.rank()).collect();
+    let squares = n.apply(x, |x| x * x);
+    let power = mean(n, squares, &axes);
+    let factor = n.apply(power, |power| reciprocal_root(power + epsilon));
+    let y = n.elementwise([x, factor, scale], |[x, factor, scale]| (x * factor).cast(scale.dtype()) * scale)?;
+    Ok(Value::Tensor(y, n.element_type(1)?).into())
+}
+
+fn mean_variance_normalization(n: &mut Node) -> Result<Outputs> {
+    let (x, epsilon) = (n.float_input(0)?, n.float("epsilon", 1e-9)?);
+    let axes = match n.ints("axes")?.unwrap_or(&[0, 2, 3]) {
+        [] => (0..x.rank()).collect(),
+        axes => axes_of(axes, x.rank())?,
+    };
+    let (average, variance) = moments(n, x, &axes)?;
+    let deviation = n.apply(variance, |variance| variance.sqrt() + epsilon);
+    Ok(n.elementwise([x, average, deviation], |[x, mean, deviation]| (x - mean) / deviation)?.into())
+}
+
+fn lp_normalization(n: &mut Node) -> Result<Outputs> {
+    let (x, order) = (n.float_input(0)?, n.int("p", 2)?);
+    let axes = [n.axis(-1, x.rank())?];
+    // Dividing by the largest magnitude first keeps the sum from overflowing or vanishing.
+    let magnitudes = n.apply(x, Expr::abs);
+    let largest = n.reduce(Binary::Max, magnitudes, &axes);
+    let unit = n.apply(largest, |largest| (largest.greater(0.0) & largest.less(f64::INFINITY)).select(largest, 1.0));
+    let x = n.elementwise([x, unit], |[x, unit]| x / unit)?;
+    let norm = match order {
+        1 => sum_of(n, x, &axes, Expr::abs),
+        2 => {
+            let squares = sum_of(n, x, &axes, |x| x * x);
+            n.apply(squares, Expr::sqrt)
+        }
+        _ => return Err(format!("p is {order}, but must be 1 or 2")),
+    };
+    Ok(n.elementwise([x, norm], |[x, norm]| x / norm.equals(0.0).select(1.0.like(norm), norm))?.into())
+}
+
+fn local_response_normalization(n: &mut Node) -> Result<Outputs> {
+    let (x, size) = (images(n)?, n.count("size")?);
+    let (alpha, beta, bias) = (n.float("alpha", 1e-4)?, n.float("beta", 0.75)?, n.float("bias", 1.0)?);
+    let mut pads = vec![(Dim::from(0), Dim::from(0)); x.rank()];
+    pads[1] = (((size - 1) / 2).into(), (size / 2).into());
+    let squares = n.apply(x, |x| x * x);
+    let padded = n.pad(squares, &pads, Expr::int(x.dtype(), 0));
+    let sums = n.map(&x.shape(), |at| Expr::sum(&[size.into()], |r| padded.at(&replaced(at, 1, at[1] + r[0]))));
+    // Roots have vector instructions, unlike a general power.
+    let power = |base: Expr| if beta == 0.75 { base.sqrt() * base.sqrt().sqrt() } else { base.pow(beta) };
+    Ok(n.elementwise([x, sums], |[x, sum]| x / power(sum.mul_add(alpha / size as f64, bias)))?.into())
 }
 
 /// Before opset 13, everything from the axis on is one row.
