@@ -6,6 +6,7 @@ mod element;
 mod file;
 mod import;
 mod interface;
+mod limits;
 mod node;
 mod ops;
 mod order;

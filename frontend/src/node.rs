@@ -180,6 +180,16 @@ impl<'a, 'm> Node<'a, 'm> {
             .try_for_each(|(given, &wanted)| self.require(given.equals(wanted), || rule.clone()))
     }
 
+    /// `x`, which comes from the input at `position`, stretched to `shape` as in numpy.
+    pub fn broadcast_to(&mut self, position: usize, x: Tensor, shape: &[Dim]) -> Result<Tensor> {
+        let rule = format!("{} must broadcast to [{}]", self.describe(position), aotc_ir::expr::list(shape));
+        let Some(added) = shape.len().checked_sub(x.rank()) else { return Err(rule) };
+        for (given, &wanted) in x.shape().iter().zip(&shape[added..]) {
+            self.require(given.equals(wanted).or(given.equals(1)), || rule.clone())?;
+        }
+        Ok(self.map(shape, |at| x.broadcast_at(at)))
+    }
+
     /// An input that must have the type of `other`, if it is given.
     pub fn optional_like(&self, position: usize, other: Tensor) -> Result<Option<Tensor>> {
         match self.optional(position)? {

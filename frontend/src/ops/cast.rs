@@ -3,14 +3,37 @@
 use super::{Operator, op};
 use crate::{
     ElementType,
+    element::{Direction, Rounding},
     node::{Node, Outputs},
     value::Value,
 };
 use aotc_ir::graph::Result;
 
-pub const OPERATORS: &[Operator] = &[op("Cast", cast)];
+const NO_STRINGS: &str =
+    "No strings. A float out of an integer type's range saturates at 32 or 64 bits and then wraps.";
 
-fn cast(n: &mut Node) -> Result<Outputs> {
-    let (x, to) = (n.input(0)?, ElementType::from_code(n.required_int("to")?)?);
-    Ok(Value::Tensor(n.apply(x, |x| to.convert(x)), to).into())
+pub const OPERATORS: &[Operator] = &[
+    op("BitCast", bit_cast).limited("A NaN of fewer than 32 bits may change its payload."),
+    op("Cast", |n| cast(n, ElementType::from_code(n.required_int("to")?)?)).limited(NO_STRINGS),
+    op("CastLike", |n| cast(n, n.element_type(1)?)).limited(NO_STRINGS),
+];
+
+fn cast(n: &mut Node, to: ElementType) -> Result<Outputs> {
+    let direction = match n.choice("round_mode", &["up", "down", "nearest"])? {
+        "up" => Direction::Up,
+        "down" => Direction::Down,
+        _ => Direction::Nearest,
+    };
+    let (x, rounding) = (n.input(0)?, Rounding { saturates: n.flag("saturate", true)?, direction });
+    // Between 8-bit floats even this may saturate.
+    let changes_nothing = to == n.element_type(0)? && !(to.bits() == 8 && x.dtype().is_float());
+    Ok(Value::Tensor(if changes_nothing { x } else { n.apply(x, |x| to.convert_with(x, rounding)) }, to).into())
+}
+
+fn bit_cast(n: &mut Node) -> Result<Outputs> {
+    let (x, from, to) = (n.input(0)?, n.element_type(0)?, ElementType::from_code(n.required_int("to")?)?);
+    if from.bits() != to.bits() {
+        return Err(format!("{from} and {to} differ in width"));
+    }
+    Ok(Value::Tensor(n.apply(x, |x| to.value_of(from.pattern_of(x).bitcast(to.pattern_type()))), to).into())
 }

@@ -12,7 +12,7 @@ pub const OPERATORS: &[Operator] = &[op("Col2Im", col2im), op("Conv", conv), op(
 fn conv(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
     let (weight, bias) = (n.input_like(1, x)?, n.optional_like(2, x)?);
-    let y = convolve(n, x, weight, Expr::int(x.dtype(), 0), |x, w| x * w)?;
+    let y = super::integer_product::convolve_reals(n, x, weight)?;
     Ok(with_bias(n, y, bias)?.into())
 }
 

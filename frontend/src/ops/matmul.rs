@@ -1,15 +1,15 @@
 //! Matrix products.
 
-use super::{Operator, op};
+use super::{Operator, gather::index_input, integer_product::multiply_reals, op};
 use crate::node::{Node, Outputs};
-use aotc_ir::{Dim, Expr, Tensor, graph::Result};
+use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
 
-pub const OPERATORS: &[Operator] = &[op("Gemm", gemm), op("MatMul", matmul)];
+pub const OPERATORS: &[Operator] = &[op("Gemm", gemm), op("GroupedMatMul", grouped_matmul), op("MatMul", matmul)];
 
 fn matmul(n: &mut Node) -> Result<Outputs> {
-    let a = n.input(0)?;
+    let a = n.numeric_input(0)?;
     let b = n.input_like(1, a)?;
-    Ok(multiply(n, a, b, |a, b| a * b)?.into())
+    Ok(multiply_reals(n, a, b)?.into())
 }
 
 /// numpy's matmul: y[…, i, j] = Σ product(a[…, i, k], b[…, k, j]). A vector has no `i` or `j`.
@@ -39,25 +39,48 @@ pub fn multiply(n: &mut Node, a: Tensor, b: Tensor, product: impl Fn(Expr, Expr)
 }
 
 fn gemm(n: &mut Node) -> Result<Outputs> {
-    let a = n.input(0)?;
+    let a = n.numeric_input(0)?;
     let (b, c) = (n.input_like(1, a)?, n.optional_like(2, a)?);
-    if a.rank() != 2 || b.rank() != 2 {
+    if b.rank() != 2 || (a.rank() != 2 && n.opset() < 29) {
         return Err(format!("{} and {} must be matrices", n.describe(0), n.describe(1)));
     }
     let (alpha, beta) = (n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
-    let a = if n.flag("transA", false)? { n.transpose(a, &[1, 0]) } else { a };
+    // Before opset 7, C broadcasts only on request.
+    n.optional_int("broadcast")?;
+    let mut order: Vec<usize> = (0..a.rank()).collect();
+    order[a.rank().saturating_sub(2)..].reverse();
+    let a = if n.flag("transA", false)? { n.transpose(a, &order) } else { a };
     let b = if n.flag("transB", false)? { n.transpose(b, &[1, 0]) } else { b };
-    let product = multiply(n, a, b, |a, b| a * b)?;
+    let product = multiply_reals(n, a, b)?;
     let scaled = |x: Expr, factor: f64| {
-        if x.dtype().is_float() || factor == 1.0 {
-            x * factor
-        } else {
-            (x.cast(aotc_ir::DType::F64) * factor).cast(x.dtype())
-        }
+        if x.dtype().is_float() || factor == 1.0 { x * factor } else { (x.cast(DType::F64) * factor).cast(x.dtype()) }
     };
     Ok(match c.filter(|_| beta != 0.0) {
-        Some(c) => n.elementwise([product, c], |[product, c]| scaled(product, alpha) + scaled(c, beta))?,
+        Some(c) => {
+            let c = n.broadcast_to(2, c, &product.shape())?;
+            n.map(&product.shape(), |at| scaled(product.at(at), alpha) + scaled(c.at(at), beta))
+        }
         None => n.apply(product, |product| scaled(product, alpha)),
     }
     .into())
+}
+
+/// y[m, s, j] = Σ x[m, k] × weights[g, k, j] + bias[g, j], where g = groups[m, s].
+fn grouped_matmul(n: &mut Node) -> Result<Outputs> {
+    let x = n.numeric_input(0)?;
+    let (weights, groups, bias) = (n.input_like(1, x)?, index_input(n, 2)?, n.optional_like(3, x)?);
+    if [x.rank(), weights.rank(), groups.rank()] != [2, 3, 2] {
+        return Err("the input, weights and group_indices must have the ranks 2, 3 and 2".into());
+    }
+    let weights = if n.flag("transB", false)? { n.transpose(weights, &[0, 2, 1]) } else { weights };
+    n.require_shape(0, &[groups.dim(0), weights.dim(1)])?;
+    n.require_shape(3, &[weights.dim(0), weights.dim(2)])?;
+    let fault = n.message(&format!("a group index is out of range for {}", n.describe(1)));
+    let y = n.map(&[x.dim(0), groups.dim(1), weights.dim(2)], |at| {
+        groups.at(&at[..2]).lookup(weights.dim(0), &fault, |group| {
+            let sum = Expr::sum(&[x.dim(1)], |k| x.at(&[at[0], k[0]]) * weights.at(&[group, k[0], at[2]]));
+            bias.map_or(sum, |bias| sum + bias.at(&[group, at[2]]))
+        })
+    });
+    Ok(y.into())
 }

@@ -1,14 +1,22 @@
 //! The operators, by family. Each is one function, and one line in its family's table.
 
 mod activation;
+mod attention;
 mod cast;
 mod convolution;
+mod cumulative;
 mod einsum;
 mod elementwise;
 mod gather;
+mod gguf;
+mod integer_product;
+mod linear_attention;
+mod loss;
 mod matmul;
 mod normalization;
+mod packing;
 mod pooling;
+mod quantization;
 mod reduction;
 mod scatter;
 mod shape;
@@ -36,14 +44,22 @@ impl Operator {
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
+    attention::OPERATORS,
     cast::OPERATORS,
     convolution::OPERATORS,
+    cumulative::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
     gather::OPERATORS,
+    gguf::OPERATORS,
+    integer_product::OPERATORS,
+    linear_attention::OPERATORS,
+    loss::OPERATORS,
     matmul::OPERATORS,
     normalization::OPERATORS,
+    packing::OPERATORS,
     pooling::OPERATORS,
+    quantization::OPERATORS,
     reduction::OPERATORS,
     scatter::OPERATORS,
     shape::OPERATORS,
