@@ -11,6 +11,7 @@ mod node;
 mod ops;
 mod order;
 mod refusal;
+mod stack;
 mod value;
 
 /// The ONNX messages.

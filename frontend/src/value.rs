@@ -12,6 +12,8 @@ pub enum Value {
     Tensor(Tensor, ElementType),
     /// A sequence whose length is known at compile time.
     Sequence(Vec<Value>),
+    /// A sequence whose length is known only at run time.
+    Stack(crate::stack::Stack),
     /// An optional that is empty. One that is not is just its content.
     Absent,
 }
@@ -32,7 +34,7 @@ impl Value {
     pub fn typed(&self) -> Result<(Tensor, ElementType)> {
         match *self {
             Self::Tensor(tensor, element) => Ok((tensor, element)),
-            Self::Sequence(_) => Err("a sequence is given where a tensor is needed".into()),
+            Self::Sequence(_) | Self::Stack(_) => Err("a sequence is given where a tensor is needed".into()),
             Self::Absent => Err("an empty optional is given where a tensor is needed".into()),
         }
     }

@@ -23,7 +23,8 @@ fn geometry(n: &mut Node, x: Tensor, weight: Tensor) -> Result<(i64, Vec<Dim>)> 
     }
     let (groups, kernel) = (n.int("group", 1)?, weight.shape()[2..].to_vec());
     if let Some(declared) = n.ints("kernel_shape")?.filter(|declared| !declared.is_empty()) {
-        let agrees = Dim::all(kernel.iter().zip(declared).map(|(size, &declared)| size.equals(declared))) * i64::from(declared.len() == kernel.len());
+        let agrees = Dim::all(kernel.iter().zip(declared).map(|(size, &declared)| size.equals(declared)))
+            * i64::from(declared.len() == kernel.len());
         n.require(agrees, || format!("kernel_shape is {declared:?}, but the weight is {weight}"))?;
     }
     let divides = if (1..1 << 24).contains(&groups) { (weight.dim(0) % groups).equals(0) } else { 0.into() };
@@ -33,11 +34,19 @@ fn geometry(n: &mut Node, x: Tensor, weight: Tensor) -> Result<(i64, Vec<Dim>)> 
 
 fn require_channels(n: &mut Node, x: Tensor, channels: Dim) -> Result<()> {
     let input = n.describe(0);
-    n.require(x.dim(1).equals(channels), || format!("the weight has {channels} input channels, but the input is {input}"))
+    n.require(x.dim(1).equals(channels), || {
+        format!("the weight has {channels} input channels, but the input is {input}")
+    })
 }
 
 /// y[n, m, p] = Σ product(x[n, group(m) × C + c, p × stride + k × dilation], w[m, c, k]), with `x` padded by `fill`.
-pub fn convolve(n: &mut Node, x: Tensor, weight: Tensor, fill: Expr, product: impl Fn(Expr, Expr) -> Expr) -> Result<Tensor> {
+pub fn convolve(
+    n: &mut Node,
+    x: Tensor,
+    weight: Tensor,
+    fill: Expr,
+    product: impl Fn(Expr, Expr) -> Expr,
+) -> Result<Tensor> {
     let (groups, kernel) = geometry(n, x, weight)?;
     let (filters, channels, sizes) = (weight.dim(0), weight.dim(1), &x.shape()[2..]);
     require_channels(n, x, channels * groups)?;
@@ -50,7 +59,11 @@ pub fn convolve(n: &mut Node, x: Tensor, weight: Tensor, fill: Expr, product: im
     Ok(n.map(&shape, |at| {
         Expr::sum(&[&kernel[..], &[channels]].concat(), |r| {
             let (taps, channel) = (&r[..kernel.len()], r[kernel.len()]);
-            let source = [vec![at[0], at[1] / (filters / groups) * channels + channel], window::positions(&windows, &at[2..], taps)].concat();
+            let source = [
+                vec![at[0], at[1] / (filters / groups) * channels + channel],
+                window::positions(&windows, &at[2..], taps),
+            ]
+            .concat();
             product(padded.at(&source), weight.at(&[&[at[1], channel], taps].concat()))
         })
     }))
@@ -72,7 +85,10 @@ fn conv_transpose(n: &mut Node) -> Result<Outputs> {
     let (mut windows, mode) = (Window::explicit(n, &kernel)?, Window::auto_pad(n)?);
     let extra = per_axis(n, "output_padding", kernel.len(), 0)?;
     // Some tools include the batch and the channels.
-    let wanted = n.ints("output_shape")?.filter(|wanted| !wanted.is_empty()).map(|wanted| &wanted[wanted.len().saturating_sub(kernel.len())..]);
+    let wanted = n
+        .ints("output_shape")?
+        .filter(|wanted| !wanted.is_empty())
+        .map(|wanted| &wanted[wanted.len().saturating_sub(kernel.len())..]);
     if wanted.is_some_and(|wanted| wanted.len() != kernel.len()) {
         return Err("output_shape must have one entry per spatial axis".into());
     }
@@ -94,7 +110,8 @@ fn conv_transpose(n: &mut Node) -> Result<Outputs> {
     let y = n.map(&shape, |at| {
         window::sum_covering(&windows, sizes, &at[2..], &[channels], |sources, taps, inner, covers| {
             let channel = at[1] / filters * channels + inner[0];
-            Expr::guard(covers, x.at(&[&[at[0], channel], sources].concat()), 0) * weight.at(&[&[channel, at[1] % filters], taps].concat())
+            Expr::guard(covers, x.at(&[&[at[0], channel], sources].concat()), 0)
+                * weight.at(&[&[channel, at[1] % filters], taps].concat())
         })
     });
     Ok(with_bias(n, y, bias)?.into())
@@ -113,7 +130,11 @@ fn col2im(n: &mut Node) -> Result<Outputs> {
     let shape = [&[x.dim(0), x.dim(1) / area], &image[..]].concat();
     let y = n.map(&shape, |at| {
         window::sum_covering(&windows, &counts, &at[2..], &[], |sources, taps, _, covers| {
-            Expr::guard(covers, x.at(&[at[0], at[1] * area + Dim::flatten(taps, &block), Dim::flatten(sources, &counts)]), 0)
+            Expr::guard(
+                covers,
+                x.at(&[at[0], at[1] * area + Dim::flatten(taps, &block), Dim::flatten(sources, &counts)]),
+                0,
+            )
         })
     });
     Ok(y.into())

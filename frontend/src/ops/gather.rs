@@ -7,11 +7,16 @@ use aotc_ir::{
     graph::{Result, replaced},
 };
 
-pub const OPERATORS: &[Operator] = &[op("Gather", gather), op("GatherElements", gather_elements), op("GatherND", gather_nd)];
+pub const OPERATORS: &[Operator] =
+    &[op("Gather", gather), op("GatherElements", gather_elements), op("GatherND", gather_nd)];
 
 pub fn index_input(n: &Node, position: usize) -> Result<Tensor> {
     let indices = n.input(position)?;
-    if indices.dtype().is_signed_integer() { Ok(indices) } else { Err(format!("{} must hold signed integers", n.describe(position))) }
+    if indices.dtype().is_signed_integer() {
+        Ok(indices)
+    } else {
+        Err(format!("{} must hold signed integers", n.describe(position)))
+    }
 }
 
 /// A position in `-size..size`, counted from the front. Any other stays out of range.
@@ -37,8 +42,13 @@ impl Positions {
         let position = from_front(position, size).as_dim()?;
         if !position.within(size).is(1) {
             let indices: Vec<_> = position.vars().iter().filter(|var| var.is_index()).collect();
-            let is_monotonic = |&var| position.stride(var).is_some_and(|stride| !stride.has_index() && (stride.is_non_negative() || (-stride).is_non_negative()));
-            let (least, most) = (position.bound(false).filter(|_| indices.iter().all(is_monotonic))?, position.bound(true)?);
+            let is_monotonic = |&var| {
+                position.stride(var).is_some_and(|stride| {
+                    !stride.has_index() && (stride.is_non_negative() || (-stride).is_non_negative())
+                })
+            };
+            let (least, most) =
+                (position.bound(false).filter(|_| indices.iter().all(is_monotonic))?, position.bound(true)?);
             let is_used = Dim::all(indices.iter().map(|var| var.extent().at_least(1)));
             self.conditions.push(least.at_least(0).and(most.below(size)).or(is_used.not()));
         }
@@ -51,13 +61,19 @@ impl Positions {
         let fault = format!("{n}{}", self.fault);
         match self.affine(position, size) {
             Some(at) => self.at(n, rest, [index, vec![at]].concat(), element),
-            None => from_front(position, size).lookup(size, &fault, |at| self.at(n, rest, [index, vec![at]].concat(), element)),
+            None => from_front(position, size)
+                .lookup(size, &fault, |at| self.at(n, rest, [index, vec![at]].concat(), element)),
         }
     }
 }
 
 /// A map whose elements are read at `positions(index)`, which gives `(position, size)` pairs.
-fn gathered(n: &mut Node, shape: &[Dim], positions: impl Fn(&[Dim]) -> Vec<(Expr, Dim)>, element: impl Fn(&[Dim], &[Dim]) -> Expr) -> Result<Outputs> {
+fn gathered(
+    n: &mut Node,
+    shape: &[Dim],
+    positions: impl Fn(&[Dim]) -> Vec<(Expr, Dim)>,
+    element: impl Fn(&[Dim], &[Dim]) -> Expr,
+) -> Result<Outputs> {
     let (mut reader, prefix) = (Positions::new(n), n.message(""));
     let y = n.map(shape, |at| reader.at(&prefix, &positions(at), Vec::new(), &|found| element(at, found)));
     if !y.count().is(0) {
@@ -71,7 +87,12 @@ fn gather(n: &mut Node) -> Result<Outputs> {
     let axis = n.axis(0, x.rank())?;
     let end = axis + indices.rank();
     let shape = [&x.shape()[..axis], &indices.shape(), &x.shape()[axis + 1..]].concat();
-    gathered(n, &shape, |at| vec![(indices.at(&at[axis..end]), x.dim(axis))], |at, found| x.at(&[&at[..axis], found, &at[end..]].concat()))
+    gathered(
+        n,
+        &shape,
+        |at| vec![(indices.at(&at[axis..end]), x.dim(axis))],
+        |at, found| x.at(&[&at[..axis], found, &at[end..]].concat()),
+    )
 }
 
 /// Demands that `indices` has the rank of `x` and, apart from `axis`, fits in it.
@@ -80,30 +101,47 @@ pub fn require_within(n: &mut Node, indices: Tensor, x: Tensor, axis: usize) -> 
     if indices.rank() != x.rank() {
         return Err(rule);
     }
-    n.require(Dim::all((0..x.rank()).filter(|&other| other != axis).map(|other| x.dim(other).at_least(indices.dim(other)))), || rule)
+    n.require(
+        Dim::all((0..x.rank()).filter(|&other| other != axis).map(|other| x.dim(other).at_least(indices.dim(other)))),
+        || rule,
+    )
 }
 
 fn gather_elements(n: &mut Node) -> Result<Outputs> {
     let (x, indices) = (n.input(0)?, index_input(n, 1)?);
     let axis = n.axis(0, x.rank())?;
     require_within(n, indices, x, axis)?;
-    gathered(n, &indices.shape(), |at| vec![(indices.at(at), x.dim(axis))], |at, found| x.at(&replaced(at, axis, found[0])))
+    gathered(
+        n,
+        &indices.shape(),
+        |at| vec![(indices.at(at), x.dim(axis))],
+        |at, found| x.at(&replaced(at, axis, found[0])),
+    )
 }
 
 /// The number of coordinates in each index of a GatherND or ScatterND.
 pub fn index_depth(indices: Tensor, most: usize) -> Result<usize> {
     let depth = indices.shape().last().and_then(|depth| depth.constant()).map(|depth| depth as usize);
-    depth.filter(|&depth| depth <= most).ok_or_else(|| format!("the last axis of the indices must have a fixed size of at most {most}"))
+    depth
+        .filter(|&depth| depth <= most)
+        .ok_or_else(|| format!("the last axis of the indices must have a fixed size of at most {most}"))
 }
 
 fn gather_nd(n: &mut Node) -> Result<Outputs> {
     let (x, indices) = (n.input(0)?, index_input(n, 1)?);
-    let batch = usize::try_from(n.int("batch_dims", 0)?).ok().filter(|&batch| batch < x.rank().min(indices.rank())).ok_or("batch_dims is out of range")?;
+    let batch = usize::try_from(n.int("batch_dims", 0)?)
+        .ok()
+        .filter(|&batch| batch < x.rank().min(indices.rank()))
+        .ok_or("batch_dims is out of range")?;
     let (depth, outer) = (index_depth(indices, x.rank() - batch)?, indices.rank() - 1);
     for axis in 0..batch {
-        n.require_equal(x.dim(axis), indices.dim(axis), || format!("the data and the indices must agree on batch axis {axis}"))?;
+        n.require_equal(x.dim(axis), indices.dim(axis), || {
+            format!("the data and the indices must agree on batch axis {axis}")
+        })?;
     }
     let shape = [&indices.shape()[..outer], &x.shape()[batch + depth..]].concat();
-    let positions = |at: &[Dim]| (0..depth).map(|k| (indices.at(&[&at[..outer], &[k.into()]].concat()), x.dim(batch + k))).collect();
+    let positions = |at: &[Dim]| {
+        (0..depth).map(|k| (indices.at(&[&at[..outer], &[k.into()]].concat()), x.dim(batch + k))).collect()
+    };
     gathered(n, &shape, positions, |at, found| x.at(&[&at[..batch], found, &at[outer..]].concat()))
 }

@@ -2,13 +2,17 @@
 
 mod activation;
 mod attention;
+mod carried;
 mod cast;
+mod control;
 mod convolution;
 mod cumulative;
+mod detection;
 mod einsum;
 mod elementwise;
 mod gather;
 mod gguf;
+mod heap;
 mod integer_product;
 mod linear_attention;
 mod loss;
@@ -17,8 +21,12 @@ mod normalization;
 mod packing;
 mod pooling;
 mod quantization;
+mod rearrange;
 mod reduction;
+mod resize;
 mod scatter;
+mod selection;
+mod sequence;
 mod shape;
 mod window;
 
@@ -46,8 +54,10 @@ const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     attention::OPERATORS,
     cast::OPERATORS,
+    control::OPERATORS,
     convolution::OPERATORS,
     cumulative::OPERATORS,
+    detection::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
     gather::OPERATORS,
@@ -60,8 +70,12 @@ const FAMILIES: &[&[Operator]] = &[
     packing::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,
+    rearrange::OPERATORS,
     reduction::OPERATORS,
+    resize::OPERATORS,
     scatter::OPERATORS,
+    selection::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
 ];
 

@@ -7,7 +7,8 @@ use super::{
 use crate::node::{Node, Outputs};
 use aotc_ir::{Binary, DType, Dim, Expr, Tensor, graph::Result, scalar};
 
-pub const OPERATORS: &[Operator] = &[op("AveragePool", average_pool), op("GlobalAveragePool", global_average_pool), op("MaxPool", max_pool)];
+pub const OPERATORS: &[Operator] =
+    &[op("AveragePool", average_pool), op("GlobalAveragePool", global_average_pool), op("MaxPool", max_pool)];
 
 struct Pool {
     x: Tensor,
@@ -47,7 +48,11 @@ impl Pool {
         };
         let windows: Vec<Window> = (0..self.windows.len()).map(reach).collect();
         let padded = window::pad(n, x, &windows, Expr::constant(x.dtype(), scalar::identity(op, x.dtype())));
-        n.map(&self.shape, |at| Expr::reduce(op, &self.kernel, |taps| padded.at(&[&at[..2], &window::positions(&windows, &at[2..], taps)].concat())))
+        n.map(&self.shape, |at| {
+            Expr::reduce(op, &self.kernel, |taps| {
+                padded.at(&[&at[..2], &window::positions(&windows, &at[2..], taps)].concat())
+            })
+        })
     }
 }
 
@@ -58,19 +63,30 @@ fn max_pool(n: &mut Node) -> Result<Outputs> {
         return Ok(y.into());
     }
     let (shape, sizes) = (x.shape(), &x.shape()[2..]);
-    let source = |at: &[Dim], taps: &[Dim]| -> Vec<Dim> { window::positions(&pool.windows, &at[2..], taps).iter().zip(&pool.windows).map(|(&at, window)| at - window.before).collect() };
+    let source = |at: &[Dim], taps: &[Dim]| -> Vec<Dim> {
+        window::positions(&pool.windows, &at[2..], taps)
+            .iter()
+            .zip(&pool.windows)
+            .map(|(&at, window)| at - window.before)
+            .collect()
+    };
     // The first position in the window that holds the maximum, in row-major order.
     let first = n.map(&pool.shape, |at| {
         Expr::reduce(Binary::Min, &pool.kernel, |taps| {
             let source = source(at, taps);
             let value = x.at(&[&at[..2], &source].concat());
-            let candidate = (value.equals(y.at(at)) | value.is_nan()).select(Expr::index(Dim::flatten(&source, sizes)), i64::MAX);
+            let candidate =
+                (value.equals(y.at(at)) | value.is_nan()).select(Expr::index(Dim::flatten(&source, sizes)), i64::MAX);
             Expr::guard(Dim::all(source.iter().zip(sizes).map(|(at, &size)| at.within(size))), candidate, i64::MAX)
         })
     });
     let indices = n.map(&pool.shape, |at| {
         let transposed = |(rest, flat): (Expr, Expr), &size: &Dim| (rest / size, flat * size + rest % size);
-        let within = if is_column_major { sizes.iter().rev().fold((first.at(at), Expr::int(DType::I64, 0)), transposed).1 } else { first.at(at) };
+        let within = if is_column_major {
+            sizes.iter().rev().fold((first.at(at), Expr::int(DType::I64, 0)), transposed).1
+        } else {
+            first.at(at)
+        };
         within + Dim::flatten(&at[..2], &shape[..2]) * Dim::product(sizes)
     });
     Ok(vec![y, indices].into())
@@ -81,11 +97,20 @@ fn average_pool(n: &mut Node) -> Result<Outputs> {
     let sums = pool.reduce(n, Binary::Add, x);
     // The taps of one axis that count. An overhang past the padding never does.
     let taps = |window: &Window, at: Dim, size: Dim| {
-        let (low, high) = if counts_padding { (0.into(), window.before + size + window.after) } else { (window.before, window.before + size) };
+        let (low, high) = if counts_padding {
+            (0.into(), window.before + size + window.after)
+        } else {
+            (window.before, window.before + size)
+        };
         let before = |limit: Dim| (limit - at * window.stride).div_ceil(window.dilation).clamped(0, window.kernel);
         Expr::index(before(high) - before(low)).cast(x.dtype())
     };
-    let divisor = |at: &[Dim]| pool.windows.iter().enumerate().fold(Expr::int(x.dtype(), 1), |count, (axis, window)| count * taps(window, at[2 + axis], x.dim(2 + axis)));
+    let divisor = |at: &[Dim]| {
+        pool.windows
+            .iter()
+            .enumerate()
+            .fold(Expr::int(x.dtype(), 1), |count, (axis, window)| count * taps(window, at[2 + axis], x.dim(2 + axis)))
+    };
     Ok(n.map(&pool.shape, |at| sums.at(at) / divisor(at)).into())
 }
 

@@ -12,13 +12,15 @@ use aotc_ir::{
     graph::{Result, RoutineBuilder},
 };
 
-pub const OPERATORS: &[Operator] = &[op("Scatter", scatter_elements), op("ScatterElements", scatter_elements), op("ScatterND", scatter_nd)];
+pub const OPERATORS: &[Operator] =
+    &[op("Scatter", scatter_elements), op("ScatterElements", scatter_elements), op("ScatterND", scatter_nd)];
 
 fn scatter_elements(n: &mut Node) -> Result<Outputs> {
     let (x, indices) = (n.input(0)?, index_input(n, 1)?);
     let axis = n.axis(0, x.rank())?;
     require_within(n, indices, x, axis)?;
-    let target = |at: &[Dim]| (0..at.len()).map(|k| if k == axis { indices.at(at) } else { Expr::index(at[k]) }).collect();
+    let target =
+        |at: &[Dim]| (0..at.len()).map(|k| if k == axis { indices.at(at) } else { Expr::index(at[k]) }).collect();
     scatter(n, &indices.shape(), target)
 }
 
@@ -49,7 +51,13 @@ fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) ->
         _ => Some(Binary::Max),
     };
     let combine = |old: Expr, new: Expr| reduction.map_or(new, |op| old.binary(op, new));
-    let target = |at: &[Dim]| target(at).into_iter().zip(x.shape().iter()).map(|(position, &size)| from_front(position, size)).collect::<Vec<_>>();
+    let target = |at: &[Dim]| {
+        target(at)
+            .into_iter()
+            .zip(x.shape().iter())
+            .map(|(position, &size)| from_front(position, size))
+            .collect::<Vec<_>>()
+    };
     let fault = format!("an index is out of range for {}", n.describe(0));
 
     if let Some(slices) = as_slices(shape, target) {
@@ -61,13 +69,24 @@ fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) ->
         return Ok(assign_slices(n, x, updates, &slices, combine).into());
     }
     let (y, fault) = (n.pin(x), n.message(&fault));
-    n.routine(|r| r.for_each(shape, |r, at| update(r, y, &target(at), Vec::new(), &fault, &|old| combine(old, updates.at(at)))));
+    n.routine(|r| {
+        r.for_each(shape, |r, at| update(r, y, &target(at), Vec::new(), &fault, &|old| combine(old, updates.at(at))))
+    });
     Ok(y.into())
 }
 
-fn update(r: &mut RoutineBuilder, y: Tensor, positions: &[Expr], index: Vec<Dim>, fault: &str, value: &dyn Fn(Expr) -> Expr) {
+fn update(
+    r: &mut RoutineBuilder,
+    y: Tensor,
+    positions: &[Expr],
+    index: Vec<Dim>,
+    fault: &str,
+    value: &dyn Fn(Expr) -> Expr,
+) {
     match positions.get(index.len()) {
-        Some(&position) => r.lookup(position, y.dim(index.len()), fault, |r, at| update(r, y, positions, [index, vec![at]].concat(), fault, value)),
+        Some(&position) => r.lookup(position, y.dim(index.len()), fault, |r, at| {
+            update(r, y, positions, [index, vec![at]].concat(), fault, value)
+        }),
         None => r.store(y, &index, value(y.at(&index))),
     }
 }
@@ -98,7 +117,13 @@ fn as_slices(shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) -> Option<Vec<
     (0..shape.len()).all(is_covered).then_some(slices)
 }
 
-fn assign_slices(n: &mut Node, x: Tensor, updates: Tensor, slices: &[Slice], combine: impl Fn(Expr, Expr) -> Expr) -> Tensor {
+fn assign_slices(
+    n: &mut Node,
+    x: Tensor,
+    updates: Tensor,
+    slices: &[Slice],
+    combine: impl Fn(Expr, Expr) -> Expr,
+) -> Tensor {
     n.map(&x.shape(), |at| {
         let (mut covered, mut inverse) = (Dim::from(1), vec![Dim::from(0); updates.rank()]);
         for (slice, &at) in slices.iter().zip(at) {

@@ -19,8 +19,10 @@ pub const OPERATORS: &[Operator] = &[
     op("Flatten", flatten),
     op("Pad", pad),
     op("Range", range),
-    op("Reshape", reshape).limited("A size that is computed from other sizes and comes out as 0 must also be 0 in the input."),
+    op("Reshape", reshape)
+        .limited("A size that is computed from other sizes and comes out as 0 must also be 0 in the input."),
     op("Shape", shape),
+    op("Size", size),
     op("Slice", slice),
     op("Split", split),
     op("Squeeze", squeeze).limited("Without `axes`, no dimension that might be 1 may be dynamic."),
@@ -67,6 +69,11 @@ pub fn require_sizes(n: &mut Node, sizes: &[Dim]) -> Result<()> {
     sizes.iter().try_for_each(|size| n.require(size.at_least(0), || format!("the size {size} must not be negative")))
 }
 
+/// The shape of an input that must have rank `N`.
+pub fn extents<const N: usize>(n: &Node, position: usize) -> Result<[Dim; N]> {
+    n.input(position)?.shape()[..].try_into().map_err(|_| format!("{} must have rank {N}", n.describe(position)))
+}
+
 fn constant_of_shape(n: &mut Node) -> Result<Outputs> {
     let shape = sizes(n, 0)?;
     let zero = Value::native(n.scalar(Expr::float(DType::F32, 0.0)));
@@ -98,7 +105,8 @@ fn pad(n: &mut Node) -> Result<Outputs> {
     }
     let mut pads = vec![(Dim::from(0), Dim::from(0)); x.rank()];
     axes.iter().enumerate().for_each(|(at, &axis)| pads[axis] = (amounts[at], amounts[axes.len() + at]));
-    let shape: Vec<Dim> = x.shape().iter().zip(&pads).map(|(&extent, &(before, after))| before + extent + after).collect();
+    let shape: Vec<Dim> =
+        x.shape().iter().zip(&pads).map(|(&extent, &(before, after))| before + extent + after).collect();
     require_sizes(n, &shape)?;
     let fill = Expr::float(x.dtype(), n.float("value", 0.0)?);
     let fill = n.scalar_input(2)?.map_or(fill, |value| value.cast(x.dtype()));
@@ -106,9 +114,16 @@ fn pad(n: &mut Node) -> Result<Outputs> {
         return Ok(n.pad(x, &pads, fill).into());
     }
     // A negative pad crops first, and what is left is repeated.
-    let kept: Vec<Dim> = x.shape().iter().zip(&pads).map(|(&extent, &(before, after))| extent + before.smaller(0) + after.smaller(0)).collect();
+    let kept: Vec<Dim> = x
+        .shape()
+        .iter()
+        .zip(&pads)
+        .map(|(&extent, &(before, after))| extent + before.smaller(0) + after.smaller(0))
+        .collect();
     for (axis, (size, padded)) in kept.iter().zip(&shape).enumerate().filter(|(_, (size, padded))| size != padded) {
-        n.require(size.at_least(1).or(padded.equals(0)), || format!("axis {axis} is empty, so it has nothing to pad with"))?;
+        n.require(size.at_least(1).or(padded.equals(0)), || {
+            format!("axis {axis} is empty, so it has nothing to pad with")
+        })?;
     }
     let source = |at: Dim, size: Dim, before: Dim| {
         let at = at - before.larger(0);
@@ -122,17 +137,23 @@ fn pad(n: &mut Node) -> Result<Outputs> {
                 _ => mirrored(at % (size * 2 - 2)),
             }
     };
-    Ok(n.map(&shape, |at| x.at(&(0..at.len()).map(|axis| source(at[axis], kept[axis], pads[axis].0)).collect::<Vec<_>>())).into())
+    Ok(n.map(&shape, |at| {
+        x.at(&(0..at.len()).map(|axis| source(at[axis], kept[axis], pads[axis].0)).collect::<Vec<_>>())
+    })
+    .into())
 }
 
 fn range(n: &mut Node) -> Result<Outputs> {
     let dtype = n.input(0)?.dtype();
     n.optional_int("stash_type")?;
-    let mut scalar = |position: usize| Ok::<_, String>(n.scalar_input(position)?.ok_or("an input is missing")?.cast(dtype));
+    let mut scalar =
+        |position: usize| Ok::<_, String>(n.scalar_input(position)?.ok_or("an input is missing")?.cast(dtype));
     let (start, limit, delta) = (scalar(0)?, scalar(1)?, scalar(2)?);
     let count = match (start.as_dim(), limit.as_dim(), delta.as_dim().and_then(Dim::constant)) {
         (_, _, Some(0)) => return Err("the step must not be 0".into()),
-        (Some(start), Some(limit), Some(delta)) if !(start.is_huge() || limit.is_huge()) => ((limit - start) * delta.signum()).div_ceil(delta.saturating_abs()).larger(0),
+        (Some(start), Some(limit), Some(delta)) if !(start.is_huge() || limit.is_huge()) => {
+            ((limit - start) * delta.signum()).div_ceil(delta.saturating_abs()).larger(0)
+        }
         _ => n.size(((limit.cast(DType::F64) - start.cast(DType::F64)) / delta.cast(DType::F64)).ceil()),
     };
     Ok(n.map(&[count], |at| start + delta * at[0]).into())
@@ -143,7 +164,9 @@ fn reshape(n: &mut Node) -> Result<Outputs> {
     let requested = n.dims("shape", 1)?.ok_or("the shape is missing")?;
     let rule = format!("{} cannot be reshaped to [{}]", n.describe(0), list(&requested));
     let mut shape = requested.clone();
-    for (entry, &extent) in shape.iter_mut().zip(x.shape().iter()).filter(|(entry, extent)| !keeps_zero && **entry != **extent) {
+    for (entry, &extent) in
+        shape.iter_mut().zip(x.shape().iter()).filter(|(entry, extent)| !keeps_zero && **entry != **extent)
+    {
         if entry.is(0) || !entry.is_non_negative() {
             *entry = entry.equals(0).select(extent, *entry);
         } else {
@@ -152,8 +175,12 @@ fn reshape(n: &mut Node) -> Result<Outputs> {
         }
     }
     let is_inferred: Vec<Dim> = shape.iter().map(|entry| entry.below(0)).collect();
-    let given: Vec<Dim> = shape.iter().map(|&entry| if entry.is(-1) || entry.is_non_negative() { entry } else { n.size(Expr::index(entry).abs()) }).collect();
-    let known = Dim::product(&given.iter().map(|&entry| if entry.is(-1) { 1.into() } else { entry }).collect::<Vec<_>>());
+    let given: Vec<Dim> = shape
+        .iter()
+        .map(|&entry| if entry.is(-1) || entry.is_non_negative() { entry } else { n.size(Expr::index(entry).abs()) })
+        .collect();
+    let known =
+        Dim::product(&given.iter().map(|&entry| if entry.is(-1) { 1.into() } else { entry }).collect::<Vec<_>>());
     let inferred_count = is_inferred.iter().fold(Dim::from(0), |sum, &is| sum + is);
     n.require(Dim::all(shape.iter().map(|entry| entry.at_least(-1))).and(inferred_count.below(2)), || rule.clone())?;
     let rest = x.count() / known;
@@ -180,9 +207,15 @@ fn shape(n: &mut Node) -> Result<Outputs> {
     Ok(n.vector(&shape[start..end.max(start)]).into())
 }
 
+fn size(n: &mut Node) -> Result<Outputs> {
+    let count = n.input(0)?.count();
+    Ok(Value::native(n.scalar(Expr::index(count))).into())
+}
+
 fn slice(n: &mut Node) -> Result<Outputs> {
     let mut x = n.input(0)?;
-    let (starts, ends) = (n.dims("starts", 1)?.ok_or("the starts are missing")?, n.dims("ends", 2)?.ok_or("the ends are missing")?);
+    let (starts, ends) =
+        (n.dims("starts", 1)?.ok_or("the starts are missing")?, n.dims("ends", 2)?.ok_or("the ends are missing")?);
     let axes = axes_of(&n.constant_ints("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
     let steps = n.dims("steps", 4)?.unwrap_or_else(|| vec![1.into(); starts.len()]);
     if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] {
@@ -213,22 +246,31 @@ fn split(n: &mut Node) -> Result<Outputs> {
         return Err(format!("num_outputs is {count}, but the node has {} outputs", n.output_count()));
     }
     let even = size.div_ceil(count);
-    let sizes = n.dims("split", 1)?.unwrap_or_else(|| (0..count).map(|piece| if piece + 1 < count { even } else { size - even * piece }).collect());
+    let sizes = n.dims("split", 1)?.unwrap_or_else(|| {
+        (0..count).map(|piece| if piece + 1 < count { even } else { size - even * piece }).collect()
+    });
     require_sizes(n, &sizes)?;
-    let (mut pieces, mut start) = (Vec::new(), Dim::from(0));
-    for &length in &sizes {
+    Ok(split_along(n, x, axis, &sizes)?.into())
+}
+
+/// The pieces of `x` that have these sizes along `axis`.
+pub fn split_along(n: &mut Node, x: Tensor, axis: usize, sizes: &[Dim]) -> Result<Vec<Tensor>> {
+    let (size, mut pieces, mut start) = (x.dim(axis), Vec::new(), Dim::from(0));
+    for &length in sizes {
         pieces.push(n.slice(x, axis, start, 1.into(), length));
         start = start + length;
     }
-    n.require(start.equals(size), || format!("the pieces [{}] must add up to {size}", list(&sizes)))?;
-    Ok(pieces.into())
+    n.require(start.equals(size), || format!("the pieces [{}] must add up to {size}", list(sizes)))?;
+    Ok(pieces)
 }
 
 /// `x` without these axes, whose extent is 1.
 pub fn without_axes(n: &mut Node, x: Tensor, axes: &[usize]) -> Tensor {
     let kept: Vec<usize> = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
     let shape: Vec<Dim> = kept.iter().map(|&axis| x.dim(axis)).collect();
-    n.map(&shape, |at| x.at(&kept.iter().zip(at).fold(vec![0.into(); x.rank()], |index, (&axis, &at)| replaced(&index, axis, at))))
+    n.map(&shape, |at| {
+        x.at(&kept.iter().zip(at).fold(vec![0.into(); x.rank()], |index, (&axis, &at)| replaced(&index, axis, at)))
+    })
 }
 
 fn squeeze(n: &mut Node) -> Result<Outputs> {
@@ -239,7 +281,9 @@ fn squeeze(n: &mut Node) -> Result<Outputs> {
         if axes.contains(&axis) {
             n.require(x.dim(axis).equals(1), || format!("axis {axis} of {input} must have size 1"))?;
         } else if given.is_none() {
-            n.require(x.dim(axis).equals(1).not(), || format!("axis {axis} of {input} must not be 1, which would change the rank"))?;
+            n.require(x.dim(axis).equals(1).not(), || {
+                format!("axis {axis} of {input} must not be 1, which would change the rank")
+            })?;
         }
     }
     Ok(without_axes(n, x, &axes).into())
@@ -259,6 +303,9 @@ fn unsqueeze(n: &mut Node) -> Result<Outputs> {
     let rank = x.rank() + axes.len();
     let added = axes_of(&axes, rank)?;
     let kept: Vec<usize> = (0..rank).filter(|axis| !added.contains(axis)).collect();
-    let shape = kept.iter().zip(x.shape().iter()).fold(vec![1.into(); rank], |shape, (&axis, &extent)| replaced(&shape, axis, extent));
+    let shape = kept
+        .iter()
+        .zip(x.shape().iter())
+        .fold(vec![1.into(); rank], |shape, (&axis, &extent)| replaced(&shape, axis, extent));
     Ok(n.map(&shape, |at| x.at(&kept.iter().map(|&axis| at[axis]).collect::<Vec<_>>())).into())
 }

@@ -17,15 +17,26 @@ pub struct Window {
 pub fn per_axis(n: &Node, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
     let values = n.ints(name)?.filter(|values| !values.is_empty()).map_or_else(|| vec![least; count], <[i64]>::to_vec);
     let is_valid = values.len() == count && values.iter().all(|value| (least..1 << 24).contains(value));
-    if is_valid { Ok(values) } else { Err(format!("{name} is {values:?}, but must have {count} entries of at least {least}")) }
+    if is_valid {
+        Ok(values)
+    } else {
+        Err(format!("{name} is {values:?}, but must have {count} entries of at least {least}"))
+    }
 }
 
 impl Window {
     /// Reads `strides`, `dilations` and `pads`.
     pub fn explicit(n: &Node, kernel: &[Dim]) -> Result<Vec<Window>> {
         let rank = kernel.len();
-        let (strides, dilations, pads) = (per_axis(n, "strides", rank, 1)?, per_axis(n, "dilations", rank, 1)?, per_axis(n, "pads", 2 * rank, 0)?);
-        let window = |axis: usize| Window { kernel: kernel[axis], stride: strides[axis], dilation: dilations[axis], before: pads[axis].into(), after: pads[rank + axis].into() };
+        let (strides, dilations, pads) =
+            (per_axis(n, "strides", rank, 1)?, per_axis(n, "dilations", rank, 1)?, per_axis(n, "pads", 2 * rank, 0)?);
+        let window = |axis: usize| Window {
+            kernel: kernel[axis],
+            stride: strides[axis],
+            dilation: dilations[axis],
+            before: pads[axis].into(),
+            after: pads[rank + axis].into(),
+        };
         Ok((0..rank).map(window).collect())
     }
 
@@ -39,7 +50,10 @@ impl Window {
         let padded = |(window, &size): (Window, &Dim)| match mode {
             "" => window,
             "VALID" => window.padded(0.into(), true),
-            _ => window.padded(((size.div_ceil(window.stride) - 1) * window.stride + window.span() - size).larger(0), mode == "SAME_UPPER"),
+            _ => window.padded(
+                ((size.div_ceil(window.stride) - 1) * window.stride + window.span() - size).larger(0),
+                mode == "SAME_UPPER",
+            ),
         };
         Ok(Self::explicit(n, kernel)?.into_iter().zip(sizes).map(padded).collect())
     }
@@ -85,9 +99,16 @@ pub fn positions(windows: &[Window], at: &[Dim], taps: &[Dim]) -> Vec<Dim> {
 ///
 /// Only every `stride`-th tap can land on a position, so only those are visited. Where windows do
 /// not overlap that is one, and the sum is a view.
-pub fn sum_covering(windows: &[Window], counts: &[Dim], at: &[Dim], inner: &[Dim], term: impl FnOnce(&[Dim], &[Dim], &[Dim], Dim) -> Expr) -> Expr {
+pub fn sum_covering(
+    windows: &[Window],
+    counts: &[Dim],
+    at: &[Dim],
+    inner: &[Dim],
+    term: impl FnOnce(&[Dim], &[Dim], &[Dim], Dim) -> Expr,
+) -> Expr {
     let skips = |window: &Window| window.dilation == 1 && window.stride > 1;
-    let extents = windows.iter().map(|window| if skips(window) { window.kernel.div_ceil(window.stride) } else { window.kernel });
+    let extents =
+        windows.iter().map(|window| if skips(window) { window.kernel.div_ceil(window.stride) } else { window.kernel });
     Expr::sum(&extents.chain(inner.iter().copied()).collect::<Vec<_>>(), |r| {
         let (mut sources, mut taps, mut covers) = (Vec::new(), Vec::new(), Dim::from(1));
         for (axis, window) in windows.iter().enumerate() {

@@ -1,0 +1,258 @@
+//! The operators of object detectors: suppressing overlapping boxes, and pooling regions.
+
+use super::{
+    Operator,
+    gather::index_input,
+    heap::{Heap, INTERNAL, Local},
+    op,
+    selection::ranks_before,
+    shape::extents,
+    window::per_axis,
+};
+use crate::{
+    node::{Node, Outputs},
+    value::Value,
+};
+use aotc_ir::{Binary, DType, Dim, Expr, Operand, Tensor, graph::Result};
+
+pub const OPERATORS: &[Operator] = &[
+    op("MaxRoiPool", max_roi_pool),
+    op("NonMaxSuppression", non_max_suppression),
+    op("RoiAlign", roi_align)
+        .limited("`mode=max` takes the largest of the four weighted corners, as ONNX Runtime does."),
+];
+
+/// The most samples that a bin of RoiAlign takes along one axis.
+const MOST_SAMPLES: i64 = 1 << 16;
+
+/// A scalar input, which some exporters leave out by making it empty.
+fn setting(n: &mut Node, position: usize) -> Result<Option<Expr>> {
+    if n.optional(position)?.is_some_and(|input| input.count().is(0)) { Ok(None) } else { n.scalar_input(position) }
+}
+
+/// The intersection over union of two boxes, each a low and a high edge per axis, exceeds `threshold`.
+fn overlaps(a: [(Expr, Expr); 2], b: [(Expr, Expr); 2], threshold: Expr) -> Expr {
+    let area = |[rows, columns]: [(Expr, Expr); 2]| (rows.1 - rows.0).max(0.0) * (columns.1 - columns.0).max(0.0);
+    let shared = area([0, 1].map(|axis| (a[axis].0.max(b[axis].0), a[axis].1.min(b[axis].1))));
+    shared.greater(0.0) & (shared / (area(a) + area(b) - shared)).greater(threshold)
+}
+
+fn non_max_suppression(n: &mut Node) -> Result<Outputs> {
+    let (boxes, scores, [batch, classes, count]) = (n.float_input(0)?, n.float_input(1)?, extents(n, 1)?);
+    n.require_shape(0, &[batch, count, 4.into()])?;
+    let is_centred = n.flag("center_point_box", false)?;
+    let limit = setting(n, 2)?.map_or(0.into(), |limit| n.size(limit)).smaller(count);
+    let most_overlap = setting(n, 3)?.map_or(Expr::int(boxes.dtype(), 0), |threshold| threshold.cast(boxes.dtype()));
+    let least_score = setting(n, 4)?.map(|threshold| threshold.cast(scores.dtype()));
+    let [lows, highs] = [false, true].map(|is_high| {
+        n.map(&[batch, count, 2.into()], |at| {
+            let (a, b) = (boxes.at(at), boxes.at(&[at[0], at[1], at[2] + 2]));
+            match (is_centred, is_high) {
+                (true, _) => a + b * if is_high { 0.5 } else { -0.5 },
+                (_, true) => a.max(b),
+                _ => a.min(b),
+            }
+        })
+    });
+    let edges = |image: Dim, at: Dim| {
+        [0, 1].map(|axis| (lows.at(&[image, at, axis.into()]), highs.at(&[image, at, axis.into()])))
+    };
+
+    // Each chosen box is stored as its position in the scores.
+    let capacity = batch * classes * limit;
+    let (chosen, heap) = (n.zeros(DType::I64, &[capacity]), Heap::new(n, count, count));
+    let [total, first, rival] = [(); 3].map(|()| Local::new(n));
+    n.routine(|r| {
+        r.for_each(&[batch, classes], |r, row| {
+            let (score, base) = (|at: Dim| scores.at(&[row[0], row[1], at]), (row[0] * classes + row[1]) * count);
+            let order = |a: Dim, b: Dim| ranks_before(score, true, a, b);
+            heap.fill(
+                r,
+                count,
+                |at| least_score.map_or(Expr::condition(1.into()), |least| score(at).greater(least)),
+                &order,
+            );
+            first.set(r, total.get());
+            r.repeat_while(heap.has_items() & (total.get() - first.get()).less(limit), |r| {
+                r.lookup(heap.top(), count, INTERNAL, |r, candidate| {
+                    // The search ends at the total if no chosen box overlaps, and beyond it if one does.
+                    rival.set(r, first.get());
+                    r.repeat_while(rival.get().less(total.get()), |r| {
+                        let other = rival.get().lookup(capacity, INTERNAL, |at| chosen.at(&[at])) - base;
+                        let is_hidden = other.lookup(count, INTERNAL, |other| {
+                            overlaps(edges(row[0], candidate), edges(row[0], other), most_overlap)
+                        });
+                        r.either(is_hidden, |r| rival.set(r, total.get() + 1), |r| rival.add(r, 1));
+                    });
+                    r.when(rival.get().equals(total.get()), |r| {
+                        r.lookup(total.get(), capacity, INTERNAL, |r, at| {
+                            r.store(chosen, &[at], Expr::index(base + candidate))
+                        });
+                        total.add(r, 1);
+                    });
+                });
+                heap.pop(r, &order);
+            });
+        });
+    });
+    let (total, strides, sizes) =
+        (n.size(total.get()), n.vector(&[classes * count, count, 1.into()]), n.vector(&scores.shape()));
+    Ok(Value::native(n.map(&[total, 3.into()], |at| chosen.at(&at[..1]) / strides.at(&at[1..]) % sizes.at(&at[1..])))
+        .into())
+}
+
+/// Where RoiAlign samples along one axis. The tables are indexed by region, bin and sample.
+struct Samples {
+    /// The samples per bin of each region, unless all have `most`.
+    counts: Option<Tensor>,
+    most: Dim,
+    size: Dim,
+    /// The element before the sample, and the weights of it and the next.
+    positions: Tensor,
+    weights: [Tensor; 2],
+}
+
+impl Samples {
+    /// `span` gives a region's start and length, in elements of an axis of `size`.
+    fn new(
+        n: &mut Node,
+        regions: Dim,
+        bins: i64,
+        size: Dim,
+        ratio: i64,
+        span: impl Fn(Dim) -> (Expr, Expr),
+    ) -> Result<Self> {
+        let counts =
+            (ratio <= 0).then(|| n.map(&[regions], |at| (span(at[0]).1 / bins).ceil().cast(DType::I64).max(0)));
+        let most = n.size(
+            counts.map_or(Expr::index(ratio), |counts| Expr::reduce(Binary::Max, &[regions], |at| counts.at(at))),
+        );
+        n.require(most.below(MOST_SAMPLES + 1), || {
+            format!("a bin must not take more than {MOST_SAMPLES} samples along an axis")
+        })?;
+        let shape = [regions, bins.into(), most];
+        let places = n.map(&shape, |at| {
+            let (start, length) = span(at[0]);
+            let (bin, count) = (length / bins, counts.map_or(Expr::index(most), |counts| counts.at(&at[..1])));
+            start + bin * at[1] + (at[2].like(bin) + 0.5) * bin / count.cast(bin.dtype())
+        });
+        let inside = |place: Expr| place.clamp(0.0, size - 1);
+        let positions = n.apply(places, |place| inside(place).cast(DType::I64).clamp(0, size - 1));
+        let weights = [false, true].map(|is_next| {
+            n.apply(places, |place| {
+                let fraction = inside(place) - inside(place).floor();
+                (place.less(-1.0) | place.greater(size))
+                    .select(0.0.like(place), if is_next { fraction } else { -fraction + 1.0 })
+            })
+        });
+        Ok(Self { counts, most, size, positions: n.pin(positions), weights: weights.map(|weights| n.pin(weights)) })
+    }
+
+    fn with_count(&self, region: Dim, body: impl FnOnce(Dim) -> Expr) -> Expr {
+        match self.counts {
+            Some(counts) => counts.at(&[region]).lookup(self.most + 1, INTERNAL, body),
+            None => body(self.most),
+        }
+    }
+
+    /// `body` of the two neighbours of a sample, each a position and a weight.
+    fn with_neighbours(&self, at: [Dim; 3], fault: &str, body: impl FnOnce([(Dim, Expr); 2]) -> Expr) -> Expr {
+        let [near, next] = self.weights.map(|weights| weights.at(&at));
+        self.positions
+            .at(&at)
+            .lookup(self.size, fault, |low| body([(low, near), ((low + 1).smaller(self.size - 1), next)]))
+    }
+}
+
+/// No lookup depends on the channel, so that is the axis to vectorize.
+fn roi_align(n: &mut Node) -> Result<Outputs> {
+    let (x, [batch, channels, height, width]) = (n.float_input(0)?, extents(n, 0)?);
+    let (rois, images, [regions]) = (n.input_like(1, x)?, index_input(n, 2)?, extents(n, 2)?);
+    n.require_shape(1, &[regions, 4.into()])?;
+    let transforms =
+        if n.opset() < 16 { ["output_half_pixel", "half_pixel"] } else { ["half_pixel", "output_half_pixel"] };
+    let is_shifted = n.choice("coordinate_transformation_mode", &transforms)? == "half_pixel";
+    let op = if n.choice("mode", &["avg", "max"])? == "avg" { Binary::Add } else { Binary::Max };
+    let (scale, ratio, bins) = (
+        n.float("spatial_scale", 1.0)?,
+        n.int("sampling_ratio", 0)?,
+        [n.int("output_height", 1)?, n.int("output_width", 1)?],
+    );
+    if !bins.iter().all(|bins| (1..1 << 24).contains(bins)) {
+        return Err("output_height and output_width must be positive".into());
+    }
+    let span = |region: Dim, column: i64| {
+        let [start, end] =
+            [column, column + 2].map(|at| rois.at(&[region, at.into()]) * scale - if is_shifted { 0.5 } else { 0.0 });
+        (start, if is_shifted { end - start } else { (end - start).max(1.0) })
+    };
+    let rows = Samples::new(n, regions, bins[0], height, ratio, |region| span(region, 1))?;
+    let columns = Samples::new(n, regions, bins[1], width, ratio, |region| span(region, 0))?;
+    let (no_image, empty) = (n.message("a batch index is out of range"), n.message("the image is empty"));
+    let sample = |image: Dim, at: &[Dim], r: &[Dim]| {
+        rows.with_neighbours([at[0], at[2], r[0]], &empty, |rows| {
+            columns.with_neighbours([at[0], at[3], r[1]], &empty, |columns| {
+                let corner =
+                    |i: usize, j: usize| x.at(&[image, at[1], rows[i].0, columns[j].0]) * (rows[i].1 * columns[j].1);
+                corner(0, 0).binary(op, corner(0, 1)).binary(op, corner(1, 0)).binary(op, corner(1, 1))
+            })
+        })
+    };
+    let pooled = |image: Dim, at: &[Dim], counts: [Dim; 2]| {
+        let (all, count) = (Expr::reduce(op, &counts, |r| sample(image, at, r)), counts[0] * counts[1]);
+        if op == Binary::Add {
+            all * (1.0.like(all) / count.larger(1))
+        } else {
+            Expr::condition(count.at_least(1)).select(all, 0.0)
+        }
+    };
+    let y = n.map(&[regions, channels, bins[0].into(), bins[1].into()], |at| {
+        images.at(&at[..1]).lookup(batch, &no_image, |image| {
+            rows.with_count(at[0], |down| columns.with_count(at[0], |across| pooled(image, at, [down, across])))
+        })
+    });
+    Ok(y.into())
+}
+
+fn max_roi_pool(n: &mut Node) -> Result<Outputs> {
+    let (x, [batch, channels, height, width]) = (n.float_input(0)?, extents(n, 0)?);
+    let (rois, [regions, _], scale) = (n.input_like(1, x)?, extents(n, 1)?, n.float("spatial_scale", 1.0)?);
+    n.require_shape(1, &[regions, 5.into()])?;
+    n.ints("pooled_shape")?.ok_or("the attribute \"pooled_shape\" is missing")?;
+    let bins = per_axis(n, "pooled_shape", 2, 1)?;
+    // The start and length of each bin of each region along one axis. Corners round away from zero.
+    let mut spans = |column: i64, bins: i64, size: Dim| {
+        let edges = |at: &[Dim]| {
+            let [first, last] = [column, column + 2].map(|column| {
+                let corner = rois.at(&[at[0], column.into()]) * scale;
+                corner.less(0.0).select((corner - 0.5).ceil(), (corner + 0.5).floor())
+            });
+            let bin = (last - first + 1.0).max(1.0) / bins;
+            [(bin * at[1]).floor(), (bin * (at[1] + 1)).ceil()]
+                .map(|edge| (first + edge).cast(DType::I64).clamp(0, size))
+        };
+        (
+            n.map(&[regions, bins.into()], |at| edges(at)[0]),
+            n.map(&[regions, bins.into()], |at| (edges(at)[1] - edges(at)[0]).max(0)),
+        )
+    };
+    let (rows, columns) = (spans(2, bins[0], height), spans(1, bins[1], width));
+    let with_span = |(starts, lengths): (Tensor, Tensor), at: [Dim; 2], size: Dim, body: &dyn Fn(Dim, Dim) -> Expr| {
+        starts.at(&at).lookup(size + 1, INTERNAL, |start| {
+            lengths.at(&at).lookup(size + 1, INTERNAL, |length| body(start, length))
+        })
+    };
+    let no_image = n.message("a batch index is out of range");
+    let y = n.map(&[regions, channels, bins[0].into(), bins[1].into()], |at| {
+        rois.at(&[at[0], 0.into()]).lookup(batch, &no_image, |image| {
+            with_span(rows, [at[0], at[2]], height, &|top, down| {
+                with_span(columns, [at[0], at[3]], width, &|left, across| {
+                    let largest =
+                        Expr::reduce(Binary::Max, &[down, across], |r| x.at(&[image, at[1], top + r[0], left + r[1]]));
+                    Expr::condition((down * across).at_least(1)).select(largest, 0.0)
+                })
+            })
+        })
+    });
+    Ok(y.into())
+}

@@ -1,0 +1,230 @@
+//! Sequences and optionals. A sequence stays a list of tensors for as long as its length and the
+//! positions in it are constants, and becomes a [`Stack`] otherwise.
+
+use super::{
+    Operator,
+    control::{Iteration, for_each},
+    heap::INTERNAL,
+    op,
+    selection::{take, true_positions},
+    shape::{sizes, split_along, without_axes},
+};
+use crate::{
+    node::{Node, Outputs, axis_of},
+    proto::attribute_proto::AttributeType,
+    stack::Stack,
+    value::Value,
+};
+use aotc_ir::{
+    DType, Dim, Expr, Tensor,
+    graph::{Result, replaced},
+};
+
+const SAME_RANK: &str = "If the length or the position is known only at run time, the items must have the same rank.";
+
+pub const OPERATORS: &[Operator] = &[
+    op("ConcatFromSequence", concat_from_sequence),
+    op("Optional", optional),
+    op("OptionalGetElement", optional_get_element),
+    op("OptionalHasElement", optional_has_element),
+    op("SequenceAt", sequence_at).limited(SAME_RANK),
+    op("SequenceConstruct", sequence_construct),
+    op("SequenceEmpty", sequence_empty),
+    op("SequenceErase", sequence_erase).limited(SAME_RANK),
+    op("SequenceInsert", sequence_insert).limited(SAME_RANK),
+    op("SequenceLength", sequence_length),
+    op("SequenceMap", sequence_map),
+    op("SplitToSequence", split_to_sequence).limited("A vector `split` must have a fixed length."),
+];
+
+/// SplitToSequence gives a list of at most this many tensors.
+const MOST_LISTED: i64 = 1024;
+
+fn length(sequence: &Value) -> Option<Dim> {
+    match sequence {
+        Value::Sequence(items) => Some(items.len().into()),
+        Value::Stack(stack) => Some(stack.length()),
+        _ => None,
+    }
+}
+
+/// The first input and its length.
+fn sequence(n: &Node) -> Result<(Value, Dim)> {
+    let sequence = n.inputs.first().and_then(|sequence| Some((sequence.clone(), length(sequence)?)));
+    sequence.ok_or_else(|| format!("{} must be a sequence", n.describe(0)))
+}
+
+/// An input that is one of `places` positions in a sequence of `length`, by default the last.
+fn position(n: &mut Node, input: usize, length: Dim, places: Dim) -> Result<Dim> {
+    let given = n.scalar_input(input)?.map(|given| n.integer(given));
+    let (position, name) = (given.map_or(places - 1, |given| given + given.below(0) * length), n.describe(0));
+    n.require(position.within(places), || format!("the position is out of range for {name}"))?;
+    Ok(position)
+}
+
+/// The items and the position, if both are known now.
+fn listed(sequence: &Value, position: Dim) -> Option<(Vec<Value>, usize)> {
+    let Value::Sequence(items) = sequence else { return None };
+    Some((items.clone(), position.constant()? as usize))
+}
+
+fn item(n: &mut Node, sequence: &Value, position: Dim) -> Result<Value> {
+    match listed(sequence, position) {
+        Some((mut items, position)) => Ok(items.swap_remove(position)),
+        None => Ok(Stack::of(n, std::slice::from_ref(sequence))?.item(n, position)),
+    }
+}
+
+fn inserted(n: &mut Node, sequence: Value, position: Dim, item: Value) -> Result<Value> {
+    item.tensor()?;
+    if let Some((mut items, position)) = listed(&sequence, position) {
+        items.insert(position, item);
+        return Ok(Value::Sequence(items));
+    }
+    let stack = Stack::of(n, &[sequence, item])?;
+    let last = stack.length() - 1;
+    let source =
+        |at: Dim| if position == last { at } else { at.equals(position).select(last, at - position.below(at)) };
+    Ok(Value::Stack(stack.rearranged(n, stack.length(), source)))
+}
+
+fn sequence_at(n: &mut Node) -> Result<Outputs> {
+    let ((sequence, length), _) = (sequence(n)?, n.input(1)?);
+    let position = position(n, 1, length, length)?;
+    Ok(item(n, &sequence, position)?.into())
+}
+
+fn sequence_construct(n: &mut Node) -> Result<Outputs> {
+    n.variadic()?;
+    Ok(Value::Sequence(n.inputs.clone()).into())
+}
+
+fn sequence_empty(n: &mut Node) -> Result<Outputs> {
+    n.optional_int("dtype")?;
+    Ok(Value::Sequence(Vec::new()).into())
+}
+
+fn sequence_erase(n: &mut Node) -> Result<Outputs> {
+    let (sequence, length) = sequence(n)?;
+    let position = position(n, 1, length, length)?;
+    if let Some((mut items, position)) = listed(&sequence, position) {
+        items.remove(position);
+        return Ok(Value::Sequence(items).into());
+    }
+    Ok(Value::Stack(Stack::of(n, &[sequence])?.rearranged(n, length - 1, |at| at + at.at_least(position))).into())
+}
+
+fn sequence_insert(n: &mut Node) -> Result<Outputs> {
+    let ((sequence, length), _) = (sequence(n)?, n.input(1)?);
+    let (position, item) = (position(n, 2, length, length + 1)?, n.inputs[1].clone());
+    Ok(inserted(n, sequence, position, item)?.into())
+}
+
+fn sequence_length(n: &mut Node) -> Result<Outputs> {
+    let (_, length) = sequence(n)?;
+    Ok(Value::native(n.scalar(Expr::index(length))).into())
+}
+
+fn sequence_map(n: &mut Node) -> Result<Outputs> {
+    let ((_, count), body, inputs) = (sequence(n)?, n.graph_attribute("body")?, n.inputs.clone());
+    for other in inputs.iter().filter_map(length) {
+        n.require_equal(count, other, || "its sequences differ in length".into())?;
+    }
+    let empty = vec![Value::Sequence(Vec::new()); body.output.len()];
+    if count.is(0) {
+        return Ok(empty.into());
+    }
+    let results = for_each(n, count, &empty, |n, step, sequences| {
+        let arguments =
+            inputs.iter().map(|input| if length(input).is_some() { item(n, input, step) } else { Ok(input.clone()) });
+        let arguments = arguments.collect::<Result<_>>()?;
+        let outputs = n.subgraph(body, arguments)?;
+        let append = |(sequence, item): (Value, Value)| {
+            let end = length(&sequence).ok_or("a sequence is expected")?;
+            inserted(n, sequence, end, item)
+        };
+        Ok(Iteration {
+            state: sequences.into_iter().zip(outputs).map(append).collect::<Result<_>>()?,
+            items: Vec::new(),
+        })
+    })?;
+    Ok(results.state.into())
+}
+
+fn concat_from_sequence(n: &mut Node) -> Result<Outputs> {
+    let ((sequence, length), is_new_axis) = (sequence(n)?, n.flag("new_axis", false)?);
+    n.require(length.at_least(1), || "the sequence must not be empty".into())?;
+    let stack = Stack::of(n, std::slice::from_ref(&sequence))?;
+    let axis = axis_of(n.required_int("axis")?, stack.sizes.len() + usize::from(is_new_axis))?;
+    let y = if let Value::Sequence(items) = &sequence {
+        let mut pieces = items.iter().map(Value::tensor).collect::<Result<Vec<Tensor>>>()?;
+        for piece in pieces.iter_mut().filter(|_| is_new_axis) {
+            *piece = n.reshape(*piece, &[&piece.shape()[..axis], &[1.into()], &piece.shape()[axis..]].concat());
+        }
+        n.concat(&pieces, axis)?
+    } else {
+        let items = stack.trimmed(n, (!is_new_axis).then_some(axis))?;
+        let mut order: Vec<usize> = (1..items.rank()).collect();
+        order.insert(axis, 0);
+        let stacked = n.transpose(items, &order);
+        if is_new_axis { stacked } else { merged(n, stacked, axis, stack.sizes[axis]) }
+    };
+    Ok(Value::Tensor(y, stack.element).into())
+}
+
+/// Joins `axis`, which counts items, with the next, leaving out what lies beyond each item's size.
+fn merged(n: &mut Node, x: Tensor, axis: usize, sizes: Option<Tensor>) -> Tensor {
+    let (shape, padded) = (x.shape(), x.dim(axis + 1));
+    let joined = n.reshape(x, &[&shape[..axis], &[shape[axis] * padded], &shape[axis + 2..]].concat());
+    let Some(sizes) = sizes else { return joined };
+    let is_used = n.map(&[joined.dim(axis)], |at| sizes.at(&[at[0] / padded]).greater(at[0] % padded));
+    let positions = true_positions(n, is_used);
+    take(n, joined, axis, positions, INTERNAL)
+}
+
+fn split_to_sequence(n: &mut Node) -> Result<Outputs> {
+    let (x, element, split) = (n.input(0)?, n.element_type(0)?, n.optional(1)?);
+    let (axis, drops_axis) = (n.axis(0, x.rank())?, !n.flag("keepdims", true)? && split.is_none());
+    let list = |pieces: Vec<Tensor>| {
+        Ok(Value::Sequence(pieces.into_iter().map(|piece| Value::Tensor(piece, element)).collect()).into())
+    };
+    if split.is_some_and(|split| split.rank() > 0) {
+        let sizes = sizes(n, 1)?;
+        return list(split_along(n, x, axis, &sizes)?);
+    }
+    let (size, step) = (x.dim(axis), n.scalar_input(1)?.map_or(1.into(), |step| n.integer(step)));
+    n.require(step.at_least(1), || "the split must be positive".into())?;
+    let (count, piece_size) = (size.div_ceil(step), |piece: Dim| step.smaller(size - piece * step));
+    if let Some(count @ 0..=MOST_LISTED) = count.constant() {
+        let pieces = split_along(n, x, axis, &Vec::from_iter((0..count).map(|piece| piece_size(piece.into()))))?;
+        return list(
+            pieces.into_iter().map(|piece| if drops_axis { without_axes(n, piece, &[axis]) } else { piece }).collect(),
+        );
+    }
+    let items = n.map(&[vec![count], replaced(&x.shape(), axis, step)].concat(), |at| {
+        x.at(&replaced(&at[1..], axis, (at[0] * step + at[axis + 1]).smaller(size - 1)))
+    });
+    let mut stack = Stack::uniform(if drops_axis { without_axes(n, items, &[axis + 1]) } else { items }, element);
+    if !(size % step).is(0) {
+        stack.sizes[axis] = Some(n.map(&[count], |at| Expr::index(piece_size(at[0]))));
+    }
+    Ok(Value::Stack(stack).into())
+}
+
+fn content(n: &Node) -> Option<Value> {
+    n.inputs.first().filter(|input| !matches!(input, Value::Absent)).cloned()
+}
+
+fn optional(n: &mut Node) -> Result<Outputs> {
+    n.attribute("type", AttributeType::TypeProto)?;
+    Ok(content(n).unwrap_or(Value::Absent).into())
+}
+
+fn optional_get_element(n: &mut Node) -> Result<Outputs> {
+    Ok(content(n).ok_or("the optional is empty")?.into())
+}
+
+fn optional_has_element(n: &mut Node) -> Result<Outputs> {
+    let is_present = Expr::int(DType::Bool, content(n).is_some().into());
+    Ok(Value::native(n.scalar(is_present)).into())
+}
