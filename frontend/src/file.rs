@@ -1,20 +1,13 @@
 //! Reading a model and its tensors from disk. Weights are mapped, never copied.
 
-use crate::{ElementType, proto};
+use crate::{ElementType, external::ExternalData, limits, proto};
 use bytes::Bytes;
 use prost::Message;
-use rustc_hash::FxHashMap;
-use std::{
-    cell::RefCell,
-    fs::File,
-    path::{Component, Path, PathBuf},
-};
+use std::{fs::File, io, path::Path};
 
 pub struct Model {
     pub proto: proto::ModelProto,
-    /// Where external data files are looked for.
-    folder: Option<PathBuf>,
-    external: RefCell<FxHashMap<PathBuf, Bytes>>,
+    external: Option<ExternalData>,
 }
 
 /// A tensor's elements as ONNX stores them: little-endian, and packed if narrower than a byte.
@@ -25,58 +18,63 @@ pub struct RawTensor {
     pub data: Bytes,
 }
 
-fn map(path: &Path) -> std::io::Result<Bytes> {
+pub(crate) fn map(path: &Path) -> io::Result<Bytes> {
+    // Asked before opening, because opening a pipe waits for a writer.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
     // SAFETY: the mapping is only read, and as with any compiler's input, the file must not be
     // rewritten while it is being compiled.
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
 }
 
+pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"version https://git-lfs")
+}
+
+/// What a file is that did not decode to a model with a graph.
+fn diagnosis(bytes: &[u8], error: Option<prost::DecodeError>) -> String {
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
+    let error = error.map_or("it has no graph".into(), |error| error.to_string());
+    let known = match bytes {
+        [] => "the file is empty",
+        _ if is_lfs_pointer(bytes) => "it is a Git LFS pointer; fetch the model with `git lfs pull`",
+        _ if text.starts_with(b"<") => "it is a web page; download the raw file instead",
+        [b'P', b'K', 3, 4, ..] => "it is a zip archive, such as a PyTorch checkpoint; export the model to ONNX",
+        [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first",
+        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
+            "it is in ONNX Runtime's own format; use the .onnx file that it was made from"
+        }
+        // A model starts with its IR version, which is field 1.
+        [0x08, ..] if error.contains("buffer underflow") || error.contains("no graph") => {
+            "the file is cut short; download or export it again"
+        }
+        [0x08, ..] if error.contains("recursion limit") => {
+            return format!("its subgraphs are nested more than {} deep", limits::MOST_NESTING);
+        }
+        _ => return format!("it is not an ONNX file ({error})"),
+    };
+    known.into()
+}
+
 impl Model {
     pub fn open(path: &Path) -> Result<Self, String> {
-        Self::decode(map(path).map_err(|error| error.to_string())?, path.parent())
+        let model = Self::decode(map(path).map_err(|error| error.to_string())?, None)?;
+        Ok(Self { external: path.parent().map(|folder| ExternalData::new(folder, Some(path))), ..model })
     }
 
     /// Without a `folder`, a model that has external data is refused.
     pub fn decode(bytes: Bytes, folder: Option<&Path>) -> Result<Self, String> {
-        let proto = proto::ModelProto::decode(bytes).map_err(|error| format!("it is not an ONNX file ({error})"))?;
-        Ok(Self { proto, folder: folder.map(Path::to_owned), external: RefCell::default() })
+        match proto::ModelProto::decode(bytes.clone()) {
+            Ok(proto) if proto.graph.is_some() => {
+                Ok(Self { proto, external: folder.map(|folder| ExternalData::new(folder, None)) })
+            }
+            other => Err(diagnosis(&bytes, other.err())),
+        }
     }
 
     pub fn tensor(&self, tensor: &proto::TensorProto) -> Result<RawTensor, String> {
-        let is_external = tensor.data_location() == proto::tensor_proto::DataLocation::External;
-        RawTensor::new(tensor, is_external.then(|| self.external_data(tensor)).transpose()?)
-    }
-
-    fn external_data(&self, tensor: &proto::TensorProto) -> Result<Bytes, String> {
-        let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value());
-        let number = |key: &str| {
-            entry(key)
-                .map(|text| text.parse::<usize>().map_err(|_| format!("its external {key} is {text:?}")))
-                .transpose()
-        };
-        let location = Path::new(entry("location").ok_or("its external data has no location")?);
-        if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(format!("its external data {location:?} is outside the model's folder"));
-        }
-        let path =
-            self.folder.as_ref().ok_or("it has external data, so the model must be given as a file")?.join(location);
-        let mut files = self.external.borrow_mut();
-        if !files.contains_key(&path) {
-            files.insert(
-                path.clone(),
-                map(&path).map_err(|error| format!("its external data {location:?} cannot be read: {error}"))?,
-            );
-        }
-        let (file, start) = (&files[&path], number("offset")?.unwrap_or(0));
-        let end = number("length")?.map_or(file.len(), |length| start.saturating_add(length));
-        if start > end || end > file.len() {
-            return Err(format!(
-                "its external data {location:?} has {} bytes, but {} are needed",
-                file.len(),
-                end.max(start)
-            ));
-        }
-        Ok(file.slice(start..end))
+        RawTensor::new(tensor, self.external.as_ref())
     }
 }
 
@@ -89,15 +87,16 @@ impl RawTensor {
         )
     }
 
-    fn new(tensor: &proto::TensorProto, external: Option<Bytes>) -> Result<Self, String> {
+    fn new(tensor: &proto::TensorProto, external: Option<&ExternalData>) -> Result<Self, String> {
         let element = ElementType::from_code(tensor.data_type().into())?;
-        let count = tensor.dims.iter().try_fold(1u64, |count, &extent| count.checked_mul(extent.try_into().ok()?));
-        let bits = count.and_then(|count| count.checked_mul(element.bits().into()));
-        let needed = bits.ok_or_else(|| format!("its shape {:?} is not valid", tensor.dims))?.div_ceil(8);
-        let data = external
-            .or_else(|| tensor.raw_data.clone().filter(|raw| !raw.is_empty()))
-            .unwrap_or_else(|| typed_fields(tensor, element));
-        if data.len() as u64 != needed {
+        let needed = (limits::element_count(&tensor.dims)? as usize * element.bits() as usize).div_ceil(8);
+        let data = match tensor.data_location() {
+            proto::tensor_proto::DataLocation::External => {
+                external.ok_or("it has external data, so the model must be given as a file")?.read(tensor, needed)?
+            }
+            _ => tensor.raw_data.clone().filter(|raw| !raw.is_empty()).unwrap_or_else(|| typed_fields(tensor, element)),
+        };
+        if data.len() != needed {
             return Err(format!("a {element}{:?} needs {needed} bytes, but it has {}", tensor.dims, data.len()));
         }
         Ok(Self { element, shape: tensor.dims.clone(), data })
@@ -106,6 +105,14 @@ impl RawTensor {
 
 /// The bytes of a tensor that uses the repeated fields. At most one of them is filled.
 fn typed_fields(tensor: &proto::TensorProto, element: ElementType) -> Bytes {
+    // An entry is one 6-bit element, but a whole byte of narrower ones.
+    if element.bits() == 6 {
+        let packed = |four: &[i32]| {
+            let bits = four.iter().rev().fold(0, |bits, pattern| (bits << 6) | (pattern & 63));
+            bits.to_le_bytes().into_iter().take((four.len() * 6).div_ceil(8))
+        };
+        return tensor.int32_data.chunks(4).flat_map(packed).collect();
+    }
     let floats = tensor.float_data.iter().map(|value| value.to_bits().into());
     let doubles = tensor.double_data.iter().map(|value| value.to_bits());
     let integers =

@@ -2,13 +2,19 @@
 
 use crate::{
     Blocker, Model,
+    function::{Frame, Functions, is_standard},
+    limits::MOST_NODES,
     node::Node,
     ops, order,
-    proto::{GraphProto, NodeProto, TensorProto},
+    proto::{FunctionProto, GraphProto, NodeProto, TensorProto},
     value::Value,
 };
-use aotc_ir::graph::{Builder, Result};
+use aotc_ir::{
+    Definition,
+    graph::{Builder, Result},
+};
 use rustc_hash::FxHashMap;
+use std::mem;
 
 #[derive(Default)]
 struct Scope<'m> {
@@ -21,27 +27,36 @@ struct Scope<'m> {
 pub struct Importer<'m> {
     pub model: &'m Model,
     pub graph: Builder,
-    /// The version of the standard operator set.
-    pub opset: i64,
     pub blockers: Vec<Blocker>,
     /// The computed inputs of the first node that failed.
     pub cuts: Vec<String>,
+    functions: Functions<'m>,
+    frame: Frame<'m>,
+    /// Those of the current frame.
     scopes: Vec<Scope<'m>>,
+    /// A loop's body is imported again until its shapes settle, so this can exceed the file's count.
+    imported: usize,
 }
 
-/// The node's name as messages give it, with control characters escaped.
-fn label(node: &NodeProto) -> String {
-    let name = [node.name()].into_iter().chain(node.output.iter().map(String::as_str)).find(|name| !name.is_empty());
-    name.unwrap_or("an unnamed node").escape_debug().to_string()
-}
-
-fn is_standard(node: &NodeProto) -> bool {
-    matches!(node.domain(), "" | "ai.onnx")
+/// The operator's name, after its domain if that is not the standard one.
+fn qualified_name(node: &NodeProto) -> String {
+    if is_standard(node.domain()) { node.op_type().into() } else { format!("{}.{}", node.domain(), node.op_type()) }
 }
 
 impl<'m> Importer<'m> {
-    pub fn new(model: &'m Model, graph: Builder, opset: i64) -> Self {
-        Self { model, graph, opset, blockers: Vec::new(), cuts: Vec::new(), scopes: Vec::new() }
+    pub fn new(model: &'m Model, main: &'m GraphProto, graph: Builder) -> Result<Self> {
+        let (functions, frame) = (Functions::new(&model.proto)?, Frame::main(&model.proto)?);
+        functions.check_expansion(&main.node)?;
+        Ok(Self {
+            model,
+            graph,
+            blockers: Vec::new(),
+            cuts: Vec::new(),
+            functions,
+            frame,
+            scopes: Vec::new(),
+            imported: 0,
+        })
     }
 
     /// Imports the part of `graph` that `outputs` need. An output is `None` if a node before it failed.
@@ -51,12 +66,35 @@ impl<'m> Importer<'m> {
         given: Vec<(&'m str, Value)>,
         outputs: &[&str],
     ) -> Result<Vec<Option<Value>>> {
-        let values: FxHashMap<_, _> = given.into_iter().map(|(name, value)| (name, Some(value))).collect();
-        let nodes = order::needed(&graph.node, outputs, |name| values.contains_key(name))?;
-        self.scopes.push(Scope {
-            values,
-            initializers: graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).collect(),
-        });
+        if let Some(sparse) = graph.sparse_initializer.first() {
+            let name = sparse.values.as_ref().map_or("", TensorProto::name);
+            return Err(format!("the initializer {name:?} is sparse, which is not supported"));
+        }
+        self.nodes(&graph.node, &graph.initializer, given, outputs)
+    }
+
+    fn nodes(
+        &mut self,
+        nodes: &'m [NodeProto],
+        initializers: &'m [TensorProto],
+        given: Vec<(&'m str, Value)>,
+        outputs: &[&str],
+    ) -> Result<Vec<Option<Value>>> {
+        let mut scope = Scope {
+            initializers: initializers.iter().map(|tensor| (tensor.name(), tensor)).collect(),
+            ..Scope::default()
+        };
+        for (name, value) in given {
+            if scope.values.insert(name, Some(value)).is_some() && !name.is_empty() {
+                return Err(format!("two inputs are named {name:?}"));
+            }
+        }
+        let nodes = order::needed(nodes, outputs, |name| scope.values.contains_key(name))?;
+        self.imported += nodes.len();
+        if self.imported > 4 * MOST_NODES {
+            return Err("the shapes in its nested loops take too long to settle".into());
+        }
+        self.scopes.push(scope);
         nodes.into_iter().for_each(|node| self.node(node));
         let results = outputs.iter().map(|name| self.value(name)).collect();
         self.scopes.pop();
@@ -74,55 +112,116 @@ impl<'m> Importer<'m> {
         results.ok_or_else(|| "its subgraph has a node that cannot be compiled".into())
     }
 
+    /// Imports a function's body, which sees no name around it. Outputs that `node` omits are not computed.
+    fn call(
+        &mut self,
+        node: &'m NodeProto,
+        function: &'m FunctionProto,
+        inputs: Vec<Value>,
+    ) -> Result<Option<Vec<Value>>> {
+        if inputs.len() > function.input.len() || node.output.len() > function.output.len() {
+            return Err(format!(
+                "the function has only {} inputs and {} outputs",
+                function.input.len(),
+                function.output.len()
+            ));
+        }
+        let frame = self.frame.call(&self.label(node), function, self.frame.attributes(node)?)?;
+        let given = function
+            .input
+            .iter()
+            .map(String::as_str)
+            .zip(inputs.into_iter().chain(std::iter::repeat(Value::Absent)))
+            .collect();
+        let outputs: Vec<&str> = function
+            .output
+            .iter()
+            .zip(&node.output)
+            .map(|(inner, outer)| if outer.is_empty() { "" } else { inner })
+            .collect();
+        let caller = (mem::replace(&mut self.frame, frame), mem::take(&mut self.scopes));
+        let results = self.nodes(&function.node, &[], given, &outputs);
+        (self.frame, self.scopes) = caller;
+        Ok(results?.into_iter().collect())
+    }
+
     fn value(&mut self, name: &str) -> Result<Option<Value>> {
-        for scope in self.scopes.iter().rev() {
+        if name.is_empty() {
+            return Ok(Some(Value::Absent));
+        }
+        for (depth, scope) in self.scopes.iter().enumerate().rev() {
             if let Some(value) = scope.values.get(name) {
                 return Ok(value.clone());
             }
             if let Some((&name, tensor)) = scope.initializers.get_key_value(name) {
                 let raw = self.model.tensor(tensor).map_err(|error| format!("the initializer {name:?}: {error}"))?;
-                let value = Some(Value::constant(&mut self.graph, raw));
-                // Kept in the innermost scope, because its decoding belongs to the current region.
-                self.define(name, value.clone());
-                return Ok(value);
+                let value = Value::constant(&mut self.graph, raw);
+                // Subgraphs share plain data, but a formula belongs to the region that it was made in.
+                let is_data = matches!(value.tensor()?.definition(), Definition::Data(_));
+                let keeper = if is_data { depth } else { self.scopes.len() - 1 };
+                self.scopes[keeper].values.insert(name, Some(value.clone()));
+                return Ok(Some(value));
             }
         }
         Err(format!("{name:?} is not defined"))
     }
 
-    fn define(&mut self, name: &'m str, value: Option<Value>) {
-        self.scopes.last_mut().expect("a graph is being imported").values.insert(name, value);
+    /// The node's name as messages give it, with control characters escaped.
+    fn label(&self, node: &NodeProto) -> String {
+        let name =
+            [node.name()].into_iter().chain(node.output.iter().map(String::as_str)).find(|name| !name.is_empty());
+        format!("{}{}", self.frame.path, name.unwrap_or("an unnamed node").escape_debug())
     }
 
     fn node(&mut self, node: &'m NodeProto) {
-        let operator = node.op_type().escape_debug();
         let outputs = self.outputs(node).unwrap_or_else(|reason| {
-            let kind = if is_standard(node) { format!("{operator}, opset {}", self.opset) } else { format!("{}.{operator}", node.domain().escape_debug()) };
-            if self.blockers.is_empty() && self.scopes.len() == 1 {
-                let is_computed = |name: &&String| matches!(self.scopes[0].values.get(name.as_str()), Some(Some(Value::Tensor(tensor, _))) if !tensor.is_constant() && tensor.body().is_some());
-                self.cuts = node.input.iter().filter(is_computed).cloned().collect();
-            }
-            self.blockers.push(Blocker { node: format!("{} ({kind})", label(node)), reason });
+            self.block(node, reason);
             None
         });
+        let scope = self.scopes.last_mut().expect("a graph is being imported");
         for (position, name) in node.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-            self.define(name, outputs.as_ref().map(|outputs| outputs[position].clone()));
+            scope.values.insert(name, outputs.as_ref().map(|outputs| outputs[position].clone()));
         }
     }
 
+    fn block(&mut self, node: &NodeProto, reason: String) {
+        if let ([main], "", []) = (&self.scopes[..], &*self.frame.path, &self.blockers[..]) {
+            let tensor = |name: &str| main.values.get(name)?.as_ref()?.tensor().ok();
+            let is_computed =
+                |name: &&String| tensor(name).is_some_and(|tensor| !tensor.is_constant() && tensor.body().is_some());
+            self.cuts = node.input.iter().filter(is_computed).cloned().collect();
+        }
+        let opset = self
+            .frame
+            .opset
+            .filter(|_| is_standard(node.domain()))
+            .map_or(String::new(), |opset| format!(", opset {opset}"));
+        self.blockers.push(Blocker {
+            node: format!("{} ({}{opset})", self.label(node), qualified_name(node).escape_debug()),
+            reason,
+        });
+    }
+
     /// `None` if an input is the output of a node that failed.
+    fn inputs(&mut self, node: &NodeProto) -> Result<Option<Vec<Value>>> {
+        node.input.iter().map(|name| self.value(name)).collect()
+    }
+
     fn outputs(&mut self, node: &'m NodeProto) -> Result<Option<Vec<Value>>> {
-        if !is_standard(node) {
-            return Err("not a standard ONNX operator; export without custom operators".into());
+        if let Some(function) = self.functions.called_by(node) {
+            return self.inputs(node)?.map_or(Ok(None), |inputs| self.call(node, function, inputs));
         }
-        let operator = ops::find(node.op_type()).ok_or("this operator is not supported")?;
-        let mut inputs = Vec::new();
-        for name in &node.input {
-            match if name.is_empty() { Some(Value::Absent) } else { self.value(name)? } {
-                Some(value) => inputs.push(value),
-                None => return Ok(None),
-            }
-        }
-        Node::new(self, node, label(node), inputs).import(operator).map(Some)
+        let operator = ops::find(&qualified_name(node)).ok_or(
+            if node.domain().is_empty() || node.domain().starts_with("ai.onnx") {
+                "this operator is not supported"
+            } else {
+                "not a standard ONNX operator; export without custom operators"
+            },
+        )?;
+        let opset = self.frame.opset.or((!is_standard(node.domain())).then_some(1));
+        let opset = opset.ok_or("the model does not say which opset it uses; is the file cut short?")?;
+        let (label, attributes) = (self.label(node), self.frame.attributes(node)?);
+        let Some(inputs) = self.inputs(node)? else { return Ok(None) };
+        Node::new(self, node, label, opset, attributes, inputs).import(operator).map(Some)
     }
 }

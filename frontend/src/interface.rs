@@ -3,6 +3,7 @@
 use crate::{
     ElementType, Model, Refusal,
     import::Importer,
+    limits,
     proto::{GraphProto, ValueInfoProto, tensor_shape_proto::dimension, type_proto},
     value::Value,
 };
@@ -11,8 +12,6 @@ use aotc_ir::{
     graph::{Builder, Graph, Port, Result},
 };
 use std::collections::{BTreeMap, BTreeSet};
-
-const OPSETS: std::ops::RangeInclusive<i64> = 1..=29;
 
 #[derive(Clone, Default, Debug)]
 pub struct Options {
@@ -40,7 +39,9 @@ fn declared(info: &ValueInfoProto) -> Result<(ElementType, Option<Vec<Extent<'_>
     let shape = tensor.shape.as_ref().map(|shape| {
         let extents = shape.dim.iter().map(|dim| match &dim.value {
             Some(dimension::Value::DimValue(size)) if *size >= 0 => Extent::Fixed(*size),
-            Some(dimension::Value::DimParam(name)) if !matches!(name.as_str(), "" | "?") => Extent::Named(name),
+            Some(dimension::Value::DimParam(name)) if !matches!(name.as_str(), "" | "?" | "-1" | "None") => {
+                Extent::Named(name)
+            }
             _ => Extent::Unknown,
         });
         extents.collect()
@@ -117,15 +118,6 @@ impl<'o> Shapes<'o> {
     }
 }
 
-/// The standard operator set's version. A model that imports none has no standard node either.
-fn opset(model: &Model) -> Result<i64> {
-    let import = model.proto.opset_import.iter().find(|import| matches!(import.domain(), "" | "ai.onnx"));
-    match import.map_or(*OPSETS.end(), |import| import.version()) {
-        version if OPSETS.contains(&version) => Ok(version),
-        version => Err(format!("it uses opset {version}, and the newest that aotc knows is {}", OPSETS.end())),
-    }
-}
-
 pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Refusal> {
     let proto = model.proto.graph.as_ref().ok_or_else(|| String::from("it has no graph"))?;
     let mut shapes = Shapes::new(options, &proto.input)?;
@@ -148,11 +140,15 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
     } else {
         options.to.iter().map(String::as_str).collect()
     };
+    if names.is_empty() || names.contains(&"") {
+        return Err(String::from("its graph must have outputs, each with a name").into());
+    }
     if !options.from.is_empty() || !options.to.is_empty() {
         let used = crate::order::free_names(&proto.node, &names, |name| options.from.iter().any(|cut| cut == name))?;
         ports.retain(|(name, ..)| used.contains(name));
     }
     for (name, element, shape) in ports.into_iter().chain(cuts) {
+        limits::check_shape(&shape).map_err(|error| format!("the input {name:?}: {error}"))?;
         let (dtype, stored) = element.storage(&shape);
         let storage = graph.input(dtype, &stored);
         given.push((name, Value::Tensor(element.decode(&mut graph, storage, &shape), element)));
@@ -166,7 +162,7 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
         .into());
     }
 
-    let mut importer = Importer::new(model, graph, opset(model)?);
+    let mut importer = Importer::new(model, proto, graph)?;
     let values = importer.graph(proto, given, &names)?;
     let Importer { mut graph, blockers, cuts, .. } = importer;
     let Some(values) = values.into_iter().collect::<Option<Vec<Value>>>().filter(|_| blockers.is_empty()) else {

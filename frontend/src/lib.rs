@@ -3,10 +3,13 @@
 //! This crate is internal to aotc and has no stable API. It knows nothing of loops, tiles or targets.
 
 mod element;
+mod external;
 mod file;
+mod function;
 mod import;
 mod interface;
 mod limits;
+mod manual;
 mod node;
 mod ops;
 mod order;
@@ -23,4 +26,5 @@ pub mod proto {
 pub use element::ElementType;
 pub use file::{Model, RawTensor};
 pub use interface::{Options, import};
+pub use manual::operator_manual;
 pub use refusal::{Blocker, Refusal};

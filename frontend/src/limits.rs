@@ -7,8 +7,8 @@ pub const MOST_AXES: usize = 32;
 /// Of one tensor, not counting axes that are empty or dynamic.
 pub const MOST_ELEMENTS: i64 = SYMBOL_LIMIT;
 /// Of subgraphs and function calls together.
-pub const MOST_NESTING: usize = 24;
-/// Counted as they are imported, so a function's nodes count once per call.
+pub const MOST_NESTING: usize = 30;
+/// A function's nodes count once per call.
 pub const MOST_NODES: usize = 1_000_000;
 
 /// Refuses a shape that has too many axes or elements, or a negative size.

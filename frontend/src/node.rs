@@ -5,7 +5,9 @@
 
 use crate::{
     ElementType,
+    function::Attributes,
     import::Importer,
+    limits,
     ops::Operator,
     proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
     value::Value,
@@ -21,7 +23,9 @@ pub struct Node<'a, 'm> {
     importer: &'a mut Importer<'m>,
     proto: &'m NodeProto,
     label: String,
+    opset: i64,
     pub inputs: Vec<Value>,
+    attributes: Attributes<'m>,
     was_read: Vec<Cell<bool>>,
 }
 
@@ -67,14 +71,47 @@ pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
 
 /// Distinct axes in `-rank..rank`, counted from the front.
 pub fn axes_of(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    if axes.len() > limits::MOST_AXES {
+        return Err(format!("{} axes are named, and the limit is {}", axes.len(), limits::MOST_AXES));
+    }
     let positions = axes.iter().map(|&axis| axis_of(axis, rank)).collect::<Result<Vec<_>>>()?;
     let repeats = (0..positions.len()).any(|at| positions[..at].contains(&positions[at]));
     if repeats { Err(format!("the axes {axes:?} name an axis twice")) } else { Ok(positions) }
 }
 
+/// The oldest files do not state an attribute's kind, but fill only the field for it.
+fn kind_of(attribute: &AttributeProto) -> AttributeType {
+    let filled = [
+        (attribute.f.is_some(), AttributeType::Float),
+        (attribute.i.is_some(), AttributeType::Int),
+        (attribute.s.is_some(), AttributeType::String),
+        (attribute.t.is_some(), AttributeType::Tensor),
+        (attribute.g.is_some(), AttributeType::Graph),
+        (!attribute.floats.is_empty(), AttributeType::Floats),
+        (!attribute.ints.is_empty(), AttributeType::Ints),
+        (!attribute.strings.is_empty(), AttributeType::Strings),
+    ];
+    match attribute.r#type() {
+        AttributeType::Undefined => {
+            filled.into_iter().find(|(is_filled, _)| *is_filled).map_or(AttributeType::Undefined, |(_, kind)| kind)
+        }
+        stated => stated,
+    }
+}
+
 impl<'a, 'm> Node<'a, 'm> {
-    pub fn new(importer: &'a mut Importer<'m>, proto: &'m NodeProto, label: String, inputs: Vec<Value>) -> Self {
-        Self { importer, proto, label, inputs, was_read: vec![Cell::new(false); proto.attribute.len()] }
+    pub fn new(
+        importer: &'a mut Importer<'m>,
+        proto: &'m NodeProto,
+        label: String,
+        opset: i64,
+        attributes: Attributes<'m>,
+        inputs: Vec<Value>,
+    ) -> Self {
+        // Neither a hint for in-place updates from the first opsets nor a tool's private note has a meaning.
+        let is_inert = |name: &str| (name == "consumed_inputs" && opset < 6) || name.starts_with("__");
+        let was_read = attributes.iter().map(|(name, _)| Cell::new(is_inert(name))).collect();
+        Self { importer, proto, label, opset, inputs, attributes, was_read }
     }
 
     pub fn import(mut self, operator: &Operator) -> Result<Vec<Value>> {
@@ -83,13 +120,17 @@ impl<'a, 'm> Node<'a, 'm> {
             Outputs::Values(values) => values,
             Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| self.typed_like_inputs(tensor)).collect(),
         };
-        if let Some((unread, _)) = self.proto.attribute.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get())
+        if let Some(((unread, _), _)) = self.attributes.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get())
         {
-            return Err(format!("the attribute {:?} is not supported here", unread.name()));
+            return Err(format!("the attribute {unread:?} is not supported here"));
         }
         if (outputs.len()..self.output_count()).any(|position| self.has_output(position)) {
             return Err(format!("it has {} outputs, but the operator gives {}", self.output_count(), outputs.len()));
         }
+        outputs
+            .iter()
+            .filter_map(|output| output.tensor().ok())
+            .try_for_each(|output| limits::check_shape(&output.shape()))?;
         Ok(outputs)
     }
 
@@ -103,7 +144,7 @@ impl<'a, 'm> Node<'a, 'm> {
     }
 
     pub fn opset(&self) -> i64 {
-        self.importer.opset
+        self.opset
     }
 
     pub fn output_count(&self) -> usize {
@@ -241,12 +282,12 @@ impl<'a, 'm> Node<'a, 'm> {
 
     /// Marks an attribute as read, and checks its kind.
     pub fn attribute(&self, name: &str, kind: AttributeType) -> Result<Option<&'m AttributeProto>> {
-        let Some(position) = self.proto.attribute.iter().position(|attribute| attribute.name() == name) else {
+        let Some(position) = self.attributes.iter().position(|&(given, _)| given == name) else {
             return Ok(None);
         };
         self.was_read[position].set(true);
-        let attribute = &self.proto.attribute[position];
-        if attribute.r#type() != kind {
+        let attribute = self.attributes[position].1;
+        if kind_of(attribute) != kind {
             return Err(format!("the attribute {name:?} must be of the kind {}", kind.as_str_name()));
         }
         Ok(Some(attribute))

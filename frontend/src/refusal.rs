@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+const MOST_LISTED: usize = 100;
+
 #[derive(Debug)]
 pub enum Refusal {
     /// The file or the model's interface is at fault.
@@ -36,7 +38,10 @@ impl fmt::Display for Refusal {
             blockers.len(),
             if blockers.len() == 1 { "" } else { "s" }
         )?;
-        blockers.iter().try_for_each(|Blocker { node, reason }| write!(f, "\n  {node}: {reason}"))?;
+        blockers.iter().take(MOST_LISTED).try_for_each(|Blocker { node, reason }| write!(f, "\n  {node}: {reason}"))?;
+        if blockers.len() > MOST_LISTED {
+            write!(f, "\n  and {} more", blockers.len() - MOST_LISTED)?;
+        }
         if !cuts.is_empty() {
             f.write_str("\nTo compile the part before that, add")?;
             cuts.iter().try_for_each(|tensor| write!(f, " --to {tensor:?}"))?;

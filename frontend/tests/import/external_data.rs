@@ -1,0 +1,99 @@
+//! Which files a model may take its weights from.
+
+use crate::support::*;
+use aotc_frontend::{
+    Model,
+    proto::{StringStringEntryProto, TensorProto, tensor_proto::DataLocation},
+};
+use aotc_ir::graph::Graph;
+use prost::Message;
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+/// Holds `model/weights` and `secret`, each with the floats 1, 2 and 3.
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(folder.path("model")).unwrap();
+        for name in ["model/weights", "secret"] {
+            fs::write(folder.path(name), [1f32, 2.0, 3.0].map(f32::to_le_bytes).concat()).unwrap();
+        }
+        folder
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Writes and imports `model/model.onnx`, whose output is two external floats.
+    fn import(&self, entries: &[(&str, &str)]) -> Result<Graph, String> {
+        let entry =
+            |&(key, value): &(&str, &str)| StringStringEntryProto { key: Some(key.into()), value: Some(value.into()) };
+        let tensor = TensorProto {
+            data_location: Some(DataLocation::External.into()),
+            external_data: entries.iter().map(entry).collect(),
+            ..floats("y", &[2], &[])
+        };
+        fs::write(self.path("model/model.onnx"), model(graph(vec![], vec![tensor])).encode_to_vec()).unwrap();
+        open(&self.path("model/model.onnx"))
+    }
+}
+
+fn open(path: &Path) -> Result<Graph, String> {
+    import_model(Model::open(path))
+}
+
+#[test]
+fn an_offset_and_a_length_select_bytes() {
+    let folder = Folder::new();
+    assert_eq!(output_values(&folder.import(&[("location", "weights")]).unwrap()), [1.0, 2.0]);
+    assert_eq!(
+        output_values(&folder.import(&[("location", "./weights"), ("offset", "4"), ("length", "8")]).unwrap()),
+        [2.0, 3.0]
+    );
+    assert_refusal(folder.import(&[("location", "weights"), ("offset", "8")]), "has 12 bytes, but 16 are needed");
+    assert_refusal(folder.import(&[("location", "weights"), ("offset", &usize::MAX.to_string())]), "has 12 bytes");
+    assert_refusal(folder.import(&[("location", "weights"), ("offset", "-4")]), "offset is \"-4\"");
+    assert_refusal(folder.import(&[("location", "weights"), ("length", "4")]), "needs 8 bytes, but it has 4");
+}
+
+#[test]
+fn missing_data_is_named() {
+    let folder = Folder::new();
+    fs::write(folder.path("model/pointer"), "version https://git-lfs.github.com/spec/v1\n").unwrap();
+    assert_refusal(folder.import(&[("location", "gone")]), "\"gone\" cannot be read");
+    assert_refusal(folder.import(&[("location", "pointer")]), "Git LFS pointer");
+    assert_refusal(folder.import(&[("location", ".")]), "not a regular file");
+    assert_refusal(folder.import(&[]), "no location");
+}
+
+#[test]
+fn data_outside_the_folder_is_refused() {
+    let folder = Folder::new();
+    symlink("../secret", folder.path("model/link")).unwrap();
+    symlink("..", folder.path("model/up")).unwrap();
+    for location in ["../secret", folder.path("secret").to_str().unwrap(), "link", "up/secret"] {
+        assert_refusal(folder.import(&[("location", location)]), "outside the model's folder");
+    }
+    symlink("weights", folder.path("model/alias")).unwrap();
+    assert_eq!(output_values(&folder.import(&[("location", "alias")]).unwrap()), [1.0, 2.0]);
+}
+
+#[test]
+fn a_linked_model_may_link_to_data_beside_its_target() {
+    let folder = Folder::new();
+    assert_refusal(folder.import(&[("location", "model.onnx_data")]), "cannot be read");
+    fs::create_dir_all(folder.path("snapshots/main")).unwrap();
+    let (model, data) = (folder.path("snapshots/main/model.onnx"), folder.path("snapshots/main/model.onnx_data"));
+    symlink("../../model/model.onnx", &model).unwrap();
+    symlink("../../model/weights", &data).unwrap();
+    assert_eq!(output_values(&open(&model).unwrap()), [1.0, 2.0]);
+    fs::remove_file(&data).unwrap();
+    symlink("../../secret", &data).unwrap();
+    assert_refusal(open(&model), "outside the model's folder");
+}

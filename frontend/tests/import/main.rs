@@ -1,0 +1,14 @@
+//! The importer from outside: files go in, and a graph or a refusal comes out.
+
+mod bad_files;
+mod elements;
+mod external_data;
+mod functions;
+mod quantization;
+mod real_files;
+mod support;
+
+#[test]
+fn the_operator_manual_is_current() {
+    expect_test::expect_file!["../../../docs/operators.md"].assert_eq(&aotc_frontend::operator_manual());
+}

@@ -1,0 +1,69 @@
+//! Which quantized graphs become integer contractions, and that those are exact.
+
+use crate::support::*;
+use aotc_frontend::proto::{
+    AttributeProto, ModelProto, NodeProto, attribute_proto::AttributeType, tensor_proto::DataType,
+};
+use aotc_ir::{DType, Node, graph::Step};
+
+/// The type of each sum, and those of the tensors that it reads.
+fn sums(model: &ModelProto) -> Vec<(DType, Vec<DType>)> {
+    let body = |step: &Step| if let Step::Map(tensor) = step { tensor.body() } else { None };
+    let bodies = imported(model).steps.iter().filter_map(body).collect::<Vec<_>>();
+    let reductions = bodies.into_iter().filter(|body| matches!(body.node(), Node::Reduce(..)));
+    reductions.map(|sum| (sum.dtype(), sum.loads().iter().map(|(tensor, _)| tensor.dtype()).collect())).collect()
+}
+
+/// Dequantizes `a` = [−255, −1] × 0.5, and `b` = [[−255, −254], [0, −127]] × [2, 4] along `axis`.
+fn dequantized(a: &[i64], b: &[i64], axis: i64, rest: &[NodeProto]) -> ModelProto {
+    let constants = vec![
+        raw("qa", DataType::Uint8, a, vec![0, 254]),
+        raw("za", DataType::Uint8, &[], vec![255]),
+        floats("sa", &[], &[0.5]),
+        raw("qb", DataType::Int8, b, vec![128, 129, 127, 0]),
+        raw("zb", DataType::Int8, &[2], vec![127, 127]),
+        floats("sb", &[2], &[2.0, 4.0]),
+    ];
+    let first = [
+        node("DequantizeLinear", "qa, sa, za", "a", &[]),
+        node("DequantizeLinear", "qb, sb, zb", "b", &[int("axis", axis)]),
+    ];
+    model(graph([&first, rest].concat(), constants))
+}
+
+#[test]
+fn dequantized_operands_are_multiplied_as_integers() {
+    let pads = AttributeProto { ints: vec![1, 0], ..attribute("pads", AttributeType::Ints) };
+    let cases: [(ModelProto, &[f64]); 4] = [
+        (dequantized(&[1, 2], &[2, 2], 1, &[node("MatMul", "a, b", "y", &[])]), &[65025.0, 129794.0]),
+        (dequantized(&[1, 2], &[2, 2], 0, &[node("Gemm", "a, b", "y", &[int("transB", 1)])]), &[65279.0, 254.0]),
+        (
+            dequantized(&[2], &[2, 2], 0, &[node("Transpose", "b", "t", &[]), node("MatMul", "a, t", "y", &[])]),
+            &[65279.0, 254.0],
+        ),
+        (dequantized(&[1, 2, 1], &[2, 2, 1], 0, &[node("Conv", "a, b", "y", &[pads])]), &[0.0, 65279.0, 0.0, 254.0]),
+    ];
+    for (model, expected) in cases {
+        assert_eq!(sums(&model), [(DType::I32, vec![DType::I16; 2])]);
+        assert_eq!(output_values(&imported(&model)), expected);
+    }
+}
+
+#[test]
+fn a_scale_along_the_sum_keeps_it_in_floats() {
+    let model = dequantized(&[1, 2], &[2, 2], 0, &[node("MatMul", "a, b", "y", &[])]);
+    assert_eq!(sums(&model), [(DType::F32, vec![DType::F32; 2])]);
+    assert_eq!(output_values(&imported(&model)), [65025.0, 65024.0]);
+}
+
+#[test]
+fn a_zero_point_may_differ_by_row() {
+    let constants = vec![
+        raw("a", DataType::Uint8, &[2, 2], vec![0, 1, 255, 254]),
+        raw("za", DataType::Uint8, &[2], vec![255, 0]),
+        raw("b", DataType::Int8, &[2, 1], vec![128, 127]),
+    ];
+    let model = model(graph(vec![node("MatMulInteger", "a, b, za", "y", &[])], constants));
+    assert_eq!(sums(&model), [(DType::I32, vec![DType::I16; 2])]);
+    assert_eq!(output_values(&imported(&model)), [382.0, -382.0]);
+}
