@@ -30,6 +30,8 @@ pub struct Importer<'m> {
     pub blockers: Vec<Blocker>,
     /// The computed inputs of the first node that failed.
     pub cuts: Vec<String>,
+    /// See [`Node::iterations`].
+    pub iterations: Vec<aotc_ir::Dim>,
     functions: Functions<'m>,
     frame: Frame<'m>,
     /// Those of the current frame.
@@ -52,6 +54,7 @@ impl<'m> Importer<'m> {
             graph,
             blockers: Vec::new(),
             cuts: Vec::new(),
+            iterations: Vec::new(),
             functions,
             frame,
             scopes: Vec::new(),

@@ -147,6 +147,19 @@ impl<'a, 'm> Node<'a, 'm> {
         self.opset
     }
 
+    /// The iteration's number in each loop around this node, outermost first.
+    pub fn iterations(&self) -> &[Dim] {
+        &self.importer.iterations
+    }
+
+    /// Runs `import` for one iteration of a loop.
+    pub fn in_iteration<T>(&mut self, step: Dim, import: impl FnOnce(&mut Self) -> T) -> T {
+        self.importer.iterations.push(step);
+        let result = import(self);
+        self.importer.iterations.pop();
+        result
+    }
+
     pub fn output_count(&self) -> usize {
         self.proto.output.len()
     }

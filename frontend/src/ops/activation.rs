@@ -32,7 +32,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// log(1 + eˣ), in a form that neither overflows nor rounds small results to 0.
-fn softplus(x: Expr) -> Expr {
+pub fn softplus(x: Expr) -> Expr {
     x.max(0.0) + (-x.abs()).exp().unary(Unary::Log1p)
 }
 

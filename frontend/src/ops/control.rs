@@ -94,7 +94,7 @@ fn iterate<'a, 'm>(
             let (step, state) = (n.size(cells[0].at(&[])), refilled(&start, &cells[1..]));
             // Stating the bound lets a slice at the step keep a fixed size.
             let step = if limit.at_least(1).is(1) { step.smaller(limit - 1) } else { step };
-            let (again, next) = body(n, step, state.clone())?;
+            let (again, next) = n.in_iteration(step, |n| body(n, step, state.clone()))?;
             is_widened = forms.widen(&state, &next.state)?;
             if is_widened {
                 return Err(String::new());
@@ -126,7 +126,7 @@ fn unrolled<'a, 'm>(
 ) -> Result<Option<Iteration>> {
     let (mut state, mut rows) = (initial.to_vec(), Vec::new());
     for step in 0..count {
-        let (again, next) = body(n, step.into(), state)?;
+        let (again, next) = n.in_iteration(step.into(), |n| body(n, step.into(), state))?;
         state = next.state;
         rows.push(next.items);
         match again.as_constant() {

@@ -7,7 +7,12 @@ use super::{
 use crate::node::{Node, Outputs};
 use aotc_ir::{Dim, Expr, Tensor, graph::Result};
 
-pub const OPERATORS: &[Operator] = &[op("Col2Im", col2im), op("Conv", conv), op("ConvTranspose", conv_transpose)];
+pub const OPERATORS: &[Operator] = &[
+    op("CausalConvWithState", causal_conv_with_state),
+    op("Col2Im", col2im),
+    op("Conv", conv),
+    op("ConvTranspose", conv_transpose),
+];
 
 fn conv(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
@@ -17,7 +22,7 @@ fn conv(n: &mut Node) -> Result<Outputs> {
 }
 
 /// The number of groups and the kernel's shape.
-fn geometry(n: &mut Node, x: Tensor, weight: Tensor) -> Result<(i64, Vec<Dim>)> {
+pub fn geometry(n: &mut Node, x: Tensor, weight: Tensor) -> Result<(i64, Vec<Dim>)> {
     if x.rank() < 3 || weight.rank() != x.rank() {
         return Err(format!("the input is {x} and the weight {weight}, but they must have the same rank, at least 3"));
     }
@@ -32,7 +37,7 @@ fn geometry(n: &mut Node, x: Tensor, weight: Tensor) -> Result<(i64, Vec<Dim>)> 
     Ok((groups, kernel))
 }
 
-fn require_channels(n: &mut Node, x: Tensor, channels: Dim) -> Result<()> {
+pub fn require_channels(n: &mut Node, x: Tensor, channels: Dim) -> Result<()> {
     let input = n.describe(0);
     n.require(x.dim(1).equals(channels), || {
         format!("the weight has {channels} input channels, but the input is {input}")
@@ -138,4 +143,29 @@ fn col2im(n: &mut Node) -> Result<Outputs> {
         })
     });
     Ok(y.into())
+}
+
+/// A depthwise convolution over the past state and the input, whose end is the next state.
+fn causal_conv_with_state(n: &mut Node) -> Result<Outputs> {
+    let (x, [batch, channels, length], [_, _, taps]) =
+        (n.float_input(0)?, shape::extents(n, 0)?, shape::extents(n, 1)?);
+    let (weight, bias, past) = (n.input_like(1, x)?, n.optional_like(2, x)?, n.optional_like(3, x)?);
+    let dilation = n.int("dilation", 1)?;
+    // With one tap, the dilation has no effect however large it is.
+    let dilation = if taps.is(1) { dilation.min(1) } else { dilation };
+    n.require(taps.at_least(1) * i64::from((1..1 << 24).contains(&dilation)), || {
+        "the kernel or its dilation is out of range".into()
+    })?;
+    let history = (taps - 1) * dilation;
+    n.require_shape(1, &[channels, 1.into(), taps])?;
+    n.require_shape(3, &[batch, channels, history])?;
+    let past = past.unwrap_or_else(|| n.map(&[batch, channels, history], |_| Expr::int(x.dtype(), 0)));
+    let all = n.concat(&[past, x], 2)?;
+    let y = n.map(&x.shape(), |at| {
+        Expr::sum(&[taps], |k| all.at(&[at[0], at[1], at[2] + k[0] * dilation]) * weight.at(&[at[1], 0.into(), k[0]]))
+    });
+    let y = with_bias(n, y, bias)?;
+    let y =
+        if n.choice("activation", &["none", "silu", "swish"])? == "none" { y } else { n.apply(y, |y| y * y.sigmoid()) };
+    Ok(vec![y, n.slice(all, 2, length, 1.into(), history)].into())
 }

@@ -8,6 +8,7 @@ mod control;
 mod convolution;
 mod cumulative;
 mod detection;
+mod determinant;
 mod einsum;
 mod elementwise;
 mod gather;
@@ -17,17 +18,22 @@ mod integer_product;
 mod linear_attention;
 mod loss;
 mod matmul;
+mod ngrams;
 mod normalization;
 mod packing;
 mod pooling;
 mod quantization;
+mod random;
 mod rearrange;
+mod recurrent;
 mod reduction;
 mod resize;
+mod sampling;
 mod scatter;
 mod selection;
 mod sequence;
 mod shape;
+mod signal;
 mod window;
 
 use crate::node::{Node, Outputs};
@@ -58,6 +64,7 @@ const FAMILIES: &[&[Operator]] = &[
     convolution::OPERATORS,
     cumulative::OPERATORS,
     detection::OPERATORS,
+    determinant::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
     gather::OPERATORS,
@@ -66,17 +73,22 @@ const FAMILIES: &[&[Operator]] = &[
     linear_attention::OPERATORS,
     loss::OPERATORS,
     matmul::OPERATORS,
+    ngrams::OPERATORS,
     normalization::OPERATORS,
     packing::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,
+    random::OPERATORS,
     rearrange::OPERATORS,
+    recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
+    sampling::OPERATORS,
     scatter::OPERATORS,
     selection::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Operator> {

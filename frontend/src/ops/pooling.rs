@@ -1,14 +1,24 @@
 //! Pools over sliding windows and over whole images.
 
 use super::{
-    Operator, op,
+    Operator,
+    gather::index_input,
+    op,
+    shape::require_sizes,
     window::{self, Window, per_axis},
 };
 use crate::node::{Node, Outputs};
 use aotc_ir::{Binary, DType, Dim, Expr, Tensor, graph::Result, scalar};
 
-pub const OPERATORS: &[Operator] =
-    &[op("AveragePool", average_pool), op("GlobalAveragePool", global_average_pool), op("MaxPool", max_pool)];
+pub const OPERATORS: &[Operator] = &[
+    op("AveragePool", average_pool),
+    op("GlobalAveragePool", global_average_pool),
+    op("GlobalLpPool", global_lp_pool),
+    op("GlobalMaxPool", global_max_pool),
+    op("LpPool", lp_pool),
+    op("MaxPool", max_pool),
+    op("MaxUnpool", max_unpool),
+];
 
 struct Pool {
     x: Tensor,
@@ -17,13 +27,17 @@ struct Pool {
     shape: Vec<Dim>,
 }
 
+fn kernel_shape(n: &Node) -> Result<Vec<Dim>> {
+    let rank = n.input(0)?.rank();
+    if rank < 3 || n.ints("kernel_shape")?.is_none() {
+        return Err("a pool needs an input of rank 3 or more, and a kernel_shape".into());
+    }
+    Ok(per_axis(n, "kernel_shape", rank - 2, 1)?.into_iter().map(Dim::from).collect())
+}
+
 impl Pool {
     fn new(n: &mut Node) -> Result<Self> {
-        let x = n.input(0)?;
-        if x.rank() < 3 || n.ints("kernel_shape")?.is_none() {
-            return Err("a pool needs an input of rank 3 or more, and a kernel_shape".into());
-        }
-        let kernel: Vec<Dim> = per_axis(n, "kernel_shape", x.rank() - 2, 1)?.into_iter().map(Dim::from).collect();
+        let (x, kernel) = (n.input(0)?, kernel_shape(n)?);
         let windows = Window::over(n, &kernel, &x.shape()[2..])?;
         let rounds_up = n.flag("ceil_mode", false)? && Window::auto_pad(n)?.is_empty();
         let mut shape = x.shape()[..2].to_vec();
@@ -117,4 +131,43 @@ fn average_pool(n: &mut Node) -> Result<Outputs> {
 fn global_average_pool(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
     Ok(super::normalization::mean(n, x, &(2..x.rank()).collect::<Vec<_>>()).into())
+}
+
+fn global_max_pool(n: &mut Node) -> Result<Outputs> {
+    let x = n.input(0)?;
+    Ok(n.reduce(Binary::Max, x, &Vec::from_iter(2..x.rank())).into())
+}
+
+/// (Σ |x|ᵖ)^(1/p), where `sum` adds over the windows.
+fn norm(n: &mut Node, sum: impl FnOnce(&mut Node, Tensor) -> Tensor) -> Result<Outputs> {
+    let (x, p) = (n.float_input(0)?, if n.opset() < 2 { n.float("p", 2.0)? } else { n.int("p", 2)? as f64 });
+    let powers = n.apply(x, |x| x.abs().pow(p));
+    let sums = sum(n, powers);
+    Ok(n.apply(sums, |sum| if p == 2.0 { sum.sqrt() } else { sum.pow(1.0 / p) }).into())
+}
+
+fn lp_pool(n: &mut Node) -> Result<Outputs> {
+    let pool = Pool::new(n)?;
+    norm(n, |n, powers| pool.reduce(n, Binary::Add, powers))
+}
+
+fn global_lp_pool(n: &mut Node) -> Result<Outputs> {
+    norm(n, |n, powers| n.reduce(Binary::Add, powers, &Vec::from_iter(2..powers.rank())))
+}
+
+fn max_unpool(n: &mut Node) -> Result<Outputs> {
+    let (x, indices, kernel) = (n.input(0)?, index_input(n, 1)?, kernel_shape(n)?);
+    n.require_shape(1, &x.shape())?;
+    let size =
+        |(window, &count): (Window, &Dim)| (count - 1) * window.stride + window.span() - window.before - window.after;
+    let spatial: Vec<Dim> = Window::explicit(n, &kernel)?.into_iter().zip(&x.shape()[2..]).map(size).collect();
+    n.require_shape(2, &[x.rank().into()])?;
+    let shape = n.dims("output_shape", 2)?.unwrap_or_else(|| [&x.shape()[..2], &spatial].concat());
+    require_sizes(n, &shape)?;
+    let (y, fault) =
+        (n.zeros(x.dtype(), &[Dim::product(&shape)]), n.message("an index is out of range for the output"));
+    n.routine(|r| {
+        r.for_each(&x.shape(), |r, at| r.lookup(indices.at(at), y.dim(0), &fault, |r, to| r.store(y, &[to], x.at(at))))
+    });
+    Ok(n.reshape(y, &shape).into())
 }

@@ -8,12 +8,16 @@ use super::{
 };
 use crate::node::{Node, Outputs};
 use aotc_ir::{
-    Binary, Dim, Expr, Tensor, Var,
-    graph::{Result, RoutineBuilder},
+    Binary, DType, Dim, Expr, Tensor, Var,
+    graph::{Result, RoutineBuilder, replaced},
 };
 
-pub const OPERATORS: &[Operator] =
-    &[op("Scatter", scatter_elements), op("ScatterElements", scatter_elements), op("ScatterND", scatter_nd)];
+pub const OPERATORS: &[Operator] = &[
+    op("Scatter", scatter_elements),
+    op("ScatterElements", scatter_elements),
+    op("ScatterND", scatter_nd),
+    op("TensorScatter", tensor_scatter),
+];
 
 fn scatter_elements(n: &mut Node) -> Result<Outputs> {
     let (x, indices) = (n.input(0)?, index_input(n, 1)?);
@@ -135,4 +139,33 @@ fn assign_slices(
         }
         Expr::guard(covered, combine(x.at(at), updates.at(&inverse)), x.at(at))
     })
+}
+
+/// Writes each sample's update into its cache, from that sample's own position on.
+fn tensor_scatter(n: &mut Node) -> Result<Outputs> {
+    let cache = n.input(0)?;
+    let (update, axis) = (n.input_like(1, cache)?, n.axis(-2, cache.rank())?);
+    if axis == 0 || update.rank() != cache.rank() {
+        return Err("the axis must not be the batch, and the update must have the rank of the cache".into());
+    }
+    let (size, count, wraps) =
+        (cache.dim(axis), update.dim(axis), n.choice("mode", &["linear", "circular"])? == "circular");
+    n.require_shape(1, &replaced(&cache.shape(), axis, count))?;
+    n.require_shape(2, &[cache.dim(0)])?;
+    let (starts, fault) =
+        (n.optional(2)?.map(|_| index_input(n, 2)).transpose()?, "the update does not fit in the cache");
+    n.require(size.at_least(count), || fault.into())?;
+    let fault = n.message(fault);
+    let y = n.map(&cache.shape(), |at| {
+        let element =
+            |offset: Dim| Expr::guard(offset.within(count), update.at(&replaced(at, axis, offset)), cache.at(at));
+        match starts.map(|starts| starts.at(&at[..1]).cast(DType::I64)) {
+            None => element(at[axis]),
+            Some(start) if wraps => {
+                from_front(start % size, size).lookup(size, &fault, |start| element((at[axis] - start) % size))
+            }
+            Some(start) => start.lookup(size - count + 1, &fault, |start| element(at[axis] - start)),
+        }
+    });
+    Ok(y.into())
 }

@@ -1,0 +1,219 @@
+//! Fourier transforms, windows and the mel filter bank.
+//!
+//! A short transform is a product with a constant matrix, which runs at the speed of any other. A
+//! long one is split into short ones, as by Cooley and Tukey.
+
+use super::{
+    Operator, op,
+    shape::{extents, require_sizes},
+};
+use crate::{
+    ElementType,
+    node::{Node, Outputs, axis_of},
+    value::Value,
+};
+use aotc_ir::{
+    DType, Dim, Expr, Tensor, Unary,
+    graph::{Result, replaced},
+};
+use std::f64::consts::TAU;
+
+const QUADRATIC: &str = "A length that is prime, or known only at run time, takes quadratic time.";
+
+pub const OPERATORS: &[Operator] = &[
+    op("BlackmanWindow", |n| cosine_window(n, &[0.42, -0.5, 0.08])),
+    op("DFT", dft).limited(QUADRATIC),
+    op("HammingWindow", hamming_window),
+    op("HannWindow", |n| cosine_window(n, &[0.5, -0.5])),
+    op("MelWeightMatrix", mel_weight_matrix),
+    op("STFT", stft).limited(QUADRATIC),
+];
+
+/// The longest transform that is not split.
+const MOST_DIRECT: i64 = 256;
+/// The longest transform whose matrix is written out, if it cannot be split.
+const MOST_TABULATED: i64 = 1024;
+
+fn double(value: Dim) -> Expr {
+    Expr::index(value).cast(DType::F64)
+}
+
+/// A transform of tensors whose last two axes are the signal and the parts of a number.
+#[derive(Clone, Copy)]
+struct Transform {
+    length: Dim,
+    /// How many outputs are wanted, and of each the real part alone (1) or both (2).
+    bins: Dim,
+    parts: Dim,
+    is_inverse: bool,
+}
+
+impl Transform {
+    /// Indexed by `k`, `to` and `from`: what part `from` of a number adds to part `to` of its product
+    /// with the `k`-th power of the root of unity.
+    fn rotations(&self, n: &mut Node, dtype: DType) -> Tensor {
+        n.map(&[self.length, 2.into(), 2.into()], |at| {
+            let turn = if self.is_inverse { at[0] } else { -at[0] };
+            // The cosine of these quarters of a turn, reduced as integers so that its zeros are exact.
+            let quarters = (turn * 4 + (at[2] - at[1]) * self.length) % (self.length * 4);
+            let from_zero = (quarters - self.length * 2).larger(self.length * 2 - quarters) - self.length;
+            (double(from_zero) / self.length * (TAU / 4.0)).sin().cast(dtype)
+        })
+    }
+
+    fn apply(&self, n: &mut Node, x: Tensor) -> Tensor {
+        let length = self.length.constant().filter(|&length| length > MOST_DIRECT);
+        match length.and_then(|length| (2..=length.isqrt()).rev().find(|factor| length % factor == 0)) {
+            Some(factor) => self.split(n, x, factor),
+            None => self.direct(n, x),
+        }
+    }
+
+    fn direct(&self, n: &mut Node, x: Tensor) -> Tensor {
+        let (lead, rotations) = (x.rank() - 2, self.rotations(n, x.dtype()));
+        let entry = |at: &[Dim]| rotations.at(&[at[0] * at[2] % self.length, at[3], at[1]]);
+        let is_small = self.length.constant().is_some_and(|length| length <= MOST_TABULATED);
+        let (terms, outputs) = ([self.length, x.dim(lead + 1)], [self.bins, self.parts]);
+        // One axis for all outputs gives the product long rows.
+        let matrix = is_small.then(|| {
+            n.map(&[terms[0], terms[1], self.bins * self.parts], |at| {
+                entry(&[&at[..2], &at[2].unflatten(&outputs)].concat())
+            })
+        });
+        let y = n.map(&[&x.shape()[..lead], &[self.bins * self.parts]].concat(), |at| {
+            Expr::sum(&terms, |r| {
+                let factor = matrix.map_or_else(
+                    || entry(&[r, &at[lead].unflatten(&outputs)].concat()),
+                    |matrix| matrix.at(&[r[0], r[1], at[lead]]),
+                );
+                x.at(&[&at[..lead], r].concat()) * factor
+            })
+        });
+        n.reshape(y, &[&x.shape()[..lead], &outputs].concat())
+    }
+
+    /// With `j = j₁ × B + j₂` and `k = k₁ + A × k₂`: transforms over `j₁`, rotates by `j₂ × k₁`, and transforms over `j₂`.
+    fn split(&self, n: &mut Node, x: Tensor, factor: i64) -> Tensor {
+        let (lead, a, b, two) = (x.rank() - 2, Dim::from(factor), self.length / factor, Dim::from(2));
+        let with = |at: &[Dim], tail: &[Dim]| [&at[..lead], tail].concat();
+        let columns = n.map(&with(&x.shape(), &[b, a, x.dim(lead + 1)]), |at| {
+            x.at(&with(at, &[at[lead + 1] * b + at[lead], at[lead + 2]]))
+        });
+        let inner = Self { length: a, bins: a, parts: two, ..*self }.apply(n, columns);
+        let rotations = self.rotations(n, x.dtype());
+        let twiddles = n.map(&[a, b, two, two], |at| rotations.at(&[at[0] * at[1], at[2], at[3]]));
+        let rotated = n.map(&with(&x.shape(), &[a, b, two]), |at| {
+            let (k, j, to) = (at[lead], at[lead + 1], at[lead + 2]);
+            let share = |from: i64| inner.at(&with(at, &[j, k, from.into()])) * twiddles.at(&[k, j, to, from.into()]);
+            share(0) + share(1)
+        });
+        let outer = Self { length: b, bins: self.bins.div_ceil(a), ..*self }.apply(n, rotated);
+        n.map(&with(&x.shape(), &[self.bins, self.parts]), |at| {
+            outer.at(&with(at, &[at[lead] % a, at[lead] / a, at[lead + 1]]))
+        })
+    }
+}
+
+/// The first input, whose last axis holds a real number or the two parts of a complex one.
+fn signal(n: &mut Node) -> Result<Tensor> {
+    let (x, rule) =
+        (n.float_input(0)?, format!("{} must have a signal axis, and a last axis of size 1 or 2", n.describe(0)));
+    n.require(if x.rank() < 2 { 0.into() } else { (x.dim(x.rank() - 1) - 1).within(2) }, || rule)?;
+    Ok(x)
+}
+
+fn positive(n: &mut Node, position: usize, default: Dim, what: &str) -> Result<Dim> {
+    let value = n.scalar_input(position)?.map_or(default, |value| n.integer(value));
+    n.require(value.at_least(1), || format!("the {what} must be positive"))?;
+    Ok(value)
+}
+
+fn dft(n: &mut Node) -> Result<Outputs> {
+    let (x, is_inverse, is_onesided) = (signal(n)?, n.flag("inverse", false)?, n.flag("onesided", false)?);
+    let axis = if n.opset() < 20 { vec![n.int("axis", 1)?] } else { n.constant_ints("axis", 2)?.unwrap_or(vec![-2]) };
+    let [axis] = axis[..] else { return Err("the axis must be a scalar".into()) };
+    let (axis, lead) = (axis_of(axis, x.rank())?, x.rank() - 2);
+    if axis > lead {
+        return Err("the last axis holds the parts of a number, so it cannot be transformed".into());
+    }
+    let mut order: Vec<usize> = (0..x.rank()).collect();
+    order.swap(axis, lead);
+    let (x, is_to_real) = (n.transpose(x, &order), is_inverse && is_onesided);
+    let size = x.dim(lead);
+    let length = positive(n, 1, if is_to_real { (size - 1) * 2 } else { size }, "length")?;
+    let whole = n.map(&replaced(&x.shape(), lead, length), |at| {
+        // The missing half of a one-sided spectrum is the conjugate of its mirror image.
+        let source = if is_to_real { at[lead].smaller(length - at[lead]) } else { at[lead] };
+        let value = Expr::guard(source.below(size), x.at(&replaced(at, lead, source)), 0);
+        Expr::condition(source.below(at[lead]).and(at[lead + 1].at_least(1))).select(-value, value)
+    });
+    let bins = if is_onesided && !is_inverse { length / 2 + 1 } else { length };
+    let y = Transform { length, bins, parts: if is_to_real { 1 } else { 2 }.into(), is_inverse }.apply(n, whole);
+    let y = if is_inverse { n.apply(y, |y| y / length) } else { y };
+    Ok(n.transpose(y, &order).into())
+}
+
+fn stft(n: &mut Node) -> Result<Outputs> {
+    // PyTorch leaves out the last axis of a real signal.
+    let x = n.float_input(0)?;
+    let x = if x.rank() == 2 {
+        n.reshape(x, &[x.dim(0), x.dim(1), 1.into()])
+    } else {
+        extents::<3>(n, 0).and(signal(n))?
+    };
+    let (window, size) = (n.optional_like(2, x)?, x.dim(1));
+    let step = positive(n, 1, 0.into(), "frame step")?;
+    let length = positive(n, 3, window.map_or(size, Tensor::count), "frame length")?;
+    n.require_shape(2, &[length])?;
+    n.require(size.at_least(length), || "the signal is shorter than a frame".into())?;
+    let frames = n.map(&[x.dim(0), (size - length) / step + 1, length, x.dim(2)], |at| {
+        let sample = x.at(&[at[0], at[1] * step + at[2], at[3]]);
+        window.map_or(sample, |window| sample * window.at(&[at[2]]))
+    });
+    let bins = if n.flag("onesided", true)? { length / 2 + 1 } else { length };
+    Ok(Transform { length, bins, parts: 2.into(), is_inverse: false }.apply(n, frames).into())
+}
+
+/// A tensor of the type `output_datatype`.
+fn generated(n: &mut Node, shape: &[Dim], element: impl FnOnce(&[Dim]) -> Expr) -> Result<Outputs> {
+    let to = ElementType::from_code(n.int("output_datatype", 1)?)?;
+    require_sizes(n, shape)?;
+    Ok(Value::Tensor(n.map(shape, |at| to.convert(element(at))), to).into())
+}
+
+/// w[i] = Σ coefficients[k] × cos(2π × k × i / period)
+fn cosine_window(n: &mut Node, coefficients: &[f64]) -> Result<Outputs> {
+    let size = n.scalar_input(0)?.ok_or("the size is missing")?;
+    let size = n.integer(size);
+    let period = if n.flag("periodic", true)? { size } else { size - 1 };
+    generated(n, &[size], |at| {
+        let angle = double(at[0]) * TAU / period;
+        (1..).zip(&coefficients[1..]).fold(Expr::float(DType::F64, coefficients[0]), |sum, (k, &scale): (i64, _)| {
+            sum + (angle * k).cos() * scale
+        })
+    })
+}
+
+fn hamming_window(n: &mut Node) -> Result<Outputs> {
+    let (alpha, beta) =
+        if n.opset() < 29 { (25.0 / 46.0, 21.0 / 46.0) } else { (n.float("alpha", 0.54)?, n.float("beta", 0.46)?) };
+    cosine_window(n, &[alpha, -beta])
+}
+
+/// Each column is a triangle over three neighbouring bins, which are evenly spaced in mels.
+fn mel_weight_matrix(n: &mut Node) -> Result<Outputs> {
+    let inputs = (0..5).map(|position| n.scalar_input(position)?.ok_or_else(|| format!("input {position} is missing")));
+    let inputs = inputs.collect::<Result<Vec<Expr>>>()?;
+    let (bands, length, rate) = (n.integer(inputs[0]), n.size(inputs[1]), inputs[2].cast(DType::F64));
+    // Mels, up to a factor that cancels.
+    let [low, high] = [inputs[3], inputs[4]].map(|hertz| (hertz.cast(DType::F64) / 700.0).unary(Unary::Log1p));
+    require_sizes(n, &[bands])?;
+    let bins = n.map(&[bands + 2], |at| {
+        (((high - low) / (bands + 2) * at[0] + low).unary(Unary::Expm1) * 700.0 * (length + 1) / rate).floor()
+    });
+    generated(n, &[length / 2 + 1, bands], |at| {
+        let (bin, [left, peak, right]) = (double(at[0]), [0, 1, 2].map(|offset| bins.at(&[at[1] + offset])));
+        let slope = bin.less(peak).select((bin - left) / (peak - left), (right - bin) / (right - peak));
+        (!bin.equals(peak)).select(slope.max(0.0), 1.0)
+    })
+}
