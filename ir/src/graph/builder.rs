@@ -21,10 +21,11 @@ const MOST_LISTED: i64 = 1 << 16;
 
 /// What identifies the result of a step that need not be repeated.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
+pub(super) enum Key {
     Map(Vec<Dim>, Expr),
     Bind(Expr, bool),
     Check(Dim),
+    TruePositions(Tensor),
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +90,16 @@ impl Builder {
     fn record(&mut self, key: Key, known: Known, step: Step) {
         self.push(step);
         self.regions.last_mut().expect("a step was just pushed").known.insert(key, known);
+    }
+
+    /// What `build` gives, unless an earlier step already has.
+    pub(super) fn once(&mut self, key: Key, build: impl FnOnce(&mut Self) -> Tensor) -> Tensor {
+        if let Some(Known::Tensor(tensor)) = self.recall(&key) {
+            return tensor;
+        }
+        let tensor = build(self);
+        self.regions.last_mut().expect("a region is open").known.insert(key, Known::Tensor(tensor));
+        tensor
     }
 
     pub(super) fn fresh_name(&mut self) -> String {

@@ -1,6 +1,6 @@
 //! Sorting and compaction, the routines that several operators share.
 
-use super::Builder;
+use super::{Builder, builder::Key};
 use crate::{DType, Dim, Expr, Tensor};
 
 const INTERNAL: &str = "internal error: a sort left its bounds";
@@ -44,8 +44,13 @@ impl Builder {
         order
     }
 
-    /// The positions at which a boolean vector is true, in order. Their number is a new symbol.
+    /// The positions at which a boolean vector is true, in order. Their number is a symbol, the same
+    /// for the same vector, so tensors that are selected by one mask are known to agree in size.
     pub fn true_positions(&mut self, flags: Tensor) -> Tensor {
+        self.once(Key::TruePositions(flags), |this| this.compact(flags))
+    }
+
+    fn compact(&mut self, flags: Tensor) -> Tensor {
         let capacity = flags.dim(0);
         let (positions, found) = (self.zeros(DType::I64, &[capacity]), self.zeros(DType::I64, &[]));
         self.routine(|r| {
