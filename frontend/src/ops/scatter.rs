@@ -42,19 +42,7 @@ fn scatter_nd(n: &mut Node) -> Result<Outputs> {
 fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) -> Result<Outputs> {
     let x = n.input(0)?;
     let updates = n.input_like(2, x)?;
-    let rule = format!("{} must have the shape [{}]", n.describe(2), aotc_ir::expr::list(shape));
-    if updates.rank() != shape.len() {
-        return Err(rule);
-    }
-    n.require(Dim::all(shape.iter().zip(updates.shape().iter()).map(|(a, &b)| a.equals(b))), || rule)?;
-    let reduction = match n.choice("reduction", &["none", "add", "mul", "min", "max"])? {
-        "none" => None,
-        "add" => Some(Binary::Add),
-        "mul" => Some(Binary::Mul),
-        "min" => Some(Binary::Min),
-        _ => Some(Binary::Max),
-    };
-    let combine = |old: Expr, new: Expr| reduction.map_or(new, |op| old.binary(op, new));
+    n.require_shape(2, shape)?;
     let target = |at: &[Dim]| {
         target(at)
             .into_iter()
@@ -63,7 +51,18 @@ fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) ->
             .collect::<Vec<_>>()
     };
     let fault = format!("an index is out of range for {}", n.describe(0));
-
+    let reduction = match n.choice("reduction", &["none", "add", "mul", "min", "max", "mean"])? {
+        "none" => None,
+        "add" if x.dtype() != DType::Bool => Some(Binary::Add),
+        "mul" if x.dtype() != DType::Bool => Some(Binary::Mul),
+        "min" | "mul" => Some(Binary::Min),
+        "max" | "add" => Some(Binary::Max),
+        _ => {
+            let each = |n: &mut Node, visit: Visit| for_each_update(n, x, shape, target, &fault, visit);
+            return Ok(scatter_mean(n, n.numeric_input(0)?, updates, each).into());
+        }
+    };
+    let combine = |old: Expr, new: Expr| reduction.map_or(new, |op| old.binary(op, new));
     if let Some(slices) = as_slices(shape, target) {
         let is_empty = Dim::product(shape).equals(0);
         for (slice, &size) in slices.iter().zip(x.shape().iter()) {
@@ -72,27 +71,57 @@ fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) ->
         }
         return Ok(assign_slices(n, x, updates, &slices, combine).into());
     }
-    let (y, fault) = (n.pin(x), n.message(&fault));
-    n.routine(|r| {
-        r.for_each(shape, |r, at| update(r, y, &target(at), Vec::new(), &fault, &|old| combine(old, updates.at(at))))
-    });
+    let y = n.pin(x);
+    for_each_update(n, x, shape, target, &fault, &|r, at, to| r.store(y, to, combine(y.at(to), updates.at(at))));
     Ok(y.into())
 }
 
-fn update(
-    r: &mut RoutineBuilder,
-    y: Tensor,
-    positions: &[Expr],
-    index: Vec<Dim>,
+/// What to do with an update, given its own index and that of its target.
+type Visit<'a> = &'a dyn Fn(&mut RoutineBuilder, &[Dim], &[Dim]);
+
+fn for_each_update(
+    n: &mut Node,
+    x: Tensor,
+    shape: &[Dim],
+    target: impl Fn(&[Dim]) -> Vec<Expr>,
     fault: &str,
-    value: &dyn Fn(Expr) -> Expr,
+    visit: Visit,
 ) {
-    match positions.get(index.len()) {
-        Some(&position) => r.lookup(position, y.dim(index.len()), fault, |r, at| {
-            update(r, y, positions, [index, vec![at]].concat(), fault, value)
-        }),
-        None => r.store(y, &index, value(y.at(&index))),
+    fn resolve(r: &mut RoutineBuilder, positions: &[(Expr, Dim)], at: &[Dim], to: &[Dim], fault: &str, visit: Visit) {
+        let Some(&(position, size)) = positions.get(to.len()) else { return visit(r, at, to) };
+        r.lookup(position, size, fault, |r, next| resolve(r, positions, at, &[to, &[next]].concat(), fault, visit));
     }
+    let (fault, positions) =
+        (n.message(fault), |at: &[Dim]| Vec::from_iter(target(at).into_iter().zip(x.shape().to_vec())));
+    n.routine(|r| r.for_each(shape, |r, at| resolve(r, &positions(at), at, &[], &fault, visit)));
+}
+
+/// Averages each element with its updates. Every value is divided before it is added, so that no sum
+/// overflows; the remainders of integers are added up apart, and the result rounds down.
+fn scatter_mean(n: &mut Node, x: Tensor, updates: Tensor, each: impl Fn(&mut Node, Visit)) -> Tensor {
+    let is_float = x.dtype().is_float();
+    let wide = if is_float {
+        DType::F64
+    } else if x.dtype() == DType::U64 {
+        DType::U64
+    } else {
+        DType::I64
+    };
+    let ones = n.apply(x, |_| Expr::int(wide, 1));
+    let counts = n.pin(ones);
+    each(n, &|r, _, to| r.store(counts, to, counts.at(to) + 1));
+    let mut total = |op: Binary| {
+        let share = |value: Expr, to: &[Dim]| value.cast(wide).binary(op, counts.at(to));
+        let own = n.map(&x.shape(), |to| share(x.at(to), to));
+        let sums = n.pin(own);
+        each(n, &|r, at, to| r.store(sums, to, sums.at(to) + share(updates.at(at), to)));
+        sums
+    };
+    let (quotients, remainders) = (total(Binary::Div), (!is_float).then(|| total(Binary::Rem)));
+    n.map(&x.shape(), |at| {
+        let carry = |rest: Expr| rest / counts.at(at) - (rest % counts.at(at)).less(0).cast(wide);
+        remainders.map_or(quotients.at(at), |remainders| quotients.at(at) + carry(remainders.at(at))).cast(x.dtype())
+    })
 }
 
 /// The positions on one axis of the data that a slice assignment covers.
