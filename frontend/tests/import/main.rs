@@ -6,6 +6,7 @@ mod external_data;
 mod functions;
 mod quantization;
 mod real_files;
+mod sizes;
 mod support;
 
 #[test]

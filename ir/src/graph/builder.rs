@@ -10,7 +10,7 @@ use crate::{
 };
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::rc::Rc;
+use std::{collections::BTreeSet, rc::Rc};
 
 /// Why a model cannot be built, in words for its author.
 pub type Error = String;
@@ -39,6 +39,8 @@ enum Known {
 pub(super) struct Region {
     pub steps: Vec<Step>,
     known: FxHashMap<Key, Known>,
+    /// For an extent that only the run decides among several broadcast ones, which those are.
+    pub joint_extents: FxHashMap<Dim, BTreeSet<Dim>>,
 }
 
 pub struct Builder {

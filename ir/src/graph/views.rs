@@ -2,6 +2,7 @@
 
 use super::{Builder, Result};
 use crate::{Binary, DType, Dim, Expr, Tensor, expr::list};
+use std::collections::BTreeSet;
 
 impl Builder {
     /// The shape that all of `shapes` broadcast to, as in numpy.
@@ -13,9 +14,10 @@ impl Builder {
             for (joint, &extent) in result[rank - shape.len()..].iter_mut().zip(*shape) {
                 let (a, b) = (*joint, extent);
                 let (a_is_one, b_is_one) = (a.equals(1), b.equals(1));
-                *joint = if a.equals(b).is(1) || b_is_one.is(1) {
+                let (in_a, in_b) = (self.broadcast_from(a), self.broadcast_from(b));
+                *joint = if a.equals(b).is(1) || b_is_one.is(1) || in_a.is_superset(&in_b) {
                     a
-                } else if a_is_one.is(1) {
+                } else if a_is_one.is(1) || in_b.is_superset(&in_a) {
                     b
                 } else if a_is_one.is(0) && b_is_one.is(0) {
                     self.require_equal(a, b, rule)?
@@ -24,13 +26,29 @@ impl Builder {
                     match (a_is_one.is(0), b_is_one.is(0)) {
                         (true, _) => a,
                         (_, true) => b,
-                        // The larger, unless one is empty.
-                        _ => a.larger(b) * a.smaller(b).smaller(1),
+                        _ => self.joint_extent(&in_a | &in_b),
                     }
                 };
             }
         }
         Ok(result)
+    }
+
+    /// The extents that were broadcast against each other to give this one.
+    fn broadcast_from(&self, extent: Dim) -> BTreeSet<Dim> {
+        let known = self.regions.iter().find_map(|region| region.joint_extents.get(&extent));
+        known.cloned().unwrap_or_else(|| [extent].into())
+    }
+
+    /// The largest, unless one is empty. Written in the original extents, so that it does not grow
+    /// when a chain of operators broadcasts them again and again.
+    fn joint_extent(&mut self, extents: BTreeSet<Dim>) -> Dim {
+        let largest = extents.iter().fold(Dim::from(0), |largest, &extent| largest.larger(extent));
+        let joint = largest * extents.iter().fold(Dim::from(1), |least, &extent| least.smaller(extent));
+        if !extents.contains(&joint) {
+            self.regions.last_mut().expect("a region is open").joint_extents.insert(joint, extents);
+        }
+        joint
     }
 
     /// Applies `formula` to the elements of `operands`, broadcast against each other.

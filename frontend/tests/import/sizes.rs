@@ -1,0 +1,46 @@
+//! Sizes stay plain arithmetic, so that later operators can still prove things about them.
+
+use crate::support::*;
+use aotc_frontend::proto::{GraphProto, NodeProto, TensorProto, tensor_proto::DataType};
+use aotc_ir::{
+    Node,
+    graph::{Graph, Step},
+};
+
+/// `inputs` are float tensors of `rank` whose sizes are all unknown and unrelated.
+fn dynamic(inputs: &str, rank: usize, nodes: Vec<NodeProto>, constants: Vec<TensorProto>) -> Graph {
+    let input = names(inputs).iter().map(|name| input(name, DataType::Float, &vec![-1; rank])).collect();
+    imported(&model(GraphProto { input, ..graph(nodes, constants) }))
+}
+
+fn count(graph: &Graph, is_counted: impl Fn(&Step) -> bool) -> usize {
+    graph.steps.iter().filter(|step| is_counted(step)).count()
+}
+
+#[test]
+fn nearest_resize_by_an_integer_is_a_view() {
+    let graph = dynamic("x", 1, vec![node("Resize", "x, , scales", "y", &[])], vec![floats("scales", &[1], &[3.0])]);
+    let (x, y) = (graph.inputs[0].storage, graph.outputs[0].storage);
+    assert_eq!(y.dim(0), x.dim(0) * 3);
+    let source = aotc_ir::Dim::from(y.axes()[0]) / 3;
+    assert!(y.body().is_some_and(|body| body.node() == Node::Load(x, vec![source])), "{graph}");
+}
+
+#[test]
+fn one_mask_selects_one_size() {
+    let nodes = vec![node("NonZero", "x", "a", &[]), node("NonZero", "x", "b", &[]), node("Add", "a, b", "y", &[])];
+    let graph = dynamic("x", 2, nodes, Vec::new());
+    assert_eq!(count(&graph, |step| matches!(step, Step::Bind(..))), 1);
+    assert_eq!(count(&graph, |step| matches!(step, Step::Check(_))), 0);
+}
+
+#[test]
+fn unrelated_sizes_are_broadcast_once() {
+    let nodes = vec![
+        node("Add", "a, b", "c", &[]),
+        node("Add", "c, a", "d", &[]),
+        node("Add", "b, d", "e", &[]),
+        node("Add", "e, c", "y", &[]),
+    ];
+    assert_eq!(count(&dynamic("a, b", 1, nodes, Vec::new()), |step| matches!(step, Step::Check(_))), 1);
+}
