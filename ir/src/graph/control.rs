@@ -1,7 +1,7 @@
 //! Branches and loops. Values leave a region by being copied into cells.
 
-use super::{Assignment, Builder, Result, Step, builder::Region};
-use crate::{DType, Definition, Dim, Expr, Tensor, Var};
+use super::{Assignment, Builder, Result, Step, builder::Region, replaced};
+use crate::{DType, Definition, Dim, Expr, Node, Tensor, Var};
 
 /// The steps of one side of a branch, and what it gives.
 pub struct Branch {
@@ -33,6 +33,12 @@ fn symbols_bound_in(steps: &[Step]) -> Vec<Var> {
 fn assignment(source: Tensor, cell: Tensor, owned: &[Var]) -> Assignment {
     let own = |(to, from): (&Dim, &Dim)| Some((to.as_var().filter(|var| owned.contains(var))?, *from));
     Assignment { source, cell, sizes: cell.shape().iter().rev().zip(source.shape().iter().rev()).filter_map(own).collect() }
+}
+
+fn append(row: Tensor, cell: Tensor, owned: &[Var]) -> Step {
+    let (mut append, count) = (assignment(row, cell, owned), cell.dim(0));
+    append.sizes.push((count.as_var().expect("the count is the cell's own symbol"), count + 1));
+    Step::Append(append)
 }
 
 impl Builder {
@@ -94,7 +100,10 @@ impl Builder {
             this.open_branch();
             let next = body(context, &state);
             let this = context.as_mut();
-            let given = next.as_ref().map_or(Vec::new(), |next| [&[next.again][..], &next.state, &next.items].concat());
+            let mut given = next.as_ref().map_or(Vec::new(), |next| [&[next.again][..], &next.state, &next.items].concat());
+            for (position, &cell) in (1..given.len()).zip(&state) {
+                given[position] = this.appended_row(cell, position, &given, &owned).unwrap_or(given[position]);
+            }
             let iteration = this.close_branch(&given);
             let (next, owned_before) = (next?.state, owned.len());
             if next.len() != state.len() {
@@ -117,6 +126,24 @@ impl Builder {
         }
     }
 
+    /// The row that `given[position]` adds to the end of `cell`, if that is all that it does. Appending
+    /// it in place keeps a growing history from being copied in every iteration.
+    fn appended_row(&mut self, cell: Tensor, position: usize, given: &[Tensor], owned: &[Var]) -> Option<Tensor> {
+        let (shape, next) = (cell.shape(), given[position]);
+        let count = shape.first()?.as_var().filter(|count| owned.contains(count))?;
+        let is_counted = |other: usize| other != position && given[other].shape().iter().any(|extent| extent.uses(count));
+        if next.shape()[..] != replaced(&shape, 0, shape[0] + 1) || (0..given.len()).any(is_counted) {
+            return None;
+        }
+        let joined = match next.body()?.node() {
+            Node::Load(source, at) if at == Tensor::coordinates(&next.shape()) => source,
+            _ => next,
+        };
+        let index = Tensor::coordinates(&shape);
+        let keeps_cell = matches!(joined.definition(), Definition::Map(_)) && joined.inlined_at(&index) == cell.at(&index);
+        keeps_cell.then(|| self.map(&shape[1..], |at| joined.inlined_at(&[&shape[..1], at].concat())))
+    }
+
     fn finish_loop(&mut self, enter: Tensor, initial: &[Tensor], state: Vec<Tensor>, mut owned: Vec<Var>, iteration: Branch) -> LoopResults {
         let Branch { mut steps, results } = iteration;
         let (carried, items) = results.split_at(1 + state.len());
@@ -135,14 +162,14 @@ impl Builder {
             start.push(assignment(self.pin(empty), stack, &owned));
             let same = Dim::all(extents.iter().zip(item.shape().iter()).map(|(before, &now)| before.equals(now)));
             let message = self.message("a scan output changes its shape between iterations").into();
-            steps.push(Step::Check(super::Check { holds: same.or(count.equals(0)), message }));
-            let mut append = assignment(item, stack, &owned);
-            append.sizes.push((count.as_var().expect("the count is a fresh symbol"), count + 1));
-            steps.push(Step::Append(append));
+            steps.extend((!same.is(1)).then(|| Step::Check(super::Check { holds: same.or(count.equals(0)), message })));
+            steps.push(append(item, stack, &owned));
             stacks.push(stack);
         }
         self.changing.extend(&owned);
-        steps.push(Step::Assign(carried.iter().zip(&cells).map(|(&next, &cell)| assignment(next, cell, &owned)).collect()));
+        let (rows, wholes): (Vec<_>, Vec<_>) = carried.iter().zip(&cells).partition(|(next, cell)| next.rank() < cell.rank());
+        steps.extend(rows.into_iter().map(|(&row, &cell)| append(row, cell, &[])));
+        steps.push(Step::Assign(wholes.into_iter().map(|(&next, &cell)| assignment(next, cell, &owned)).collect()));
         self.push(Step::Assign(start));
         self.push(Step::While(again, steps));
         LoopResults { state, stacks }
