@@ -11,11 +11,13 @@ pub const MOST_NESTING: usize = 30;
 /// A function's nodes count once per call.
 pub const MOST_NODES: usize = 1_000_000;
 
+pub fn check_rank(rank: usize) -> Result<()> {
+    if rank > MOST_AXES { Err(format!("a tensor has {rank} axes, and the limit is {MOST_AXES}")) } else { Ok(()) }
+}
+
 /// Refuses a shape that has too many axes or elements, or a negative size.
 pub fn check_shape(shape: &[Dim]) -> Result<()> {
-    if shape.len() > MOST_AXES {
-        return Err(format!("a tensor has {} axes, and the limit is {MOST_AXES}", shape.len()));
-    }
+    check_rank(shape.len())?;
     let mut fixed = shape.iter().filter_map(|extent| extent.constant()).filter(|&extent| extent != 0);
     match fixed
         .try_fold(1i64, |count, extent| count.checked_mul(extent).filter(|count| (1..=MOST_ELEMENTS).contains(count)))

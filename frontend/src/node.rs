@@ -71,9 +71,7 @@ pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
 
 /// Distinct axes in `-rank..rank`, counted from the front.
 pub fn axes_of(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
-    if axes.len() > limits::MOST_AXES {
-        return Err(format!("{} axes are named, and the limit is {}", axes.len(), limits::MOST_AXES));
-    }
+    limits::check_rank(rank)?;
     let positions = axes.iter().map(|&axis| axis_of(axis, rank)).collect::<Result<Vec<_>>>()?;
     let repeats = (0..positions.len()).any(|at| positions[..at].contains(&positions[at]));
     if repeats { Err(format!("the axes {axes:?} name an axis twice")) } else { Ok(positions) }

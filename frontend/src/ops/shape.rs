@@ -162,6 +162,7 @@ fn range(n: &mut Node) -> Result<Outputs> {
 fn reshape(n: &mut Node) -> Result<Outputs> {
     let (x, keeps_zero) = (n.input(0)?, n.flag("allowzero", false)?);
     let requested = n.dims("shape", 1)?.ok_or("the shape is missing")?;
+    crate::limits::check_rank(requested.len())?;
     let rule = format!("{} cannot be reshaped to [{}]", n.describe(0), list(&requested));
     let mut shape = requested.clone();
     for (entry, &extent) in

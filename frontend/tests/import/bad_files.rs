@@ -84,6 +84,8 @@ fn sizes_cannot_overflow() {
     }
     assert_refused(&constant(&[1 << 30]), "needs 4294967296 bytes, but it has 4");
     assert_refused(&constant(&[1; 33]), "33 axes");
+    let constants = vec![floats("x", &[], &[1.0]), integers("shape", &[1; 60_000])];
+    assert_refused(&model(graph(vec![node("Reshape", "x, shape", "y", &[])], constants)), "60000 axes");
     let huge = GraphProto { input: vec![input("y", DataType::Float, &[1 << 40, 1 << 40])], ..graph(vec![], vec![]) };
     assert_refused(&model(huge), "at most 2^40 elements");
     let filled =
