@@ -1,7 +1,7 @@
 //! The middle of aotc: a tensor graph, the passes over it, and the loop IR that it is lowered to.
 //!
 //! This crate is internal to aotc and has no stable API. It knows neither ONNX nor any instruction
-//! set; a target is only the numbers in a `Machine`.
+//! set; a target is only the numbers in a [`Machine`].
 
 pub mod dim;
 mod dtype;
@@ -9,11 +9,18 @@ mod evaluate;
 pub mod expr;
 pub mod graph;
 mod intern;
+pub mod loops;
+pub mod lower;
+mod machine;
+pub mod passes;
+pub mod program;
 pub mod scalar;
+pub mod schedule;
 mod tensor;
 
 pub use dim::{Dim, Var};
 pub use dtype::DType;
 pub use expr::{Expr, Node, Operand};
+pub use machine::Machine;
 pub use scalar::{Binary, Unary};
 pub use tensor::{Definition, Tensor};

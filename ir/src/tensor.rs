@@ -18,6 +18,8 @@ pub enum Definition {
     Data(Bytes),
     /// Each element is a formula of its index, whose variables are [`Tensor::axes`].
     Map(Expr),
+    /// A map that the passes have decided to compute at run time and keep in memory.
+    Stored(Expr),
     /// A map that is stored exactly as declared, because it leaves the graph or a routine updates it.
     Pinned(Expr),
 }
@@ -58,15 +60,15 @@ impl Tensor {
     }
 
     /// A map whose axes are `vars`, in that order.
-    pub(crate) fn over(vars: &[Var], body: Expr, origin: Origin) -> Self {
+    pub(crate) fn over(vars: &[Var], body: Expr, kind: fn(Expr) -> Definition, origin: Origin) -> Self {
         let shape: Vec<Dim> = vars.iter().map(|var| var.extent()).collect();
         let renaming: Vec<(Var, Dim)> = vars.iter().copied().zip(Self::coordinates(&shape)).collect();
-        Self::new(body.dtype(), &shape, Definition::Map(body.substitute(&renaming)), origin)
+        Self::new(body.dtype(), &shape, kind(body.substitute(&renaming)), origin)
     }
 
-    /// A tensor of the same kind and shape with another formula.
+    /// A tensor of the same shape with another formula, that is kept in memory.
     pub(crate) fn with_body(self, body: Expr, origin: Origin) -> Self {
-        let definition = if self.is_pinned() { Definition::Pinned(body) } else { Definition::Map(body) };
+        let definition = if self.is_pinned() { Definition::Pinned(body) } else { Definition::Stored(body) };
         Self::new(self.dtype(), &self.shape(), definition, origin)
     }
 
@@ -132,7 +134,7 @@ impl Tensor {
 
     pub fn body(self) -> Option<Expr> {
         match self.entry().definition {
-            Definition::Map(body) | Definition::Pinned(body) => Some(body),
+            Definition::Map(body) | Definition::Stored(body) | Definition::Pinned(body) => Some(body),
             _ => None,
         }
     }

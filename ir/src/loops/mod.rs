@@ -1,0 +1,306 @@
+//! The loop IR: structured, target-neutral code in static single assignment form.
+//!
+//! Control flow is `if` and a loop that runs at least once; both pass values on explicitly. The
+//! [`Builder`] hoists and shares subexpressions, so an emitter only translates statements in order.
+
+mod builder;
+mod print;
+
+pub use builder::{Builder, Int};
+
+use crate::{Binary, DType, Unary, scalar::Bits};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Type {
+    /// 64 bits: every scalar integer, address and condition.
+    Int,
+    F32,
+    F64,
+    /// A vector of `f32`.
+    Floats,
+    /// A vector of `i32`. As a condition, each lane is 0 or all ones.
+    Ints,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub struct Value(pub u32);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub struct FunctionId(pub u32);
+
+/// `base + index + offset`, in bytes. It needs only the alignment of one element.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Address {
+    pub base: Value,
+    pub index: Option<Value>,
+    pub offset: i32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Op {
+    /// In a vector, every lane has the low 32 bits.
+    Const(Bits),
+    /// The vector 0, 1, 2, ….
+    Iota,
+    /// `Neg`, `Abs`, `Sqrt`, `Floor`, `Ceil` or `Round` of floats.
+    Unary(Unary, Value),
+    /// Integers are signed, and a divisor is neither 0 nor −1. Floats have no `Rem` or `Pow`.
+    /// `Ints` have no `Div` or `Rem`, and are shifted by a constant `Int`.
+    Binary(Binary, Value, Value),
+    /// `Div`, `Rem`, `Lt` or `Le` of `Int`s, or `Shr` of any integers, taken as unsigned.
+    Unsigned(Binary, Value, Value),
+    /// `a × b + c` of floats, rounded once. Only where the machine has it.
+    MulAdd(Value, Value, Value),
+    /// Each lane of both operands is two `i16`. Gives the sum of their two products.
+    DotPairs(Value, Value),
+    /// By an `Int` between scalars, or by a mask between vectors.
+    Select(Value, Value, Value),
+    /// Between numbers, or between `Floats` and `Ints`. Integers saturate, and NaN becomes 0.
+    /// An `Int` becomes `Floats` in every lane, and `Floats` become an `Int` by their first.
+    Convert(Value),
+    /// Between a scalar float and an unsigned `Int`.
+    ConvertUnsigned(Value),
+    /// Between `Floats` and `Ints`, or a scalar float and the low bits of an `Int`.
+    Bitcast(Value),
+    /// The low 32 bits of an `Int` in every lane.
+    Splat(Value),
+    /// One lane of a vector in every lane. Only where the machine multiplies by lane.
+    SplatLane(Value, u8),
+    /// The first lane of `Ints`, sign-extended.
+    FirstLane(Value),
+    /// The first vector, with the lanes whose bit is set taken from the second.
+    Blend(Value, Value, u16),
+    /// Lane `i` is the operand's lane `i ^ distance`, for a power of two.
+    SwapLanes(Value, u8),
+    /// One element, or a vector of consecutive elements, extended to the result's type.
+    Load(DType, Address),
+    /// One 32-bit element in every lane.
+    LoadSplat(Address),
+    /// The first lanes, as many as the `Int` says, of 32-bit elements; the rest are 0.
+    /// Only where the machine has masked memory.
+    LoadFirst(Address, Value),
+    /// The address of these bytes of the function's frame.
+    Frame(u32),
+    /// The address of these bytes of [`Module::data`].
+    Data(u32),
+    /// The address of the first weight.
+    Weights,
+    Function(FunctionId),
+    /// Atomics act on an aligned 64-bit word, are sequentially consistent, and give its old value.
+    AtomicLoad(Value),
+    AtomicAdd(Value, Value),
+    /// The address, the expected value and the new one.
+    CompareSwap(Value, Value, Value),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Callee {
+    Function(FunctionId),
+    /// A function of the C library.
+    Import(&'static str),
+    Pointer(Value),
+    Intrinsic(Intrinsic),
+}
+
+/// What only the back end can say in instructions.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub enum Intrinsic {
+    /// `() -> Int`: whether this CPU can run the kernels.
+    CpuIsSupported,
+    /// `() -> Int`: rounds to nearest, masks traps and flushes subnormals. Gives the old mode.
+    EnterFloatMode,
+    /// `(Int)`: restores that mode.
+    RestoreFloatMode,
+    /// `()`: a hint that the thread is spinning.
+    Pause,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum Statement {
+    Let(Value, Op),
+    /// Cuts each element down to the type.
+    Store(DType, Address, Value),
+    /// Like [`Op::LoadFirst`]: the address, the vector and the count.
+    StoreFirst(Address, Value, Value),
+    /// Asks for a line to be brought into the second-level cache. Any address is allowed.
+    Prefetch(Address),
+    Call { result: Option<Value>, callee: Callee, arguments: Vec<Value> },
+    /// `results` are what the arm that ran yields.
+    If { condition: Value, arms: [Block; 2], results: Vec<Value> },
+    /// `carried` start as `initial`, and are what the body yields when `repeat`, which it defines,
+    /// is not 0. `results` are what it yields last.
+    Loop { carried: Vec<Value>, initial: Vec<Value>, body: Block, repeat: Value, results: Vec<Value> },
+    /// Ends its block, which then yields nothing.
+    Return(Option<Value>),
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Debug)]
+pub struct Block {
+    pub statements: Vec<Statement>,
+    pub yields: Vec<Value>,
+}
+
+/// Parameters and the result are `Int`s. A function wider than 4 lanes has no call, atomic or scalar float.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct Function {
+    /// The first values are the parameters.
+    pub parameters: u32,
+    pub has_result: bool,
+    pub lanes: usize,
+    /// Aligned to 16 bytes at least.
+    pub frame_bytes: u32,
+    pub types: Vec<Type>,
+    pub body: Block,
+}
+
+pub struct NamedFunction {
+    pub name: String,
+    pub is_exported: bool,
+    pub function: Function,
+}
+
+#[derive(Default)]
+pub struct Module {
+    pub functions: Vec<NamedFunction>,
+    /// Read-only, and aligned to 64 bytes.
+    pub data: Vec<u8>,
+    known_functions: FxHashMap<Function, FunctionId>,
+    known_data: FxHashMap<Vec<u8>, u32>,
+}
+
+impl Module {
+    /// Adds an internal function, unless an identical one is there.
+    pub fn add(&mut self, name: &str, function: Function) -> FunctionId {
+        let id = FunctionId(self.functions.len() as u32);
+        *self.known_functions.entry(function).or_insert_with_key(|function| {
+            self.functions.push(NamedFunction { name: format!("{name}.{}", id.0), is_exported: false, function: function.clone() });
+            id
+        })
+    }
+
+    pub fn export(&mut self, name: String, function: Function) {
+        self.functions.push(NamedFunction { name, is_exported: true, function });
+    }
+
+    /// The operation that gives the address of these bytes.
+    pub fn bytes(&mut self, bytes: &[u8]) -> Op {
+        Op::Data(*self.known_data.entry(bytes.to_vec()).or_insert_with(|| {
+            self.data.resize(self.data.len().next_multiple_of(if bytes.len().is_multiple_of(64) { 64 } else { 1 }), 0);
+            self.data.extend_from_slice(bytes);
+            (self.data.len() - bytes.len()) as u32
+        }))
+    }
+
+    /// Likewise for a C string.
+    pub fn string(&mut self, text: &str) -> Op {
+        self.bytes(&[text.as_bytes(), &[0]].concat())
+    }
+}
+
+impl Type {
+    pub fn is_vector(self) -> bool {
+        matches!(self, Self::Floats | Self::Ints)
+    }
+
+    /// The type that arithmetic on it, or on each lane, is done in.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Int => DType::I64,
+            Self::F32 | Self::Floats => DType::F32,
+            Self::F64 => DType::F64,
+            Self::Ints => DType::I32,
+        }
+    }
+}
+
+impl Address {
+    pub fn new(base: Value, offset: i32) -> Self {
+        Self { base, index: None, offset }
+    }
+
+    pub fn operands(self) -> SmallVec<[Value; 3]> {
+        [self.base].into_iter().chain(self.index).collect()
+    }
+}
+
+impl Op {
+    pub fn operands(self) -> SmallVec<[Value; 3]> {
+        match self {
+            Self::Const(_) | Self::Iota | Self::Frame(_) | Self::Data(_) | Self::Weights | Self::Function(_) => smallvec![],
+            Self::Unary(_, a)
+            | Self::Convert(a)
+            | Self::ConvertUnsigned(a)
+            | Self::Bitcast(a)
+            | Self::Splat(a)
+            | Self::SplatLane(a, _)
+            | Self::FirstLane(a)
+            | Self::SwapLanes(a, _)
+            | Self::AtomicLoad(a) => smallvec![a],
+            Self::Binary(_, a, b) | Self::Unsigned(_, a, b) | Self::DotPairs(a, b) | Self::Blend(a, b, _) | Self::AtomicAdd(a, b) => smallvec![a, b],
+            Self::MulAdd(a, b, c) | Self::Select(a, b, c) | Self::CompareSwap(a, b, c) => smallvec![a, b, c],
+            Self::Load(_, address) | Self::LoadSplat(address) => address.operands(),
+            Self::LoadFirst(address, count) => address.operands().into_iter().chain([count]).collect(),
+        }
+    }
+
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::AtomicLoad(_) | Self::AtomicAdd(..) | Self::CompareSwap(..))
+    }
+}
+
+impl Statement {
+    /// The values read before any nested block runs.
+    pub fn operands(&self) -> SmallVec<[Value; 3]> {
+        match self {
+            Self::Let(_, op) => op.operands(),
+            Self::Store(_, address, value) => address.operands().into_iter().chain([*value]).collect(),
+            Self::StoreFirst(address, value, count) => address.operands().into_iter().chain([*value, *count]).collect(),
+            Self::Prefetch(address) => address.operands(),
+            Self::Call { callee: Callee::Pointer(pointer), arguments, .. } => arguments.iter().copied().chain([*pointer]).collect(),
+            Self::Call { arguments: values, .. } | Self::Loop { initial: values, .. } => values.iter().copied().collect(),
+            Self::If { condition, .. } => smallvec![*condition],
+            Self::Return(value) => value.iter().copied().collect(),
+        }
+    }
+
+    pub fn blocks(&self) -> &[Block] {
+        match self {
+            Self::If { arms, .. } => arms,
+            Self::Loop { body, .. } => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+}
+
+impl Block {
+    pub fn returns(&self) -> bool {
+        matches!(self.statements.last(), Some(Statement::Return(_)))
+    }
+
+    /// Calls `visit` on every statement, nested ones included, in order.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Statement)) {
+        for statement in &self.statements {
+            visit(statement);
+            statement.blocks().iter().for_each(|block| block.walk(visit));
+        }
+    }
+}
+
+impl Function {
+    pub fn type_of(&self, value: Value) -> Type {
+        self.types[value.0 as usize]
+    }
+
+    /// For each value, the operation that defines it, if one does.
+    pub fn definitions(&self) -> Vec<Option<Op>> {
+        let mut definitions = vec![None; self.types.len()];
+        self.body.walk(&mut |statement| {
+            if let Statement::Let(value, op) = *statement {
+                definitions[value.0 as usize] = Some(op);
+            }
+        });
+        definitions
+    }
+}

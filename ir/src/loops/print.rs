@@ -1,0 +1,107 @@
+//! The loop IR as text. Constants are written where they are used.
+
+use super::{Address, Block, Callee, Function, Module, NamedFunction, Op, Statement, Type, Value};
+use crate::expr::list;
+use std::fmt::{self, Formatter};
+
+struct Printer<'a> {
+    function: &'a Function,
+    definitions: Vec<Option<Op>>,
+}
+
+fn lower(item: impl fmt::Debug) -> String {
+    format!("{item:?}").to_lowercase()
+}
+
+impl Printer<'_> {
+    fn value(&self, value: Value) -> String {
+        match (self.definitions[value.0 as usize], self.function.type_of(value)) {
+            (Some(Op::Const(bits)), Type::F32 | Type::Floats) => format!("{:?}", f32::from_bits(bits as u32)),
+            (Some(Op::Const(bits)), Type::F64) => format!("{:?}", f64::from_bits(bits)),
+            (Some(Op::Const(bits)), Type::Ints) => (bits as i32).to_string(),
+            (Some(Op::Const(bits)), Type::Int) => (bits as i64).to_string(),
+            _ => format!("v{}", value.0),
+        }
+    }
+
+    fn values(&self, values: &[Value]) -> String {
+        list(values.iter().map(|&value| self.value(value)))
+    }
+
+    fn address(&self, address: Address) -> String {
+        let offset = (address.offset != 0).then(|| address.offset.to_string());
+        format!("[{}]", address.operands().iter().map(|&value| self.value(value)).chain(offset).collect::<Vec<_>>().join(" + "))
+    }
+
+    fn op(&self, op: Op) -> String {
+        let operands = self.values(&op.operands());
+        let name = lower(op).split('(').next().unwrap_or_default().to_owned();
+        match op {
+            Op::Unary(op, _) => format!("{} {operands}", lower(op)),
+            Op::Binary(op, ..) => format!("{} {operands}", lower(op)),
+            Op::Unsigned(op, ..) => format!("u{} {operands}", lower(op)),
+            Op::Blend(_, _, lanes) => format!("{name} {operands}, {lanes:#b}"),
+            Op::SplatLane(_, lane) | Op::SwapLanes(_, lane) => format!("{name} {operands}, {lane}"),
+            Op::Load(dtype, address) => format!("load {dtype} {}", self.address(address)),
+            Op::LoadSplat(address) => format!("{name} {}", self.address(address)),
+            Op::LoadFirst(address, count) => format!("{name} {}, {}", self.address(address), self.value(count)),
+            Op::Frame(at) | Op::Data(at) | Op::Function(super::FunctionId(at)) => format!("{name} {at}"),
+            _ => format!("{name} {operands}").trim_end().into(),
+        }
+    }
+
+    fn block(&self, block: &Block, depth: usize, f: &mut Formatter) -> fmt::Result {
+        let indent = "  ".repeat(depth);
+        let assigned = |values: &[Value]| if values.is_empty() { String::new() } else { format!("{} = ", self.values(values)) };
+        for statement in &block.statements {
+            match statement {
+                Statement::Let(_, Op::Const(_)) => {}
+                Statement::Let(value, op) => writeln!(f, "{indent}v{}: {} = {}", value.0, lower(self.function.type_of(*value)), self.op(*op))?,
+                Statement::Store(dtype, address, value) => writeln!(f, "{indent}store {dtype} {}, {}", self.address(*address), self.value(*value))?,
+                Statement::StoreFirst(address, value, count) => writeln!(f, "{indent}storefirst {}, {}", self.address(*address), self.values(&[*value, *count]))?,
+                Statement::Prefetch(address) => writeln!(f, "{indent}prefetch {}", self.address(*address))?,
+                Statement::Call { result, callee, arguments } => {
+                    let callee = match *callee {
+                        Callee::Function(id) => format!("function {}", id.0),
+                        Callee::Import(name) => name.into(),
+                        Callee::Pointer(pointer) => self.value(pointer),
+                        Callee::Intrinsic(intrinsic) => lower(intrinsic),
+                    };
+                    writeln!(f, "{indent}{}call {callee}({})", assigned(result.as_slice()), self.values(arguments))?;
+                }
+                Statement::If { condition, arms: [then, otherwise], results } => {
+                    writeln!(f, "{indent}{}if {}:", assigned(results), self.value(*condition))?;
+                    self.block(then, depth + 1, f)?;
+                    if *otherwise != Block::default() {
+                        writeln!(f, "{indent}else:")?;
+                        self.block(otherwise, depth + 1, f)?;
+                    }
+                }
+                Statement::Loop { carried, initial, body, repeat, results } => {
+                    let starts = list(carried.iter().zip(initial).map(|(&value, &first)| format!("v{} = {}", value.0, self.value(first))));
+                    writeln!(f, "{indent}{}loop ({starts}):", assigned(results))?;
+                    self.block(body, depth + 1, f)?;
+                    writeln!(f, "{indent}  while {}", self.value(*repeat))?;
+                }
+                Statement::Return(value) => writeln!(f, "{indent}return {}", self.values(value.as_slice()))?,
+            }
+        }
+        if block.yields.is_empty() { Ok(()) } else { writeln!(f, "{indent}yield {}", self.values(&block.yields)) }
+    }
+}
+
+impl fmt::Display for NamedFunction {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let function = &self.function;
+        let parameters = list((0..function.parameters).map(|position| format!("v{position}")));
+        let lanes = if function.lanes > 1 { format!(", {} lanes", function.lanes) } else { String::new() };
+        writeln!(f, "function {}({parameters}){lanes}:", self.name)?;
+        Printer { function, definitions: function.definitions() }.block(&function.body, 1, f)
+    }
+}
+
+impl fmt::Display for Module {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.functions.iter().try_for_each(|function| writeln!(f, "{function}"))
+    }
+}

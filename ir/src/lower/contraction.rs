@@ -1,0 +1,208 @@
+//! A contraction as register tiles: the one schedule behind matmul and every dense convolution.
+//!
+//! ```text
+//! for batch, for panel of columns, for tile of rows:
+//!   for outer k (a convolution's taps): choose each row's pointer, into the input or to padding
+//!     for inner k: sums[row][vector] += splat(a[row, k]) × b[k, vector]
+//!   the rest of the formula, on the sums
+//! ```
+//!
+//! Rows are all the axes that only the broadcast operand has, flattened. Each row has a pointer of
+//! its own, so im2col, borders, rolls and window partitions cost a few instructions per tap.
+
+use super::{
+    emitter::{Emitter, as_load},
+    integer::Integers,
+    map::Store,
+    reduction::certain_reductions,
+};
+use crate::{
+    DType, Dim, Expr, Node, Var,
+    loops::{Address, Op, Statement, Type, Value},
+    schedule::RegisterTile,
+};
+
+/// Steps of the innermost index per iteration: the lanes of one vector on a machine that multiplies by lane.
+const UNROLL: usize = 4;
+/// An innermost index this short is written out.
+const MOST_WRITTEN_OUT: i64 = 8;
+/// A formula with at most this many nodes around the sum is applied while the tile is in registers.
+const MOST_NODES_IN_REGISTERS: usize = 10;
+const CACHE_LINE: usize = 64;
+
+/// One register tile's operands: a broadcast formula for each row, and a vector one for each column.
+struct Operands {
+    rows: Vec<Expr>,
+    vectors: Vec<Expr>,
+}
+
+impl Emitter<'_> {
+    /// Performs `store` for every value of `vars` and `column`, whose extents are at least 1.
+    /// The product's second operand can be read for whole panels, even past the last column.
+    pub fn contraction(&mut self, vars: &[Var], column: Var, store: Store, tile: RegisterTile) {
+        let sum = certain_reductions(store.value)[0];
+        let (_, _, vector) = factors(sum);
+        let (batch, row_vars): (Vec<Var>, Vec<Var>) = vars.iter().partition(|&&var| vector.uses(var));
+        let extents: Vec<Dim> = row_vars.iter().map(|var| var.extent()).collect();
+        let row = Var::index("m", Dim::product(&extents));
+        let flattened: Vec<(Var, Dim)> = row_vars.iter().copied().zip(Dim::from(row).unflatten(&extents)).collect();
+        let (store, width) = (store.substitute(&flattened), tile.vectors * self.lanes());
+        let panel = Var::index("p", column.extent().div_ceil(width));
+        self.nest(&[&batch[..], &[panel]].concat(), |this| {
+            let mut first = Dim::from(0);
+            for (count, height) in tile.cover(row.extent()) {
+                let group = Var::index("t", count);
+                let nest = Tile { store, row, column, panel, width, height, first_row: first + Dim::from(group) * height, position: first / tile.rows + group, streams_weights: tile.streams_weights };
+                this.nest(&[group], |this| this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane)));
+                first = first + count * height;
+            }
+        });
+    }
+}
+
+/// The indices of a sum of products, its broadcast operand and its vector operand.
+fn factors(sum: Expr) -> (Vec<Var>, Expr, Expr) {
+    let Node::Reduce(_, vars, product) = sum.node() else { unreachable!("a contraction has a sum") };
+    let Node::Binary(_, broadcast, vector) = product.node() else { unreachable!("a contraction sums a product") };
+    (vars, broadcast, vector)
+}
+
+struct Tile {
+    store: Store,
+    row: Var,
+    column: Var,
+    panel: Var,
+    width: usize,
+    height: usize,
+    first_row: Dim,
+    /// How many tiles of this panel came before.
+    position: Dim,
+    streams_weights: bool,
+}
+
+impl Tile {
+    fn emit(&self, e: &mut Emitter, lane: Dim) {
+        let sum = certain_reductions(self.store.value)[0];
+        let (depth, broadcast, vector) = factors(sum);
+        let last_row = self.row.extent() - 1;
+        // Rows past the end repeat the last one.
+        let rows = (0..self.height).map(|at| match (self.first_row + at).smaller(last_row) {
+            row if row == self.first_row + at && as_load(broadcast).is_some_and(|(_, offset)| offset.stride(self.row).is_some()) => row,
+            row => {
+                let value = e.integer(row);
+                e.named(self.row.extent(), value)
+            }
+        });
+        let rows: Vec<Dim> = rows.collect();
+        let columns: Vec<Dim> = (0..self.width).step_by(e.lanes()).map(|at| Dim::from(self.panel) * self.width + at + lane).collect();
+        let operands = Operands {
+            rows: rows.iter().map(|&row| broadcast.substitute(&[(self.row, row)])).collect(),
+            vectors: columns.iter().map(|&column| vector.substitute(&[(self.column, column)])).collect(),
+        };
+        let sums = self.accumulate(e, &depth, &operands, sum.dtype());
+
+        let rest = self.store.value.replace(sum, Expr::load(e.pointer(sum.dtype(), sums[0], true), vec![0.into()]));
+        if rest.nodes().len() <= MOST_NODES_IN_REGISTERS && (self.column.extent() % self.width).is(0) && !rest.has_reduction() {
+            let places = rows.iter().flat_map(|&row| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]));
+            for (bindings, value) in places.zip(sums) {
+                e.remember(sum.substitute(&bindings), value);
+                e.perform(&[self.store.substitute(&bindings)]);
+            }
+        } else {
+            self.finish_from_memory(e, sum, &sums);
+        }
+    }
+
+    /// Parks the sums in the frame, which frees the registers and keeps a long formula's code short.
+    fn finish_from_memory(&self, e: &mut Emitter, sum: Expr, sums: &[Value]) {
+        let vector_bytes = 4 * e.lanes();
+        let parked = e.code.frame(sums.len() * vector_bytes);
+        for (position, &value) in sums.iter().enumerate() {
+            e.code.push(Statement::Store(sum.dtype(), Address::new(parked, (position * vector_bytes) as i32), value));
+        }
+        let first_column = Dim::from(self.panel) * self.width;
+        let row = Var::index("r", (self.row.extent() - self.first_row).smaller(self.height));
+        let column = Var::index("c", (self.column.extent() - first_column).smaller(self.width));
+        let value = Expr::load(e.pointer(sum.dtype(), parked, true), vec![Dim::from(row) * self.width + column]);
+        let store = Store { value: self.store.value.replace(sum, value), ..self.store };
+        let store = store.substitute(&[(self.row, self.first_row + row), (self.column, first_column + column)]);
+        let lane = e.lane.take();
+        e.nest(&[row], |e| e.vector_loop(column, &[store]));
+        e.lane = lane;
+    }
+
+    /// The tile's sums, row by row.
+    fn accumulate(&self, e: &mut Emitter, depth: &[Var], operands: &Operands, dtype: DType) -> Vec<Value> {
+        let (&inner, outer) = depth.split_last().expect("a sum has an index");
+        let zeros = vec![e.vector_of(Expr::int(dtype, 0)); operands.rows.len() * operands.vectors.len()];
+        e.over_all(outer, false, &zeros, &mut |e, sums| {
+            let mut choose = |formulas: &[Expr]| formulas.iter().map(|&formula| e.choose_pointers(formula, inner)).collect();
+            let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
+            let extent = inner.extent();
+            let unroll = extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(UNROLL, |steps| steps as usize);
+            let group = Var::index("k", extent / unroll);
+            let ahead = self.prefetch_offset(e, &operands, depth, unroll);
+            let sums = e.over(group, false, sums, |e, sums| {
+                if let Some((pointer, offset, step)) = ahead {
+                    let address = e.address(pointer, offset + Dim::from(group) * step);
+                    e.code.push(Statement::Prefetch(address));
+                }
+                operands.steps(e, inner, Dim::from(group) * unroll, unroll, sums)
+            });
+            let done = group.extent() * unroll;
+            match (extent - done).constant() {
+                Some(rest) => operands.steps(e, inner, done, rest as usize, &sums),
+                None => {
+                    let single = Var::index("k", extent % unroll);
+                    e.over(single, false, &sums, |e, sums| operands.steps(e, inner, done + single, 1, sums))
+                }
+            }
+        })
+    }
+
+    /// Packed weights come from memory once per panel. The tiles of one panel fetch the next
+    /// between them, a line per iteration. Gives the pointer, this tile's first offset and the step.
+    fn prefetch_offset(&self, e: &Emitter, operands: &Operands, depth: &[Var], unroll: usize) -> Option<(crate::Tensor, Dim, usize)> {
+        let (pointer, offset) = as_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.streams_weights)?;
+        let inner = depth[depth.len() - 1];
+        let (line, per_step) = (CACHE_LINE / pointer.dtype().bytes(), offset.stride(inner)?.constant()? as usize);
+        let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * per_step;
+        let shares = (per_step * unroll / line).max(1);
+        let start = offset.substitute(&[(inner, 0.into()), (e.lane?, 0.into())]);
+        Some((pointer, start + panel + self.position.smaller(shares - 1) * (inner.extent() / unroll * line), line))
+    }
+}
+
+impl Operands {
+    /// Adds `count` steps of `var`, from `first`, to the sums.
+    fn steps(&self, e: &mut Emitter, var: Var, first: Dim, count: usize, sums: &[Value]) -> Vec<Value> {
+        let mut sums = sums.to_vec();
+        let at = |formula: Expr, step: usize| formula.substitute(&[(var, first + step)]);
+        let (height, width, lanes) = (self.rows.len(), self.vectors.len(), e.lanes());
+        let is_contiguous = as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
+        let by_lane = e.machine.has_fma_by_lane && is_contiguous && self.rows[0].dtype() == DType::F32;
+        for step in 0..count {
+            let broadcast = |e: &mut Emitter, row: usize| {
+                if !by_lane || step / lanes == count / lanes {
+                    return e.vector_of(at(self.rows[row], step));
+                }
+                let lane = Dim::from(e.lane.expect("a tile is vector code"));
+                let steps = e.value(self.rows[row].substitute(&[(var, first + step / lanes * lanes + lane)]));
+                e.code.pure(Type::Floats, Op::SplatLane(steps, (step % lanes) as u8))
+            };
+            // Whichever operand is in the inner loop here stays in registers for the whole step.
+            for position in 0..height * width {
+                let (row, column) = if by_lane || height < width { (position % height, position / height) } else { (position / width, position % width) };
+                let (b, a) = (e.vector_of(at(self.vectors[column], step)), broadcast(e, row));
+                let sum = &mut sums[row * width + column];
+                *sum = if e.code.type_of(a) == Type::Floats {
+                    e.mul_add(b, a, *sum)
+                } else {
+                    let product = e.code.binary(crate::Binary::Mul, a, b);
+                    e.code.binary(crate::Binary::Add, *sum, product)
+                };
+            }
+        }
+        sums
+    }
+}

@@ -1,0 +1,245 @@
+//! The state of one stage's function while it is written: where tensors are and what indices hold.
+//!
+//! Every load here is *flat*: its tensor is a pointer, and its one index counts elements. Vector
+//! code is scalar code with one free index, the *lane*, whose extent is the number of lanes in use.
+
+use super::integer::Integers;
+use crate::{
+    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var,
+    loops::{Address, Builder, Module, Op, Statement, Type, Value},
+};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+/// The longest row of padding that is kept in the library, in bytes.
+const LONGEST_FILL: i64 = 1 << 16;
+
+#[derive(Default)]
+struct Known {
+    values: FxHashMap<Expr, Value>,
+    integers: FxHashMap<Dim, Value>,
+}
+
+pub struct Emitter<'a> {
+    pub code: Builder,
+    pub module: &'a mut Module,
+    pub machine: &'a Machine,
+    /// The index that differs between lanes, while vector code is written.
+    pub lane: Option<Var>,
+    /// Where a failed lookup leaves the address of its message.
+    pub fault: Option<Value>,
+    /// For each pointer, its address and whether the function also writes there.
+    pointers: FxHashMap<Tensor, (Value, bool)>,
+    variables: FxHashMap<Var, Value>,
+    known: Vec<Known>,
+    /// A vector's worth of frame, for stores that the machine cannot mask.
+    staging: Option<Value>,
+}
+
+impl AsMut<Builder> for Emitter<'_> {
+    fn as_mut(&mut self) -> &mut Builder {
+        &mut self.code
+    }
+}
+
+impl Integers for Emitter<'_> {
+    fn variable(&mut self, var: Var) -> Value {
+        *self.variables.get(&var).unwrap_or_else(|| panic!("{var:?} has no value in this stage"))
+    }
+
+    fn integer(&mut self, dim: Dim) -> Value {
+        if let Some(&value) = self.known.iter().rev().find_map(|known| known.integers.get(&dim)) {
+            return value;
+        }
+        let value = self.compute(dim);
+        self.innermost().integers.insert(dim, value);
+        value
+    }
+}
+
+/// The tensor and offset of a flat load.
+pub fn as_load(expr: Expr) -> Option<(Tensor, Dim)> {
+    if let Node::Load(pointer, index) = expr.node() { Some((pointer, index[0])) } else { None }
+}
+
+impl<'a> Emitter<'a> {
+    /// A stage is `fn(arguments, task, scratch)`.
+    pub fn new(module: &'a mut Module, machine: &'a Machine, lanes: usize) -> Self {
+        let (pointers, variables) = Default::default();
+        Self { code: Builder::new(3, lanes), module, machine, lane: None, fault: None, pointers, variables, known: vec![Known::default()], staging: None }
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.code.lanes()
+    }
+
+    pub fn is_vector_code(&self) -> bool {
+        self.lanes() > 1
+    }
+
+    fn innermost(&mut self) -> &mut Known {
+        self.known.last_mut().expect("the outermost scope is never left")
+    }
+
+    pub fn recall(&self, expr: Expr) -> Option<Value> {
+        self.known.iter().rev().find_map(|known| known.values.get(&expr)).copied()
+    }
+
+    pub fn remember(&mut self, expr: Expr, value: Value) {
+        self.innermost().values.insert(expr, value);
+    }
+
+    /// Runs `write`, and then forgets what it computed. Every nested block is written this way.
+    pub fn scoped<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        self.known.push(Known::default());
+        let result = write(self);
+        self.known.pop();
+        result
+    }
+
+    pub fn bind(&mut self, var: Var, value: Value) {
+        self.variables.insert(var, value);
+    }
+
+    /// A fresh index below `extent` that holds `value`.
+    pub fn named(&mut self, extent: Dim, value: Value) -> Dim {
+        if let Some(known) = self.code.constant_of(value) {
+            return known.into();
+        }
+        let var = Var::index("x", extent);
+        self.bind(var, value);
+        var.into()
+    }
+
+    /// A flat tensor at `address`.
+    pub fn pointer(&mut self, dtype: DType, address: Value, is_written: bool) -> Tensor {
+        let pointer = Tensor::new(dtype, &[i64::MAX.into()], Definition::Input, Rc::new([]));
+        self.pointers.insert(pointer, (address, is_written));
+        pointer
+    }
+
+    /// Loops over `var`, passing values along. With `is_entered`, its extent is at least 1.
+    pub fn over(&mut self, var: Var, is_entered: bool, initial: &[Value], body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>) -> Vec<Value> {
+        let count = self.integer(var.extent());
+        let iteration = |this: &mut Self, at: Value, carried: &[Value]| {
+            this.bind(var, at);
+            this.scoped(|this| body(this, carried))
+        };
+        if is_entered || var.extent().at_least(1).is(1) { Builder::count_from_one(self, count, initial, iteration) } else { Builder::count(self, count, initial, iteration) }
+    }
+
+    /// Loops over all of `vars`, outermost first, passing values along.
+    pub fn over_all(&mut self, vars: &[Var], is_entered: bool, initial: &[Value], body: &mut dyn FnMut(&mut Self, &[Value]) -> Vec<Value>) -> Vec<Value> {
+        match vars.split_first() {
+            Some((&var, inner)) => self.over(var, is_entered, initial, |this, carried| this.over_all(inner, is_entered, carried, body)),
+            None => body(self, initial),
+        }
+    }
+
+    /// Loops over all of `vars`, whose extents are at least 1.
+    pub fn nest(&mut self, vars: &[Var], mut body: impl FnMut(&mut Self)) {
+        self.over_all(vars, true, &[], &mut |this, _| {
+            body(this);
+            Vec::new()
+        });
+    }
+
+    pub fn branch(&mut self, condition: Value, mut arm: impl FnMut(&mut Self, bool) -> Vec<Value>) -> Vec<Value> {
+        Builder::branch(self, condition, |this, taken| this.scoped(|this| arm(this, taken)))
+    }
+
+    /// The part that changes in the innermost loop becomes the index register, and the constant
+    /// the displacement, so that neighbouring loads share all their arithmetic.
+    pub fn address(&mut self, pointer: Tensor, offset: Dim) -> Address {
+        let bytes = offset * pointer.dtype().bytes();
+        let displacement = i32::try_from(bytes.constant_term()).ok().filter(|bytes| bytes.unsigned_abs() < 1 << 30).unwrap_or(0);
+        let (bytes, start) = (bytes - displacement, self.pointers[&pointer].0);
+        let depth = |dim: Dim| dim.vars().iter().map(|var| self.code.depth(self.variables[&var])).max().unwrap_or(0);
+        let deepest = depth(bytes).max(self.code.depth(start));
+        let inner = bytes.filtered(|term| depth(term.clone().into()) == deepest && !term.factors.is_empty());
+        let outer = self.integer(bytes - inner);
+        Address { base: self.code.add(start, outer), index: (!inner.is(0)).then(|| self.integer(inner)), offset: displacement }
+    }
+
+    pub fn read(&mut self, pointer: Tensor, kind: Type, op: Op) -> Value {
+        if self.pointers[&pointer].1 { self.code.effect(kind, op) } else { self.code.read(kind, op) }
+    }
+
+    /// Turns each padded load whose condition stays the same over `inner` into a plain one, from a
+    /// pointer that is chosen now: into the tensor, or to a row of the padding value.
+    pub fn choose_pointers(&mut self, formula: Expr, inner: Var) -> Expr {
+        formula.rewrite(&mut |expr| {
+            let Node::Guard(holds, load, fill) = expr.node() else { return None };
+            let ((source, offset), fill) = (as_load(load)?, fill.as_constant()?);
+            let step = offset.filtered(|term| term.uses(inner) || self.lane.is_some_and(|lane| term.uses(lane)));
+            let (start, reach, width) = (offset - step, step.range(), source.dtype().bytes());
+            let is_ready = |dim: Dim| dim.vars().iter().all(|var| var != inner && Some(var) != self.lane && formula.uses(var));
+            if !is_ready(holds) || !is_ready(start) || reach.low < 0 || reach.high >= i128::from(LONGEST_FILL) / width as i128 {
+                return None;
+            }
+            let row = fill.to_le_bytes()[..width].repeat((reach.high as usize + 1).next_power_of_two().max(64));
+            let row = self.module.bytes(&row);
+            let (holds, bytes, row) = (self.integer(holds), self.integer(start * width), self.code.pure(Type::Int, row));
+            let inside = self.code.add(self.pointers[&source].0, bytes);
+            let chosen = self.code.select(holds, inside, row);
+            Some(Expr::load(self.pointer(source.dtype(), chosen, self.pointers[&source].1), vec![step]))
+        })
+    }
+
+    /// Writes `value` to the element that the flat load `place` names, or to those of all its lanes.
+    pub fn store(&mut self, place: Expr, value: Value) {
+        let (pointer, offset) = as_load(place).expect("a place is a flat load");
+        let dtype = pointer.dtype();
+        if !self.code.type_of(value).is_vector() && !self.varies(place) {
+            let address = self.address(pointer, offset);
+            return self.code.push(Statement::Store(dtype, address, value));
+        }
+        let mut value = self.vector(value, dtype);
+        if dtype == DType::Bool {
+            let one = self.code.pure(Type::Ints, Op::Const(1));
+            value = self.code.binary(Binary::And, value, one);
+        }
+        let lane = self.lane.filter(|&lane| offset.uses(lane));
+        let (count, first) = lane.map_or((1.into(), offset), |lane| (lane.extent(), offset.substitute(&[(lane, 0.into())])));
+        let is_contiguous = lane.is_some_and(|lane| offset.stride(lane).is_some_and(|stride| stride.is(1)));
+        let address = self.address(pointer, first);
+        if is_contiguous && count.is(self.lanes() as i64) {
+            self.code.push(Statement::Store(dtype, address, value));
+        } else if is_contiguous && self.machine.has_masked_memory && dtype.bytes() == 4 {
+            let count = self.integer(count);
+            self.code.push(Statement::StoreFirst(address, value, count));
+        } else if lane.is_none() {
+            let bits = self.code.pure(Type::Ints, Op::Bitcast(value));
+            let bits = self.code.pure(Type::Int, Op::FirstLane(if dtype == DType::F32 { bits } else { value }));
+            self.code.push(Statement::Store(if dtype == DType::F32 { DType::I32 } else { dtype }, address, bits));
+        } else if let Some(lane) = lane {
+            self.store_each_lane(pointer, offset, lane, value);
+        }
+    }
+
+    fn store_each_lane(&mut self, pointer: Tensor, offset: Dim, lane: Var, value: Value) {
+        let staging = self.staging.unwrap_or_else(|| self.code.frame(4 * self.lanes()));
+        self.staging = Some(staging);
+        self.code.push(Statement::Store(self.code.type_of(value).dtype(), Address::new(staging, 0), value));
+        let each = Var::index("l", lane.extent());
+        self.nest(&[each], |this| {
+            let index = Some(this.integer(Dim::from(each) * 4));
+            let bits = this.code.effect(Type::Int, Op::Load(DType::I32, Address { base: staging, index, offset: 0 }));
+            let address = this.address(pointer, offset.substitute(&[(lane, each.into())]));
+            this.code.push(Statement::Store(if pointer.dtype() == DType::F32 { DType::I32 } else { pointer.dtype() }, address, bits));
+        });
+    }
+
+    pub fn varies(&self, expr: Expr) -> bool {
+        self.lane.is_some_and(|lane| expr.uses(lane))
+    }
+
+    /// Runs `write` with a fresh lane index of `count` lanes.
+    pub fn with_lanes<T>(&mut self, count: Dim, write: impl FnOnce(&mut Self, Dim) -> T) -> T {
+        let lane = Var::index("lane", count);
+        let outer = self.lane.replace(lane);
+        let result = write(self, lane.into());
+        self.lane = outer;
+        result
+    }
+}

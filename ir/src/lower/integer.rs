@@ -1,0 +1,101 @@
+//! Integer expressions as loop-IR arithmetic, for kernels and for the code that launches them.
+
+use crate::{
+    Binary, Dim, Var,
+    dim::{Atom, Range, Term},
+    loops::{Builder, Value},
+};
+
+/// A context that can give a value to each variable of an expression.
+pub trait Integers: AsMut<Builder> {
+    fn variable(&mut self, var: Var) -> Value;
+
+    /// The product of two values that are not conditions.
+    fn multiply(&mut self, a: Value, b: Value) -> Value {
+        self.as_mut().mul(a, b)
+    }
+
+    /// Like [`Integers::compute`]. A context may remember results here.
+    fn integer(&mut self, dim: Dim) -> Value {
+        self.compute(dim)
+    }
+
+    /// Terms are added from the outermost loop inward, so each partial sum is hoisted as far as it can go.
+    fn compute(&mut self, dim: Dim) -> Value {
+        let mut terms: Vec<(Value, bool)> = dim.terms().iter().map(|term| magnitude(self, term)).collect();
+        let builder = self.as_mut();
+        terms.sort_by_key(|&(value, is_negative)| (builder.depth(value), is_negative));
+        let zero = builder.int(0);
+        terms.into_iter().fold(zero, |sum, (value, is_negative)| if is_negative { builder.sub(sum, value) } else { builder.add(sum, value) })
+    }
+}
+
+/// The term without its sign, and whether it is negative.
+fn magnitude<C: Integers + ?Sized>(context: &mut C, term: &Term) -> (Value, bool) {
+    let (conditions, numbers): (Vec<Atom>, Vec<Atom>) = term.factors.iter().partition(|atom| matches!(atom, Atom::NonNegative(_)));
+    let mut sorted = |atoms: Vec<Atom>| {
+        let mut values: Vec<Value> = atoms.into_iter().map(|each| if term.factors.len() == 1 && term.coefficient == 1 { atom(context, each) } else { context.integer(each.into()) }).collect();
+        values.sort_by_key(|&value| context.as_mut().depth(value));
+        values
+    };
+    let (conditions, numbers) = (sorted(conditions), sorted(numbers));
+    let coefficient = context.as_mut().int(term.coefficient.wrapping_abs());
+    let product = numbers.into_iter().fold(coefficient, |product, factor| context.multiply(product, factor));
+    let builder = context.as_mut();
+    let holds = conditions.into_iter().reduce(|a, b| builder.and(a, b));
+    (holds.map_or(product, |holds| builder.mul(product, holds)), term.coefficient < 0)
+}
+
+fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
+    match atom {
+        Atom::Var(var) => context.variable(var),
+        Atom::Div(number, divisor) => divide(context, number, divisor),
+        Atom::Mod(number, divisor) => match divisor.constant().filter(|divisor| divisor.count_ones() == 1) {
+            Some(power) => {
+                let number = context.integer(number);
+                context.as_mut().and(number, power - 1)
+            }
+            None => {
+                let (quotient, number, divisor) = (divide(context, number, divisor), context.integer(number), context.integer(divisor.larger(1)));
+                let whole = context.as_mut().mul(quotient, divisor);
+                context.as_mut().sub(number, whole)
+            }
+        },
+        Atom::Min(a, b) | Atom::Max(a, b) => {
+            let (a, b) = (context.integer(a), context.integer(b));
+            context.as_mut().binary(if matches!(atom, Atom::Min(..)) { Binary::Min } else { Binary::Max }, a, b)
+        }
+        Atom::NonNegative(operand) => {
+            let offset = operand.constant_term();
+            let is_negated = operand.terms().iter().all(|term| term.coefficient < 0 || term.factors.is_empty());
+            let varying = context.integer(if is_negated { -operand + offset } else { operand - offset });
+            if is_negated { context.as_mut().le(varying, offset) } else { context.as_mut().le(offset.wrapping_neg(), varying) }
+        }
+    }
+}
+
+fn divide<C: Integers + ?Sized>(context: &mut C, number: Dim, divisor: Dim) -> Value {
+    let (range, value, by) = (number.range(), context.integer(number), context.integer(divisor));
+    let builder = context.as_mut();
+    match divisor.constant() {
+        Some(power) if power.count_ones() == 1 => builder.shr(value, i64::from(power.ilog2())),
+        Some(divisor) if range.lies_in(Range::new(0, i32::MAX.into())) && divisor < 1 << 31 => {
+            // Rounding the reciprocal up is exact for every 31-bit number.
+            let shift = 32 + divisor.ilog2();
+            let scaled = builder.mul(value, ((1u64 << shift).div_ceil(divisor as u64)) as i64);
+            builder.unsigned(Binary::Shr, scaled, i64::from(shift))
+        }
+        _ => {
+            // The division may be hoisted out of the guard that keeps its divisor positive.
+            let by = builder.max(by, 1);
+            if range.low >= 0 {
+                return builder.unsigned(Binary::Div, value, by);
+            }
+            // For a negative n, ⌊n / d⌋ is the complement of (the complement of n) / d.
+            let sign = builder.shr(value, 63);
+            let positive = builder.xor(value, sign);
+            let quotient = builder.unsigned(Binary::Div, positive, by);
+            builder.xor(quotient, sign)
+        }
+    }
+}

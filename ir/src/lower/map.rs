@@ -1,0 +1,165 @@
+//! A map as a loop nest whose innermost loop is vectorized.
+
+use super::{
+    emitter::{Emitter, as_load},
+    integer::Integers,
+    reduction::{self, certain_reductions, combinations},
+    runs::Run,
+};
+use crate::{Dim, Expr, Node, Var, loops::Builder};
+
+/// An axis that only chooses between cases is written out if it has at most this many.
+const MOST_CASES: i64 = 6;
+const MOST_COPIES: i64 = 36;
+/// Vectors that are computed together when each has a reduction to wait for.
+const JAMMED_VECTORS: usize = 4;
+
+/// `place`, a flat load, gets `value`.
+#[derive(Clone, Copy)]
+pub struct Store {
+    pub place: Expr,
+    pub value: Expr,
+}
+
+impl Store {
+    pub fn map(self, mut change: impl FnMut(Expr) -> Expr) -> Self {
+        Self { place: change(self.place), value: change(self.value) }
+    }
+
+    pub fn substitute(self, bindings: &[(Var, Dim)]) -> Self {
+        self.map(|formula| formula.substitute(bindings))
+    }
+}
+
+fn substituted(stores: &[Store], var: Var, value: Dim) -> Vec<Store> {
+    stores.iter().map(|store| store.substitute(&[(var, value)])).collect()
+}
+
+/// The axes, of `vars`, that are best written out: their selects then vanish, and what the cases
+/// have in common is computed once.
+pub fn case_axes(vars: &[Var], formula: Expr) -> Vec<Var> {
+    let condition = |expr: Expr| match expr.node() {
+        Node::Select(holds, ..) => holds.as_dim(),
+        Node::Guard(holds, ..) => Some(holds),
+        _ => None,
+    };
+    let tested: Vec<Dim> = formula.nodes().into_iter().filter_map(condition).flat_map(Dim::atoms).map(Dim::from).collect();
+    let mut copies = 1;
+    let is_case = |var: &Var| {
+        let cases = var.extent().constant().filter(|&cases| cases <= MOST_CASES && copies * cases <= MOST_COPIES);
+        let decides = |test: &Dim| test.as_var().is_none() && test.vars().iter().eq([*var]);
+        cases.filter(|_| tested.iter().any(decides)).inspect(|cases| copies *= cases).is_some()
+    };
+    vars.iter().rev().copied().filter(is_case).collect()
+}
+
+/// Joins the two innermost loops if every index is still affine in the result.
+fn joined(vars: &[Var], stores: &[Store]) -> Option<(Vec<Var>, Vec<Store>)> {
+    let (outer, &[high, low]) = vars.split_last_chunk()?;
+    let is_affine = |expr: Expr| match expr.node() {
+        Node::Load(_, index) => index[0].stride(low).is_some_and(|stride| !stride.has_index() && index[0].stride(high) == Some(stride * low.extent())),
+        Node::Index(dim) | Node::Guard(dim, ..) => !dim.uses(low) && !dim.uses(high),
+        _ => true,
+    };
+    stores.iter().flat_map(|store| [store.place, store.value]).flat_map(Expr::nodes).all(is_affine).then(|| {
+        let both = Var::index("i", high.extent() * low.extent());
+        ([outer, &[both]].concat(), stores.iter().map(|store| store.substitute(&[(high, 0.into()), (low, both.into())])).collect())
+    })
+}
+
+impl Emitter<'_> {
+    /// Performs `store` for every value of `vars`, whose extents are at least 1.
+    pub fn map(&mut self, vars: &[Var], store: Store) {
+        let cases = case_axes(vars, store.value);
+        let mut vars: Vec<Var> = vars.iter().copied().filter(|var| !cases.contains(var)).collect();
+        let is_contiguous = |var: &Var| as_load(store.place).is_some_and(|(_, offset)| offset.stride(*var).is_some_and(|stride| stride.is(1)));
+        // A reduction along the lanes is better than lanes that each stride through their own.
+        let reduces_along_lanes = vars.last().is_none_or(|&last| prefers_reduced_lanes(store.value, last, self.lanes()));
+        let written_out = |store: Store| Store { value: if reduces_along_lanes && self.is_vector_code() { store.value } else { reduction::unroll(store.value) }, ..store };
+        let cases: Vec<Var> = cases.into_iter().rev().collect();
+        let mut stores: Vec<Store> = combinations(&cases).iter().map(|bindings| written_out(store.substitute(bindings))).collect();
+        let is_vectorized = self.is_vector_code() && !reduces_along_lanes && (vars.last().is_some_and(is_contiguous) || stores.len() > 1);
+        while let Some(longer) = joined(&vars, &stores) {
+            (vars, stores) = longer;
+        }
+        match vars.split_last() {
+            Some((&inner, outer)) if is_vectorized => self.nest(outer, |this| this.vector_loop(inner, &stores)),
+            _ => self.nest(&vars, |this| this.perform(&stores)),
+        }
+    }
+
+    pub fn perform(&mut self, stores: &[Store]) {
+        if self.lane.is_some() {
+            self.jam(&stores.iter().map(|store| store.value).collect::<Vec<_>>());
+        }
+        for store in stores {
+            let value = self.value(store.value);
+            self.store(store.place, value);
+        }
+    }
+
+    /// Performs `stores` for every value of `var`, whose extent is at least 1, a vector at a time.
+    pub fn vector_loop(&mut self, var: Var, stores: &[Store]) {
+        let mut run = Run::new(var, self.lanes() / 2);
+        let within: Vec<Store> = stores.iter().map(|store| store.map(|formula| run.within(formula))).collect();
+        if run.limits.is_empty() {
+            return self.vectors(var, stores);
+        }
+        let (extent, zero) = (self.integer(var.extent()), self.code.int(0));
+        Builder::repeat(self, &[zero], |this, start| {
+            this.bind(run.start, start[0]);
+            this.scoped(|this| {
+                let mut length = this.code.sub(extent, start[0]);
+                for &limit in &run.limits {
+                    let limit = this.integer(limit);
+                    length = this.code.min(length, limit);
+                }
+                let last = this.code.sub(length, 1);
+                let step = Var::index("j", this.named(var.extent(), last) + 1);
+                this.vectors(step, &substituted(&within, run.step, step.into()));
+                let next = this.code.add(start[0], length);
+                (vec![next], this.code.lt(next, extent))
+            })
+        });
+    }
+
+    /// Instead of a tail, the last vector overlaps the one before it and writes some results again.
+    fn vectors(&mut self, var: Var, stores: &[Store]) {
+        let stores: Vec<Store> = stores.iter().map(|&store| Store { value: self.choose_pointers(store.value, var), ..store }).collect();
+        let (extent, lanes) = (var.extent(), self.lanes());
+        let whole_vectors = extent.constant().map_or(1, |extent| extent as usize / lanes);
+        let waits = stores.len() == 1 && !certain_reductions(stores[0].value).is_empty();
+        let is_tiny = stores.len() == 1 && stores[0].value.weight() < 200 && extent.is((whole_vectors * lanes) as i64) && whole_vectors <= 4;
+        let together = if waits || is_tiny { whole_vectors.clamp(1, JAMMED_VECTORS) } else { 1 };
+        let (width, fills_one) = (together * lanes, self.integer(extent.at_least(lanes)));
+        self.branch(fills_one, |this, fills_one| {
+            if !fills_one {
+                let count = extent.smaller(lanes - 1);
+                this.with_lanes(count, |this, lane| this.perform(&substituted(&stores, var, lane)));
+                return Vec::new();
+            }
+            let group = Var::index("v", extent.div_ceil(width));
+            this.over(group, true, &[], |this, _| {
+                let mut start = Dim::from(group) * width;
+                if !(extent % width).is(0) {
+                    let overlapped = this.integer(start.smaller(extent - width));
+                    start = this.named(extent - width + 1, overlapped);
+                }
+                this.with_lanes(lanes.into(), |this, lane| {
+                    this.perform(&(0..together).flat_map(|vector| substituted(&stores, var, start + vector * lanes + lane)).collect::<Vec<_>>());
+                });
+                Vec::new()
+            })
+        });
+    }
+}
+
+/// Whether the loads in the reductions of `formula` are contiguous along those rather than along `var`.
+fn prefers_reduced_lanes(formula: Expr, var: Var, lanes: usize) -> bool {
+    certain_reductions(formula).into_iter().any(|reduction| {
+        let Node::Reduce(_, vars, body) = reduction.node() else { return false };
+        let strided = |var: Var| body.loads().iter().filter(|(_, index)| !index[0].stride(var).is_some_and(|stride| stride.is(0) || stride.is(1))).count();
+        let inner = vars[vars.len() - 1];
+        inner.extent().estimate() >= lanes as i64 && strided(inner) < strided(var)
+    })
+}

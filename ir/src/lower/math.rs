@@ -1,0 +1,83 @@
+//! `exp`, `log`, `tanh` and `erf` of `f32` as formulas, so that they vectorize on every target.
+//!
+//! Each is within a few units in the last place, and handles infinities and NaN as libm does.
+
+use crate::{DType, Expr, Node, Operand, Unary};
+
+/// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+const LN2_HIGH: f64 = 0.693_359_375;
+const LN2_LOW: f64 = std::f64::consts::LN_2 - LN2_HIGH;
+/// Adding this rounds a float to an integer, which is then in its low bits.
+const ROUNDER: f64 = 12_582_912.0;
+
+pub fn is_expanded(op: Unary) -> bool {
+    matches!(op, Unary::Exp | Unary::Log | Unary::Tanh | Unary::Erf)
+}
+
+pub fn expand(formula: Expr) -> Expr {
+    let mut done = rustc_hash::FxHashMap::default();
+    for expr in formula.nodes() {
+        let result = match expr.node() {
+            Node::Unary(op, x) if is_expanded(op) && expr.dtype() == DType::F32 => match op {
+                Unary::Exp => exp(done[&x]),
+                Unary::Log => log(done[&x]),
+                Unary::Tanh => tanh(done[&x]),
+                _ => erf(done[&x]),
+            },
+            node if node.operands().iter().all(|operand| done[operand] == *operand) => expr,
+            _ => expr.rebuilt(|operand| done[&operand], |dim| dim),
+        };
+        done.insert(expr, result);
+    }
+    done[&formula]
+}
+
+/// Coefficients run from the highest power down.
+fn polynomial(x: Expr, coefficients: &[f64]) -> Expr {
+    coefficients[1..].iter().fold(coefficients[0].like(x), |sum, &coefficient| sum.mul_add(x, coefficient))
+}
+
+/// `2ⁿ × eʳ` with `|r| <= ln 2 / 2`. The polynomial gives `2 × eʳ`, so that `n = 128` has a scale too.
+/// Results below 2⁻¹²⁵ are 0.
+fn exp(x: Expr) -> Expr {
+    let x = x.clamp(-87.6, 89.0);
+    let shifted = x.mul_add(std::f64::consts::LOG2_E, ROUNDER + 126.0);
+    let n = shifted - (ROUNDER + 126.0);
+    let r = n.mul_add(-LN2_LOW, n.mul_add(-LN2_HIGH, x));
+    let half_scale = (shifted.bitcast(DType::I32) << 23).bitcast(DType::F32);
+    polynomial(r, &EXP.map(|coefficient| 2.0 * coefficient)) * half_scale
+}
+
+/// `e × ln 2 + ln m` with `m` between √½ and √2, by the series of `2 atanh((m − 1) / (m + 1))`.
+fn log(x: Expr) -> Expr {
+    let bits = x.bitcast(DType::I32);
+    let exponent = (bits - i64::from(std::f32::consts::FRAC_1_SQRT_2.to_bits())) >> 23;
+    let m = (bits - (exponent << 23)).bitcast(DType::F32);
+    let s = (m - 1.0) / (m + 1.0);
+    let series = s * polynomial(s * s, &[2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]);
+    let e = exponent.cast(DType::F32);
+    let finite = e.mul_add(LN2_HIGH, e.mul_add(LN2_LOW, series));
+    let special = x.equals(0.0).select(f64::NEG_INFINITY.like(x), x.less(0.0).select(f64::NAN.like(x), x));
+    (x.greater(0.0) & x.less(f64::INFINITY)).select(finite, special)
+}
+
+/// `x × P(x²) / Q(x²)` up to `limit`, beyond which the function is ±1 in `f32`.
+fn odd_rational(x: Expr, limit: f64, numerator: &[f64], denominator: &[f64]) -> Expr {
+    let x = x.clamp(-limit, limit);
+    (x * polynomial(x * x, numerator) / polynomial(x * x, denominator)).clamp(-1.0, 1.0)
+}
+
+fn tanh(x: Expr) -> Expr {
+    odd_rational(x, 9.1, &TANH_NUMERATOR, &TANH_DENOMINATOR)
+}
+
+fn erf(x: Expr) -> Expr {
+    odd_rational(x, 4.0, &ERF_NUMERATOR, &ERF_DENOMINATOR)
+}
+
+// Fitted for the least maximum relative error by `tools/fit_math.py`.
+const EXP: [f64; 6] = [8.289466090e-03, 4.190252961e-02, 1.666767513e-01, 4.999911547e-01, 9.999996894e-01, 1.000000000e+00];
+const TANH_NUMERATOR: [f64; 5] = [1.326916085e-08, 2.054930932e-05, 3.492132207e-03, 1.337819052e-01, 1.000000000e+00];
+const TANH_DENOMINATOR: [f64; 5] = [7.741899504e-07, 3.279847270e-04, 2.586405784e-02, 4.671151085e-01, 1.000000000e+00];
+const ERF_NUMERATOR: [f64; 6] = [1.990933856e-06, 2.838638721e-04, 3.856003883e-03, 5.301882318e-02, 1.929209536e-01, 1.128379167e+00];
+const ERF_DENOMINATOR: [f64; 6] = [3.742485299e-05, 1.178733419e-03, 1.515323988e-02, 1.150914302e-01, 5.043045642e-01, 1.000000000e+00];

@@ -1,0 +1,124 @@
+//! Gives every tensor a place. Those that the program computes share slots of an arena by liveness.
+//!
+//! Each region has one block for the sizes that it knows on entry, and one more after each step
+//! that binds a symbol. A block is sized once per visit, before its first use, so nothing live moves.
+
+use crate::{
+    Definition, Dim, Tensor, Var,
+    graph::Graph,
+    program::{Action, Counts, Place, Size, Weights},
+};
+use rustc_hash::FxHashMap;
+
+#[derive(Default)]
+pub struct Memory {
+    places: FxHashMap<Tensor, Place>,
+    pub weights: Weights,
+    pub counts: Counts,
+}
+
+struct Slot {
+    number: usize,
+    sizes: Vec<Size>,
+    estimate: f64,
+}
+
+#[derive(Default)]
+struct Block {
+    /// The position in the region's actions where it is reserved, and the symbols bound just before.
+    position: usize,
+    symbols: Vec<Var>,
+    slots: Vec<Slot>,
+    /// Positions in `slots`, the most recently freed last.
+    free: Vec<usize>,
+}
+
+/// The blocks of one region.
+pub struct Arena {
+    blocks: Vec<Block>,
+    tenants: FxHashMap<Tensor, (usize, usize)>,
+}
+
+impl Memory {
+    pub fn new(graph: &Graph) -> Self {
+        let inputs = graph.inputs.iter().enumerate().map(|(position, port)| (port.storage, Place::Input(position)));
+        let outputs = graph.outputs.iter().enumerate().map(|(position, port)| (port.storage, Place::Output(position)));
+        Self { places: inputs.chain(outputs).collect(), ..Self::default() }
+    }
+
+    pub fn place(&mut self, tensor: Tensor) -> Place {
+        *self.places.entry(tensor).or_insert_with(|| match tensor.definition() {
+            Definition::Cell => {
+                self.counts.cells += 1;
+                Place::Cell(self.counts.cells - 1)
+            }
+            _ => {
+                assert!(tensor.is_constant(), "{tensor:?} is used before it has memory");
+                Place::Weight(self.weights.add(tensor))
+            }
+        })
+    }
+}
+
+impl Arena {
+    pub fn new() -> Self {
+        Self { blocks: vec![Block::default()], tenants: FxHashMap::default() }
+    }
+
+    /// Notes that `symbols` have their values from the action at `position` on.
+    pub fn bind(&mut self, symbols: Vec<Var>, position: usize) {
+        if !symbols.is_empty() {
+            self.blocks.push(Block { position, symbols, ..Block::default() });
+        }
+    }
+
+    /// Moves the newest block behind a check that directly follows it, since its sizes rely on that.
+    pub fn after_check(&mut self, position: usize) {
+        let newest = self.blocks.last_mut().expect("there is always a block");
+        if newest.position + 1 == position {
+            newest.position = position;
+        }
+    }
+
+    pub fn allocate(&mut self, tensor: Tensor, memory: &mut Memory) {
+        if memory.places.contains_key(&tensor) {
+            return;
+        }
+        let size: Size = tensor.shape().iter().copied().chain([Dim::from(tensor.dtype().bytes())]).collect();
+        let is_needed = |block: &Block| block.symbols.iter().any(|&var| size.iter().any(|factor| factor.uses(var)));
+        let (which, bytes) = (self.blocks.iter().rposition(is_needed).unwrap_or(0), tensor.estimated_bytes());
+        let block = &mut self.blocks[which];
+        // The slot freed last is the likeliest to be in cache, but a small tensor must not tie up a large one.
+        let suits = |slot: &usize| (bytes..=4.0 * bytes).contains(&block.slots[*slot].estimate);
+        let nearly = |slot: &usize| (bytes / 4.0..=bytes).contains(&block.slots[*slot].estimate);
+        let reused = block.free.iter().rposition(suits).or_else(|| block.free.iter().rposition(nearly));
+        let position = reused.map(|at| block.free.remove(at)).unwrap_or_else(|| {
+            block.slots.push(Slot { number: memory.counts.slots, sizes: Vec::new(), estimate: 0.0 });
+            memory.counts.slots += 1;
+            block.slots.len() - 1
+        });
+        let slot = &mut block.slots[position];
+        slot.estimate = slot.estimate.max(bytes);
+        if !slot.sizes.contains(&size) {
+            slot.sizes.push(size);
+        }
+        memory.places.insert(tensor, Place::Slot(slot.number));
+        self.tenants.insert(tensor, (which, position));
+    }
+
+    /// Frees the tensor's slot, if this region gave it one.
+    pub fn release(&mut self, tensor: Tensor) {
+        if let Some((block, slot)) = self.tenants.remove(&tensor) {
+            self.blocks[block].free.push(slot);
+        }
+    }
+
+    /// Inserts the reservations into the region's actions.
+    pub fn reserve(self, actions: &mut Vec<Action>, memory: &mut Memory) {
+        for block in self.blocks.into_iter().rev().filter(|block| !block.slots.is_empty()) {
+            let slots = block.slots.into_iter().map(|slot| (slot.number, slot.sizes)).collect();
+            actions.insert(block.position, Action::Reserve { block: memory.counts.blocks, slots });
+            memory.counts.blocks += 1;
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Splits indices at the factors that reshapes introduce, so that loads become affine in them.
+//!
+//! ```text
+//! sum(k < 128: x[k / 32, i, k % 32] * w[k, j])   →   sum(h < 4, c < 32: x[h, i, c] * w[32*h + c, j])
+//! ```
+
+use crate::{Dim, Expr, Node, Var, dim::Atom};
+
+/// The positions in memory that `formula` loads from, and the conditions that guard them.
+fn addressing(formula: Expr) -> Vec<Dim> {
+    let dim = |expr: Expr| match expr.node() {
+        Node::Load(tensor, index) => Some(Dim::flatten(&index, &tensor.shape())),
+        Node::Guard(holds, ..) => Some(holds),
+        _ => None,
+    };
+    formula.nodes().into_iter().filter_map(dim).collect()
+}
+
+/// A proper factor of the extent of `var` that `formula` divides it by.
+fn factor(formula: Expr, var: Var) -> Option<Dim> {
+    let divisions = addressing(formula).into_iter().filter(|dim| dim.uses(var)).flat_map(Dim::atoms);
+    divisions.into_iter().find_map(|atom| {
+        let (Atom::Div(number, divisor) | Atom::Mod(number, divisor)) = atom else { return None };
+        let is_alone = number.uses(var) && number.vars().iter().all(|other| other == var || !other.is_index());
+        let factor = divisor.exact_quotient(number.stride(var).filter(|_| is_alone && !divisor.has_index())?)?;
+        var.extent().exact_quotient(factor).filter(|rest| !rest.is(1) && !factor.is(1) && rest.is_non_negative()).map(|_| factor)
+    })
+}
+
+/// The digits that `var` is split into, highest first, and `formula` in terms of them.
+pub fn split(formula: Expr, var: Var) -> (Vec<Var>, Expr) {
+    let Some(factor) = factor(formula, var) else { return (vec![var], formula) };
+    let [high, low] = [var.extent() / factor, factor].map(|extent| Var::index(&var.to_string(), extent));
+    let (high, formula) = split(formula.substitute(&[(var, Dim::from(high) * factor + low)]), high);
+    let (low, formula) = split(formula, low);
+    ([high, low].concat(), formula)
+}
+
+/// How many elements a load moves when `var` grows by one, or `None` if that is not fixed.
+pub fn stride(tensor: crate::Tensor, index: &[Dim], var: Var) -> Option<i64> {
+    let offset = Dim::flatten(index, &tensor.shape());
+    // Wrapping and clamping interrupt a stride only now and then.
+    let usual = |atom: Atom| match atom {
+        _ if !atom.uses(var) => atom.into(),
+        Atom::NonNegative(_) => 0.into(),
+        Atom::Min(a, b) | Atom::Max(a, b) => if a.uses(var) { a } else { b },
+        Atom::Mod(number, divisor) if divisor.estimate() >= 16 => number,
+        Atom::Div(_, divisor) if divisor.estimate() >= 16 => 0.into(),
+        _ => atom.into(),
+    };
+    let smoothed = (0..3).fold(offset, |offset, _| if offset.stride(var).is_some() { offset } else { offset.map_factors(usual) });
+    smoothed.stride(var).map(Dim::estimate)
+}
+
+/// Splits the indices of every reduction, and orders them so that its innermost loop takes the
+/// shortest steps through memory and tests no condition. Sums over the same data in another layout
+/// therefore round differently.
+pub fn order_reductions(formula: Expr) -> Expr {
+    formula.rewrite(&mut |expr| {
+        let Node::Reduce(op, vars, body) = expr.node() else { return None };
+        let (mut digits, mut body) = (Vec::new(), order_reductions(body));
+        for var in vars {
+            let (parts, rewritten) = split(body, var);
+            digits.extend(parts);
+            body = rewritten;
+        }
+        let largest = body.loads().into_iter().max_by_key(|(tensor, _)| (!tensor.is_constant(), tensor.estimated_count() as u64));
+        let is_tested = |var: Var| body.nodes().iter().any(|expr| matches!(expr.node(), Node::Guard(holds, ..) if holds.uses(var)));
+        let step = |var: Var| largest.as_ref().and_then(|(tensor, index)| stride(*tensor, index, var)).filter(|&step| step != 0).map_or(i64::MAX, i64::abs);
+        digits.sort_by_cached_key(|&var| (!is_tested(var), std::cmp::Reverse(step(var))));
+        Some(body.reduced(op, digits))
+    })
+}

@@ -1,0 +1,13 @@
+//! Passes from graph to graph. Each file is one pass and starts with what it does.
+
+mod axes;
+mod fuse;
+mod hoist_checks;
+mod layout;
+mod rewriter;
+mod winograd;
+
+pub use fuse::fuse;
+pub use hoist_checks::hoist_checks;
+pub use layout::choose_layouts;
+pub use winograd::winograd;

@@ -1,0 +1,117 @@
+//! The walk that passes share: each map is replaced, and its readers are pointed at the replacement.
+
+use crate::{
+    Definition, Dim, Expr, Tensor, Var,
+    graph::{Assignment, Graph, Port, Step},
+    tensor::Origin,
+};
+use rustc_hash::FxHashMap;
+
+/// What stands for a tensor now: `index` is written in the axes of the old one.
+#[derive(Clone)]
+pub struct Replacement {
+    pub tensor: Tensor,
+    pub index: Vec<Dim>,
+}
+
+impl Replacement {
+    pub fn same_layout(tensor: Tensor) -> Self {
+        Self { tensor, index: Tensor::coordinates(&tensor.shape()) }
+    }
+
+    pub fn load(&self) -> Expr {
+        self.tensor.stored_at(self.index.clone())
+    }
+}
+
+/// Where a pass puts the maps that replace one.
+pub struct Output<'a> {
+    steps: &'a mut Vec<Step>,
+    pub origin: Origin,
+}
+
+impl Output<'_> {
+    pub fn push(&mut self, tensor: Tensor) -> Tensor {
+        self.steps.push(Step::Map(tensor));
+        tensor
+    }
+
+    /// Adds a stored map whose axes are `vars`, in that order.
+    pub fn store(&mut self, vars: &[Var], body: Expr) -> Tensor {
+        self.push(Tensor::over(vars, body, Definition::Stored, self.origin.clone()))
+    }
+
+    /// Like [`Output::store`], but what is constant is left for compile time.
+    pub fn store_or_fold(&mut self, vars: &[Var], body: Expr) -> Tensor {
+        let folded = Tensor::over(vars, body, Definition::Map, self.origin.clone());
+        if folded.is_constant() { folded } else { self.store(vars, body) }
+    }
+
+    /// `replacement` for `old`, followed by a copy if `old` is pinned to its layout.
+    pub fn finish(&mut self, old: Tensor, replacement: Replacement) -> Replacement {
+        if old.is_pinned() { self.keep(old, replacement.load()) } else { replacement }
+    }
+
+    /// `old` with another formula.
+    pub fn keep(&mut self, old: Tensor, body: Expr) -> Replacement {
+        Replacement::same_layout(self.push(old.with_body(body, self.origin.clone())))
+    }
+}
+
+struct Rewriter<F> {
+    replacements: FxHashMap<Tensor, Replacement>,
+    replace: F,
+}
+
+/// Calls `replace` with each map and its formula, in which earlier maps are already replaced.
+pub fn rewrite_maps(graph: &Graph, replace: impl FnMut(Tensor, Expr, &mut Output) -> Replacement) -> Graph {
+    rewrite_formulas(graph, &|tensor| tensor.body().expect("a map has a formula"), replace)
+}
+
+/// Like [`rewrite_maps`], starting from other formulas.
+pub fn rewrite_formulas(graph: &Graph, formula: &dyn Fn(Tensor) -> Expr, replace: impl FnMut(Tensor, Expr, &mut Output) -> Replacement) -> Graph {
+    let mut rewriter = Rewriter { replacements: FxHashMap::default(), replace };
+    let steps = rewriter.region(&graph.steps, formula);
+    let outputs = graph.outputs.iter().map(|port| Port { storage: rewriter.whole(port.storage), ..port.clone() }).collect();
+    let result = Graph { inputs: graph.inputs.clone(), outputs, steps };
+    debug_assert_eq!(result.verify(), Ok(()));
+    result
+}
+
+impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
+    fn region(&mut self, steps: &[Step], formula: &dyn Fn(Tensor) -> Expr) -> Vec<Step> {
+        let mut result = Vec::new();
+        for step in steps {
+            let assignment = |each: &Assignment| Assignment { source: self.whole(each.source), ..each.clone() };
+            let step = match step {
+                Step::Map(tensor) => {
+                    let body = self.formula(formula(*tensor));
+                    let replacement = (self.replace)(*tensor, body, &mut Output { steps: &mut result, origin: tensor.origin() });
+                    self.replacements.insert(*tensor, replacement);
+                    continue;
+                }
+                Step::Routine(routine) => Step::Routine(routine.map(|formula| self.formula(formula))),
+                Step::Bind(var, tensor) => Step::Bind(*var, self.whole(*tensor)),
+                Step::Check(_) => step.clone(),
+                Step::Assign(assignments) => Step::Assign(assignments.iter().map(assignment).collect()),
+                Step::Append(each) => Step::Append(assignment(each)),
+                Step::If(holds, branches) => Step::If(self.whole(*holds), branches.each_ref().map(|branch| self.region(branch, formula))),
+                Step::While(holds, body) => Step::While(*holds, self.region(body, formula)),
+            };
+            result.push(step);
+        }
+        result
+    }
+
+    /// A pinned tensor's replacement, which has the same layout.
+    fn whole(&self, pinned: Tensor) -> Tensor {
+        self.replacements[&pinned].tensor
+    }
+
+    fn formula(&self, formula: Expr) -> Expr {
+        formula.rewrite_loads(|old, index| {
+            let bindings: Vec<(Var, Dim)> = old.axes().into_iter().zip(index.iter().copied()).collect();
+            Some(self.replacements.get(&old)?.load().substitute(&bindings))
+        })
+    }
+}

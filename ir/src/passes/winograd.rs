@@ -1,0 +1,197 @@
+//! Computes 3×3 windows with fewer multiplications, by Winograd's minimal filtering.
+//!
+//! ```text
+//! y[h, w, m] = f(sum(i < 3, j < 3, c: x[h + i, w + j, c] * k[m, c, i, j]))
+//!   →  v[th, tw, a, b, c]     = (Bᵀ x B)[a, b]      over the input tile at (th, tw)
+//!      p[th, tw, a, b, m]     = sum(c: v[th, tw, a, b, c] * (G k Gᵀ)[a, b, c, m])
+//!      y'[th, i, tw, j, m]    = f((Aᵀ p A)[i, j])
+//! ```
+//!
+//! All three are ordinary maps. The weights must be constant, and the data must depend on each pair
+//! of output index and tap only through their sum, which rules out strides and dilations. A third
+//! such pair, as in a 3×3×3 convolution, stays a direct sum.
+
+use super::rewriter::{Output, Replacement, rewrite_maps};
+use crate::{
+    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var,
+    graph::Graph,
+    lower::{certain_reductions, is_vectorizable},
+};
+
+/// F(4, 3) interpolates at 0, ±P, ±Q and infinity. These round about three times better than ±1, ±2.
+const P: f64 = 0.625;
+const Q: f64 = 1.5;
+/// Cycles to transform and move one vector of a tile.
+const TRANSFORM_CYCLES: f64 = 4.5;
+/// What one core gets from memory, for weights too large for the caches.
+const BYTES_PER_CYCLE: f64 = 6.0;
+
+/// An output index and the tap that slides along it.
+#[derive(Clone, Copy)]
+struct Slide {
+    at: Var,
+    tap: Var,
+}
+
+struct Convolution {
+    sum: Expr,
+    data: Expr,
+    weight: Expr,
+    height: Slide,
+    width: Slide,
+    depth: Option<Slide>,
+    channel: Var,
+    filter: Var,
+    batch: Vec<Var>,
+}
+
+pub fn winograd(graph: &Graph, machine: &Machine) -> Graph {
+    rewrite_maps(graph, |tensor, body, output| {
+        let convolution = Convolution::find(tensor, body).filter(|_| is_vectorizable(body));
+        match convolution.and_then(|convolution| Some((convolution.best_tile(machine)?, convolution))) {
+            Some((tile, convolution)) => convolution.transform(tensor, body, tile, output),
+            None => output.keep(tensor, body),
+        }
+    })
+}
+
+fn size(var: Var) -> f64 {
+    var.extent().estimate().max(1) as f64
+}
+
+fn coordinates(vars: &[Var]) -> Vec<Dim> {
+    vars.iter().map(|&var| var.into()).collect()
+}
+
+/// `values[at]`.
+fn choose(at: Var, values: &[Expr]) -> Expr {
+    let (&last, others) = values.split_last().expect("there are values");
+    others.iter().enumerate().rev().fold(last, |rest, (position, &value)| Expr::condition(Dim::from(at).below(position + 1)).select(value, rest))
+}
+
+/// Applies a one-dimensional transform down the columns and then along the rows of a square.
+fn both_ways(transform: fn(&[Expr]) -> Vec<Expr>, side: usize, element: impl Fn(usize, usize) -> Expr, row: Var, column: Var) -> Expr {
+    let columns: Vec<Expr> = (0..side).map(|j| choose(row, &transform(&(0..side).map(|i| element(i, j)).collect::<Vec<_>>()))).collect();
+    choose(column, &transform(&columns))
+}
+
+/// Bᵀ d. Row `i` holds the coefficients of the polynomial whose roots are the other points.
+fn transform_input(d: &[Expr]) -> Vec<Expr> {
+    if d.len() == 4 {
+        return vec![d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]];
+    }
+    let end = |d: &[Expr]| d[0].mul_add(P * P * Q * Q, d[2].mul_add(-(P * P + Q * Q), d[4]));
+    let pair = |point: f64, other: f64| {
+        let (even, odd) = (d[2].mul_add(-other * other, d[4]), d[1].mul_add(-other * other, d[3]));
+        [odd.mul_add(point, even), odd.mul_add(-point, even)]
+    };
+    [&[end(d)][..], &pair(P, Q), &pair(Q, P), &[end(&d[1..])]].concat()
+}
+
+/// Aᵀ m. Row `k` holds each point to the power `k`.
+fn transform_output(m: &[Expr]) -> Vec<Expr> {
+    let (sum, difference) = (m[1] + m[2], m[1] - m[2]);
+    if m.len() == 4 {
+        return vec![m[0] + sum, difference + m[3]];
+    }
+    let (outer_sum, outer_difference) = (m[3] + m[4], m[3] - m[4]);
+    vec![
+        m[0] + sum + outer_sum,
+        difference.mul_add(P, outer_difference * Q),
+        sum.mul_add(P * P, outer_sum * (Q * Q)),
+        difference.mul_add(P * P * P, outer_difference.mul_add(Q * Q * Q, m[5])),
+    ]
+}
+
+/// G. Row `i` evaluates the filter at point `i` and divides by that point's distances to the others.
+fn filter_matrix(tile: usize) -> Tensor {
+    let points: &[f64] = if tile == 2 { &[0.0, 1.0, -1.0] } else { &[0.0, P, -P, Q, -Q] };
+    let row = |&x: &f64| [1.0, x, x * x].map(|power| power / points.iter().filter(|&&other| other != x).map(|other| x - other).product::<f64>());
+    let data = points.iter().flat_map(row).chain([0.0, 0.0, 1.0]).flat_map(|value| (value as f32).to_le_bytes());
+    Tensor::new(DType::F32, &[(tile + 2).into(), 3.into()], Definition::Data(data.collect()), [].into())
+}
+
+impl Convolution {
+    fn find(tensor: Tensor, body: Expr) -> Option<Self> {
+        let [sum] = certain_reductions(body)[..] else { return None };
+        let Node::Reduce(Binary::Add, taps, product) = sum.node() else { return None };
+        let Node::Binary(Binary::Mul, data, weight) = product.node() else { return None };
+        if sum.dtype() != DType::F32 || !matches!(weight.node(), Node::Load(source, _) if source.is_constant()) || data.nodes().len() > 3 {
+            return None;
+        }
+        let (filters, mut batch): (Vec<Var>, Vec<Var>) = tensor.axes().into_iter().partition(|&var| weight.uses(var));
+        let (mut slides, mut channels) = (Vec::new(), Vec::new());
+        for tap in taps {
+            let only_their_sum = |at: &Var| data.uses(*at) && !data.substitute(&[(*at, Dim::from(Var::index("u", at.extent() + 2)) - tap)]).uses(tap);
+            match batch.iter().position(only_their_sum).filter(|_| tap.extent().is(3)) {
+                Some(position) => slides.push(Slide { at: batch.remove(position), tap }),
+                None => channels.push(tap),
+            }
+        }
+        let (&[filter], &[channel], (depth, &[height, width])) = (&filters[..], &channels[..], slides.split_last_chunk()?) else { return None };
+        let is_static = filter.extent().constant().is_some() && channel.extent().constant().is_some();
+        (depth.len() <= 1 && !data.uses(filter) && is_static).then(|| Self { sum, data, weight, height, width, depth: depth.first().copied(), channel, filter, batch })
+    }
+
+    /// The side of the output tile, if one is faster than the direct sum.
+    fn best_tile(&self, machine: &Machine) -> Option<usize> {
+        let lanes = machine.lanes as f64;
+        let planes = self.batch.iter().copied().chain(self.depth.map(|depth| depth.at)).map(size).product::<f64>();
+        let (channels, filter_vectors) = (size(self.channel), (size(self.filter) / lanes).ceil());
+        let steps = channels * if self.depth.is_some() { 3.0 } else { 1.0 };
+        // Two vector multiply-adds per cycle, while weights arrive in the background.
+        let product = |rows: f64, points: f64| {
+            let (arithmetic, traffic) = (rows.max(4.0) * points * (steps + 4.0) * filter_vectors / 2.0, points * steps * filter_vectors * lanes * 4.0 / BYTES_PER_CYCLE);
+            arithmetic.max(traffic) + 0.3 * arithmetic.min(traffic)
+        };
+        let cycles = |tile: usize| {
+            let tiles = planes * (size(self.height.at) / tile as f64).ceil() * (size(self.width.at) / tile as f64).ceil();
+            let points = ((tile + 2) * (tile + 2)) as f64;
+            product(tiles, points) + tiles * points * ((channels / lanes).ceil() + filter_vectors) * TRANSFORM_CYCLES
+        };
+        let direct = product(planes * size(self.height.at) * size(self.width.at), 9.0);
+        let best = if cycles(4) < cycles(2) { 4 } else { 2 };
+        // Small sums gain nothing that is worth the code and the rounding.
+        (cycles(best) < 0.85 * direct && channels >= 16.0 && direct > 2e5).then_some(best)
+    }
+
+    fn transform(&self, tensor: Tensor, body: Expr, tile: usize, output: &mut Output) -> Replacement {
+        let Self { height, width, channel, filter, .. } = *self;
+        let [tile_row, tile_column] = [height, width].map(|slide| Var::index("t", slide.at.extent().div_ceil(tile)));
+        let ([a, b], [i, j]) = ([(); 2].map(|()| Var::index("a", tile + 2)), [(); 2].map(|()| Var::index("i", tile)));
+        let plane = self.depth.map(|depth| Var::index("u", depth.at.extent() + 2));
+        let with_depth = |depth: Option<Var>, rest: &[Var]| [&self.batch[..], depth.as_slice(), rest].concat();
+
+        let input = |row: usize, column: usize| {
+            let (y, x) = (Dim::from(tile_row) * tile + row, Dim::from(tile_column) * tile + column);
+            let mut bindings = vec![(height.at, y), (height.tap, 0.into()), (width.at, x), (width.tap, 0.into())];
+            bindings.extend(self.depth.zip(plane).into_iter().flat_map(|(depth, plane)| [(depth.at, plane.into()), (depth.tap, 0.into())]));
+            Expr::guard(y.below(height.at.extent() + 2).and(x.below(width.at.extent() + 2)), self.data.substitute(&bindings), 0.0)
+        };
+        let spread = output.store(&with_depth(plane, &[tile_row, tile_column, a, b, channel]), both_ways(transform_input, tile + 2, input, a, b));
+
+        let depth_tap = self.depth.map(|depth| depth.tap);
+        let constant = |vars: &[Var], body: Expr| {
+            let vars = [&[filter, channel], depth_tap.as_slice(), vars].concat();
+            Tensor::over(&vars, body, Definition::Map, output.origin.clone()).stored_at(coordinates(&vars))
+        };
+        let g = filter_matrix(tile);
+        let down = constant(&[a, width.tap], (g.stored_at(coordinates(&[a, height.tap])) * self.weight).reduced(Binary::Add, vec![height.tap]));
+        let weight = constant(&[a, b], (g.stored_at(coordinates(&[b, width.tap])) * down).reduced(Binary::Add, vec![width.tap]));
+
+        let mut source = coordinates(&with_depth(None, &[tile_row, tile_column, a, b, channel]));
+        source.splice(self.batch.len()..self.batch.len(), self.depth.map(|depth| Dim::from(depth.at) + depth.tap));
+        let product_axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, tile_column, a, b, filter]);
+        let products = output.store(&product_axes, (spread.stored_at(source) * weight).reduced(Binary::Add, [depth_tap.as_slice(), &[channel]].concat()));
+
+        let product = |row: usize, column: usize| products.stored_at(coordinates(&product_axes)).substitute(&[(a, row.into()), (b, column.into())]);
+        // The last tiles may overhang. Whatever else they load repeats the edge, and nothing reads their excess.
+        let inside = |slide: Slide, outer: Var, inner: Var| (slide.at, (Dim::from(outer) * tile + inner).smaller(slide.at.extent() - 1));
+        let result = body.replace(self.sum, both_ways(transform_output, tile + 2, product, i, j)).substitute(&[inside(height, tile_row, i), inside(width, tile_column, j)]);
+        let axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, i, tile_column, j, filter]);
+        let digits = |slide: Slide, outer: Var, inner: Var| [(outer, Dim::from(slide.at) / tile), (inner, Dim::from(slide.at) % tile)];
+        let place = [digits(height, tile_row, i), digits(width, tile_column, j)].concat();
+        let replacement = Replacement { tensor: output.store(&axes, result), index: axes.iter().map(|&var| Dim::from(var).substitute(&place)).collect() };
+        output.finish(tensor, replacement)
+    }
+}

@@ -1,0 +1,165 @@
+//! A compiled model before it has a runtime: kernel functions, weights, and the plan that runs them.
+
+use crate::{
+    Dim, Tensor, Var,
+    evaluate::Evaluator,
+    graph::{Check, Port},
+    loops::{FunctionId, Module},
+};
+use bytes::Bytes;
+
+/// Every buffer and weight starts at a multiple of this, a cache line.
+pub const ALIGNMENT: usize = 64;
+
+pub struct Program {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub module: Module,
+    pub weights: Weights,
+    pub plan: Vec<Action>,
+    pub counts: Counts,
+}
+
+/// How many of each kind of memory the plan refers to.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub blocks: usize,
+    pub slots: usize,
+    pub cells: usize,
+}
+
+/// A size in bytes: the product of its factors, which the runtime checks for overflow.
+pub type Size = Vec<Dim>;
+
+/// Where a tensor is at run time.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Place {
+    Input(usize),
+    Output(usize),
+    /// This many bytes into the weights.
+    Weight(u64),
+    /// A part of an arena block.
+    Slot(usize),
+    /// A buffer that grows on demand.
+    Cell(usize),
+}
+
+/// One word of a kernel's arguments.
+#[derive(Clone, Copy)]
+pub enum Argument {
+    Address(Place),
+    Integer(Dim),
+    /// The address of the word where a kernel leaves the address of a message, to fail the run.
+    Fault,
+}
+
+pub struct Launch {
+    /// `fn(arguments, task, scratch)`, to be called once for each task, in any order and on any thread.
+    pub function: FunctionId,
+    pub arguments: Vec<Argument>,
+    pub tasks: Dim,
+    /// What each thread needs, aligned.
+    pub scratch: Dim,
+    pub summary: Summary,
+}
+
+/// What a kernel does, for reports and for the decision to wake other threads.
+#[derive(Clone)]
+pub struct Summary {
+    /// The model's nodes that it computes.
+    pub nodes: Vec<String>,
+    pub stages: usize,
+    /// As the kernel does them, with a multiply-add as two.
+    pub operations: Dim,
+    /// Of the tensors that it reads and writes outside its scratch.
+    pub bytes: Dim,
+}
+
+/// A copy into a cell, which first grows to fit.
+pub struct Copy {
+    pub from: Place,
+    pub cell: usize,
+    pub bytes: Dim,
+    /// What the cell holds before this many bytes is kept.
+    pub offset: Dim,
+}
+
+pub enum Action {
+    /// Fails the run unless the condition holds.
+    Check(Check),
+    /// Grows a block to hold its slots, each as large as the largest of its sizes, and places them.
+    Reserve { block: usize, slots: Vec<(usize, Vec<Size>)> },
+    /// Reports the outputs' shapes and finds their memory.
+    PlaceOutputs,
+    Launch(Launch),
+    /// Gives a symbol the `i64` at a place.
+    Bind(Var, Place),
+    /// Makes the copies and then sets the symbols, with every expression evaluated before any is set.
+    Assign(Vec<Copy>, Vec<(Var, Dim)>),
+    /// Both read a boolean from the place.
+    If(Place, [Vec<Action>; 2]),
+    While(Place, Vec<Action>),
+}
+
+impl Action {
+    /// Calls `visit` on this action and on every action nested in it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Action)) {
+        visit(self);
+        match self {
+            Self::If(_, branches) => branches.iter().flatten().for_each(|action| action.walk(visit)),
+            Self::While(_, body) => body.iter().for_each(|action| action.walk(visit)),
+            _ => {}
+        }
+    }
+}
+
+impl Program {
+    pub fn launches(&self) -> Vec<&Launch> {
+        let mut launches = Vec::new();
+        self.plan.iter().for_each(|action| action.walk(&mut |action| launches.extend(if let Action::Launch(launch) = action { Some(launch) } else { None })));
+        launches
+    }
+
+    /// The bytes of all arena blocks together.
+    pub fn arena_bytes(&self) -> Dim {
+        let mut total = Dim::from(0);
+        let largest = |sizes: &[Size]| sizes.iter().fold(Dim::from(0), |largest, size| largest.larger(Dim::product(size)));
+        for action in &self.plan {
+            action.walk(&mut |action| {
+                if let Action::Reserve { slots, .. } = action {
+                    total = slots.iter().fold(total, |total, (_, sizes)| total + largest(sizes));
+                }
+            });
+        }
+        total
+    }
+}
+
+/// The constants that kernels read. Each is computed only as it is written out.
+#[derive(Default)]
+pub struct Weights {
+    tensors: Vec<Tensor>,
+    bytes: u64,
+}
+
+impl Weights {
+    /// Gives the offset of the tensor.
+    pub(crate) fn add(&mut self, tensor: Tensor) -> u64 {
+        let offset = self.bytes;
+        self.tensors.push(tensor);
+        self.bytes += (tensor.count().estimate() as u64 * tensor.dtype().bytes() as u64).next_multiple_of(ALIGNMENT as u64);
+        offset
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// All [`Weights::bytes`] bytes, in pieces. Fails if a constant index is out of range.
+    pub fn pieces(&self) -> impl Iterator<Item = Result<Bytes, String>> {
+        self.tensors.iter().flat_map(|&tensor| match Evaluator::default().tensor(tensor) {
+            Ok(data) => vec![Ok(data.clone()), Ok(vec![0; data.len().next_multiple_of(ALIGNMENT) - data.len()].into())],
+            Err(fault) => vec![Err(fault.to_string())],
+        })
+    }
+}

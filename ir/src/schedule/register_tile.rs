@@ -1,0 +1,54 @@
+//! The shape of a contraction's innermost tile, derived from the machine's registers.
+
+use crate::{Dim, Machine, Tensor};
+
+/// Rows have a pointer each, and x86 has few registers for those.
+const MOST_ROWS: usize = 8;
+const MOST_VECTORS: usize = 8;
+/// Independent sums that keep two multiply-add units of four cycles' latency busy.
+const SUMS_IN_FLIGHT: f64 = 8.0;
+
+/// `rows × vectors` sums that stay in registers.
+#[derive(Clone, Copy, Debug)]
+pub struct RegisterTile {
+    pub rows: usize,
+    pub vectors: usize,
+    /// Whether the packed operand is a constant too large to stay in cache.
+    pub streams_weights: bool,
+}
+
+/// The maps that are contractions.
+pub type RegisterTiles = rustc_hash::FxHashMap<Tensor, RegisterTile>;
+
+impl RegisterTile {
+    pub fn choose(machine: &Machine, rows: i64, columns: i64) -> Self {
+        let shapes = (1..=MOST_VECTORS).flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false }));
+        let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
+        shapes.filter(|tile| tile.registers(machine) <= machine.vector_registers).min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("a 1×1 tile fits")
+    }
+
+    /// The sums, one operand of a step, one register for the other, and one for a product that is not fused.
+    fn registers(self, machine: &Machine) -> usize {
+        let held = if machine.has_fma_by_lane { self.rows } else { self.rows.min(self.vectors) };
+        self.rows * self.vectors + held + 1 + usize::from(!machine.has_fma)
+    }
+
+    /// Issue slots per step of the whole product. Loads add a little, so that they break ties, and
+    /// those of vectors count for more, because they come from further away.
+    fn cost(self, machine: &Machine, rows: f64, columns: f64) -> f64 {
+        let (tiles, vectors) = ((rows / self.rows as f64).ceil(), self.vectors as f64);
+        let height = rows / tiles;
+        let slots = (height * vectors).max(height + vectors).max(SUMS_IN_FLIGHT) + 0.05 * height + 0.2 * vectors + 0.3;
+        slots * tiles * (columns / (vectors * machine.lanes as f64)).ceil()
+    }
+
+    /// `(how many, of what height)` for the tiles that cover `rows`. Two heights make a known count
+    /// come out even; otherwise the last tile repeats its last row.
+    pub fn cover(self, rows: Dim) -> Vec<(Dim, usize)> {
+        let tiles = rows.div_ceil(self.rows);
+        let (Some(rows), Some(count)) = (rows.constant(), tiles.constant().filter(|&count| count > 0)) else { return vec![(tiles, self.rows)] };
+        let height = (rows + count - 1) / count;
+        let short = count * height - rows;
+        if short * 64 <= rows { vec![(tiles, height as usize)] } else { vec![((count - short).into(), height as usize), (short.into(), height as usize - 1)] }
+    }
+}
