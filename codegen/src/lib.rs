@@ -1,1 +1,14 @@
+//! Machine code for a module of the loop IR, and a linker that makes it a shared library.
+//!
+//! This crate is internal to aotc and has no stable API. It knows no operator.
 
+mod clif;
+mod intrinsics;
+mod link;
+mod object_file;
+mod target;
+mod wide;
+
+pub use link::shared_library;
+pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile};
+pub use target::{Architecture, Cpu};

@@ -1,0 +1,132 @@
+//! The CPUs that aotc writes code for.
+
+use aotc_ir::Machine;
+use cranelift_codegen::{
+    isa::{self, OwnedTargetIsa},
+    settings::{self, Configurable},
+};
+use std::str::FromStr;
+use target_lexicon::{Environment, OperatingSystem, Triple};
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+/// A level of an architecture. Each later level of one architecture includes the earlier ones.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub enum Cpu {
+    X86V2,
+    X86V3,
+    X86V4,
+    Armv8,
+    Armv82Dot,
+}
+
+const NAMES: [(&str, Cpu); 5] = [("x86-64-v2", Cpu::X86V2), ("x86-64-v3", Cpu::X86V3), ("x86-64-v4", Cpu::X86V4), ("armv8-a", Cpu::Armv8), ("armv8.2-a+dotprod", Cpu::Armv82Dot)];
+
+impl Architecture {
+    /// From an architecture's name or a Linux triple.
+    pub fn parse(name: &str) -> Result<Self, String> {
+        let is_linux = |triple: &Triple| !name.contains('-') || (triple.operating_system == OperatingSystem::Linux && matches!(triple.environment, Environment::Gnu | Environment::Musl | Environment::Unknown));
+        match Triple::from_str(name).ok().filter(is_linux).map(|triple| triple.architecture) {
+            Some(target_lexicon::Architecture::X86_64) => Ok(Self::X86_64),
+            Some(target_lexicon::Architecture::Aarch64(target_lexicon::Aarch64Architecture::Aarch64)) => Ok(Self::Aarch64),
+            _ => Err(format!("the target {name:?} is not supported; use x86_64, aarch64 or a Linux triple of either")),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+}
+
+impl Cpu {
+    /// The CPU that `--target` and `--cpu` mean together.
+    pub fn select(target: Option<&str>, cpu: Option<&str>) -> Result<Self, String> {
+        let architecture = target.map(Architecture::parse).transpose()?;
+        let cpu = match (cpu, architecture) {
+            (None, Some(Architecture::X86_64)) => Self::X86V3,
+            (None, Some(Architecture::Aarch64)) => Self::Armv8,
+            (None | Some("native"), _) => Self::native()?,
+            (Some(name), _) => {
+                let known = NAMES.iter().find(|(known, _)| *known == name).map(|&(_, cpu)| cpu);
+                known.ok_or_else(|| format!("the CPU {name:?} is not known; use native, {}", NAMES.map(|(name, _)| name).join(", ")))?
+            }
+        };
+        match architecture.filter(|&architecture| architecture != cpu.architecture()) {
+            Some(other) => Err(format!("the CPU {} is not one of the target {}", cpu.name(), other.name())),
+            None => Ok(cpu),
+        }
+    }
+
+    /// The highest level that this machine has.
+    pub fn native() -> Result<Self, String> {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            let v3 = has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt");
+            let v4 = v3 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+            return Ok(if v4 { Self::X86V4 } else if v3 { Self::X86V3 } else { Self::X86V2 });
+        }
+        #[cfg(target_arch = "aarch64")]
+        return Ok(if std::arch::is_aarch64_feature_detected!("dotprod") { Self::Armv82Dot } else { Self::Armv8 });
+        #[allow(unreachable_code, reason = "it is reached on other hosts")]
+        Err("aotc has no code generator for this machine; give --target".into())
+    }
+
+    pub fn name(self) -> &'static str {
+        NAMES.iter().find(|&&(_, cpu)| cpu == self).expect("every level has a name").0
+    }
+
+    pub fn architecture(self) -> Architecture {
+        if self >= Self::Armv8 { Architecture::Aarch64 } else { Architecture::X86_64 }
+    }
+
+    /// Cache sizes are those of the smaller common cores of each level, not of this machine, so the
+    /// same flags give the same library everywhere.
+    pub fn machine(self) -> Machine {
+        let (lanes, vector_registers, l2_kilobytes) = match self {
+            // Cranelift's two-operand SSE needs a register to copy through.
+            Self::X86V2 => (4, 15, 256),
+            Self::X86V3 => (8, 16, 512),
+            Self::X86V4 => (16, 32, 1024),
+            Self::Armv8 | Self::Armv82Dot => (4, 32, 512),
+        };
+        Machine {
+            lanes,
+            vector_registers,
+            has_fma: self != Self::X86V2,
+            has_fma_by_lane: self.architecture() == Architecture::Aarch64,
+            has_masked_memory: lanes > 4,
+            has_prefetch: lanes > 4,
+            l1_bytes: 32 << 10,
+            l2_bytes: l2_kilobytes << 10,
+        }
+    }
+
+    /// Cranelift for this level, or with `is_baseline` for any CPU of its architecture.
+    pub(crate) fn isa(self, is_baseline: bool) -> OwnedTargetIsa {
+        const V2: [&str; 5] = ["has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt"];
+        const V3: [&str; 6] = ["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt"];
+        let features = match self {
+            _ if is_baseline => Vec::new(),
+            Self::X86V2 => V2.to_vec(),
+            Self::X86V3 | Self::X86V4 => [&V2[..], &V3].concat(),
+            Self::Armv8 | Self::Armv82Dot => Vec::new(),
+        };
+        let mut flags = settings::builder();
+        // The loop IR is already optimized, and Cranelift's own reordering makes register tiles spill.
+        let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
+        for (name, value) in [("opt_level", "none"), ("is_pic", "true"), ("enable_verifier", verifies), ("preserve_frame_pointers", "true"), ("unwind_info", "false")] {
+            flags.set(name, value).expect("Cranelift has this setting");
+        }
+        let mut isa = isa::lookup_by_name(&format!("{}-unknown-linux-gnu", self.architecture().name())).expect("both back ends are built in");
+        features.into_iter().for_each(|feature| isa.enable(feature).expect("Cranelift has this feature"));
+        isa.finish(settings::Flags::new(flags)).expect("these settings agree")
+    }
+}

@@ -1,0 +1,123 @@
+//! x86-64 instructions as bytes, with jumps and a pool of constants behind the code.
+
+use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
+
+/// The low four bits of a conditional instruction's opcode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    Below = 2,
+    Equal = 4,
+    NotEqual = 5,
+    BelowOrEqual = 6,
+    Less = 12,
+    LessOrEqual = 14,
+    Greater = 15,
+}
+
+/// A jump that still needs its destination: the position just behind it.
+pub struct Jump(usize);
+
+pub struct Assembler {
+    encoder: Encoder,
+    code: Vec<u8>,
+    pool: Vec<u8>,
+    /// Where displacements count from the pool's start, which is not known yet.
+    pool_references: Vec<usize>,
+    /// Where displacements refer to the module's data, and their addends.
+    data_references: Vec<(u32, i64)>,
+}
+
+impl Default for Assembler {
+    fn default() -> Self {
+        Self { encoder: Encoder::new(64), code: Vec::new(), pool: Vec::new(), pool_references: Vec::new(), data_references: Vec::new() }
+    }
+}
+
+impl Assembler {
+    pub fn position(&self) -> usize {
+        self.code.len()
+    }
+
+    pub fn add(&mut self, instruction: Result<Instruction, IcedError>) {
+        let (instruction, start) = (instruction.expect("the operands suit the instruction"), self.code.len());
+        self.encoder.encode(&instruction, start as u64).unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
+        if instruction.is_ip_rel_memory_operand() {
+            self.pool_references.push(start + self.encoder.get_constant_offsets().displacement_offset());
+        }
+        self.code.append(&mut self.encoder.take_buffer());
+    }
+
+    pub fn plain(&mut self, code: Code) {
+        self.add(Ok(Instruction::with(code)));
+    }
+
+    /// These bytes in the pool. Their length is a multiple of 32, to which they are aligned.
+    pub fn constant(&mut self, bytes: &[u8]) -> MemoryOperand {
+        let known = (0..self.pool.len()).step_by(bytes.len()).find(|&at| self.pool[at..].starts_with(bytes));
+        let offset = known.unwrap_or_else(|| {
+            self.pool.resize(self.pool.len().next_multiple_of(bytes.len()), 0);
+            self.pool.extend_from_slice(bytes);
+            self.pool.len() - bytes.len()
+        });
+        MemoryOperand::with_base_displ(Register::RIP, offset as i64)
+    }
+
+    /// Puts the address of the module's data at `offset` in `register`.
+    pub fn data_address(&mut self, register: Register, offset: u32) {
+        self.add(Instruction::with2(Code::Lea_r64_m, register, MemoryOperand::with_base_displ(Register::RIP, 0)));
+        let displacement = self.pool_references.pop().expect("that was relative to the instruction pointer");
+        self.code[displacement..].fill(0);
+        self.data_references.push((displacement as u32, i64::from(offset) - 4));
+    }
+
+    fn jump_with(&mut self, opcode: &[u8]) -> Jump {
+        self.code.extend([opcode, &[0; 4]].concat());
+        Jump(self.code.len())
+    }
+
+    pub fn jump(&mut self, condition: Option<Condition>) -> Jump {
+        match condition {
+            Some(condition) => self.jump_with(&[0x0f, 0x80 | condition as u8]),
+            None => self.jump_with(&[0xe9]),
+        }
+    }
+
+    pub fn jump_unless(&mut self, condition: Condition) -> Jump {
+        self.jump_with(&[0x0f, 0x80 | (condition as u8 ^ 1)])
+    }
+
+    pub fn aim(&mut self, jump: Jump, destination: usize) {
+        self.code[jump.0 - 4..jump.0].copy_from_slice(&(destination as i32 - jump.0 as i32).to_le_bytes());
+    }
+
+    pub fn land(&mut self, jump: Jump) {
+        self.aim(jump, self.position());
+    }
+
+    /// Pads with as few no-ops as there can be.
+    pub fn align(&mut self, alignment: usize) {
+        const LONG: [u8; 8] = [0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
+        const SHORT: [u8; 4] = [0x0f, 0x1f, 0x40, 0];
+        while let gap @ 1.. = self.position().next_multiple_of(alignment) - self.position() {
+            self.code.extend_from_slice(match gap {
+                8.. => &LONG,
+                4.. => &SHORT,
+                _ => &[0x66, 0x66, 0x90][3 - gap..],
+            });
+        }
+    }
+
+    /// The bytes, which must be placed at a multiple of 64, and the references to the module's data.
+    pub fn finish(mut self) -> (Vec<u8>, Vec<(u32, i64)>) {
+        if !self.pool.is_empty() {
+            self.code.resize(self.position().next_multiple_of(64), 0xcc);
+        }
+        let start = self.position() as i32;
+        for at in self.pool_references {
+            let displacement = self.code[at..].first_chunk_mut().expect("a displacement has four bytes");
+            *displacement = (i32::from_le_bytes(*displacement) + start).to_le_bytes();
+        }
+        self.code.append(&mut self.pool);
+        (self.code, self.data_references)
+    }
+}

@@ -1,0 +1,192 @@
+//! AVX2 and AVX-512 code for the loop IR, since Cranelift's vectors stop at 128 bits.
+//!
+//! It takes leaf functions of `Int`s and vectors, translates them in order, and holds no kernel.
+
+mod assembler;
+mod liveness;
+mod registers;
+mod scalar;
+mod vector;
+
+pub use assembler::{Assembler, Condition};
+
+use aotc_ir::loops::{Address, Block, Function, Op, Statement, Value};
+use iced_x86::{Code, Code::*, Instruction, MemoryOperand, Register, Register::*};
+use liveness::Liveness;
+use registers::{Contents, GENERAL, Source};
+
+/// The frame starts with the caller's stack pointer, and has room for one register at this offset.
+const PARKING: u32 = 64;
+/// The function's own frame follows, and then the spill slots.
+const RESERVED_BYTES: u32 = 128;
+const CALLEE_SAVED: [Register; 6] = [RBP, RBX, R12, R13, R14, R15];
+
+struct Emitter<'a> {
+    function: &'a Function,
+    liveness: &'a Liveness<'a>,
+    code: Assembler,
+    position: u32,
+    contents: Contents,
+    /// One bit for each register that the current statement uses.
+    locked: u64,
+    /// For each value, whether it has been read from its slot, and where that is in the frame.
+    reloaded: Vec<bool>,
+    slots: Vec<Option<u32>>,
+}
+
+/// The code, and `(position, addend)` of each reference to the module's data.
+pub fn compile(function: &Function) -> (Vec<u8>, Vec<(u32, i64)>) {
+    let liveness = Liveness::new(function);
+    // A first translation finds the values that need slots. The second decides everything alike.
+    let trial = Emitter::translate(function, &liveness, vec![Option::None; function.types.len()], 0);
+    let (slots, frame_bytes) = assign_slots(function, &liveness, &trial.reloaded);
+    Emitter::translate(function, &liveness, slots, frame_bytes).code.finish()
+}
+
+fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> (Vec<Option<u32>>, u32) {
+    let mut values: Vec<Value> = (0..reloaded.len() as u32).map(Value).filter(|value| reloaded[value.0 as usize]).collect();
+    values.sort_by_key(|&value| (!function.type_of(value).is_vector(), liveness.of(value).start));
+    let (mut slots, mut frame_bytes) = (vec![Option::None; reloaded.len()], RESERVED_BYTES + function.frame_bytes);
+    // (offset, bytes, the end of its last tenant)
+    let mut places: Vec<(u32, u32, u32)> = Vec::new();
+    for value in values {
+        let (life, bytes) = (liveness.of(value), if function.type_of(value).is_vector() { 4 * function.lanes as u32 } else { 8 });
+        let place = places.iter().position(|&(_, size, end)| size == bytes && end < life.start).unwrap_or_else(|| {
+            places.push((frame_bytes, bytes, 0));
+            frame_bytes += bytes;
+            places.len() - 1
+        });
+        places[place].2 = life.end;
+        slots[value.0 as usize] = Some(places[place].0);
+    }
+    (slots, frame_bytes)
+}
+
+impl<'a> Emitter<'a> {
+    fn translate(function: &'a Function, liveness: &'a Liveness, slots: Vec<Option<u32>>, frame_bytes: u32) -> Self {
+        let contents = vec![Option::None; GENERAL.len() + 2 * function.lanes];
+        let mut this = Self { function, liveness, code: Assembler::default(), position: 0, contents, locked: 0, reloaded: vec![false; slots.len()], slots };
+        CALLEE_SAVED.into_iter().for_each(|register| this.code.add(Instruction::with1(Push_r64, register)));
+        this.code.add(Instruction::with2(Mov_r64_rm64, RAX, RSP));
+        this.code.add(Instruction::with2(Sub_rm64_imm32, RSP, frame_bytes as i32));
+        this.code.add(Instruction::with2(And_rm64_imm8, RSP, -64));
+        this.code.add(Instruction::with2(Mov_rm64_r64, MemoryOperand::with_base(RSP), RAX));
+        // The third argument moves out of the scratch register, to follow the first two.
+        this.code.add(Instruction::with2(Mov_r64_rm64, RCX, RDX));
+        assert!(function.parameters <= 3 && !function.has_result, "a wide function is a stage");
+        let parameters: Vec<Value> = (0..function.parameters).map(Value).collect();
+        parameters.iter().for_each(|&parameter| this.contents[parameter.0 as usize] = Some(parameter));
+        this.spill(&parameters);
+        this.block(&function.body);
+        this.leave();
+        this
+    }
+
+    fn leave(&mut self) {
+        self.code.add(Instruction::with2(Mov_r64_rm64, RSP, MemoryOperand::with_base(RSP)));
+        CALLEE_SAVED.into_iter().rev().for_each(|register| self.code.add(Instruction::with1(Pop_r64, register)));
+        self.code.plain(VEX_Vzeroupper);
+        self.code.plain(Retnq);
+    }
+
+    fn is_avx512(&self) -> bool {
+        self.function.lanes == 16
+    }
+
+    fn pick<T>(&self, avx2: T, avx512: T) -> T {
+        if self.is_avx512() { avx512 } else { avx2 }
+    }
+
+    fn op2(&mut self, code: Code, to: Register, from: Source) {
+        self.code.add(match from {
+            Source::Register(from) => Instruction::with2(code, to, from),
+            Source::Memory(from) => Instruction::with2(code, to, from),
+        });
+    }
+
+    fn op3(&mut self, code: Code, to: Register, first: Register, second: Source) {
+        self.code.add(match second {
+            Source::Register(second) => Instruction::with3(code, to, first, second),
+            Source::Memory(second) => Instruction::with3(code, to, first, second),
+        });
+    }
+
+    fn memory(&mut self, address: Address) -> MemoryOperand {
+        let (base, offset) = match self.definition(address.base) {
+            Some(Op::Frame(offset)) => (RSP, address.offset + (RESERVED_BYTES + offset) as i32),
+            _ => (self.input(address.base), address.offset),
+        };
+        let index = address.index.map_or(Register::None, |index| self.input(index));
+        MemoryOperand::with_base_index_scale_displ_size(base, index, 1, offset.into(), u32::from(offset != 0))
+    }
+
+    /// Translates the statements and moves to the position of the yields.
+    fn block(&mut self, block: &Block) {
+        for statement in &block.statements {
+            self.advance();
+            self.statement(statement);
+        }
+        self.advance();
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        match statement {
+            Statement::Let(value, _) if self.is_constant(*value) || self.liveness.of(*value).is_deferred => {}
+            Statement::Let(value, op) => {
+                if self.function.type_of(*value).is_vector() { self.vector(*value, *op) } else { self.scalar(*value, *op) }
+                self.spill(&[*value]);
+            }
+            Statement::Store(dtype, address, value) if self.function.type_of(*value).is_vector() => self.store_vector(*dtype, *address, *value),
+            Statement::Store(dtype, address, value) => self.store_scalar(*dtype, *address, *value),
+            Statement::StoreFirst(address, value, count) => self.store_first(*address, *value, *count),
+            Statement::Prefetch(address) => {
+                let line = self.memory(*address);
+                self.code.add(Instruction::with1(Prefetcht1_m8, line));
+            }
+            Statement::If { condition, arms, results } => self.branch(*condition, arms, results),
+            Statement::Loop { carried, initial, body, repeat, results } => {
+                self.rename(carried, initial);
+                self.prepare_loop(carried, body);
+                self.code.align(16);
+                let (head, contents) = (self.code.position(), self.contents.clone());
+                self.spill(carried);
+                self.block(body);
+                let again = self.test(*repeat);
+                self.restore(&contents, carried, &body.yields);
+                let jump = self.code.jump(Some(again));
+                self.code.aim(jump, head);
+                for content in self.contents.iter_mut().flatten() {
+                    *content = carried.iter().position(|value| value == content).map_or(*content, |position| results[position]);
+                }
+                self.spill(results);
+            }
+            Statement::Return(_) => self.leave(),
+            Statement::Call { .. } => unreachable!("a wide function is a leaf"),
+        }
+    }
+
+    /// The first arm leaves the registers as it likes, and the second then matches it.
+    fn branch(&mut self, condition: Value, [then, otherwise]: &[Block; 2], results: &[Value]) {
+        let holds = self.test(condition);
+        let (skip, before) = (self.code.jump_unless(holds), self.contents.clone());
+        self.block(then);
+        if then.returns() {
+            self.contents = before;
+            self.code.land(skip);
+            self.block(otherwise);
+            self.rename(results, &otherwise.yields);
+        } else {
+            self.rename(results, &then.yields);
+            let end = self.position + liveness::length(otherwise);
+            let outlives = |value: &Value| results.contains(value) || self.liveness.of(*value).end > end;
+            let after: Contents = self.contents.iter().map(|content| content.filter(outlives)).collect();
+            let leave = self.code.jump(Option::None);
+            self.contents = before;
+            self.code.land(skip);
+            self.block(otherwise);
+            self.restore(&after, if otherwise.returns() { &[] } else { results }, &otherwise.yields);
+            self.code.land(leave);
+        }
+        self.spill(results);
+    }
+}

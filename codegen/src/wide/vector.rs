@@ -1,0 +1,300 @@
+//! Operations on vectors. Masks are vectors in both instruction sets; `k1` lives within one operation.
+
+use super::{Emitter, Source};
+use aotc_ir::{
+    Binary, DType, Unary,
+    loops::{Address, Op, Type, Value},
+};
+use iced_x86::{Code, Code::*, IcedError, Instruction, MemoryOperand, Register, Register::*};
+
+/// Predicates of `vcmpps`. `vpcmpd` shares the first three.
+const EQUAL: u32 = 0;
+const LESS: u32 = 1;
+const LESS_OR_EQUAL: u32 = 2;
+const UNORDERED: u32 = 3;
+const ORDERED: u32 = 7;
+const AT_LEAST: u32 = 13;
+
+/// The AVX2 and the AVX-512 form of an instruction.
+type Forms = (Code, Code);
+
+const AND: Forms = (VEX_Vpand_ymm_ymm_ymmm256, EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32);
+const OR: Forms = (VEX_Vpor_ymm_ymm_ymmm256, EVEX_Vpord_zmm_k1z_zmm_zmmm512b32);
+const XOR: Forms = (VEX_Vpxor_ymm_ymm_ymmm256, EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32);
+const BROADCAST: Forms = (VEX_Vbroadcastss_ymm_xmm, EVEX_Vbroadcastss_zmm_k1z_xmmm32);
+
+fn forms(op: Binary, kind: Type) -> Forms {
+    match (op, kind) {
+        (Binary::Add, Type::Floats) => (VEX_Vaddps_ymm_ymm_ymmm256, EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er),
+        (Binary::Sub, Type::Floats) => (VEX_Vsubps_ymm_ymm_ymmm256, EVEX_Vsubps_zmm_k1z_zmm_zmmm512b32_er),
+        (Binary::Mul, Type::Floats) => (VEX_Vmulps_ymm_ymm_ymmm256, EVEX_Vmulps_zmm_k1z_zmm_zmmm512b32_er),
+        (Binary::Div, Type::Floats) => (VEX_Vdivps_ymm_ymm_ymmm256, EVEX_Vdivps_zmm_k1z_zmm_zmmm512b32_er),
+        (Binary::Min, Type::Floats) => (VEX_Vminps_ymm_ymm_ymmm256, EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae),
+        (Binary::Max, Type::Floats) => (VEX_Vmaxps_ymm_ymm_ymmm256, EVEX_Vmaxps_zmm_k1z_zmm_zmmm512b32_sae),
+        (Binary::Add, _) => (VEX_Vpaddd_ymm_ymm_ymmm256, EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32),
+        (Binary::Sub, _) => (VEX_Vpsubd_ymm_ymm_ymmm256, EVEX_Vpsubd_zmm_k1z_zmm_zmmm512b32),
+        (Binary::Mul, _) => (VEX_Vpmulld_ymm_ymm_ymmm256, EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32),
+        (Binary::Min, _) => (VEX_Vpminsd_ymm_ymm_ymmm256, EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32),
+        (Binary::Max, _) => (VEX_Vpmaxsd_ymm_ymm_ymmm256, EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32),
+        (Binary::And, _) => AND,
+        (Binary::Or, _) => OR,
+        (Binary::Xor, _) => XOR,
+        _ => unreachable!("vectors have no {op:?}"),
+    }
+}
+
+/// The 128-bit register inside a wider one.
+pub fn low_part(register: Register) -> Register {
+    XMM0 + register.number() as u32
+}
+
+/// The instruction, acting on the lanes in `k1` alone.
+fn masked(instruction: Result<Instruction, IcedError>, zeroes_others: bool) -> Result<Instruction, IcedError> {
+    instruction.map(|mut instruction| {
+        instruction.set_op_mask(K1);
+        instruction.set_zeroing_masking(zeroes_others);
+        instruction
+    })
+}
+
+impl Emitter<'_> {
+    fn form(&self, (avx2, avx512): Forms) -> Code {
+        self.pick(avx2, avx512)
+    }
+
+    /// A constant vector in memory.
+    pub(super) fn lanes_of(&mut self, lane: impl Fn(u32) -> u32) -> MemoryOperand {
+        self.code.constant(&(0..self.function.lanes as u32).flat_map(|at| lane(at).to_le_bytes()).collect::<Vec<u8>>())
+    }
+
+    fn with_immediate(&mut self, code: Code, to: Register, a: Register, b: Source, immediate: u32) {
+        self.code.add(match b {
+            Source::Register(b) => Instruction::with4(code, to, a, b, immediate),
+            Source::Memory(b) => Instruction::with4(code, to, a, b, immediate),
+        });
+    }
+
+    fn unary(&mut self, result: Value, forms: Forms, a: Value) {
+        let (from, to) = (self.source(a), self.output(result, &[a]));
+        self.op2(self.form(forms), to, from);
+    }
+
+    fn unary_with_immediate(&mut self, result: Value, forms: Forms, a: Value, immediate: u32) {
+        let (from, to) = (self.input(a), self.output(result, &[a]));
+        self.code.add(Instruction::with3(self.form(forms), to, from, immediate));
+    }
+
+    fn unary_with_constant(&mut self, result: Value, forms: Forms, a: Value, bits: u32) {
+        let (from, to, constant) = (self.input(a), self.output(result, &[a]), self.lanes_of(|_| bits));
+        self.op3(self.form(forms), to, from, Source::Memory(constant));
+    }
+
+    /// `a` in a register and `b` anywhere.
+    fn operands(&mut self, a: Value, b: Value) -> (Register, Source) {
+        let second = self.source(b);
+        (self.input(a), second)
+    }
+
+    fn binary(&mut self, result: Value, forms: Forms, a: Value, b: Value, commutes: bool) {
+        let (first, second) = if commutes && !self.is_in_register(a) { self.operands(b, a) } else { self.operands(a, b) };
+        let to = self.output(result, &[a, b]);
+        self.op3(self.form(forms), to, first, second);
+    }
+
+    fn compare_into(&mut self, to: Register, kind: Type, a: Register, b: Source, predicate: u32) {
+        if self.is_avx512() {
+            let code = if kind == Type::Floats { EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae } else { EVEX_Vpcmpd_kr_k1_zmm_zmmm512b32_imm8 };
+            self.with_immediate(code, K1, a, b, predicate);
+            self.code.add(Instruction::with2(EVEX_Vpmovm2d_zmm_kr, to, K1));
+        } else {
+            self.with_immediate(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, to, a, b, predicate);
+        }
+    }
+
+    fn comparison(&mut self, result: Value, op: Binary, a: Value, b: Value) {
+        const GREATER: Forms = (VEX_Vpcmpgtd_ymm_ymm_ymmm256, INVALID);
+        match (op, self.function.type_of(a)) {
+            (_, kind) if kind == Type::Floats || self.is_avx512() => {
+                let ((first, second), to) = (self.operands(a, b), self.output(result, &[a, b]));
+                self.compare_into(to, kind, first, second, if op == Binary::Eq { EQUAL } else if op == Binary::Lt { LESS } else { LESS_OR_EQUAL });
+            }
+            (Binary::Eq, _) => self.binary(result, (VEX_Vpcmpeqd_ymm_ymm_ymmm256, INVALID), a, b, true),
+            (Binary::Lt, _) => self.binary(result, GREATER, b, a, false),
+            _ => {
+                self.binary(result, GREATER, a, b, false);
+                let (to, ones) = (self.input(result), self.lanes_of(|_| u32::MAX));
+                self.op3(XOR.0, to, to, Source::Memory(ones));
+            }
+        }
+    }
+
+    /// The instructions give their second operand if either is NaN, which is right when the first is a number.
+    fn extreme(&mut self, result: Value, op: Binary, a: Value, b: Value) {
+        let forms = forms(op, Type::Floats);
+        for (number, other) in [(a, b), (b, a)] {
+            if matches!(self.definition(number), Some(Op::Const(bits)) if !f32::from_bits(bits as u32).is_nan()) {
+                return self.binary(result, forms, number, other, false);
+            }
+        }
+        let ((first, second), nan) = (self.operands(a, b), self.temporary());
+        self.compare_into(nan, Type::Floats, first, second, UNORDERED);
+        let to = self.output(result, &[a, b]);
+        self.op3(self.form(forms), to, first, second);
+        self.op3(self.form(OR), to, to, Source::Register(nan));
+    }
+
+    /// Overwrites whichever operand dies, and by preference the addend, so that a sum stays in its register.
+    fn mul_add(&mut self, result: Value, a: Value, b: Value, c: Value) {
+        let is_free = |value: Value| self.dies_here(value) && self.is_in_register(value);
+        let (a, b) = if is_free(b) || !self.is_in_register(a) { (b, a) } else { (a, b) };
+        let (forms, overwritten, second, third) = match (is_free(c) || !is_free(a), self.is_in_register(b)) {
+            (true, _) => ((VEX_Vfmadd231ps_ymm_ymm_ymmm256, EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er), c, a, b),
+            (false, true) => ((VEX_Vfmadd213ps_ymm_ymm_ymmm256, EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er), a, b, c),
+            (false, false) => ((VEX_Vfmadd132ps_ymm_ymm_ymmm256, EVEX_Vfmadd132ps_zmm_k1z_zmm_zmmm512b32_er), a, c, b),
+        };
+        let ((second, third), to) = (self.operands(second, third), self.output_from(result, overwritten));
+        self.op3(self.form(forms), to, second, third);
+    }
+
+    fn set_mask_from_eax(&mut self) {
+        self.code.add(Instruction::with2(VEX_Kmovw_kr_r32, K1, EAX));
+    }
+
+    /// The first `count` lanes as a mask: in the register that it gives, or else in `k1`.
+    fn first_lanes(&mut self, count: Value) -> Option<Register> {
+        self.fetch(RDX, count);
+        if self.is_avx512() {
+            self.code.add(Instruction::with2(Mov_r32_imm32, EAX, u32::MAX));
+            self.code.add(Instruction::with3(VEX_Bzhi_r32_rm32_r32, EAX, EAX, EDX));
+            self.set_mask_from_eax();
+            return Option::None;
+        }
+        let (mask, ones_then_zeros) = (self.temporary(), self.code.constant([[0xff; 32], [0; 32]].as_flattened()));
+        self.code.add(Instruction::with2(Lea_r64_m, RAX, ones_then_zeros));
+        self.code.add(Instruction::with1(Neg_rm64, RDX));
+        self.code.add(Instruction::with2(VEX_Vmovups_ymm_ymmm256, mask, MemoryOperand::with_base_index_scale_displ_size(RAX, RDX, 4, 32, 1)));
+        Some(mask)
+    }
+
+    pub(super) fn vector(&mut self, result: Value, op: Op) {
+        const ROUND: Forms = (VEX_Vroundps_ymm_ymmm256_imm8, EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae);
+        const PERMUTE: Forms = (VEX_Vpermilps_ymm_ymmm256_imm8, EVEX_Vpermilps_zmm_k1z_zmmm512b32_imm8);
+        let kind = self.function.type_of(result);
+        let amount = |this: &Self, amount: Value| this.immediate(amount).expect("vectors shift by constants") as u32 & 63;
+        match op {
+            Op::Unary(Unary::Neg, a) => self.unary_with_constant(result, XOR, a, 1 << 31),
+            Op::Unary(Unary::Abs, a) => self.unary_with_constant(result, AND, a, !(1 << 31)),
+            Op::Unary(Unary::Sqrt, a) => self.unary(result, (VEX_Vsqrtps_ymm_ymmm256, EVEX_Vsqrtps_zmm_k1z_zmmm512b32_er), a),
+            Op::Unary(Unary::Round, a) => self.unary_with_immediate(result, ROUND, a, 8),
+            Op::Unary(Unary::Floor, a) => self.unary_with_immediate(result, ROUND, a, 9),
+            Op::Unary(Unary::Ceil, a) => self.unary_with_immediate(result, ROUND, a, 10),
+            Op::Binary(op, a, b) if op.is_comparison() => self.comparison(result, op, a, b),
+            Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if kind == Type::Floats => self.extreme(result, op, a, b),
+            Op::Binary(Binary::Shl, a, b) => self.unary_with_immediate(result, (VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8), a, amount(self, b)),
+            Op::Binary(Binary::Shr, a, b) => self.unary_with_immediate(result, (VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8), a, amount(self, b)),
+            Op::Unsigned(Binary::Shr, a, b) => self.unary_with_immediate(result, (VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8), a, amount(self, b)),
+            Op::Binary(op, a, b) => self.binary(result, forms(op, kind), a, b, !matches!(op, Binary::Sub | Binary::Div)),
+            Op::MulAdd(a, b, c) => self.mul_add(result, a, b, c),
+            Op::DotPairs(a, b) => self.binary(result, (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512), a, b, true),
+            Op::Select(mask, then, otherwise) if self.is_avx512() => {
+                // The truth table of "first ? second : third".
+                let ((then, otherwise), to) = (self.operands(then, otherwise), self.output_from(result, mask));
+                self.with_immediate(EVEX_Vpternlogd_zmm_k1z_zmm_zmmm512b32_imm8, to, then, otherwise, 0xca);
+            }
+            Op::Select(..) => {
+                let [mask, then, otherwise] = [0, 1, 2].map(|position| self.input(op.operands()[position]));
+                let to = self.output(result, &op.operands());
+                self.code.add(Instruction::with4(VEX_Vblendvps_ymm_ymm_ymmm256_ymm, to, otherwise, then, mask));
+            }
+            Op::Convert(a) => self.convert(result, a),
+            Op::Bitcast(a) => _ = self.output_from(result, a),
+            Op::Splat(a) => {
+                let (from, to) = (self.input(a).full_register32(), self.output(result, &[]));
+                self.code.add(Instruction::with2(self.pick(VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32), low_part(to), from));
+                self.op2(self.form(BROADCAST), to, Source::Register(low_part(to)));
+            }
+            Op::Blend(a, b, lanes) if self.is_avx512() => {
+                let (first, second, to) = (self.input(a), self.input(b), self.output(result, &[a, b]));
+                self.code.add(Instruction::with2(Mov_r32_imm32, EAX, u32::from(lanes)));
+                self.set_mask_from_eax();
+                self.code.add(masked(Instruction::with3(EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, to, first, second), false));
+            }
+            Op::Blend(a, b, lanes) => {
+                let ((first, second), to) = (self.operands(a, b), self.output(result, &[a, b]));
+                self.with_immediate(VEX_Vblendps_ymm_ymm_ymmm256_imm8, to, first, second, lanes.into());
+            }
+            Op::SwapLanes(a, 1) => self.unary_with_immediate(result, PERMUTE, a, 0b10_11_00_01),
+            Op::SwapLanes(a, 2) => self.unary_with_immediate(result, PERMUTE, a, 0b01_00_11_10),
+            Op::SwapLanes(a, distance) => {
+                let (from, to) = (self.input(a), self.output(result, &[a]));
+                let (code, order) = self.pick((VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, 1), (EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, if distance == 4 { 0b10_11_00_01 } else { 0b01_00_11_10 }));
+                self.with_immediate(code, to, from, Source::Register(from), order);
+            }
+            Op::Load(dtype, address) => self.load(result, address, match dtype {
+                DType::I8 => (VEX_Vpmovsxbd_ymm_xmmm64, EVEX_Vpmovsxbd_zmm_k1z_xmmm128),
+                DType::U8 | DType::Bool => (VEX_Vpmovzxbd_ymm_xmmm64, EVEX_Vpmovzxbd_zmm_k1z_xmmm128),
+                DType::I16 => (VEX_Vpmovsxwd_ymm_xmmm128, EVEX_Vpmovsxwd_zmm_k1z_ymmm256),
+                DType::U16 => (VEX_Vpmovzxwd_ymm_xmmm128, EVEX_Vpmovzxwd_zmm_k1z_ymmm256),
+                _ => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512),
+            }),
+            Op::LoadSplat(address) => self.load(result, address, (VEX_Vbroadcastss_ymm_m32, BROADCAST.1)),
+            Op::LoadFirst(address, count) => {
+                let (mask, from, to) = (self.first_lanes(count), self.memory(address), self.output(result, &[]));
+                self.code.add(match mask {
+                    Some(mask) => Instruction::with3(VEX_Vmaskmovps_ymm_ymm_m256, to, mask, from),
+                    Option::None => masked(Instruction::with2(EVEX_Vmovups_zmm_k1z_zmmm512, to, from), true),
+                });
+            }
+            _ => unreachable!("a wide function has no vector {op:?}"),
+        }
+    }
+
+    fn load(&mut self, result: Value, address: Address, forms: Forms) {
+        let (from, to) = (self.memory(address), self.output(result, &[]));
+        self.op2(self.form(forms), to, Source::Memory(from));
+    }
+
+    fn convert(&mut self, result: Value, a: Value) {
+        match self.function.type_of(a) {
+            Type::Ints => self.unary(result, (VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er), a),
+            Type::Int => {
+                let (from, to) = (self.input(a), self.output(result, &[]));
+                self.op3(self.form(XOR), to, to, Source::Register(to));
+                self.code.add(Instruction::with3(self.pick(VEX_Vcvtsi2ss_xmm_xmm_rm64, EVEX_Vcvtsi2ss_xmm_xmm_rm64_er), low_part(to), low_part(to), from));
+                self.op2(self.form(BROADCAST), to, Source::Register(low_part(to)));
+            }
+            _ => {
+                // The instruction gives the least integer for everything out of range.
+                let (from, mask, to, limit) = (self.input(a), self.temporary(), self.output(result, &[]), self.lanes_of(|_| (i32::MAX as f32).to_bits()));
+                self.op2(self.pick(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae), to, Source::Register(from));
+                for (other, predicate, fix) in [(Source::Memory(limit), AT_LEAST, XOR), (Source::Register(from), ORDERED, AND)] {
+                    self.compare_into(mask, Type::Floats, from, other, predicate);
+                    self.op3(self.form(fix), to, to, Source::Register(mask));
+                }
+            }
+        }
+    }
+
+    pub(super) fn store_vector(&mut self, dtype: DType, address: Address, value: Value) {
+        let (from, to, width) = (self.input(value), self.memory(address), dtype.bytes() as u32);
+        if width == 4 || self.is_avx512() {
+            let narrow = if width == 1 { EVEX_Vpmovdb_xmmm128_k1z_zmm } else { EVEX_Vpmovdw_ymmm256_k1z_zmm };
+            return self.code.add(Instruction::with2(if width == 4 { self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm) } else { narrow }, to, from));
+        }
+        // Each half gathers its own low bytes, and is stored by itself.
+        let (packed, order) = (self.temporary(), self.code.constant(&(0..32).map(|byte| (byte % 16 / width * 4 + byte % width) as u8).collect::<Vec<u8>>()));
+        let (store, upper) = (if width == 1 { VEX_Vmovd_rm32_xmm } else { VEX_Vmovq_xmmm64_xmm }, self.memory(Address { offset: address.offset + 4 * width as i32, ..address }));
+        self.op3(VEX_Vpshufb_ymm_ymm_ymmm256, packed, from, Source::Memory(order));
+        self.code.add(Instruction::with2(store, to, low_part(packed)));
+        self.code.add(Instruction::with3(VEX_Vextracti128_xmmm128_ymm_imm8, low_part(packed), packed, 1));
+        self.code.add(Instruction::with2(store, upper, low_part(packed)));
+    }
+
+    pub(super) fn store_first(&mut self, address: Address, value: Value, count: Value) {
+        let (from, mask, to) = (self.input(value), self.first_lanes(count), self.memory(address));
+        self.code.add(match mask {
+            Some(mask) => Instruction::with3(VEX_Vmaskmovps_m256_ymm_ymm, to, mask, from),
+            Option::None => masked(Instruction::with2(EVEX_Vmovups_zmmm512_k1z_zmm, to, from), false),
+        });
+    }
+}

@@ -1,0 +1,33 @@
+//! What a compilation can be told.
+
+use std::collections::BTreeMap;
+
+/// The default compiles the whole model for this machine, with its dynamic sizes left dynamic.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// `x86_64`, `aarch64` or a Linux triple of either.
+    pub target: Option<String>,
+    /// `native` or a level such as `x86-64-v3` or `armv8-a`.
+    pub cpu: Option<String>,
+    /// What the names of the exported functions and of the header start with.
+    pub prefix: String,
+    /// Fixed sizes for named dimensions.
+    pub dims: BTreeMap<String, i64>,
+    /// Fixed shapes, by the input's name.
+    pub input_shapes: BTreeMap<String, Vec<i64>>,
+    /// Tensors that become inputs, in place of the nodes that compute them.
+    pub from: Vec<String>,
+    /// Tensors that become the outputs.
+    pub to: Vec<String>,
+    /// Whether 3×3 convolutions may use Winograd's algorithm, which rounds a little more.
+    pub winograd: bool,
+    /// Whether the library times each of its kernels.
+    pub(crate) profile: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { target: None, cpu: None, prefix: "model".into(), dims: BTreeMap::new(), input_shapes: BTreeMap::new(), from: Vec::new(), to: Vec::new(), winograd: true, profile: false }
+    }
+}
