@@ -28,6 +28,16 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { target: None, cpu: None, prefix: "model".into(), dims: BTreeMap::new(), input_shapes: BTreeMap::new(), from: Vec::new(), to: Vec::new(), winograd: true, profile: false }
+        Self {
+            target: None,
+            cpu: None,
+            prefix: "model".into(),
+            dims: BTreeMap::new(),
+            input_shapes: BTreeMap::new(),
+            from: Vec::new(),
+            to: Vec::new(),
+            winograd: true,
+            profile: false,
+        }
     }
 }

@@ -27,7 +27,10 @@ impl Pending {
         if path.exists() && !path.is_file() {
             return Err(cannot_write(&path, "it is not a regular file"));
         }
-        let file = tempfile::Builder::new().prefix(".aotc").permissions(Permissions::from_mode(mode)).tempfile_in(path.parent().unwrap_or(&path));
+        let file = tempfile::Builder::new()
+            .prefix(".aotc")
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(path.parent().unwrap_or(&path));
         Ok(Self { file: file.map_err(|error| cannot_write(&path, error.kind()))?, path })
     }
 
@@ -50,9 +53,14 @@ pub fn write(compiled: &Compiled, path: &Path) -> Result<(), Error> {
     let internal = |error: Box<dyn std::error::Error>| Error::Internal(error.to_string());
     let object = aotc_codegen::compile(&program.module, *cpu).map_err(internal)?;
     let soname = path.file_name().unwrap_or_default().to_string_lossy();
-    library.write(&aotc_codegen::shared_library(&object, cpu.architecture(), &soname, program.weights.bytes()).map_err(internal)?)?;
+    library.write(
+        &aotc_codegen::shared_library(&object, cpu.architecture(), &soname, program.weights.bytes())
+            .map_err(internal)?,
+    )?;
     for piece in program.weights.pieces() {
-        library.write(&piece.map_err(|fault| Error::Refused(format!("{} cannot be compiled: {fault}", model.display())))?)?;
+        library.write(
+            &piece.map_err(|fault| Error::Refused(format!("{} cannot be compiled: {fault}", model.display())))?,
+        )?;
     }
     header.write(aotc_runtime_stub::header(program, prefix, cpu.name()).as_bytes())?;
     library.commit()?;

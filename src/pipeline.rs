@@ -31,7 +31,10 @@ pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
     let graph = if options.winograd { passes::winograd(&graph, &machine) } else { graph };
     let (graph, register_tiles) = passes::choose_layouts(&graph, &machine);
     let mut program = lower::lower(&graph, &register_tiles, &machine);
-    aotc_runtime_stub::add_to(&mut program, &Settings { prefix: &prefix, cpu: cpu.name(), is_profiled: options.profile });
+    aotc_runtime_stub::add_to(
+        &mut program,
+        &Settings { prefix: &prefix, cpu: cpu.name(), is_profiled: options.profile },
+    );
 
     Ok(Compiled { model: model.into(), cpu, prefix, graph, program })
 }

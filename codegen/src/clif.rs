@@ -7,7 +7,8 @@ use aotc_ir::{
 };
 use cranelift_codegen::{
     ir::{
-        self, AbiParam, AtomicRmwOp, BlockArg, Endianness, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value,
+        self, AbiParam, AtomicRmwOp, BlockArg, Endianness, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind,
+        Value,
         condcodes::{FloatCC, IntCC},
         immediates::{Ieee32, Ieee64},
         types,
@@ -22,7 +23,11 @@ const MEMORY: MemFlagsData = MemFlagsData::new().with_notrap();
 
 pub fn signature(parameters: &[Type], result: Option<Type>) -> ir::Signature {
     let parameter = |kind: &Type| AbiParam::new(clif_type(*kind));
-    ir::Signature { params: parameters.iter().map(parameter).collect(), returns: result.iter().map(parameter).collect(), call_conv: CallConv::SystemV }
+    ir::Signature {
+        params: parameters.iter().map(parameter).collect(),
+        returns: result.iter().map(parameter).collect(),
+        call_conv: CallConv::SystemV,
+    }
 }
 
 pub fn signature_of(function: &loops::Function) -> ir::Signature {
@@ -55,7 +60,8 @@ struct Translator<'a> {
 }
 
 pub fn translate(source: &loops::Function, symbols: &mut Symbols) -> ir::Function {
-    let (mut function, mut context) = (ir::Function::with_name_signature(Default::default(), signature_of(source)), FunctionBuilderContext::new());
+    let (mut function, mut context) =
+        (ir::Function::with_name_signature(Default::default(), signature_of(source)), FunctionBuilderContext::new());
     let (mut code, config) = (FunctionBuilder::new(&mut function, &mut context), symbols.object.target_config());
     let entry = code.create_block();
     code.append_block_params_for_function_params(entry);
@@ -63,7 +69,15 @@ pub fn translate(source: &loops::Function, symbols: &mut Symbols) -> ir::Functio
     let mut values: Vec<Option<Value>> = code.block_params(entry).iter().copied().map(Some).collect();
     values.resize(source.types.len(), None);
     let frame = code.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, source.frame_bytes, 4));
-    let mut translator = Translator { source, definitions: source.definitions(), symbols, code, values, frame, sums: FxHashMap::default() };
+    let mut translator = Translator {
+        source,
+        definitions: source.definitions(),
+        symbols,
+        code,
+        values,
+        frame,
+        sums: FxHashMap::default(),
+    };
     translator.statements(&source.body);
     if !source.body.returns() {
         translator.code.ins().return_(&[]);
@@ -77,7 +91,9 @@ impl Translator<'_> {
     /// Integer constants are written at each use, so that they become immediates and hold no register.
     fn get(&mut self, value: loops::Value) -> Value {
         match self.definitions[value.0 as usize] {
-            Some(Op::Const(bits)) if self.source.type_of(value) == Type::Int => self.code.ins().iconst(types::I64, bits as i64),
+            Some(Op::Const(bits)) if self.source.type_of(value) == Type::Int => {
+                self.code.ins().iconst(types::I64, bits as i64)
+            }
             _ => self.values[value.0 as usize].expect("a value is defined before it is used"),
         }
     }
@@ -93,7 +109,8 @@ impl Translator<'_> {
     fn block_taking(&mut self, values: &[loops::Value]) -> ir::Block {
         let block = self.code.create_block();
         for &value in values {
-            self.values[value.0 as usize] = Some(self.code.append_block_param(block, clif_type(self.source.type_of(value))));
+            self.values[value.0 as usize] =
+                Some(self.code.append_block_param(block, clif_type(self.source.type_of(value))));
         }
         block
     }
@@ -109,12 +126,17 @@ impl Translator<'_> {
 
     fn statement(&mut self, statement: &Statement) {
         match statement {
-            Statement::Let(value, op) => self.values[value.0 as usize] = Some(self.op(self.source.type_of(*value), *op)),
+            Statement::Let(value, op) => {
+                self.values[value.0 as usize] = Some(self.op(self.source.type_of(*value), *op))
+            }
             Statement::Store(dtype, address, value) => self.store(*dtype, *address, *value),
-            Statement::StoreFirst(..) | Statement::Prefetch(_) => unreachable!("no Cranelift target claims masks or prefetch"),
+            Statement::StoreFirst(..) | Statement::Prefetch(_) => {
+                unreachable!("no Cranelift target claims masks or prefetch")
+            }
             Statement::Call { result, callee, arguments } => {
                 let kinds: Vec<Type> = arguments.iter().map(|&argument| self.source.type_of(argument)).collect();
-                let (signature, arguments) = (signature(&kinds, result.map(|result| self.source.type_of(result))), self.all(arguments));
+                let (signature, arguments) =
+                    (signature(&kinds, result.map(|result| self.source.type_of(result))), self.all(arguments));
                 let call = if let Callee::Pointer(pointer) = *callee {
                     let (signature, pointer) = (self.code.import_signature(signature), self.get(pointer));
                     self.code.ins().call_indirect(signature, pointer, &arguments)
@@ -125,7 +147,8 @@ impl Translator<'_> {
                 result.iter().for_each(|result| self.values[result.0 as usize] = Some(self.code.inst_results(call)[0]));
             }
             Statement::If { condition, arms, results } => {
-                let (entries, after, condition) = ([(); 2].map(|()| self.code.create_block()), self.block_taking(results), self.get(*condition));
+                let (entries, after, condition) =
+                    ([(); 2].map(|()| self.code.create_block()), self.block_taking(results), self.get(*condition));
                 self.code.ins().brif(condition, entries[0], &[], entries[1], &[]);
                 for (arm, entry) in arms.iter().zip(entries) {
                     self.enter(entry);
@@ -138,12 +161,19 @@ impl Translator<'_> {
                 self.enter(after);
             }
             Statement::Loop { carried, initial, body, repeat, results } => {
-                let (initial, head, after) = (self.arguments(initial), self.block_taking(carried), self.code.create_block());
+                let (initial, head, after) =
+                    (self.arguments(initial), self.block_taking(carried), self.code.create_block());
                 self.code.ins().jump(head, &initial);
                 self.enter(head);
                 self.statements(body);
                 let (yields, repeat) = (self.all(&body.yields), self.get(*repeat));
-                self.code.ins().brif(repeat, head, &yields.iter().copied().map(BlockArg::Value).collect::<Vec<_>>(), after, &[]);
+                self.code.ins().brif(
+                    repeat,
+                    head,
+                    &yields.iter().copied().map(BlockArg::Value).collect::<Vec<_>>(),
+                    after,
+                    &[],
+                );
                 results.iter().zip(yields).for_each(|(result, last)| self.values[result.0 as usize] = Some(last));
                 self.enter(after);
             }
@@ -162,7 +192,11 @@ impl Translator<'_> {
     }
 
     fn cast(&mut self, to: ir::Type, value: Value) -> Value {
-        if self.code.func.dfg.value_type(value) == to { value } else { self.code.ins().bitcast(to, MemFlagsData::new().with_endianness(Endianness::Little), value) }
+        if self.code.func.dfg.value_type(value) == to {
+            value
+        } else {
+            self.code.ins().bitcast(to, MemFlagsData::new().with_endianness(Endianness::Little), value)
+        }
     }
 
     fn vector_constant(&mut self, kind: ir::Type, lanes: [u32; 4]) -> Value {
@@ -203,7 +237,10 @@ impl Translator<'_> {
             Op::MulAdd(..) => self.code.ins().fma(a, b, c),
             Op::DotPairs(..) => {
                 let [a, b] = [a, b].map(|pairs| self.cast(types::I16X8, pairs));
-                let [low, high] = [[a, b].map(|pairs| self.code.ins().swiden_low(pairs)), [a, b].map(|pairs| self.code.ins().swiden_high(pairs))];
+                let [low, high] = [
+                    [a, b].map(|pairs| self.code.ins().swiden_low(pairs)),
+                    [a, b].map(|pairs| self.code.ins().swiden_high(pairs)),
+                ];
                 let [low, high] = [low, high].map(|[a, b]| self.code.ins().imul(a, b));
                 self.code.ins().iadd_pairwise(low, high)
             }
@@ -234,7 +271,10 @@ impl Translator<'_> {
                 self.code.ins().sextend(result, bits)
             }
             Op::Blend(_, _, lanes) => {
-                let mask = self.vector_constant(result, [0, 1, 2, 3].map(|lane| if lanes >> lane & 1 == 1 { u32::MAX } else { 0 }));
+                let mask = self.vector_constant(
+                    result,
+                    [0, 1, 2, 3].map(|lane| if lanes >> lane & 1 == 1 { u32::MAX } else { 0 }),
+                );
                 self.code.ins().bitselect(mask, b, a)
             }
             Op::SwapLanes(_, distance) => self.shuffle(a, a, |lane| lane ^ distance),
@@ -249,7 +289,8 @@ impl Translator<'_> {
             Op::Data(offset) => self.symbol(self.symbols.data, offset),
             Op::Weights => self.symbol(self.symbols.weights, 0),
             Op::Function(id) => {
-                let function = self.symbols.object.declare_func_in_func(self.symbols.functions[id.0 as usize], self.code.func);
+                let function =
+                    self.symbols.object.declare_func_in_func(self.symbols.functions[id.0 as usize], self.code.func);
                 self.code.ins().func_addr(result, function)
             }
             Op::AtomicLoad(_) => self.code.ins().atomic_load(result, MemFlagsData::trusted(), a),
@@ -350,17 +391,30 @@ impl Translator<'_> {
         if dtype.bytes() == kind.dtype().bytes() {
             return self.code.ins().load(result, MEMORY, pointer, address.offset);
         }
-        let bits = self.code.ins().load(integer_type(dtype.bytes() * result.lane_count() as usize), MEMORY, pointer, address.offset);
+        let bits = self.code.ins().load(
+            integer_type(dtype.bytes() * result.lane_count() as usize),
+            MEMORY,
+            pointer,
+            address.offset,
+        );
         if !kind.is_vector() {
-            return if is_signed { self.code.ins().sextend(result, bits) } else { self.code.ins().uextend(result, bits) };
+            return if is_signed {
+                self.code.ins().sextend(result, bits)
+            } else {
+                self.code.ins().uextend(result, bits)
+            };
         }
-        let vector = self.code.ins().scalar_to_vector(if dtype.bytes() == 1 { types::I32X4 } else { types::I64X2 }, bits);
+        let vector =
+            self.code.ins().scalar_to_vector(if dtype.bytes() == 1 { types::I32X4 } else { types::I64X2 }, bits);
         let narrow = self.cast(if dtype.bytes() == 1 { types::I8X16 } else { types::I16X8 }, vector);
-        (dtype.bytes()..3).fold(narrow, |narrow, _| if is_signed { self.code.ins().swiden_low(narrow) } else { self.code.ins().uwiden_low(narrow) })
+        (dtype.bytes()..3).fold(narrow, |narrow, _| {
+            if is_signed { self.code.ins().swiden_low(narrow) } else { self.code.ins().uwiden_low(narrow) }
+        })
     }
 
     fn store(&mut self, dtype: DType, address: Address, value: loops::Value) {
-        let (kind, width, pointer, mut value) = (self.source.type_of(value), dtype.bytes() as u8, self.pointer(address), self.get(value));
+        let (kind, width, pointer, mut value) =
+            (self.source.type_of(value), dtype.bytes() as u8, self.pointer(address), self.get(value));
         if dtype.bytes() < kind.dtype().bytes() {
             value = if kind.is_vector() {
                 let packed = self.shuffle_bytes(value, value, |byte| (byte / width * 4 + byte % width) % 16);

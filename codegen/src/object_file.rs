@@ -25,7 +25,8 @@ pub(crate) struct Symbols {
 
 impl Symbols {
     fn new(module: &loops::Module, cpu: Cpu) -> Result<Self, Box<dyn Error>> {
-        let mut object = ObjectModule::new(ObjectBuilder::new(cpu.isa(true), "model", cranelift_module::default_libcall_names())?);
+        let mut object =
+            ObjectModule::new(ObjectBuilder::new(cpu.isa(true), "model", cranelift_module::default_libcall_names())?);
         let mut functions = Vec::new();
         for each in &module.functions {
             let linkage = if each.is_exported { Linkage::Export } else { Linkage::Local };
@@ -38,11 +39,15 @@ impl Symbols {
 
     /// A reference, in `caller`, to anything but a pointer.
     pub fn callee(&mut self, callee: Callee, signature: ir::Signature, caller: &mut ir::Function) -> ir::FuncRef {
-        let mut declare = |name: &str, linkage: Linkage| self.object.declare_function(name, linkage, &signature).expect("a function is always called alike");
+        let mut declare = |name: &str, linkage: Linkage| {
+            self.object.declare_function(name, linkage, &signature).expect("a function is always called alike")
+        };
         let id = match callee {
             Callee::Function(id) => self.functions[id.0 as usize],
             Callee::Import(name) => declare(name, Linkage::Import),
-            Callee::Intrinsic(which) => *self.intrinsics.entry(which).or_insert_with(|| declare(&format!("aotc.{which:?}"), Linkage::Local)),
+            Callee::Intrinsic(which) => {
+                *self.intrinsics.entry(which).or_insert_with(|| declare(&format!("aotc.{which:?}"), Linkage::Local))
+            }
             Callee::Pointer(_) => unreachable!("a pointer has no symbol"),
         };
         self.object.declare_func_in_func(id, caller)
@@ -56,15 +61,24 @@ fn is_wide(function: &loops::Function) -> bool {
 /// Whether the function gains nothing from newer instructions. All that runs before the CPU check is so.
 fn is_baseline(function: &loops::Function) -> bool {
     let mut is_baseline = function.lanes == 1;
-    function.body.walk(&mut |statement| is_baseline &= !matches!(statement, Statement::Let(_, Op::MulAdd(..) | Op::Unary(..))));
+    function
+        .body
+        .walk(&mut |statement| is_baseline &= !matches!(statement, Statement::Let(_, Op::MulAdd(..) | Op::Unary(..))));
     is_baseline
 }
 
-fn with_cranelift(function: ir::Function, id: FuncId, isa: &dyn TargetIsa) -> Result<(Vec<u8>, Vec<ModuleReloc>), String> {
+fn with_cranelift(
+    function: ir::Function,
+    id: FuncId,
+    isa: &dyn TargetIsa,
+) -> Result<(Vec<u8>, Vec<ModuleReloc>), String> {
     let mut context = Context::for_function(function);
     context.compile(isa, &mut ControlPlane::default()).map_err(|error| format!("{:?}", error.inner))?;
     let code = context.compiled_code().expect("it has just been compiled");
-    Ok((code.code_buffer().to_vec(), code.buffer.relocs().iter().map(|reloc| ModuleReloc::from_mach_reloc(reloc, &context.func, id)).collect()))
+    Ok((
+        code.code_buffer().to_vec(),
+        code.buffer.relocs().iter().map(|reloc| ModuleReloc::from_mach_reloc(reloc, &context.func, id)).collect(),
+    ))
 }
 
 /// The ELF object for `module`. An error here is a fault in aotc, not in the model.
@@ -72,12 +86,23 @@ pub fn compile(module: &loops::Module, cpu: Cpu) -> Result<Vec<u8>, Box<dyn Erro
     let (mut symbols, isas) = (Symbols::new(module, cpu)?, [cpu.isa(false), cpu.isa(true)]);
     let data = symbols.data;
     for (batch, ids) in module.functions.chunks(BATCH).zip(symbols.functions.clone().chunks(BATCH)) {
-        let translated: Vec<_> = batch.iter().zip(ids).map(|(each, &id)| (&each.function, id, (!is_wide(&each.function)).then(|| clif::translate(&each.function, &mut symbols)))).collect();
+        let translated: Vec<_> = batch
+            .iter()
+            .zip(ids)
+            .map(|(each, &id)| {
+                (&each.function, id, (!is_wide(&each.function)).then(|| clif::translate(&each.function, &mut symbols)))
+            })
+            .collect();
         let compiled = translated.into_par_iter().map(|(source, id, translated)| match translated {
             Some(function) => with_cranelift(function, id, &*isas[usize::from(is_baseline(source))]),
             None => {
                 let (code, references) = wide::compile(source);
-                let reloc = |&(offset, addend): &(u32, i64)| ModuleReloc { offset, kind: Reloc::X86PCRel4, name: data.into(), addend };
+                let reloc = |&(offset, addend): &(u32, i64)| ModuleReloc {
+                    offset,
+                    kind: Reloc::X86PCRel4,
+                    name: data.into(),
+                    addend,
+                };
                 Ok((code, references.iter().map(reloc).collect()))
             }
         });

@@ -24,15 +24,27 @@ pub enum Cpu {
     Armv82Dot,
 }
 
-const NAMES: [(&str, Cpu); 5] = [("x86-64-v2", Cpu::X86V2), ("x86-64-v3", Cpu::X86V3), ("x86-64-v4", Cpu::X86V4), ("armv8-a", Cpu::Armv8), ("armv8.2-a+dotprod", Cpu::Armv82Dot)];
+const NAMES: [(&str, Cpu); 5] = [
+    ("x86-64-v2", Cpu::X86V2),
+    ("x86-64-v3", Cpu::X86V3),
+    ("x86-64-v4", Cpu::X86V4),
+    ("armv8-a", Cpu::Armv8),
+    ("armv8.2-a+dotprod", Cpu::Armv82Dot),
+];
 
 impl Architecture {
     /// From an architecture's name or a Linux triple.
     pub fn parse(name: &str) -> Result<Self, String> {
-        let is_linux = |triple: &Triple| !name.contains('-') || (triple.operating_system == OperatingSystem::Linux && matches!(triple.environment, Environment::Gnu | Environment::Musl | Environment::Unknown));
+        let is_linux = |triple: &Triple| {
+            !name.contains('-')
+                || (triple.operating_system == OperatingSystem::Linux
+                    && matches!(triple.environment, Environment::Gnu | Environment::Musl | Environment::Unknown))
+        };
         match Triple::from_str(name).ok().filter(is_linux).map(|triple| triple.architecture) {
             Some(target_lexicon::Architecture::X86_64) => Ok(Self::X86_64),
-            Some(target_lexicon::Architecture::Aarch64(target_lexicon::Aarch64Architecture::Aarch64)) => Ok(Self::Aarch64),
+            Some(target_lexicon::Architecture::Aarch64(target_lexicon::Aarch64Architecture::Aarch64)) => {
+                Ok(Self::Aarch64)
+            }
             _ => Err(format!("the target {name:?} is not supported; use x86_64, aarch64 or a Linux triple of either")),
         }
     }
@@ -55,7 +67,9 @@ impl Cpu {
             (None | Some("native"), _) => Self::native()?,
             (Some(name), _) => {
                 let known = NAMES.iter().find(|(known, _)| *known == name).map(|&(_, cpu)| cpu);
-                known.ok_or_else(|| format!("the CPU {name:?} is not known; use native, {}", NAMES.map(|(name, _)| name).join(", ")))?
+                known.ok_or_else(|| {
+                    format!("the CPU {name:?} is not known; use native, {}", NAMES.map(|(name, _)| name).join(", "))
+                })?
             }
         };
         match architecture.filter(|&architecture| architecture != cpu.architecture()) {
@@ -71,7 +85,13 @@ impl Cpu {
             use std::arch::is_x86_feature_detected as has;
             let v3 = has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt");
             let v4 = v3 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-            return Ok(if v4 { Self::X86V4 } else if v3 { Self::X86V3 } else { Self::X86V2 });
+            return Ok(if v4 {
+                Self::X86V4
+            } else if v3 {
+                Self::X86V3
+            } else {
+                Self::X86V2
+            });
         }
         #[cfg(target_arch = "aarch64")]
         return Ok(if std::arch::is_aarch64_feature_detected!("dotprod") { Self::Armv82Dot } else { Self::Armv8 });
@@ -122,10 +142,17 @@ impl Cpu {
         let mut flags = settings::builder();
         // The loop IR is already optimized, and Cranelift's own reordering makes register tiles spill.
         let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
-        for (name, value) in [("opt_level", "none"), ("is_pic", "true"), ("enable_verifier", verifies), ("preserve_frame_pointers", "true"), ("unwind_info", "false")] {
+        for (name, value) in [
+            ("opt_level", "none"),
+            ("is_pic", "true"),
+            ("enable_verifier", verifies),
+            ("preserve_frame_pointers", "true"),
+            ("unwind_info", "false"),
+        ] {
             flags.set(name, value).expect("Cranelift has this setting");
         }
-        let mut isa = isa::lookup_by_name(&format!("{}-unknown-linux-gnu", self.architecture().name())).expect("both back ends are built in");
+        let mut isa = isa::lookup_by_name(&format!("{}-unknown-linux-gnu", self.architecture().name()))
+            .expect("both back ends are built in");
         features.into_iter().for_each(|feature| isa.enable(feature).expect("Cranelift has this feature"));
         isa.finish(settings::Flags::new(flags)).expect("these settings agree")
     }

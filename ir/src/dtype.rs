@@ -44,7 +44,9 @@ impl DType {
     pub fn range(self) -> Range {
         match self {
             Self::Bool => Range::new(0, 1),
-            _ if self.is_signed_integer() => Range { low: -(1 << (self.bits() - 1)), high: (1 << (self.bits() - 1)) - 1 },
+            _ if self.is_signed_integer() => {
+                Range { low: -(1 << (self.bits() - 1)), high: (1 << (self.bits() - 1)) - 1 }
+            }
             _ => Range { low: 0, high: (1 << self.bits()) - 1 },
         }
     }

@@ -32,7 +32,9 @@ pub struct Evaluator {
 /// The number of times that the innermost part of `formula` is evaluated.
 pub(crate) fn steps(formula: Expr) -> f64 {
     let trips = |expr: &Expr| match expr.node() {
-        Node::Reduce(_, vars, body) => vars.iter().map(|var| var.extent().estimate().max(1) as f64).product::<f64>() * steps(body),
+        Node::Reduce(_, vars, body) => {
+            vars.iter().map(|var| var.extent().estimate().max(1) as f64).product::<f64>() * steps(body)
+        }
         _ => 1.0,
     };
     formula.nodes().iter().map(trips).fold(1.0, f64::max)
@@ -49,8 +51,12 @@ impl Evaluator {
         }
         self.depth += 1;
         let result = match value.node() {
-            Node::Load(tensor, index) if matches!(tensor.definition(), Definition::Map(_)) && !index.iter().any(|at| at.has_index()) => {
-                Some(self.simplified(tensor.inlined_at(&index))).filter(|element| element.loads().is_empty()).unwrap_or(value)
+            Node::Load(tensor, index)
+                if matches!(tensor.definition(), Definition::Map(_)) && !index.iter().any(|at| at.has_index()) =>
+            {
+                Some(self.simplified(tensor.inlined_at(&index)))
+                    .filter(|element| element.loads().is_empty())
+                    .unwrap_or(value)
             }
             Node::Reduce(op, vars, body) if vars[0].extent().constant().is_some() && steps(value) <= 64.0 => {
                 let term = |at: i64| body.substitute(&[(vars[0], at.into())]).reduced(op, vars[1..].to_vec());
@@ -58,10 +64,12 @@ impl Evaluator {
                 terms.into_iter().reduce(|a, b| a.binary(op, b)).filter(|all| all.loads().is_empty()).unwrap_or(value)
             }
             Node::Reduce(..) => self.small_constant(value).unwrap_or(value),
-            Node::Lookup { var, position, fault, body } => match self.simplified(position).looked_up(var, fault, body) {
-                resolved if matches!(resolved.node(), Node::Lookup { var: same, .. } if same == var) => resolved,
-                resolved => self.simplified(resolved),
-            },
+            Node::Lookup { var, position, fault, body } => {
+                match self.simplified(position).looked_up(var, fault, body) {
+                    resolved if matches!(resolved.node(), Node::Lookup { var: same, .. } if same == var) => resolved,
+                    resolved => self.simplified(resolved),
+                }
+            }
             _ => value.rebuilt(|operand| self.simplified(operand), |dim| dim),
         };
         self.depth -= 1;
@@ -107,7 +115,8 @@ impl Evaluator {
     }
 
     fn compute(&self, tensor: Tensor) -> Result<Bytes> {
-        let (body, axes, width) = (tensor.body().expect("a pending tensor is a map"), tensor.axes(), tensor.dtype().bytes());
+        let (body, axes, width) =
+            (tensor.body().expect("a pending tensor is a map"), tensor.axes(), tensor.dtype().bytes());
         let extents: Vec<i64> = axes.iter().map(|var| var.extent().estimate()).collect();
         let fits = |from: &usize| *from + 1 >= extents.len() || extents[*from..].iter().product::<i64>() <= BLOCK;
         let split = (0..=extents.len()).find(fits).unwrap_or(0);
@@ -116,7 +125,14 @@ impl Evaluator {
         if lanes == 0 {
             return Ok(data.into());
         }
-        let mut block = Block { evaluator: self, lanes, numbers: Vec::new(), lists: Vec::new(), fixed: FxHashMap::default(), fixed_vars: axes[split..].to_vec() };
+        let mut block = Block {
+            evaluator: self,
+            lanes,
+            numbers: Vec::new(),
+            lists: Vec::new(),
+            fixed: FxHashMap::default(),
+            fixed_vars: axes[split..].to_vec(),
+        };
         for (axis, &var) in axes.iter().enumerate().skip(split) {
             let span: i64 = extents[axis + 1..].iter().product();
             block.lists.push((var, (0..lanes as i64).map(|lane| lane / span % extents[axis]).collect()));
@@ -169,7 +185,8 @@ impl Block<'_> {
     /// Each lane's value is the number plus that lane's entry of the list.
     fn integer(&mut self, dim: Dim) -> (i64, List) {
         if !self.fixed.contains_key(&dim) {
-            let is_fixed = |term: &Term| Dim::from(term.clone()).vars().iter().all(|var| self.fixed_vars.contains(&var));
+            let is_fixed =
+                |term: &Term| Dim::from(term.clone()).vars().iter().all(|var| self.fixed_vars.contains(&var));
             let part = dim.filtered(is_fixed);
             let list = self.list(part);
             self.fixed.insert(dim, (list, dim - part));
@@ -186,7 +203,10 @@ impl Block<'_> {
         for term in dim.terms().iter() {
             let mut product = vec![term.coefficient; self.lanes];
             for &atom in &term.factors {
-                product.iter_mut().zip(self.atom(atom).iter()).for_each(|(product, factor)| *product = product.wrapping_mul(*factor));
+                product
+                    .iter_mut()
+                    .zip(self.atom(atom).iter())
+                    .for_each(|(product, factor)| *product = product.wrapping_mul(*factor));
             }
             sum.iter_mut().zip(product).for_each(|(sum, term)| *sum = sum.wrapping_add(term));
         }
@@ -208,7 +228,9 @@ impl Block<'_> {
     /// The lanes of `active` in which `holds` is `wanted`.
     fn narrowed(&mut self, active: Option<&[bool]>, holds: Dim, wanted: bool) -> Vec<bool> {
         let (base, list) = self.integer(holds);
-        (0..self.lanes).map(|lane| (base + list[lane] != 0) == wanted && active.is_none_or(|active| active[lane])).collect()
+        (0..self.lanes)
+            .map(|lane| (base + list[lane] != 0) == wanted && active.is_none_or(|active| active[lane]))
+            .collect()
     }
 
     /// Lanes that are not `active` get an arbitrary value and cannot fail.
@@ -225,7 +247,9 @@ impl Block<'_> {
             }
             Node::Load(tensor, index) => self.load(tensor, &index),
             Node::Unary(op, a) => self.value(a, active, done)?.iter().map(|&a| scalar::unary(op, dtype, a)).collect(),
-            Node::Binary(op, a, b) => combine(op, a.dtype(), &self.value(a, active, done)?, &self.value(b, active, done)?),
+            Node::Binary(op, a, b) => {
+                combine(op, a.dtype(), &self.value(a, active, done)?, &self.value(b, active, done)?)
+            }
             Node::MulAdd(a, b, c) => {
                 let product = combine(Binary::Mul, dtype, &self.value(a, active, done)?, &self.value(b, active, done)?);
                 combine(Binary::Add, dtype, &product, &self.value(c, active, done)?)
@@ -236,21 +260,35 @@ impl Block<'_> {
             }
             Node::Bitcast(a) => self.value(a, active, done)?.iter().map(|&bits| scalar::wrap(dtype, bits)).collect(),
             Node::Select(holds, a, b) => {
-                let (holds, a, b) = (self.value(holds, active, done)?, self.value(a, active, done)?, self.value(b, active, done)?);
+                let (holds, a, b) =
+                    (self.value(holds, active, done)?, self.value(a, active, done)?, self.value(b, active, done)?);
                 (0..lanes).map(|lane| if holds[lane] != 0 { a[lane] } else { b[lane] }).collect()
             }
             Node::Guard(holds, a, b) => {
                 let (first, second) = (self.narrowed(active, holds, true), self.narrowed(active, holds, false));
-                let (a, b) = (self.value(a, Some(&first), &mut done.clone())?, self.value(b, Some(&second), &mut done.clone())?);
+                let (a, b) =
+                    (self.value(a, Some(&first), &mut done.clone())?, self.value(b, Some(&second), &mut done.clone())?);
                 (0..lanes).map(|lane| if first[lane] { a[lane] } else { b[lane] }).collect()
             }
             Node::Reduce(op, vars, body) => {
                 let mut total: Values = std::iter::repeat_n(scalar::identity(op, dtype), lanes).collect();
-                let inside = Dim::all(vars.iter().filter(|var| var.extent().has_index()).map(|&var| Atom::NonNegative(var.extent() - var - 1).into()));
+                let inside = Dim::all(
+                    vars.iter()
+                        .filter(|var| var.extent().has_index())
+                        .map(|&var| Atom::NonNegative(var.extent() - var - 1).into()),
+                );
                 self.for_each(&vars, &mut |block| {
                     let mask = (!inside.is(1)).then(|| block.narrowed(active, inside, true));
-                    let next = combine(op, dtype, &total, &block.value(body, mask.as_deref().or(active), &mut FxHashMap::default())?);
-                    total = mask.map_or_else(|| next.clone(), |mask| (0..lanes).map(|lane| if mask[lane] { next[lane] } else { total[lane] }).collect());
+                    let next = combine(
+                        op,
+                        dtype,
+                        &total,
+                        &block.value(body, mask.as_deref().or(active), &mut FxHashMap::default())?,
+                    );
+                    total = mask.map_or_else(
+                        || next.clone(),
+                        |mask| (0..lanes).map(|lane| if mask[lane] { next[lane] } else { total[lane] }).collect(),
+                    );
                     Ok(())
                 })?;
                 total
@@ -262,7 +300,8 @@ impl Block<'_> {
                 if (0..lanes).any(|lane| !is_inside(lane) && active.is_none_or(|active| active[lane])) {
                     return Err(fault);
                 }
-                self.lists.push((var, (0..lanes).map(|lane| if is_inside(lane) { positions[lane] } else { 0 }).collect()));
+                self.lists
+                    .push((var, (0..lanes).map(|lane| if is_inside(lane) { positions[lane] } else { 0 }).collect()));
                 let values = self.value(body, active, &mut FxHashMap::default());
                 self.lists.pop();
                 values?

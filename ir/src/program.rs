@@ -88,7 +88,10 @@ pub enum Action {
     /// Fails the run unless the condition holds.
     Check(Check),
     /// Grows a block to hold its slots, each as large as the largest of its sizes, and places them.
-    Reserve { block: usize, slots: Vec<(usize, Vec<Size>)> },
+    Reserve {
+        block: usize,
+        slots: Vec<(usize, Vec<Size>)>,
+    },
     /// Reports the outputs' shapes and finds their memory.
     PlaceOutputs,
     Launch(Launch),
@@ -116,14 +119,19 @@ impl Action {
 impl Program {
     pub fn launches(&self) -> Vec<&Launch> {
         let mut launches = Vec::new();
-        self.plan.iter().for_each(|action| action.walk(&mut |action| launches.extend(if let Action::Launch(launch) = action { Some(launch) } else { None })));
+        self.plan.iter().for_each(|action| {
+            action.walk(&mut |action| {
+                launches.extend(if let Action::Launch(launch) = action { Some(launch) } else { None })
+            })
+        });
         launches
     }
 
     /// The bytes of all arena blocks together.
     pub fn arena_bytes(&self) -> Dim {
         let mut total = Dim::from(0);
-        let largest = |sizes: &[Size]| sizes.iter().fold(Dim::from(0), |largest, size| largest.larger(Dim::product(size)));
+        let largest =
+            |sizes: &[Size]| sizes.iter().fold(Dim::from(0), |largest, size| largest.larger(Dim::product(size)));
         for action in &self.plan {
             action.walk(&mut |action| {
                 if let Action::Reserve { slots, .. } = action {
@@ -147,7 +155,8 @@ impl Weights {
     pub(crate) fn add(&mut self, tensor: Tensor) -> u64 {
         let offset = self.bytes;
         self.tensors.push(tensor);
-        self.bytes += (tensor.count().estimate() as u64 * tensor.dtype().bytes() as u64).next_multiple_of(ALIGNMENT as u64);
+        self.bytes +=
+            (tensor.count().estimate() as u64 * tensor.dtype().bytes() as u64).next_multiple_of(ALIGNMENT as u64);
         offset
     }
 

@@ -163,7 +163,11 @@ pub fn unary(op: Unary, dtype: DType, bits: Bits) -> Bits {
 
 #[inline(always)]
 pub fn binary(op: Binary, dtype: DType, a: Bits, b: Bits) -> Bits {
-    if dtype.is_float() { float_binary(op, dtype, to_f64(dtype, a), to_f64(dtype, b)) } else { integer_binary(op, dtype, a, b) }
+    if dtype.is_float() {
+        float_binary(op, dtype, to_f64(dtype, a), to_f64(dtype, b))
+    } else {
+        integer_binary(op, dtype, a, b)
+    }
 }
 
 /// One operation in f64, rounded to f32, is the correctly rounded f32 operation.

@@ -44,7 +44,8 @@ impl Tensor {
         let is_constant = match definition {
             Definition::Data(_) => true,
             Definition::Map(body) => {
-                let is_checked = |expr: &Expr| matches!(expr.node(), Node::Lookup { position, .. } if position.as_dim().is_some());
+                let is_checked =
+                    |expr: &Expr| matches!(expr.node(), Node::Lookup { position, .. } if position.as_dim().is_some());
                 shape.iter().all(|extent| extent.constant().is_some())
                     && body.vars().iter().all(Var::is_index)
                     && body.loads().iter().all(|(source, _)| source.is_constant())
@@ -160,7 +161,9 @@ impl Tensor {
         let is_small = || self.count().constant().is_some_and(|count| count <= SMALL);
         match body.node() {
             Node::Const(_) | Node::Index(_) | Node::Load(..) => true,
-            _ => body.weight() < 4 * SMALL as u32 && body.loads().is_empty() && (is_small() || !self.dtype().is_float()),
+            _ => {
+                body.weight() < 4 * SMALL as u32 && body.loads().is_empty() && (is_small() || !self.dtype().is_float())
+            }
         }
     }
 

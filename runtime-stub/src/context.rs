@@ -64,10 +64,13 @@ impl Layout {
     pub fn new(program: &Program, is_profiled: bool) -> Self {
         let mut end = SCRATCH + BUFFER_BYTES;
         let mut words = |count: usize| (end, end += 8 * count as i32).0;
-        let [blocks, cells, output_buffers] = [program.counts.blocks, program.counts.cells, 2 * program.outputs.len()].map(|count| words(2 * count));
-        let [slots, inputs, outputs] = [program.counts.slots, program.inputs.len(), program.outputs.len()].map(&mut words);
+        let [blocks, cells, output_buffers] =
+            [program.counts.blocks, program.counts.cells, 2 * program.outputs.len()].map(|count| words(2 * count));
+        let [slots, inputs, outputs] =
+            [program.counts.slots, program.inputs.len(), program.outputs.len()].map(&mut words);
         let output_shapes = program.outputs.iter().map(|output| words(output.shape.len())).collect();
-        let mut vars: Vec<Var> = program.inputs.iter().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var()).collect();
+        let mut vars: Vec<Var> =
+            program.inputs.iter().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var()).collect();
         for action in &program.plan {
             action.walk(&mut |action| match action {
                 Action::Bind(var, _) => vars.push(*var),
@@ -79,7 +82,20 @@ impl Layout {
         let launches = program.launches();
         let arguments = words(launches.iter().map(|launch| launch.arguments.len()).max().unwrap_or(0));
         let profile = words(if is_profiled { launches.len() } else { 0 });
-        Self { blocks, cells, output_buffers, buffer_count: (slots - SCRATCH) / BUFFER_BYTES, slots, inputs, outputs, output_shapes, symbols, arguments, profile, bytes: end }
+        Self {
+            blocks,
+            cells,
+            output_buffers,
+            buffer_count: (slots - SCRATCH) / BUFFER_BYTES,
+            slots,
+            inputs,
+            outputs,
+            output_shapes,
+            symbols,
+            arguments,
+            profile,
+            bytes: end,
+        }
     }
 
     pub fn block(&self, number: usize) -> i32 {

@@ -15,9 +15,12 @@ impl FromStr for Prefix {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_identifier = text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        let is_identifier = text.starts_with(|first: char| first.is_ascii_alphabetic())
+            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         match text {
-            _ if !is_identifier || text.len() > 200 => Err(format!("the prefix {text:?} must be a letter followed by at most 199 letters, digits and underscores")),
+            _ if !is_identifier || text.len() > 200 => Err(format!(
+                "the prefix {text:?} must be a letter followed by at most 199 letters, digits and underscores"
+            )),
             "pthread" => Err("the prefix \"pthread\" would replace pthread_create".into()),
             _ => Ok(Self(text.into())),
         }
@@ -33,7 +36,11 @@ impl fmt::Display for Prefix {
 /// An extent is a number if it is fixed, and otherwise its formula.
 pub fn info(program: &Program, cpu: &str) -> String {
     let port = |port: &Port| {
-        let shape: Vec<Value> = port.shape.iter().map(|extent| extent.constant().map_or_else(|| extent.to_string().into(), Value::from)).collect();
+        let shape: Vec<Value> = port
+            .shape
+            .iter()
+            .map(|extent| extent.constant().map_or_else(|| extent.to_string().into(), Value::from))
+            .collect();
         json!({"name": port.name, "dtype": port.element.code, "shape": shape})
     };
     json!({"abi": 1, "cpu": cpu, "inputs": Vec::from_iter(program.inputs.iter().map(port)), "outputs": Vec::from_iter(program.outputs.iter().map(port))}).to_string()
@@ -41,14 +48,21 @@ pub fn info(program: &Program, cpu: &str) -> String {
 
 /// `text` as printable ASCII that cannot end a C comment, start one, or form a trigraph.
 fn comment(text: &str) -> String {
-    let printable = text.chars().map(|letter| if letter == ' ' || letter.is_ascii_graphic() { letter.to_string() } else { letter.escape_default().to_string() });
+    let printable = text.chars().map(|letter| {
+        if letter == ' ' || letter.is_ascii_graphic() {
+            letter.to_string()
+        } else {
+            letter.escape_default().to_string()
+        }
+    });
     printable.collect::<String>().replace("*/", "* /").replace("/*", "/ *").replace("??", "? ? ")
 }
 
 /// The count and the index of each port as constants. Names that clash get their index appended.
 fn constants(prefix: &Prefix, role: &str, ports: &[Port]) -> String {
     let start = format!("{}_{role}", prefix.0.to_uppercase());
-    let (mut taken, mut text) = (BTreeSet::from(["COUNT".to_owned()]), format!("enum {{\n    {start}_COUNT = {}", ports.len()));
+    let (mut taken, mut text) =
+        (BTreeSet::from(["COUNT".to_owned()]), format!("enum {{\n    {start}_COUNT = {}", ports.len()));
     for (index, port) in ports.iter().enumerate() {
         let words = port.name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let mut name = words.collect::<Vec<_>>().join("_").to_uppercase();
@@ -62,9 +76,13 @@ fn constants(prefix: &Prefix, role: &str, ports: &[Port]) -> String {
 }
 
 pub fn header(program: &Program, prefix: &Prefix, cpu: &str) -> String {
-    let (inputs, outputs) = (constants(prefix, "INPUT", &program.inputs), constants(prefix, "OUTPUT", &program.outputs));
+    let (inputs, outputs) =
+        (constants(prefix, "INPUT", &program.inputs), constants(prefix, "OUTPUT", &program.outputs));
     let (_, declarations) = INTERFACE.split_once("*/\n").expect("the interface starts with a comment");
     let declarations = declarations.replace("model_", "\0_").replace("_model", "_\0").replace('\0', &prefix.0);
-    let (functions, end) = declarations.split_at(declarations.rfind("#ifdef __cplusplus").expect("the interface ends its C linkage"));
-    format!("/* Written by aotc. The library needs a CPU of the level {cpu}. */\n{functions}/* This model's inputs and outputs: how many, and the index of each. */\n{inputs}{outputs}\n{end}")
+    let (functions, end) =
+        declarations.split_at(declarations.rfind("#ifdef __cplusplus").expect("the interface ends its C linkage"));
+    format!(
+        "/* Written by aotc. The library needs a CPU of the level {cpu}. */\n{functions}/* This model's inputs and outputs: how many, and the index of each. */\n{inputs}{outputs}\n{end}"
+    )
 }

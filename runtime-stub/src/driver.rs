@@ -59,11 +59,16 @@ impl Integers for Driver<'_> {
         let code = &mut self.code;
         match (self.overflow, code.constant_of(a), code.constant_of(b)) {
             (None, ..) | (_, Some(1), _) | (_, _, Some(1)) => {}
-            (Some(before), Some(a), Some(b)) => self.overflow = Some(code.or(before, i64::from((a as f64 * b as f64).abs() > LARGEST_PRODUCT))),
+            (Some(before), Some(a), Some(b)) => {
+                self.overflow = Some(code.or(before, i64::from((a as f64 * b as f64).abs() > LARGEST_PRODUCT)))
+            }
             (Some(before), ..) => {
                 let [x, y] = [a, b].map(|factor| code.pure(Type::F64, Op::Convert(factor)));
                 let product = code.binary(Binary::Mul, x, y);
-                let (square, limit) = (code.binary(Binary::Mul, product, product), code.pure(Type::F64, Op::Const((LARGEST_PRODUCT * LARGEST_PRODUCT).to_bits())));
+                let (square, limit) = (
+                    code.binary(Binary::Mul, product, product),
+                    code.pure(Type::F64, Op::Const((LARGEST_PRODUCT * LARGEST_PRODUCT).to_bits())),
+                );
                 let is_too_large = code.binary(Binary::Lt, limit, square);
                 self.overflow = Some(code.or(before, is_too_large));
             }
@@ -74,7 +79,15 @@ impl Integers for Driver<'_> {
 
 impl<'a> Driver<'a> {
     pub fn new(module: &'a mut Module, shared: &'a Shared<'a>, parameters: u32) -> Self {
-        Self { code: Builder::new(parameters, 1), module, shared, context: Value(0), symbols: BTreeMap::new(), overflow: None, launches: 0 }
+        Self {
+            code: Builder::new(parameters, 1),
+            module,
+            shared,
+            context: Value(0),
+            symbols: BTreeMap::new(),
+            overflow: None,
+            launches: 0,
+        }
     }
 
     pub fn finish(mut self, name: &str) -> FunctionId {
@@ -203,8 +216,15 @@ impl<'a> Driver<'a> {
     /// A check on the inputs' sizes alone blames the arguments, and says which inputs have those sizes.
     fn check(&mut self, check: &Check) {
         let source = |var: Var| {
-            let axis_of = |input: &aotc_ir::graph::Port| Some((input.shape.iter().position(|extent| extent.as_var() == Some(var))?, input.name.clone()));
-            self.shared.program.inputs.iter().find_map(axis_of).map(|(axis, name)| format!("{var} is axis {axis} of the input {name:?}"))
+            let axis_of = |input: &aotc_ir::graph::Port| {
+                Some((input.shape.iter().position(|extent| extent.as_var() == Some(var))?, input.name.clone()))
+            };
+            self.shared
+                .program
+                .inputs
+                .iter()
+                .find_map(axis_of)
+                .map(|(axis, name)| format!("{var} is axis {axis} of the input {name:?}"))
         };
         let (status, message) = match check.holds.vars().iter().map(source).collect::<Option<Vec<String>>>() {
             Some(sources) => (Status::BadArgument, format!("{}; {}", check.message, sources.join(", "))),
@@ -239,7 +259,8 @@ impl<'a> Driver<'a> {
 
     fn copy(&mut self, copy: &Copy) {
         let (bytes, offset) = (self.integer(copy.bytes), self.integer(copy.offset));
-        let (cell, end) = (self.code.field(self.context, self.shared.layout.cell(copy.cell)), self.code.add(offset, bytes));
+        let (cell, end) =
+            (self.code.field(self.context, self.shared.layout.cell(copy.cell)), self.code.add(offset, bytes));
         let (start, from) = (self.grow(cell, end, offset), self.address(copy.from));
         let to = self.code.add(start, offset);
         platform::copy(&mut self.code, to, from, bytes);
@@ -263,9 +284,12 @@ impl<'a> Driver<'a> {
             self.code.set(context, layout.arguments + 8 * position, value);
         }
         let (function, tasks) = (self.code.pure(Type::Int, Op::Function(launch.function)), self.integer(launch.tasks));
-        let work = self.integer(if launch.tasks.is(1) { 0.into() } else { launch.summary.operations + launch.summary.bytes });
+        let work =
+            self.integer(if launch.tasks.is(1) { 0.into() } else { launch.summary.operations + launch.summary.bytes });
         let is_large = self.code.le(LEAST_SHARED_WORK, work);
-        self.timed(|this| this.code.call(Callee::Function(this.shared.launch), &[context, function, tasks, scratch, is_large]));
+        self.timed(|this| {
+            this.code.call(Callee::Function(this.shared.launch), &[context, function, tasks, scratch, is_large])
+        });
         if launch.arguments.iter().any(|argument| matches!(argument, Argument::Fault)) {
             let message = self.code.get(context, FAULT);
             Builder::when(&mut self.code, message, |code| {
@@ -280,7 +304,8 @@ impl<'a> Driver<'a> {
         let start = self.shared.is_profiled.then(|| platform::nanoseconds(&mut self.code));
         launch(self);
         if let Some(start) = start {
-            let (end, counter) = (platform::nanoseconds(&mut self.code), self.shared.layout.profile + 8 * self.launches as i32);
+            let (end, counter) =
+                (platform::nanoseconds(&mut self.code), self.shared.layout.profile + 8 * self.launches as i32);
             let (spent, before) = (self.code.sub(end, start), self.code.get(self.context, counter));
             let total = self.code.add(before, spent);
             self.code.set(self.context, counter, total);

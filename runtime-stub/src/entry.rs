@@ -16,7 +16,13 @@ use aotc_ir::{
 pub fn export(module: &mut Module, program: &Program, settings: &Settings) {
     let layout = Layout::new(program, settings.is_profiled);
     let pool = Pool::new(module, Platform::for_cpu(settings.cpu), layout.arguments);
-    let shared = Shared { program, layout: &layout, grow: buffer::grow(module), launch: pool.launch, is_profiled: settings.is_profiled };
+    let shared = Shared {
+        program,
+        layout: &layout,
+        grow: buffer::grow(module),
+        launch: pool.launch,
+        is_profiled: settings.is_profiled,
+    };
     let body = checked_run(module, &shared, settings.cpu);
     let mut functions = vec![
         ("create", create(module, &layout, &pool)),
@@ -38,14 +44,17 @@ fn create(module: &mut Module, layout: &Layout, pool: &Pool) -> Function {
     let failed = code.not(context);
     Builder::when(&mut code, failed, |code| code.give(0));
     platform::clear(&mut code, context, bytes);
-    let (no_error, is_supported) = (string(&mut code, module, ""), code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::CpuIsSupported), &[]));
+    let (no_error, is_supported) =
+        (string(&mut code, module, ""), code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::CpuIsSupported), &[]));
     code.set(context, ERROR, no_error);
     code.set(context, CPU_IS_SUPPORTED, is_supported);
     // An `int32_t` fills only half of its register.
     let threads = code.shl(threads, 32);
     let threads = code.shr(threads, 32);
     let is_given = code.lt(0, threads);
-    let threads = Builder::branch(&mut code, is_given, |code, is_given| vec![if is_given { threads } else { platform::usable_cores(code, module) }]);
+    let threads = Builder::branch(&mut code, is_given, |code, is_given| {
+        vec![if is_given { threads } else { platform::usable_cores(code, module) }]
+    });
     pool.start(&mut code, context, threads[0]);
     code.give(context);
     code.finish()
@@ -56,7 +65,11 @@ fn checked_run(module: &mut Module, shared: &Shared, cpu: &str) -> FunctionId {
     let mut driver = Driver::new(module, shared, 5);
     let [context, inputs, input_count, outputs, output_count] = driver.code.parameters();
     let is_supported = driver.code.get(context, CPU_IS_SUPPORTED);
-    driver.fail_unless(is_supported, Status::UnsupportedCpu, &format!("this library needs a CPU of the level {cpu}; compile it again with another --cpu"));
+    driver.fail_unless(
+        is_supported,
+        Status::UnsupportedCpu,
+        &format!("this library needs a CPU of the level {cpu}; compile it again with another --cpu"),
+    );
     driver.check_array("input", &shared.program.inputs, inputs, input_count);
     driver.check_array("output", &shared.program.outputs, outputs, output_count);
     driver.accept_inputs(inputs);
@@ -81,7 +94,9 @@ fn run(module: &mut Module, body: FunctionId) -> Function {
 fn error(module: &mut Module) -> Function {
     let mut code = Builder::new(1, 1);
     let [context] = code.parameters();
-    let message = Builder::branch(&mut code, context, |code, exists| vec![if exists { code.get(context, ERROR) } else { string(code, module, "the context is NULL") }]);
+    let message = Builder::branch(&mut code, context, |code, exists| {
+        vec![if exists { code.get(context, ERROR) } else { string(code, module, "the context is NULL") }]
+    });
     code.give(message[0]);
     code.finish()
 }

@@ -80,7 +80,8 @@ pub fn nanoseconds(code: &mut Builder) -> Value {
 
 /// Starts `function(argument)` with every signal blocked, and gives whether that worked.
 pub fn spawn(code: &mut Builder, handle: Value, function: Value, argument: Value) -> Value {
-    let (all, before, how, null) = (code.frame(SIGSET_BYTES), code.frame(SIGSET_BYTES), code.int(SIG_SETMASK), code.int(0));
+    let (all, before, how, null) =
+        (code.frame(SIGSET_BYTES), code.frame(SIGSET_BYTES), code.int(SIG_SETMASK), code.int(0));
     call(code, "sigfillset", &[all]);
     call(code, "pthread_sigmask", &[how, all, before]);
     let error = call_for_int(code, "pthread_create", &[handle, null, function, argument]);
@@ -135,7 +136,8 @@ pub fn usable_cores(code: &mut Builder, module: &mut Module) -> Value {
     clear(code, set, bytes);
     call(code, "sched_getaffinity", &[zero, bytes, set]);
     let mut cores = call_for_int(code, "__sched_cpucount", &[bytes, set]);
-    let [[old_quota, _], [old_period, _]] = ["quota", "period"].map(|name| read_numbers(code, module, &format!("/sys/fs/cgroup/cpu/cpu.cfs_{name}_us")));
+    let [[old_quota, _], [old_period, _]] =
+        ["quota", "period"].map(|name| read_numbers(code, module, &format!("/sys/fs/cgroup/cpu/cpu.cfs_{name}_us")));
     for [quota, period] in [read_numbers(code, module, "/sys/fs/cgroup/cpu.max"), [old_quota, old_period]] {
         let (is_limited, period) = (code.lt(0, quota), code.max(period, 1));
         let last = code.sub(quota, 1);

@@ -54,7 +54,11 @@ fn spin(code: &mut Builder, spins: Value) -> Value {
     let spins = code.add(spins, 1);
     let keeps_core = code.and(spins, SPINS_PER_YIELD - 1);
     Builder::branch(code, keeps_core, |code, keeps_core| {
-        if keeps_core { code.call(Callee::Intrinsic(Intrinsic::Pause), &[]) } else { platform::yield_core(code) }
+        if keeps_core {
+            code.call(Callee::Intrinsic(Intrinsic::Pause), &[])
+        } else {
+            platform::yield_core(code)
+        }
         Vec::new()
     });
     spins
@@ -64,7 +68,8 @@ fn spin(code: &mut Builder, spins: Value) -> Value {
 fn work(module: &mut Module, arguments: i32) -> FunctionId {
     let mut code = Builder::new(2, 1);
     let [context, number] = code.parameters();
-    let [threads, function, chunk, stride, scratch] = [THREADS, JOB_FUNCTION, JOB_CHUNK, JOB_SCRATCH, SCRATCH].map(|offset| code.get(context, offset));
+    let [threads, function, chunk, stride, scratch] =
+        [THREADS, JOB_FUNCTION, JOB_CHUNK, JOB_SCRATCH, SCRATCH].map(|offset| code.get(context, offset));
     let (offset, arguments) = (code.mul(number, stride), code.field(context, arguments));
     let scratch = code.add(scratch, offset);
     Builder::for_each(&mut code, threads, |code, distance| {
@@ -92,7 +97,8 @@ fn worker(module: &mut Module, platform: Platform, work: FunctionId) -> Function
     let mut code = Builder::new(1, 1);
     let [own] = code.parameters();
     let (context, number, zero) = (code.get(own, CONTEXT), code.get(own, NUMBER), code.int(0));
-    let (word, sleepers, asleep) = (code.field(context, POOL_STATE), code.field(context, SLEEPERS), code.int(SPINS_BEFORE_SLEEP));
+    let (word, sleepers, asleep) =
+        (code.field(context, POOL_STATE), code.field(context, SLEEPERS), code.int(SPINS_BEFORE_SLEEP));
     code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::EnterFloatMode), &[]);
     Builder::repeat(&mut code, &[zero, asleep], |code, carried| {
         let (last_job, spins, state) = (carried[0], carried[1], atomic_load(code, word));
@@ -139,13 +145,17 @@ fn launch(module: &mut Module, platform: Platform, work: FunctionId, arguments: 
     Builder::branch(&mut code, shares, |code, shares| {
         if !shares {
             let (arguments, scratch) = (code.field(context, arguments), code.get(context, SCRATCH));
-            Builder::for_each(code, tasks, |code, task| code.call(Callee::Pointer(function), &[arguments, task, scratch]));
+            Builder::for_each(code, tasks, |code, task| {
+                code.call(Callee::Pointer(function), &[arguments, task, scratch])
+            });
             return Vec::new();
         }
         let claims = code.mul(threads, CLAIMS_PER_THREAD);
         let chunk = code.unsigned(Binary::Div, tasks, claims);
         let chunk = code.max(chunk, 1);
-        [(JOB_FUNCTION, function), (JOB_CHUNK, chunk), (JOB_SCRATCH, scratch_bytes)].into_iter().for_each(|(offset, value)| code.set(context, offset, value));
+        [(JOB_FUNCTION, function), (JOB_CHUNK, chunk), (JOB_SCRATCH, scratch_bytes)]
+            .into_iter()
+            .for_each(|(offset, value)| code.set(context, offset, value));
         Builder::count(code, threads, &[zero], |code, number, start| {
             let (run, dealt) = (record(code, context, number), code.add(number, 1));
             let share = code.mul(dealt, tasks);
@@ -163,7 +173,10 @@ fn launch(module: &mut Module, platform: Platform, work: FunctionId, arguments: 
         Builder::repeat(code, &[zero], |code, spins| {
             let state = atomic_load(code, word);
             let joined = code.and(state, JOB - JOINED);
-            (Builder::branch(code, joined, |code, waits| vec![if waits { spin(code, spins[0]) } else { spins[0] }]), joined)
+            (
+                Builder::branch(code, joined, |code, waits| vec![if waits { spin(code, spins[0]) } else { spins[0] }]),
+                joined,
+            )
         });
         Vec::new()
     });

@@ -56,8 +56,16 @@ impl Driver<'_> {
         for (number, port) in self.shared.program.inputs.iter().enumerate() {
             let (tensor, name) = (self.tensor(array, number), format!("the input {:?}", port.name));
             let [dtype, rank] = [DTYPE, RANK].map(|field| self.code.load(DType::I32, tensor, field));
-            self.expect(dtype, i64::from(port.element.code), &format!("{name} must be {}, whose dtype is {}", type_of(port), port.element.code));
-            self.expect(rank, port.shape.len() as i64, &format!("{name} must have rank {}: it is {}", port.shape.len(), type_of(port)));
+            self.expect(
+                dtype,
+                i64::from(port.element.code),
+                &format!("{name} must be {}, whose dtype is {}", type_of(port), port.element.code),
+            );
+            self.expect(
+                rank,
+                port.shape.len() as i64,
+                &format!("{name} must have rank {}: it is {}", port.shape.len(), type_of(port)),
+            );
             let [data, capacity, shape] = [DATA, DATA_CAPACITY, SHAPE].map(|field| self.code.get(tensor, field));
             if !port.shape.is_empty() {
                 self.fail_unless(shape, Status::BadArgument, &format!("the shape of {name} is NULL"));
@@ -66,11 +74,16 @@ impl Driver<'_> {
                 let (given, place) = (self.code.get(shape, 8 * axis as i32), format!("axis {axis} of {name}"));
                 if let Some(var) = extent.as_var().filter(|var| !first_seen.contains_key(var)) {
                     let is_size = self.code.unsigned(Binary::Le, given, SYMBOL_LIMIT);
-                    self.fail_unless(is_size, Status::BadArgument, &format!("{place} must be between 0 and {SYMBOL_LIMIT}"));
+                    self.fail_unless(
+                        is_size,
+                        Status::BadArgument,
+                        &format!("{place} must be between 0 and {SYMBOL_LIMIT}"),
+                    );
                     self.set_symbol(var, given);
                     first_seen.insert(var, place);
                 } else {
-                    let like = extent.as_var().map_or(String::new(), |var| format!(", the same as {}", first_seen[&var]));
+                    let like =
+                        extent.as_var().map_or(String::new(), |var| format!(", the same as {}", first_seen[&var]));
                     let expected = self.integer(extent);
                     self.expect(given, expected, &format!("{place} must be {extent}{like}: it is {}", type_of(port)));
                 }
@@ -107,9 +120,17 @@ impl Driver<'_> {
                 if !is_callers {
                     return vec![this.own_output(number, bytes)];
                 }
-                this.fail_unless(given, Status::BadArgument, &format!("the output {:?} has a capacity, but its data is NULL", port.name));
+                this.fail_unless(
+                    given,
+                    Status::BadArgument,
+                    &format!("the output {:?} has a capacity, but its data is NULL", port.name),
+                );
                 let is_short = this.code.unsigned(Binary::Lt, capacity, bytes);
-                this.fail_if(is_short, Status::OutputTooSmall, &format!("the capacity of the output {:?} is less than its shape needs", port.name));
+                this.fail_if(
+                    is_short,
+                    Status::OutputTooSmall,
+                    &format!("the capacity of the output {:?} is less than its shape needs", port.name),
+                );
                 vec![given]
             });
             self.code.set(tensor, DATA, data[0]);

@@ -1,21 +1,31 @@
 //! The command line.
 
+mod bench;
+
 use crate::{Error, Options, output, pipeline};
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 /// Compiles an ONNX model into a standalone library and its C header.
 #[derive(Parser)]
-#[command(name = "aotc", version)]
+#[command(name = "aotc", version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 struct Command {
+    #[command(subcommand)]
+    tool: Option<Tool>,
     #[command(flatten)]
-    source: Source,
+    source: Option<Source>,
     /// The library to write; the header goes beside it
     #[arg(short, long, value_name = "FILE", default_value = "libmodel.so")]
     output: PathBuf,
     /// Print a stage of the compilation instead of writing a library
     #[arg(long, value_name = "STAGE")]
     emit: Option<Stage>,
+}
+
+#[derive(Subcommand)]
+enum Tool {
+    /// Time a model on this machine, kernel by kernel
+    Bench(bench::Bench),
 }
 
 /// A model and how to compile it.
@@ -89,24 +99,31 @@ impl Source {
     }
 }
 
-fn execute(command: &Command) -> Result<(), Error> {
-    let compiled = pipeline::compile(&command.source.model, &command.source.options())?;
-    let text = match command.emit {
-        None => return output::write(&compiled, &command.output),
-        Some(Stage::Graph) => compiled.graph.to_string(),
-        Some(Stage::Loops) => compiled.program.module.to_string(),
-        Some(Stage::Clif) => aotc_codegen::clif_text(&compiled.program.module, compiled.cpu).map_err(|error| Error::Internal(error.to_string()))?,
+/// Gives what is to be printed.
+fn execute(command: &Command) -> Result<String, Error> {
+    let source = match (&command.tool, &command.source) {
+        (Some(Tool::Bench(arguments)), _) => return bench::bench(arguments),
+        (None, source) => source.as_ref().expect("clap demands a model or a subcommand"),
     };
-    // A reader that has seen enough, such as `head`, closes the pipe.
-    _ = std::io::stdout().write_all(text.as_bytes());
-    Ok(())
+    let compiled = pipeline::compile(&source.model, &source.options())?;
+    match command.emit {
+        None => output::write(&compiled, &command.output).map(|()| String::new()),
+        Some(Stage::Graph) => Ok(compiled.graph.to_string()),
+        Some(Stage::Loops) => Ok(compiled.program.module.to_string()),
+        Some(Stage::Clif) => aotc_codegen::clif_text(&compiled.program.module, compiled.cpu)
+            .map_err(|error| Error::Internal(error.to_string())),
+    }
 }
 
 /// Exits with 0 when done, 1 if the model is refused or a file cannot be written, and 2 on bad usage.
 pub fn main() -> ExitCode {
     let command = Command::parse();
     match pipeline::isolated(|| execute(&command)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(text) => {
+            // A reader that has seen enough, such as `head`, closes the pipe.
+            _ = std::io::stdout().write_all(text.as_bytes());
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })

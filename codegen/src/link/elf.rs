@@ -26,6 +26,7 @@ pub enum Part {
     Text,
     Dynamic,
     Got,
+    #[expect(dead_code, reason = "it gives the later sections their numbers")]
     Symbols,
     Names,
     SectionNames,
@@ -101,13 +102,38 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
-    pub fn new(architecture: Architecture, soname: &str, symbols: &'a [Symbol], got: &'a [usize], text_bytes: u64, data: &'a [u8], weight_bytes: u64) -> Self {
-        let (globals, locals): (Vec<usize>, Vec<usize>) = (0..symbols.len()).partition(|&position| symbols[position].is_global);
-        let dynamic_names = Names::new(globals.iter().map(|&position| symbols[position].name).chain(NEEDED).chain([soname]));
+    pub fn new(
+        architecture: Architecture,
+        soname: &str,
+        symbols: &'a [Symbol],
+        got: &'a [usize],
+        text_bytes: u64,
+        data: &'a [u8],
+        weight_bytes: u64,
+    ) -> Self {
+        let (globals, locals): (Vec<usize>, Vec<usize>) =
+            (0..symbols.len()).partition(|&position| symbols[position].is_global);
+        let dynamic_names =
+            Names::new(globals.iter().map(|&position| symbols[position].name).chain(NEEDED).chain([soname]));
         let names = Names::new(locals.iter().chain(&globals).map(|&position| symbols[position].name));
         let section_names = Names::new(SECTIONS.iter().map(|section| section.name));
-        let entries = [globals.len() + 4, globals.len() + 1, dynamic_names.0.len(), got.len(), data.len(), text_bytes as usize, DYNAMIC_ENTRIES, got.len(), symbols.len() + 1, names.0.len(), section_names.0.len(), weight_bytes as usize];
-        let mut end = (size_of::<FileHeader64<LE>>() + PROGRAM_HEADERS * size_of::<ProgramHeader64<LE>>() + (SECTIONS.len() + 1) * size_of::<SectionHeader64<LE>>()) as u64;
+        let entries = [
+            globals.len() + 4,
+            globals.len() + 1,
+            dynamic_names.0.len(),
+            got.len(),
+            data.len(),
+            text_bytes as usize,
+            DYNAMIC_ENTRIES,
+            got.len(),
+            symbols.len() + 1,
+            names.0.len(),
+            section_names.0.len(),
+            weight_bytes as usize,
+        ];
+        let mut end = (size_of::<FileHeader64<LE>>()
+            + PROGRAM_HEADERS * size_of::<ProgramHeader64<LE>>()
+            + (SECTIONS.len() + 1) * size_of::<SectionHeader64<LE>>()) as u64;
         let place = |(section, entries): (&Section, usize)| {
             let span = (end.next_multiple_of(64), entries as u64 * section.entry_bytes.max(1));
             end = span.0 + span.1;
@@ -135,7 +161,12 @@ impl<'a> Image<'a> {
 
     /// Everything before the weights.
     pub fn write(&self, code: &[u8]) -> Vec<u8> {
-        let mut file = [bytes_of(&self.file_header()), bytes_of_slice(&self.program_headers()), bytes_of_slice(&self.section_headers())].concat();
+        let mut file = [
+            bytes_of(&self.file_header()),
+            bytes_of_slice(&self.program_headers()),
+            bytes_of_slice(&self.section_headers()),
+        ]
+        .concat();
         let all = [&self.locals[..], &self.globals].concat();
         let contents = [
             self.hash_table(),
@@ -162,9 +193,20 @@ impl<'a> Image<'a> {
         let (header, program_header) = (size_of::<FileHeader64<LE>>(), size_of::<ProgramHeader64<LE>>());
         let half = |value: usize| U16::new(LE, value as u16);
         FileHeader64 {
-            e_ident: elf::Ident { magic: elf::ELFMAG, class: elf::ELFCLASS64, data: elf::ELFDATA2LSB, version: elf::EV_CURRENT, os_abi: elf::ELFOSABI_SYSV, abi_version: 0, padding: [0; 7] },
+            e_ident: elf::Ident {
+                magic: elf::ELFMAG,
+                class: elf::ELFCLASS64,
+                data: elf::ELFDATA2LSB,
+                version: elf::EV_CURRENT,
+                os_abi: elf::ELFOSABI_SYSV,
+                abi_version: 0,
+                padding: [0; 7],
+            },
             e_type: U16::new(LE, elf::ET_DYN),
-            e_machine: U16::new(LE, if self.architecture == Architecture::X86_64 { elf::EM_X86_64 } else { elf::EM_AARCH64 }),
+            e_machine: U16::new(
+                LE,
+                if self.architecture == Architecture::X86_64 { elf::EM_X86_64 } else { elf::EM_AARCH64 },
+            ),
             e_version: U32::new(LE, elf::EV_CURRENT.into()),
             e_entry: U64::new(LE, 0),
             e_phoff: U64::new(LE, header as u64),
@@ -191,19 +233,36 @@ impl<'a> Image<'a> {
             p_align: U64::new(LE, alignment),
         };
         let load = |segment: u64| {
-            let spans: Vec<(u64, u64)> = SECTIONS.iter().zip(&self.spans).filter(|(section, _)| section.segment == Some(segment)).map(|(_, &span)| span).collect();
+            let spans: Vec<(u64, u64)> = SECTIONS
+                .iter()
+                .zip(&self.spans)
+                .filter(|(section, _)| section.segment == Some(segment))
+                .map(|(_, &span)| span)
+                .collect();
             let (start, (last, size)) = (if segment == 0 { 0 } else { spans[0].0 }, spans[spans.len() - 1]);
-            header(elf::PT_LOAD, SEGMENT_FLAGS[segment as usize], start, start + segment * LARGEST_PAGE, last + size - start, LARGEST_PAGE)
+            header(
+                elf::PT_LOAD,
+                SEGMENT_FLAGS[segment as usize],
+                start,
+                start + segment * LARGEST_PAGE,
+                last + size - start,
+                LARGEST_PAGE,
+            )
         };
         let ((offset, size), writable) = (self.spans[Part::Dynamic as usize], elf::PF_R | elf::PF_W);
-        let others = [header(elf::PT_DYNAMIC, writable, offset, self.start(Part::Dynamic), size, 8), header(elf::PT_GNU_STACK, writable, 0, 0, 0, 16)];
+        let others = [
+            header(elf::PT_DYNAMIC, writable, offset, self.start(Part::Dynamic), size, 8),
+            header(elf::PT_GNU_STACK, writable, 0, 0, 0, 16),
+        ];
         (0..4).map(load).chain(others).collect()
     }
 
     fn section_headers(&self) -> Vec<SectionHeader64<LE>> {
         let header = |number: usize| {
             let (section, (offset, size)) = (&SECTIONS[number], self.spans[number]);
-            let flags = section.segment.map_or(0, |segment| elf::SHF_ALLOC | [0, elf::SHF_EXECINSTR, elf::SHF_WRITE, 0][segment as usize]);
+            let flags = section
+                .segment
+                .map_or(0, |segment| elf::SHF_ALLOC | [0, elf::SHF_EXECINSTR, elf::SHF_WRITE, 0][segment as usize]);
             let first_global = match section.kind {
                 elf::SHT_SYMTAB => self.locals.len() as u32 + 1,
                 kind => u32::from(kind == elf::SHT_DYNSYM),
@@ -244,7 +303,10 @@ impl<'a> Image<'a> {
                 st_size: U64::new(LE, symbol.size),
             }
         };
-        bytes_of_slice(&[Sym64::default()].into_iter().chain(positions.iter().zip(&names.1).map(entry)).collect::<Vec<_>>()).to_vec()
+        bytes_of_slice(
+            &[Sym64::default()].into_iter().chain(positions.iter().zip(&names.1).map(entry)).collect::<Vec<_>>(),
+        )
+        .to_vec()
     }
 
     fn relocations(&self) -> Vec<u8> {
@@ -253,15 +315,25 @@ impl<'a> Image<'a> {
             Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_GLOB_DAT),
         };
         let relocation = |(entry, &position): (usize, &usize)| {
-            let number = self.globals.iter().position(|&global| global == position).map_or(0, |number| number as u32 + 1);
-            let (symbol, kind, addend) = self.address(&self.symbols[position]).map_or((number, by_name, 0), |address| (0, relative, address as i64));
-            Rela64 { r_offset: U64::new(LE, self.got_entry(entry)), r_info: Rela64::r_info(LE, false, symbol, kind), r_addend: object::I64::new(LE, addend) }
+            let number =
+                self.globals.iter().position(|&global| global == position).map_or(0, |number| number as u32 + 1);
+            let (symbol, kind, addend) = self
+                .address(&self.symbols[position])
+                .map_or((number, by_name, 0), |address| (0, relative, address as i64));
+            Rela64 {
+                r_offset: U64::new(LE, self.got_entry(entry)),
+                r_info: Rela64::r_info(LE, false, symbol, kind),
+                r_addend: object::I64::new(LE, addend),
+            }
         };
         bytes_of_slice(&self.got.iter().enumerate().map(relocation).collect::<Vec<_>>()).to_vec()
     }
 
     fn dynamic(&self) -> Vec<u8> {
-        let libraries = [elf::DT_NEEDED; NEEDED.len()].into_iter().chain([elf::DT_SONAME]).zip(self.dynamic_names.1[self.globals.len()..].iter().map(|&name| name.into()));
+        let libraries = [elf::DT_NEEDED; NEEDED.len()]
+            .into_iter()
+            .chain([elf::DT_SONAME])
+            .zip(self.dynamic_names.1[self.globals.len()..].iter().map(|&name| name.into()));
         let size = |part: Part| self.spans[part as usize].1;
         let tables = [
             (elf::DT_HASH, self.start(Part::Hash)),
@@ -275,6 +347,12 @@ impl<'a> Image<'a> {
             (elf::DT_FLAGS, elf::DF_BIND_NOW as u64),
             (elf::DT_NULL, 0),
         ];
-        bytes_of_slice(&libraries.chain(tables).map(|(tag, value)| Dyn64 { d_tag: object::I64::new(LE, tag), d_val: U64::new(LE, value) }).collect::<Vec<_>>()).to_vec()
+        bytes_of_slice(
+            &libraries
+                .chain(tables)
+                .map(|(tag, value)| Dyn64 { d_tag: object::I64::new(LE, tag), d_val: U64::new(LE, value) })
+                .collect::<Vec<_>>(),
+        )
+        .to_vec()
     }
 }

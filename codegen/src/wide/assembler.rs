@@ -29,7 +29,13 @@ pub struct Assembler {
 
 impl Default for Assembler {
     fn default() -> Self {
-        Self { encoder: Encoder::new(64), code: Vec::new(), pool: Vec::new(), pool_references: Vec::new(), data_references: Vec::new() }
+        Self {
+            encoder: Encoder::new(64),
+            code: Vec::new(),
+            pool: Vec::new(),
+            pool_references: Vec::new(),
+            data_references: Vec::new(),
+        }
     }
 }
 
@@ -40,7 +46,9 @@ impl Assembler {
 
     pub fn add(&mut self, instruction: Result<Instruction, IcedError>) {
         let (instruction, start) = (instruction.expect("the operands suit the instruction"), self.code.len());
-        self.encoder.encode(&instruction, start as u64).unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
+        self.encoder
+            .encode(&instruction, start as u64)
+            .unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
         if instruction.is_ip_rel_memory_operand() {
             self.pool_references.push(start + self.encoder.get_constant_offsets().displacement_offset());
         }

@@ -30,7 +30,13 @@ pub fn length(block: &Block) -> u32 {
 
 impl<'a> Liveness<'a> {
     pub fn new(function: &'a Function) -> Self {
-        let mut this = Self { function, definitions: function.definitions(), lives: vec![Life::default(); function.types.len()], position: 0, loops: Vec::new() };
+        let mut this = Self {
+            function,
+            definitions: function.definitions(),
+            lives: vec![Life::default(); function.types.len()],
+            position: 0,
+            loops: Vec::new(),
+        };
         let mut counts = vec![0; function.types.len()];
         let mut count = |values: &[Value]| values.iter().for_each(|value| counts[value.0 as usize] += 1);
         function.body.walk(&mut |statement| {
@@ -53,8 +59,12 @@ impl<'a> Liveness<'a> {
         let mut tested: rustc_hash::FxHashSet<Value> = repeat.into_iter().collect();
         for statement in block.statements.iter().rev() {
             match statement {
-                Statement::Let(_, Op::Select(condition, ..)) | Statement::If { condition, .. } => _ = tested.insert(*condition),
-                Statement::Let(value, Op::Binary(op, a, _) | Op::Unsigned(op, a, _)) if op.is_comparison() && self.function.type_of(*a) == Type::Int => {
+                Statement::Let(_, Op::Select(condition, ..)) | Statement::If { condition, .. } => {
+                    _ = tested.insert(*condition)
+                }
+                Statement::Let(value, Op::Binary(op, a, _) | Op::Unsigned(op, a, _))
+                    if op.is_comparison() && self.function.type_of(*a) == Type::Int =>
+                {
                     self.lives[value.0 as usize].is_deferred = tested.contains(value) && counts[value.0 as usize] == 1;
                 }
                 _ => {}
@@ -77,7 +87,9 @@ impl<'a> Liveness<'a> {
     }
 
     fn define(&mut self, values: &[Value]) {
-        values.iter().for_each(|value| (self.lives[value.0 as usize].start, self.lives[value.0 as usize].end) = (self.position, self.position));
+        values.iter().for_each(|value| {
+            (self.lives[value.0 as usize].start, self.lives[value.0 as usize].end) = (self.position, self.position)
+        });
     }
 
     fn block(&mut self, block: &Block, repeat: Option<Value>) {

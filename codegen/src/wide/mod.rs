@@ -44,13 +44,15 @@ pub fn compile(function: &Function) -> (Vec<u8>, Vec<(u32, i64)>) {
 }
 
 fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> (Vec<Option<u32>>, u32) {
-    let mut values: Vec<Value> = (0..reloaded.len() as u32).map(Value).filter(|value| reloaded[value.0 as usize]).collect();
+    let mut values: Vec<Value> =
+        (0..reloaded.len() as u32).map(Value).filter(|value| reloaded[value.0 as usize]).collect();
     values.sort_by_key(|&value| (!function.type_of(value).is_vector(), liveness.of(value).start));
     let (mut slots, mut frame_bytes) = (vec![Option::None; reloaded.len()], RESERVED_BYTES + function.frame_bytes);
     // (offset, bytes, the end of its last tenant)
     let mut places: Vec<(u32, u32, u32)> = Vec::new();
     for value in values {
-        let (life, bytes) = (liveness.of(value), if function.type_of(value).is_vector() { 4 * function.lanes as u32 } else { 8 });
+        let (life, bytes) =
+            (liveness.of(value), if function.type_of(value).is_vector() { 4 * function.lanes as u32 } else { 8 });
         let place = places.iter().position(|&(_, size, end)| size == bytes && end < life.start).unwrap_or_else(|| {
             places.push((frame_bytes, bytes, 0));
             frame_bytes += bytes;
@@ -65,7 +67,16 @@ fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> 
 impl<'a> Emitter<'a> {
     fn translate(function: &'a Function, liveness: &'a Liveness, slots: Vec<Option<u32>>, frame_bytes: u32) -> Self {
         let contents = vec![Option::None; GENERAL.len() + 2 * function.lanes];
-        let mut this = Self { function, liveness, code: Assembler::default(), position: 0, contents, locked: 0, reloaded: vec![false; slots.len()], slots };
+        let mut this = Self {
+            function,
+            liveness,
+            code: Assembler::default(),
+            position: 0,
+            contents,
+            locked: 0,
+            reloaded: vec![false; slots.len()],
+            slots,
+        };
         CALLEE_SAVED.into_iter().for_each(|register| this.code.add(Instruction::with1(Push_r64, register)));
         this.code.add(Instruction::with2(Mov_r64_rm64, RAX, RSP));
         this.code.add(Instruction::with2(Sub_rm64_imm32, RSP, frame_bytes as i32));
@@ -133,10 +144,16 @@ impl<'a> Emitter<'a> {
         match statement {
             Statement::Let(value, _) if self.is_constant(*value) || self.liveness.of(*value).is_deferred => {}
             Statement::Let(value, op) => {
-                if self.function.type_of(*value).is_vector() { self.vector(*value, *op) } else { self.scalar(*value, *op) }
+                if self.function.type_of(*value).is_vector() {
+                    self.vector(*value, *op)
+                } else {
+                    self.scalar(*value, *op)
+                }
                 self.spill(&[*value]);
             }
-            Statement::Store(dtype, address, value) if self.function.type_of(*value).is_vector() => self.store_vector(*dtype, *address, *value),
+            Statement::Store(dtype, address, value) if self.function.type_of(*value).is_vector() => {
+                self.store_vector(*dtype, *address, *value)
+            }
             Statement::Store(dtype, address, value) => self.store_scalar(*dtype, *address, *value),
             Statement::StoreFirst(address, value, count) => self.store_first(*address, *value, *count),
             Statement::Prefetch(address) => {
@@ -156,7 +173,10 @@ impl<'a> Emitter<'a> {
                 let jump = self.code.jump(Some(again));
                 self.code.aim(jump, head);
                 for content in self.contents.iter_mut().flatten() {
-                    *content = carried.iter().position(|value| value == content).map_or(*content, |position| results[position]);
+                    *content = carried
+                        .iter()
+                        .position(|value| value == content)
+                        .map_or(*content, |position| results[position]);
                 }
                 self.spill(results);
             }

@@ -77,7 +77,8 @@ impl Emitter<'_> {
     /// Empties a register that this statement does not use yet.
     fn vacate(&mut self, is_vector: bool) -> usize {
         let unlocked = self.class(is_vector).rev().filter(|number| self.locked >> number & 1 == 0);
-        let number = unlocked.max_by_key(|&number| self.contents[number].map_or(u64::MAX, |value| self.next_use(value).into()));
+        let number =
+            unlocked.max_by_key(|&number| self.contents[number].map_or(u64::MAX, |value| self.next_use(value).into()));
         let number = number.expect("a statement needs fewer registers than there are");
         self.contents[number] = Option::None;
         number
@@ -103,12 +104,24 @@ impl Emitter<'_> {
     /// Leaves the flags as they are.
     fn copy(&mut self, to: Register, from: Source) {
         if !matches!(from, Source::Register(from) if from == to) {
-            self.op2(if to.is_gpr64() { Mov_r64_rm64 } else { self.pick(VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512) }, to, from);
+            self.op2(
+                if to.is_gpr64() {
+                    Mov_r64_rm64
+                } else {
+                    self.pick(VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512)
+                },
+                to,
+                from,
+            );
         }
     }
 
     fn save(&mut self, to: MemoryOperand, from: Register) {
-        let code = if from.is_gpr64() { Mov_rm64_r64 } else { self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm) };
+        let code = if from.is_gpr64() {
+            Mov_rm64_r64
+        } else {
+            self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm)
+        };
         self.code.add(Instruction::with2(code, to, from));
     }
 
@@ -116,12 +129,21 @@ impl Emitter<'_> {
     pub fn fetch(&mut self, to: Register, value: Value) {
         match (self.holder(value), self.definition(value)) {
             (Some(number), _) => self.copy(to, Source::Register(self.register(number))),
-            (_, Some(Op::Const(0))) if !to.is_gpr64() => self.op3(self.pick(VEX_Vpxor_ymm_ymm_ymmm256, EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32), to, to, Source::Register(to)),
+            (_, Some(Op::Const(0))) if !to.is_gpr64() => self.op3(
+                self.pick(VEX_Vpxor_ymm_ymm_ymmm256, EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32),
+                to,
+                to,
+                Source::Register(to),
+            ),
             (_, Some(Op::Const(bits))) if to.is_gpr64() => self.code.add(match self.immediate(value) {
                 Some(small) => Instruction::with2(Mov_rm64_imm32, to, small),
                 Option::None => Instruction::with2(Mov_r64_imm64, to, bits),
             }),
-            (_, Some(Op::Frame(offset))) => self.code.add(Instruction::with2(Lea_r64_m, to, MemoryOperand::with_base_displ(RSP, (super::RESERVED_BYTES + offset).into()))),
+            (_, Some(Op::Frame(offset))) => self.code.add(Instruction::with2(
+                Lea_r64_m,
+                to,
+                MemoryOperand::with_base_displ(RSP, (super::RESERVED_BYTES + offset).into()),
+            )),
             (_, Some(Op::Data(offset))) => self.code.data_address(to, offset),
             _ => {
                 let home = self.home(value);
@@ -147,12 +169,19 @@ impl Emitter<'_> {
 
     /// The value in a register if it is in one, else in memory.
     pub fn source(&mut self, value: Value) -> Source {
-        if self.is_in_register(value) || (self.is_constant(value) && !self.is_vector(value)) { Source::Register(self.input(value)) } else { Source::Memory(self.home(value)) }
+        if self.is_in_register(value) || (self.is_constant(value) && !self.is_vector(value)) {
+            Source::Register(self.input(value))
+        } else {
+            Source::Memory(self.home(value))
+        }
     }
 
     /// A register for a result: that of the first of `reusable` that dies here, or else one that no operand is in.
     pub fn output(&mut self, result: Value, reusable: &[Value]) -> Register {
-        let dying = reusable.iter().filter(|&&value| self.dies_here(value) && self.is_vector(value) == self.is_vector(result)).find_map(|&value| self.holder(value));
+        let dying = reusable
+            .iter()
+            .filter(|&&value| self.dies_here(value) && self.is_vector(value) == self.is_vector(result))
+            .find_map(|&value| self.holder(value));
         let number = dying.unwrap_or_else(|| self.vacate(self.is_vector(result)));
         self.contents[number] = Some(result);
         self.lock(number)
@@ -182,7 +211,12 @@ impl Emitter<'_> {
 
     /// Gives each of `targets` a register that holds the matching one of `sources`.
     pub fn rename(&mut self, targets: &[Value], sources: &[Value]) {
-        sources.iter().filter_map(|&source| self.holder(source)).collect::<Vec<_>>().into_iter().for_each(|number| self.locked |= 1 << number);
+        sources
+            .iter()
+            .filter_map(|&source| self.holder(source))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|number| self.locked |= 1 << number);
         for (position, (&target, &source)) in targets.iter().zip(sources).enumerate() {
             if sources[position + 1..].contains(&source) || !self.dies_here(source) || !self.is_in_register(source) {
                 let number = self.vacate(self.is_vector(target));
@@ -199,22 +233,35 @@ impl Emitter<'_> {
     /// Makes the registers hold `wanted`, in which each of `targets` stands for one of `sources`.
     /// Leaves the flags as they are.
     pub fn restore(&mut self, wanted: &Contents, targets: &[Value], sources: &[Value]) {
-        let source = |value: Value| targets.iter().position(|&target| target == value).map_or(value, |position| sources[position]);
-        let needs: Vec<(usize, Value)> = wanted.iter().enumerate().filter_map(|(number, value)| Some((number, source((*value)?)))).collect();
+        let source = |value: Value| {
+            targets.iter().position(|&target| target == value).map_or(value, |position| sources[position])
+        };
+        let needs: Vec<(usize, Value)> =
+            wanted.iter().enumerate().filter_map(|(number, value)| Some((number, source((*value)?)))).collect();
         let (present, absent): (Vec<_>, Vec<_>) = needs.into_iter().partition(|&(_, value)| self.is_in_register(value));
         // `None` as a source is the parking place, through which a cycle is broken.
-        let mut moves: Vec<(usize, Option<usize>)> = present.into_iter().map(|(to, value)| (to, self.holder(value))).filter(|&(to, from)| from != Some(to)).collect();
+        let mut moves: Vec<(usize, Option<usize>)> = present
+            .into_iter()
+            .map(|(to, value)| (to, self.holder(value)))
+            .filter(|&(to, from)| from != Some(to))
+            .collect();
         let parking = MemoryOperand::with_base_displ(RSP, super::PARKING.into());
         while !moves.is_empty() {
             match moves.iter().position(|&(to, _)| moves.iter().all(|&(_, from)| from != Some(to))) {
                 Some(ready) => {
                     let (to, from) = moves.swap_remove(ready);
-                    self.copy(self.register(to), from.map_or(Source::Memory(parking), |from| Source::Register(self.register(from))));
+                    self.copy(
+                        self.register(to),
+                        from.map_or(Source::Memory(parking), |from| Source::Register(self.register(from))),
+                    );
                 }
                 Option::None => {
                     let blocked = moves[0].0;
                     self.save(parking, self.register(blocked));
-                    moves.iter_mut().filter(|(_, from)| *from == Some(blocked)).for_each(|(_, from)| *from = Option::None);
+                    moves
+                        .iter_mut()
+                        .filter(|(_, from)| *from == Some(blocked))
+                        .for_each(|(_, from)| *from = Option::None);
                 }
             }
         }
@@ -229,8 +276,16 @@ impl Emitter<'_> {
         let (mut inner, mut outer, mut is_innermost) = (carried.to_vec(), Vec::new(), true);
         body.walk(&mut |statement| {
             is_innermost &= !matches!(statement, Statement::Loop { .. });
-            let is_immediate = |value: Value| !self.is_vector(value) && (self.immediate(value).is_some() || matches!(self.definition(value), Some(Op::Frame(_))));
-            outer.extend(statement.operands().into_iter().filter(|&value| self.liveness.of(value).start < start && !is_immediate(value)));
+            let is_immediate = |value: Value| {
+                !self.is_vector(value)
+                    && (self.immediate(value).is_some() || matches!(self.definition(value), Some(Op::Frame(_))))
+            };
+            outer.extend(
+                statement
+                    .operands()
+                    .into_iter()
+                    .filter(|&value| self.liveness.of(value).start < start && !is_immediate(value)),
+            );
             match statement {
                 Statement::Let(value, _) if !self.liveness.of(*value).is_deferred => inner.push(*value),
                 Statement::If { results, .. } => inner.extend(results),
@@ -238,20 +293,30 @@ impl Emitter<'_> {
             }
         });
         outer.sort_unstable();
-        let mut outer: Vec<(usize, Value)> = outer.chunk_by(|a, b| a == b).map(|uses| (uses.len(), uses[0])).filter(|_| is_innermost).collect();
+        let mut outer: Vec<(usize, Value)> =
+            outer.chunk_by(|a, b| a == b).map(|uses| (uses.len(), uses[0])).filter(|_| is_innermost).collect();
         outer.sort_by_key(|&(uses, _)| std::cmp::Reverse(uses));
         let mut kept = carried.to_vec();
         for is_vector in [false, true] {
             let mut changes = vec![0i32; (end - start + 2) as usize];
-            for life in inner.iter().filter(|&&value| self.is_vector(value) == is_vector).map(|&value| self.liveness.of(value)) {
+            for life in
+                inner.iter().filter(|&&value| self.is_vector(value) == is_vector).map(|&value| self.liveness.of(value))
+            {
                 changes[(life.start - start) as usize] += 1;
                 changes[(life.end.max(life.start + 1) - start) as usize] -= 1;
             }
-            let peak = changes.iter().scan(0, |live, change| Some(*live + change).inspect(|&now| *live = now)).max().unwrap_or(0) as usize;
-            let candidates: Vec<Value> = outer.iter().map(|&(_, value)| value).filter(|&value| self.is_vector(value) == is_vector).collect();
+            let peak = changes
+                .iter()
+                .scan(0, |live, change| Some(*live + change).inspect(|&now| *live = now))
+                .max()
+                .unwrap_or(0) as usize;
+            let candidates: Vec<Value> =
+                outer.iter().map(|&(_, value)| value).filter(|&value| self.is_vector(value) == is_vector).collect();
             // Those that do not fit pass through a register or two, and vector operations may need a temporary.
             let free = self.class(is_vector).len().saturating_sub(peak + usize::from(is_vector));
-            kept.extend(&candidates[..if candidates.len() <= free { candidates.len() } else { free.saturating_sub(1) }]);
+            kept.extend(
+                &candidates[..if candidates.len() <= free { candidates.len() } else { free.saturating_sub(1) }],
+            );
         }
         self.contents.iter_mut().for_each(|content| *content = content.filter(|value| kept.contains(value)));
         self.locked = 0;

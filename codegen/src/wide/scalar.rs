@@ -69,10 +69,15 @@ impl Emitter<'_> {
                 let to = self.output(result, &op.operands());
                 self.code.add(Instruction::with2(Movzx_r64_rm8, to, AL));
             }
-            Op::Binary(which @ (Binary::Div | Binary::Rem), a, b) | Op::Unsigned(which @ (Binary::Div | Binary::Rem), a, b) => {
+            Op::Binary(which @ (Binary::Div | Binary::Rem), a, b)
+            | Op::Unsigned(which @ (Binary::Div | Binary::Rem), a, b) => {
                 let (is_signed, divisor) = (matches!(op, Op::Binary(..)), self.input(b));
                 self.fetch(RAX, a);
-                if is_signed { self.code.plain(Cqo) } else { self.code.add(Instruction::with2(Xor_r32_rm32, EDX, EDX)) }
+                if is_signed {
+                    self.code.plain(Cqo)
+                } else {
+                    self.code.add(Instruction::with2(Xor_r32_rm32, EDX, EDX))
+                }
                 self.code.add(Instruction::with1(if is_signed { Idiv_rm64 } else { Div_rm64 }, divisor));
                 let to = self.output(result, &[a, b]);
                 self.code.add(Instruction::with2(Mov_r64_rm64, to, if which == Binary::Div { RAX } else { RDX }));
@@ -83,7 +88,11 @@ impl Emitter<'_> {
             Op::Binary(which @ (Binary::Min | Binary::Max), a, b) => {
                 let (b, to) = (self.source(b), self.output_from(result, a));
                 self.op2(Cmp_r64_rm64, to, b);
-                self.op2(if which == Binary::Min { Condition::Greater } else { Condition::Less }.instructions().1, to, b);
+                self.op2(
+                    if which == Binary::Min { Condition::Greater } else { Condition::Less }.instructions().1,
+                    to,
+                    b,
+                );
             }
             Op::Binary(which, a, b) => self.arithmetic(result, which, a, b),
             Op::Select(condition, then, otherwise) => {
@@ -110,12 +119,24 @@ impl Emitter<'_> {
                 self.code.add(Instruction::with2(Movsxd_r64_rm32, to, EAX));
             }
             Op::Convert(vector) => {
-                let (from, to, limit) = (low_part(self.input(vector)), self.output(result, &[]), self.lanes_of(|_| (i64::MAX as f32).to_bits()));
+                let (from, to, limit) = (
+                    low_part(self.input(vector)),
+                    self.output(result, &[]),
+                    self.lanes_of(|_| (i64::MAX as f32).to_bits()),
+                );
                 // The instruction gives the least integer for everything out of range.
-                self.code.add(Instruction::with2(self.pick(VEX_Vcvttss2si_r64_xmmm32, EVEX_Vcvttss2si_r64_xmmm32_sae), to, from));
+                self.code.add(Instruction::with2(
+                    self.pick(VEX_Vcvttss2si_r64_xmmm32, EVEX_Vcvttss2si_r64_xmmm32_sae),
+                    to,
+                    from,
+                ));
                 self.code.add(Instruction::with2(Mov_r64_imm64, RAX, i64::MAX));
                 self.code.add(Instruction::with2(Xor_r32_rm32, EDX, EDX));
-                self.code.add(Instruction::with2(self.pick(VEX_Vucomiss_xmm_xmmm32, EVEX_Vucomiss_xmm_xmmm32_sae), from, limit));
+                self.code.add(Instruction::with2(
+                    self.pick(VEX_Vucomiss_xmm_xmmm32, EVEX_Vucomiss_xmm_xmmm32_sae),
+                    from,
+                    limit,
+                ));
                 self.code.add(Instruction::with2(Cmovae_r64_rm64, to, RAX));
                 self.code.add(Instruction::with2(Cmovp_r64_rm64, to, RDX));
             }
@@ -150,11 +171,16 @@ impl Emitter<'_> {
             }
             Some(small) => {
                 let to = self.output_from(result, a);
-                self.code.add(if op == Binary::Mul { Instruction::with3(with_constant, to, to, small) } else { Instruction::with2(with_constant, to, small) });
+                self.code.add(if op == Binary::Mul {
+                    Instruction::with3(with_constant, to, to, small)
+                } else {
+                    Instruction::with2(with_constant, to, small)
+                });
             }
             Option::None => {
                 let swaps = op != Binary::Sub && self.dies_here(b) && self.is_in_register(b);
-                let (second, to) = (self.source(if swaps { a } else { b }), self.output_from(result, if swaps { b } else { a }));
+                let (second, to) =
+                    (self.source(if swaps { a } else { b }), self.output_from(result, if swaps { b } else { a }));
                 self.op2(with_register, to, second);
             }
         }

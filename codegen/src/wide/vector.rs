@@ -96,14 +96,19 @@ impl Emitter<'_> {
     }
 
     fn binary(&mut self, result: Value, forms: Forms, a: Value, b: Value, commutes: bool) {
-        let (first, second) = if commutes && !self.is_in_register(a) { self.operands(b, a) } else { self.operands(a, b) };
+        let (first, second) =
+            if commutes && !self.is_in_register(a) { self.operands(b, a) } else { self.operands(a, b) };
         let to = self.output(result, &[a, b]);
         self.op3(self.form(forms), to, first, second);
     }
 
     fn compare_into(&mut self, to: Register, kind: Type, a: Register, b: Source, predicate: u32) {
         if self.is_avx512() {
-            let code = if kind == Type::Floats { EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae } else { EVEX_Vpcmpd_kr_k1_zmm_zmmm512b32_imm8 };
+            let code = if kind == Type::Floats {
+                EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae
+            } else {
+                EVEX_Vpcmpd_kr_k1_zmm_zmmm512b32_imm8
+            };
             self.with_immediate(code, K1, a, b, predicate);
             self.code.add(Instruction::with2(EVEX_Vpmovm2d_zmm_kr, to, K1));
         } else {
@@ -116,7 +121,19 @@ impl Emitter<'_> {
         match (op, self.function.type_of(a)) {
             (_, kind) if kind == Type::Floats || self.is_avx512() => {
                 let ((first, second), to) = (self.operands(a, b), self.output(result, &[a, b]));
-                self.compare_into(to, kind, first, second, if op == Binary::Eq { EQUAL } else if op == Binary::Lt { LESS } else { LESS_OR_EQUAL });
+                self.compare_into(
+                    to,
+                    kind,
+                    first,
+                    second,
+                    if op == Binary::Eq {
+                        EQUAL
+                    } else if op == Binary::Lt {
+                        LESS
+                    } else {
+                        LESS_OR_EQUAL
+                    },
+                );
             }
             (Binary::Eq, _) => self.binary(result, (VEX_Vpcmpeqd_ymm_ymm_ymmm256, INVALID), a, b, true),
             (Binary::Lt, _) => self.binary(result, GREATER, b, a, false),
@@ -172,7 +189,11 @@ impl Emitter<'_> {
         let (mask, ones_then_zeros) = (self.temporary(), self.code.constant([[0xff; 32], [0; 32]].as_flattened()));
         self.code.add(Instruction::with2(Lea_r64_m, RAX, ones_then_zeros));
         self.code.add(Instruction::with1(Neg_rm64, RDX));
-        self.code.add(Instruction::with2(VEX_Vmovups_ymm_ymmm256, mask, MemoryOperand::with_base_index_scale_displ_size(RAX, RDX, 4, 32, 1)));
+        self.code.add(Instruction::with2(
+            VEX_Vmovups_ymm_ymmm256,
+            mask,
+            MemoryOperand::with_base_index_scale_displ_size(RAX, RDX, 4, 32, 1),
+        ));
         Some(mask)
     }
 
@@ -180,22 +201,46 @@ impl Emitter<'_> {
         const ROUND: Forms = (VEX_Vroundps_ymm_ymmm256_imm8, EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae);
         const PERMUTE: Forms = (VEX_Vpermilps_ymm_ymmm256_imm8, EVEX_Vpermilps_zmm_k1z_zmmm512b32_imm8);
         let kind = self.function.type_of(result);
-        let amount = |this: &Self, amount: Value| this.immediate(amount).expect("vectors shift by constants") as u32 & 63;
+        let amount =
+            |this: &Self, amount: Value| this.immediate(amount).expect("vectors shift by constants") as u32 & 63;
         match op {
             Op::Unary(Unary::Neg, a) => self.unary_with_constant(result, XOR, a, 1 << 31),
             Op::Unary(Unary::Abs, a) => self.unary_with_constant(result, AND, a, !(1 << 31)),
-            Op::Unary(Unary::Sqrt, a) => self.unary(result, (VEX_Vsqrtps_ymm_ymmm256, EVEX_Vsqrtps_zmm_k1z_zmmm512b32_er), a),
+            Op::Unary(Unary::Sqrt, a) => {
+                self.unary(result, (VEX_Vsqrtps_ymm_ymmm256, EVEX_Vsqrtps_zmm_k1z_zmmm512b32_er), a)
+            }
             Op::Unary(Unary::Round, a) => self.unary_with_immediate(result, ROUND, a, 8),
             Op::Unary(Unary::Floor, a) => self.unary_with_immediate(result, ROUND, a, 9),
             Op::Unary(Unary::Ceil, a) => self.unary_with_immediate(result, ROUND, a, 10),
             Op::Binary(op, a, b) if op.is_comparison() => self.comparison(result, op, a, b),
-            Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if kind == Type::Floats => self.extreme(result, op, a, b),
-            Op::Binary(Binary::Shl, a, b) => self.unary_with_immediate(result, (VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8), a, amount(self, b)),
-            Op::Binary(Binary::Shr, a, b) => self.unary_with_immediate(result, (VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8), a, amount(self, b)),
-            Op::Unsigned(Binary::Shr, a, b) => self.unary_with_immediate(result, (VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8), a, amount(self, b)),
-            Op::Binary(op, a, b) => self.binary(result, forms(op, kind), a, b, !matches!(op, Binary::Sub | Binary::Div)),
+            Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if kind == Type::Floats => {
+                self.extreme(result, op, a, b)
+            }
+            Op::Binary(Binary::Shl, a, b) => self.unary_with_immediate(
+                result,
+                (VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8),
+                a,
+                amount(self, b),
+            ),
+            Op::Binary(Binary::Shr, a, b) => self.unary_with_immediate(
+                result,
+                (VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8),
+                a,
+                amount(self, b),
+            ),
+            Op::Unsigned(Binary::Shr, a, b) => self.unary_with_immediate(
+                result,
+                (VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8),
+                a,
+                amount(self, b),
+            ),
+            Op::Binary(op, a, b) => {
+                self.binary(result, forms(op, kind), a, b, !matches!(op, Binary::Sub | Binary::Div))
+            }
             Op::MulAdd(a, b, c) => self.mul_add(result, a, b, c),
-            Op::DotPairs(a, b) => self.binary(result, (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512), a, b, true),
+            Op::DotPairs(a, b) => {
+                self.binary(result, (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512), a, b, true)
+            }
             Op::Select(mask, then, otherwise) if self.is_avx512() => {
                 // The truth table of "first ? second : third".
                 let ((then, otherwise), to) = (self.operands(then, otherwise), self.output_from(result, mask));
@@ -210,14 +255,19 @@ impl Emitter<'_> {
             Op::Bitcast(a) => _ = self.output_from(result, a),
             Op::Splat(a) => {
                 let (from, to) = (self.input(a).full_register32(), self.output(result, &[]));
-                self.code.add(Instruction::with2(self.pick(VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32), low_part(to), from));
+                self.code.add(Instruction::with2(
+                    self.pick(VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32),
+                    low_part(to),
+                    from,
+                ));
                 self.op2(self.form(BROADCAST), to, Source::Register(low_part(to)));
             }
             Op::Blend(a, b, lanes) if self.is_avx512() => {
                 let (first, second, to) = (self.input(a), self.input(b), self.output(result, &[a, b]));
                 self.code.add(Instruction::with2(Mov_r32_imm32, EAX, u32::from(lanes)));
                 self.set_mask_from_eax();
-                self.code.add(masked(Instruction::with3(EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, to, first, second), false));
+                self.code
+                    .add(masked(Instruction::with3(EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, to, first, second), false));
             }
             Op::Blend(a, b, lanes) => {
                 let ((first, second), to) = (self.operands(a, b), self.output(result, &[a, b]));
@@ -227,16 +277,26 @@ impl Emitter<'_> {
             Op::SwapLanes(a, 2) => self.unary_with_immediate(result, PERMUTE, a, 0b01_00_11_10),
             Op::SwapLanes(a, distance) => {
                 let (from, to) = (self.input(a), self.output(result, &[a]));
-                let (code, order) = self.pick((VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, 1), (EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, if distance == 4 { 0b10_11_00_01 } else { 0b01_00_11_10 }));
+                let (code, order) = self.pick(
+                    (VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, 1),
+                    (
+                        EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8,
+                        if distance == 4 { 0b10_11_00_01 } else { 0b01_00_11_10 },
+                    ),
+                );
                 self.with_immediate(code, to, from, Source::Register(from), order);
             }
-            Op::Load(dtype, address) => self.load(result, address, match dtype {
-                DType::I8 => (VEX_Vpmovsxbd_ymm_xmmm64, EVEX_Vpmovsxbd_zmm_k1z_xmmm128),
-                DType::U8 | DType::Bool => (VEX_Vpmovzxbd_ymm_xmmm64, EVEX_Vpmovzxbd_zmm_k1z_xmmm128),
-                DType::I16 => (VEX_Vpmovsxwd_ymm_xmmm128, EVEX_Vpmovsxwd_zmm_k1z_ymmm256),
-                DType::U16 => (VEX_Vpmovzxwd_ymm_xmmm128, EVEX_Vpmovzxwd_zmm_k1z_ymmm256),
-                _ => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512),
-            }),
+            Op::Load(dtype, address) => self.load(
+                result,
+                address,
+                match dtype {
+                    DType::I8 => (VEX_Vpmovsxbd_ymm_xmmm64, EVEX_Vpmovsxbd_zmm_k1z_xmmm128),
+                    DType::U8 | DType::Bool => (VEX_Vpmovzxbd_ymm_xmmm64, EVEX_Vpmovzxbd_zmm_k1z_xmmm128),
+                    DType::I16 => (VEX_Vpmovsxwd_ymm_xmmm128, EVEX_Vpmovsxwd_zmm_k1z_ymmm256),
+                    DType::U16 => (VEX_Vpmovzxwd_ymm_xmmm128, EVEX_Vpmovzxwd_zmm_k1z_ymmm256),
+                    _ => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512),
+                },
+            ),
             Op::LoadSplat(address) => self.load(result, address, (VEX_Vbroadcastss_ymm_m32, BROADCAST.1)),
             Op::LoadFirst(address, count) => {
                 let (mask, from, to) = (self.first_lanes(count), self.memory(address), self.output(result, &[]));
@@ -260,14 +320,30 @@ impl Emitter<'_> {
             Type::Int => {
                 let (from, to) = (self.input(a), self.output(result, &[]));
                 self.op3(self.form(XOR), to, to, Source::Register(to));
-                self.code.add(Instruction::with3(self.pick(VEX_Vcvtsi2ss_xmm_xmm_rm64, EVEX_Vcvtsi2ss_xmm_xmm_rm64_er), low_part(to), low_part(to), from));
+                self.code.add(Instruction::with3(
+                    self.pick(VEX_Vcvtsi2ss_xmm_xmm_rm64, EVEX_Vcvtsi2ss_xmm_xmm_rm64_er),
+                    low_part(to),
+                    low_part(to),
+                    from,
+                ));
                 self.op2(self.form(BROADCAST), to, Source::Register(low_part(to)));
             }
             _ => {
                 // The instruction gives the least integer for everything out of range.
-                let (from, mask, to, limit) = (self.input(a), self.temporary(), self.output(result, &[]), self.lanes_of(|_| (i32::MAX as f32).to_bits()));
-                self.op2(self.pick(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae), to, Source::Register(from));
-                for (other, predicate, fix) in [(Source::Memory(limit), AT_LEAST, XOR), (Source::Register(from), ORDERED, AND)] {
+                let (from, mask, to, limit) = (
+                    self.input(a),
+                    self.temporary(),
+                    self.output(result, &[]),
+                    self.lanes_of(|_| (i32::MAX as f32).to_bits()),
+                );
+                self.op2(
+                    self.pick(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae),
+                    to,
+                    Source::Register(from),
+                );
+                for (other, predicate, fix) in
+                    [(Source::Memory(limit), AT_LEAST, XOR), (Source::Register(from), ORDERED, AND)]
+                {
                     self.compare_into(mask, Type::Floats, from, other, predicate);
                     self.op3(self.form(fix), to, to, Source::Register(mask));
                 }
@@ -279,11 +355,21 @@ impl Emitter<'_> {
         let (from, to, width) = (self.input(value), self.memory(address), dtype.bytes() as u32);
         if width == 4 || self.is_avx512() {
             let narrow = if width == 1 { EVEX_Vpmovdb_xmmm128_k1z_zmm } else { EVEX_Vpmovdw_ymmm256_k1z_zmm };
-            return self.code.add(Instruction::with2(if width == 4 { self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm) } else { narrow }, to, from));
+            return self.code.add(Instruction::with2(
+                if width == 4 { self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm) } else { narrow },
+                to,
+                from,
+            ));
         }
         // Each half gathers its own low bytes, and is stored by itself.
-        let (packed, order) = (self.temporary(), self.code.constant(&(0..32).map(|byte| (byte % 16 / width * 4 + byte % width) as u8).collect::<Vec<u8>>()));
-        let (store, upper) = (if width == 1 { VEX_Vmovd_rm32_xmm } else { VEX_Vmovq_xmmm64_xmm }, self.memory(Address { offset: address.offset + 4 * width as i32, ..address }));
+        let (packed, order) = (
+            self.temporary(),
+            self.code.constant(&(0..32).map(|byte| (byte % 16 / width * 4 + byte % width) as u8).collect::<Vec<u8>>()),
+        );
+        let (store, upper) = (
+            if width == 1 { VEX_Vmovd_rm32_xmm } else { VEX_Vmovq_xmmm64_xmm },
+            self.memory(Address { offset: address.offset + 4 * width as i32, ..address }),
+        );
         self.op3(VEX_Vpshufb_ymm_ymm_ymmm256, packed, from, Source::Memory(order));
         self.code.add(Instruction::with2(store, to, low_part(packed)));
         self.code.add(Instruction::with3(VEX_Vextracti128_xmmm128_ymm_imm8, low_part(packed), packed, 1));

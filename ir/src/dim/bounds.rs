@@ -24,7 +24,10 @@ impl Range {
 
     fn spanning(corners: [i128; 4]) -> Self {
         let corners = corners.map(|corner| corner.clamp(-UNBOUNDED, UNBOUNDED));
-        Self { low: corners.into_iter().fold(UNBOUNDED, i128::min), high: corners.into_iter().fold(-UNBOUNDED, i128::max) }
+        Self {
+            low: corners.into_iter().fold(UNBOUNDED, i128::min),
+            high: corners.into_iter().fold(-UNBOUNDED, i128::max),
+        }
     }
 
     fn combine(self, other: Self, op: impl Fn(i128, i128) -> i128) -> Self {
@@ -138,7 +141,9 @@ impl Dim {
             let Some(stride) = rest.stride(var).filter(|stride| stride.terms().len() > 1 && !stride.has_index()) else {
                 continue;
             };
-            if let Some(rises) = [true, false].into_iter().find(|&up| (if up { stride } else { -stride }).is_non_negative()) {
+            if let Some(rises) =
+                [true, false].into_iter().find(|&up| (if up { stride } else { -stride }).is_non_negative())
+            {
                 sum = sum + stride * Atom::Var(var).bound(upper == rises)?;
                 rest = rest - stride * var;
             }
@@ -238,7 +243,8 @@ impl Dim {
 
 pub(super) fn estimate(dim: Dim) -> i64 {
     let typical = |var: super::Var| {
-        let (expected, range) = (KNOWN.with_borrow(|known| known.typical.get(&Atom::Var(var)).copied()), Atom::Var(var).range());
+        let (expected, range) =
+            (KNOWN.with_borrow(|known| known.typical.get(&Atom::Var(var)).copied()), Atom::Var(var).range());
         if var.is_index() { 0 } else { expected.map_or(TYPICAL_SIZE, i128::from).min(range.high).max(range.low) as i64 }
     };
     dim.evaluate(&typical)

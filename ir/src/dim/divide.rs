@@ -24,7 +24,8 @@ impl Term {
 
     pub(super) fn common_factor(&self, other: &Term) -> Term {
         let (mut factors, mut unmatched) = (self.factors.clone(), other.factors.clone());
-        factors.retain(|atom| unmatched.iter().position(|other| other == atom).map(|at| unmatched.remove(at)).is_some());
+        factors
+            .retain(|atom| unmatched.iter().position(|other| other == atom).map(|at| unmatched.remove(at)).is_some());
         Term { factors, coefficient: gcd(self.coefficient, other.coefficient) }
     }
 }
@@ -110,7 +111,8 @@ impl Dim {
             }
             for (upper_scale, upper, count) in remainders() {
                 if upper_scale == scale * divisor && (upper - quotient).exact_quotient(count).is_some() {
-                    let joined = self - low - upper_scale * Atom::Mod(upper, count) + scale * (number % (divisor * count));
+                    let joined =
+                        self - low - upper_scale * Atom::Mod(upper, count) + scale * (number % (divisor * count));
                     if joined.terms().len() < terms.len() {
                         return joined.recombined();
                     }

@@ -208,7 +208,8 @@ impl Dim {
     pub fn map_factors(self, mut replace: impl FnMut(Atom) -> Dim) -> Dim {
         let mut sum = Vec::new();
         for term in self.terms().iter() {
-            let product = term.factors.iter().fold(Dim::from(term.coefficient), |product, &atom| product * replace(atom));
+            let product =
+                term.factors.iter().fold(Dim::from(term.coefficient), |product, &atom| product * replace(atom));
             sum.extend_from_slice(&product.terms());
         }
         Self::from_terms(sum).recombined()
@@ -243,7 +244,8 @@ impl Dim {
             (_, &[a, b]) => atom.apply(a.evaluate(value_of), b.evaluate(value_of)),
             (_, operands) => atom.apply(operands[0].evaluate(value_of), 0),
         };
-        let term_value = |term: &Term| term.factors.iter().fold(term.coefficient, |p, &a| p.wrapping_mul(atom_value(a)));
+        let term_value =
+            |term: &Term| term.factors.iter().fold(term.coefficient, |p, &a| p.wrapping_mul(atom_value(a)));
         self.terms().iter().map(term_value).fold(0, i64::wrapping_add)
     }
 
@@ -264,11 +266,7 @@ impl Dim {
 
     /// Both, smaller first, if their order is known.
     fn ordered(self, other: Dim) -> Option<(Dim, Dim)> {
-        if self.never_exceeds(other) {
-            Some((self, other))
-        } else {
-            other.never_exceeds(self).then_some((other, self))
-        }
+        if self.never_exceeds(other) { Some((self, other)) } else { other.never_exceeds(self).then_some((other, self)) }
     }
 
     /// Whether `self <= other` is proved.

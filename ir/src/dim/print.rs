@@ -31,7 +31,8 @@ impl Display for Atom {
 
 fn write_magnitude(term: &Term, f: &mut Formatter) -> fmt::Result {
     let magnitude = term.coefficient.unsigned_abs();
-    let mut parts: Vec<String> = (magnitude != 1 || term.factors.is_empty()).then(|| magnitude.to_string()).into_iter().collect();
+    let mut parts: Vec<String> =
+        (magnitude != 1 || term.factors.is_empty()).then(|| magnitude.to_string()).into_iter().collect();
     let is_product = parts.len() + term.factors.len() > 1;
     parts.extend(term.factors.iter().map(|atom| match atom {
         Atom::Div(..) | Atom::Mod(..) if is_product => format!("({atom})"),

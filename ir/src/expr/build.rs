@@ -94,7 +94,9 @@ impl Expr {
 
     /// The value as an integer expression on which arithmetic cannot wrap around.
     fn as_small_dim(self) -> Option<Dim> {
-        self.as_dim().filter(|dim| dim.terms().iter().all(|term| term.coefficient.unsigned_abs() < 1 << 28 && term.factors.len() < 8))
+        self.as_dim().filter(|dim| {
+            dim.terms().iter().all(|term| term.coefficient.unsigned_abs() < 1 << 28 && term.factors.len() < 8)
+        })
     }
 
     /// A load that is kept as it is. [`Tensor::at`] also looks through views and constants.
@@ -211,7 +213,9 @@ impl Expr {
             _ if to == DType::Bool => !self.equals(0),
             Node::Index(dim) => Expr::fitting(to, dim).unwrap_or_else(|| Expr::new(Node::Cast(self), to)),
             // A cast that loses nothing need not be made before another.
-            Node::Cast(inner) if !inner.dtype().is_float() && !from.is_float() && inner.dtype().range().lies_in(from.range()) => {
+            Node::Cast(inner)
+                if !inner.dtype().is_float() && !from.is_float() && inner.dtype().range().lies_in(from.range()) =>
+            {
                 inner.cast(to)
             }
             _ => Expr::new(Node::Cast(self), to),
@@ -232,7 +236,8 @@ impl Expr {
     pub fn select(self, then: Expr, otherwise: impl Operand) -> Expr {
         let otherwise = otherwise.like(then);
         assert_eq!((self.dtype(), then.dtype()), (DType::Bool, otherwise.dtype()), "the types of a select");
-        let symbolic = || Expr::fitting(then.dtype(), self.as_dim()?.select(then.as_small_dim()?, otherwise.as_small_dim()?));
+        let symbolic =
+            || Expr::fitting(then.dtype(), self.as_dim()?.select(then.as_small_dim()?, otherwise.as_small_dim()?));
         match self.as_constant() {
             Some(0) => otherwise,
             Some(_) => then,
@@ -247,9 +252,13 @@ impl Expr {
         assert_eq!(then.dtype(), otherwise.dtype(), "the sides of a guard differ in type");
         match (then.node(), otherwise.node()) {
             _ if holds.constant().is_some() || then == otherwise => Expr::condition(holds).select(then, otherwise),
-            (Node::Const(_) | Node::Index(_), Node::Const(_) | Node::Index(_)) => Expr::condition(holds).select(then, otherwise),
+            (Node::Const(_) | Node::Index(_), Node::Const(_) | Node::Index(_)) => {
+                Expr::condition(holds).select(then, otherwise)
+            }
             // Two pieces of one tensor, as in a roll, are one load.
-            (Node::Load(a, first), Node::Load(b, second)) if a == b && first.iter().chain(&second).all(|at| at.terms().len() <= 6) => {
+            (Node::Load(a, first), Node::Load(b, second))
+                if a == b && first.iter().chain(&second).all(|at| at.terms().len() <= 6) =>
+            {
                 Expr::load(a, first.iter().zip(&second).map(|(&first, &second)| holds.select(first, second)).collect())
             }
             (Node::Guard(inner, value, fill), _) if fill == otherwise => Expr::guard(holds.and(inner), value, fill),
@@ -259,7 +268,8 @@ impl Expr {
 
     /// Combines `body` over every index of `extents`, by `Add`, `Mul`, `Min` or `Max`.
     pub fn reduce(op: Binary, extents: &[Dim], body: impl FnOnce(&[Dim]) -> Expr) -> Expr {
-        let vars: Vec<Var> = extents.iter().enumerate().map(|(axis, &extent)| Var::index(&format!("r{axis}"), extent)).collect();
+        let vars: Vec<Var> =
+            extents.iter().enumerate().map(|(axis, &extent)| Var::index(&format!("r{axis}"), extent)).collect();
         let index: Vec<Dim> = vars.iter().map(|&var| var.into()).collect();
         body(&index).reduced(op, vars)
     }
@@ -284,9 +294,12 @@ impl Expr {
 
     pub(crate) fn looked_up(self, var: Var, fault: Rc<str>, body: Expr) -> Expr {
         // A body that holds a reduction over the position's range has to keep the variable.
-        let bounds_a_loop = || body.nodes().iter().any(|expr| expr.node().bound_vars().iter().any(|inner| inner.extent().uses(var)));
+        let bounds_a_loop =
+            || body.nodes().iter().any(|expr| expr.node().bound_vars().iter().any(|inner| inner.extent().uses(var)));
         match self.as_dim() {
-            Some(position) if position.within(var.extent()).is(1) && !bounds_a_loop() => body.substitute(&[(var, position)]),
+            Some(position) if position.within(var.extent()).is(1) && !bounds_a_loop() => {
+                body.substitute(&[(var, position)])
+            }
             _ => Expr::new(Node::Lookup { var, position: self, fault, body }, body.dtype()),
         }
     }

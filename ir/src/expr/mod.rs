@@ -10,12 +10,7 @@ mod rewrite;
 pub use build::Operand;
 pub use print::list;
 
-use crate::{
-    Binary, DType, Dim, Tensor, Unary, Var,
-    dim::Vars,
-    intern::Interner,
-    scalar::Bits,
-};
+use crate::{Binary, DType, Dim, Tensor, Unary, Var, dim::Vars, intern::Interner, scalar::Bits};
 use std::{cell::RefCell, rc::Rc};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +37,12 @@ pub enum Node {
     Reduce(Binary, Vec<Var>, Expr),
     /// Evaluates `body` with `var` set to `position`, which comes from data. A position outside
     /// the extent of `var` fails the run with `fault`.
-    Lookup { var: Var, position: Expr, fault: Rc<str>, body: Expr },
+    Lookup {
+        var: Var,
+        position: Expr,
+        fault: Rc<str>,
+        body: Expr,
+    },
 }
 
 struct Summary {

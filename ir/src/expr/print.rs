@@ -68,7 +68,9 @@ impl Expr {
                 let op = if op == Binary::Add { "sum".into() } else { lower(&op) };
                 format!("{op}({}: {})", list(vars.iter().map(|var| format!("{var}<{}", var.extent()))), text(body))
             }
-            Node::Lookup { var, position, body, .. } => format!("lookup({var}<{} = {}: {})", var.extent(), text(position), text(body)),
+            Node::Lookup { var, position, body, .. } => {
+                format!("lookup({var}<{} = {}: {})", var.extent(), text(position), text(body))
+            }
         }
     }
 }

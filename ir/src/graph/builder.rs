@@ -117,7 +117,11 @@ impl Builder {
     /// in their index, become a formula, so a Gather by a folded Range is still a view.
     pub fn constant(&mut self, dtype: DType, shape: &[i64], data: Bytes) -> Tensor {
         let dims: Vec<Dim> = shape.iter().map(|&extent| extent.into()).collect();
-        assert_eq!(Some((data.len() / dtype.bytes()) as i64), Dim::product(&dims).constant(), "the data fills the shape");
+        assert_eq!(
+            Some((data.len() / dtype.bytes()) as i64),
+            Dim::product(&dims).constant(),
+            "the data fills the shape"
+        );
         if let Some(body) = formula(dtype, shape, &data, &Tensor::coordinates(&dims)) {
             return self.map(&dims, |_| body);
         }
@@ -156,7 +160,9 @@ impl Builder {
     /// An `i64` vector of these values.
     pub fn vector(&mut self, values: &[Dim]) -> Tensor {
         self.map(&[values.len().into()], |at| {
-            let choose = |rest: Expr, (position, &value): (usize, &Dim)| Expr::condition(at[0].below(position + 1)).select(Expr::index(value), rest);
+            let choose = |rest: Expr, (position, &value): (usize, &Dim)| {
+                Expr::condition(at[0].below(position + 1)).select(Expr::index(value), rest)
+            };
             let (last, others) = values.split_last().map_or((0.into(), values), |(&last, others)| (last, others));
             others.iter().enumerate().rev().fold(Expr::index(last), choose)
         })
@@ -233,7 +239,9 @@ impl Builder {
     pub fn elements(&mut self, tensor: Tensor) -> Result<Vec<Expr>> {
         let count = tensor.count().constant().filter(|&count| count <= MOST_LISTED);
         let count = count.ok_or_else(|| format!("a {tensor} must have a small, fixed number of elements here"))?;
-        Ok((0..count).map(|position| self.simplified(tensor.at(&Dim::from(position).unflatten(&tensor.shape())))).collect())
+        Ok((0..count)
+            .map(|position| self.simplified(tensor.at(&Dim::from(position).unflatten(&tensor.shape()))))
+            .collect())
     }
 
     /// The elements of a small integer tensor, such as a shape, by [`Builder::integer`].
@@ -273,7 +281,9 @@ fn formula(dtype: DType, shape: &[i64], data: &[u8], index: &[Dim]) -> Option<Ex
         *axis = (span, extent as usize, if extent > 1 { small(span)? - small(0)? } else { 0 });
         span *= extent as usize;
     }
-    let predicted = |position: usize| axes.iter().map(|&(span, extent, step)| (position / span % extent) as i64 * step).sum::<i64>();
+    let predicted = |position: usize| {
+        axes.iter().map(|&(span, extent, step)| (position / span % extent) as i64 * step).sum::<i64>()
+    };
     let first = small(0)?;
     let is_affine = (0..count).all(|position| small(position) == Some(first + predicted(position)));
     let affine = index.iter().zip(&axes).fold(Dim::from(first), |sum, (&at, &(.., step))| sum + at * step);

@@ -32,7 +32,11 @@ fn symbols_bound_in(steps: &[Step]) -> Vec<Var> {
 /// Assigns `source` to `cell`, whose extents in `owned` follow the source's.
 fn assignment(source: Tensor, cell: Tensor, owned: &[Var]) -> Assignment {
     let own = |(to, from): (&Dim, &Dim)| Some((to.as_var().filter(|var| owned.contains(var))?, *from));
-    Assignment { source, cell, sizes: cell.shape().iter().rev().zip(source.shape().iter().rev()).filter_map(own).collect() }
+    Assignment {
+        source,
+        cell,
+        sizes: cell.shape().iter().rev().zip(source.shape().iter().rev()).filter_map(own).collect(),
+    }
 }
 
 fn append(row: Tensor, cell: Tensor, owned: &[Var]) -> Step {
@@ -69,12 +73,15 @@ impl Builder {
                 return Err(format!("one branch gives {a} and the other {b}, but the type and rank must be fixed"));
             }
             // A symbol that is bound inside one branch cannot occur in the other.
-            let extents = (0..a.rank()).map(|axis| if a.dim(axis) == b.dim(axis) { a.dim(axis) } else { self.cell_size(&mut owned) });
+            let extents = (0..a.rank())
+                .map(|axis| if a.dim(axis) == b.dim(axis) { a.dim(axis) } else { self.cell_size(&mut owned) });
             let shape: Vec<Dim> = extents.collect();
             cells.push(self.tensor(a.dtype(), &shape, Definition::Cell));
         }
         let branches = [then, otherwise].map(|Branch { mut steps, results }| {
-            steps.push(Step::Assign(results.iter().zip(&cells).map(|(&result, &cell)| assignment(result, cell, &owned)).collect()));
+            steps.push(Step::Assign(
+                results.iter().zip(&cells).map(|(&result, &cell)| assignment(result, cell, &owned)).collect(),
+            ));
             steps
         });
         let holds = self.pin(holds);
@@ -96,11 +103,16 @@ impl Builder {
         let mut owned = Vec::new();
         loop {
             let this = context.as_mut();
-            let state: Vec<Tensor> = initial.iter().zip(&shapes).map(|(first, shape)| this.tensor(first.dtype(), shape, Definition::Cell)).collect();
+            let state: Vec<Tensor> = initial
+                .iter()
+                .zip(&shapes)
+                .map(|(first, shape)| this.tensor(first.dtype(), shape, Definition::Cell))
+                .collect();
             this.open_branch();
             let next = body(context, &state);
             let this = context.as_mut();
-            let mut given = next.as_ref().map_or(Vec::new(), |next| [&[next.again][..], &next.state, &next.items].concat());
+            let mut given =
+                next.as_ref().map_or(Vec::new(), |next| [&[next.again][..], &next.state, &next.items].concat());
             for (position, &cell) in (1..given.len()).zip(&state) {
                 given[position] = this.appended_row(cell, position, &given, &owned).unwrap_or(given[position]);
             }
@@ -111,7 +123,9 @@ impl Builder {
             }
             for ((before, after), shape) in state.iter().zip(&next).zip(&mut shapes) {
                 if (before.dtype(), before.rank()) != (after.dtype(), after.rank()) {
-                    return Err(format!("a loop value changes from {before} to {after}, but its type and rank must be fixed"));
+                    return Err(format!(
+                        "a loop value changes from {before} to {after}, but its type and rank must be fixed"
+                    ));
                 }
                 for (extent, &later) in shape.iter_mut().zip(after.shape().iter()) {
                     if *extent != later && !extent.as_var().is_some_and(|var| owned.contains(&var)) {
@@ -131,7 +145,8 @@ impl Builder {
     fn appended_row(&mut self, cell: Tensor, position: usize, given: &[Tensor], owned: &[Var]) -> Option<Tensor> {
         let (shape, next) = (cell.shape(), given[position]);
         let count = shape.first()?.as_var().filter(|count| owned.contains(count))?;
-        let is_counted = |other: usize| other != position && given[other].shape().iter().any(|extent| extent.uses(count));
+        let is_counted =
+            |other: usize| other != position && given[other].shape().iter().any(|extent| extent.uses(count));
         if next.shape()[..] != replaced(&shape, 0, shape[0] + 1) || (0..given.len()).any(is_counted) {
             return None;
         }
@@ -140,24 +155,51 @@ impl Builder {
             _ => next,
         };
         let index = Tensor::coordinates(&shape);
-        let keeps_cell = matches!(joined.definition(), Definition::Map(_)) && joined.inlined_at(&index) == cell.at(&index);
+        let keeps_cell =
+            matches!(joined.definition(), Definition::Map(_)) && joined.inlined_at(&index) == cell.at(&index);
         keeps_cell.then(|| self.map(&shape[1..], |at| joined.inlined_at(&[&shape[..1], at].concat())))
     }
 
-    fn finish_loop(&mut self, enter: Tensor, initial: &[Tensor], state: Vec<Tensor>, mut owned: Vec<Var>, iteration: Branch) -> LoopResults {
+    fn finish_loop(
+        &mut self,
+        enter: Tensor,
+        initial: &[Tensor],
+        state: Vec<Tensor>,
+        mut owned: Vec<Var>,
+        iteration: Branch,
+    ) -> LoopResults {
         let Branch { mut steps, results } = iteration;
         let (carried, items) = results.split_at(1 + state.len());
         let again = self.tensor(DType::Bool, &[], Definition::Cell);
         let cells = [&[again], &state[..]].concat();
-        let mut start: Vec<Assignment> = [&[enter], initial].concat().iter().zip(&cells).map(|(&first, &cell)| assignment(self.pin(first), cell, &owned)).collect();
+        let mut start: Vec<Assignment> = [&[enter], initial]
+            .concat()
+            .iter()
+            .zip(&cells)
+            .map(|(&first, &cell)| assignment(self.pin(first), cell, &owned))
+            .collect();
         let varying = [symbols_bound_in(&steps), owned.clone()].concat();
         let mut stacks = Vec::new();
         for &item in items {
             let varies = |extent: &Dim| varying.iter().any(|&var| extent.uses(var));
             let count = self.cell_size(&mut owned);
-            let extents: Vec<Dim> = item.shape().iter().map(|extent| if varies(extent) { self.cell_size(&mut owned) } else { *extent }).collect();
+            let extents: Vec<Dim> = item
+                .shape()
+                .iter()
+                .map(|extent| if varies(extent) { self.cell_size(&mut owned) } else { *extent })
+                .collect();
             let stack = self.tensor(item.dtype(), &[&[count], &extents[..]].concat(), Definition::Cell);
-            let empty: Vec<Dim> = stack.shape().iter().map(|&extent| if extent.as_var().is_some_and(|var| owned.contains(&var) && !varying.contains(&var)) { 0.into() } else { extent }).collect();
+            let empty: Vec<Dim> = stack
+                .shape()
+                .iter()
+                .map(|&extent| {
+                    if extent.as_var().is_some_and(|var| owned.contains(&var) && !varying.contains(&var)) {
+                        0.into()
+                    } else {
+                        extent
+                    }
+                })
+                .collect();
             let empty = self.map(&empty, |_| Expr::int(item.dtype(), 0));
             start.push(assignment(self.pin(empty), stack, &owned));
             let same = Dim::all(extents.iter().zip(item.shape().iter()).map(|(before, &now)| before.equals(now)));
@@ -167,7 +209,8 @@ impl Builder {
             stacks.push(stack);
         }
         self.changing.extend(&owned);
-        let (rows, wholes): (Vec<_>, Vec<_>) = carried.iter().zip(&cells).partition(|(next, cell)| next.rank() < cell.rank());
+        let (rows, wholes): (Vec<_>, Vec<_>) =
+            carried.iter().zip(&cells).partition(|(next, cell)| next.rank() < cell.rank());
         steps.extend(rows.into_iter().map(|(&row, &cell)| append(row, cell, &[])));
         steps.push(Step::Assign(wholes.into_iter().map(|(&next, &cell)| assignment(next, cell, &owned)).collect()));
         self.push(Step::Assign(start));

@@ -89,7 +89,9 @@ impl Step {
     /// The tensors that this step reads or updates, apart from those of nested steps.
     pub fn operands(&self) -> Vec<Tensor> {
         match self {
-            Self::Map(tensor) => tensor.body().into_iter().flat_map(|body| body.loads()).map(|(source, _)| source).collect(),
+            Self::Map(tensor) => {
+                tensor.body().into_iter().flat_map(|body| body.loads()).map(|(source, _)| source).collect()
+            }
             Self::Routine(routine) => routine.tensors(),
             Self::Bind(_, tensor) | Self::If(tensor, _) | Self::While(tensor, _) => vec![*tensor],
             Self::Assign(assignments) => assignments.iter().map(|assignment| assignment.source).collect(),

@@ -36,7 +36,8 @@ impl Printer {
     fn step(&mut self, step: &Step) {
         match step {
             Step::Map(tensor) => {
-                let (body, name) = (tensor.body().map(|body| self.formula(body)).unwrap_or_default(), self.name(*tensor));
+                let (body, name) =
+                    (tensor.body().map(|body| self.formula(body)).unwrap_or_default(), self.name(*tensor));
                 self.line(format_args!("{name}: {tensor} = {body}"));
             }
             Step::Routine(routine) => self.nested("routine".into(), &routine.body, Self::statement),
@@ -46,7 +47,9 @@ impl Printer {
             }
             Step::Check(check) => self.line(format_args!("check {}", check.holds)),
             Step::Assign(assignments) => {
-                let pairs = list(assignments.iter().map(|each| format!("{} = {}", self.name(each.cell), self.name(each.source))));
+                let pairs = list(
+                    assignments.iter().map(|each| format!("{} = {}", self.name(each.cell), self.name(each.source))),
+                );
                 self.line(format_args!("assign {pairs}"));
             }
             Step::Append(each) => {
@@ -74,7 +77,9 @@ impl Printer {
             Statement::For(var, body) => (format!("for {var} < {}", var.extent()), body),
             Statement::While(holds, body) => (format!("while {}", self.formula(*holds)), body),
             Statement::If(holds, then, _) => (format!("if {}", self.formula(*holds)), then),
-            Statement::Lookup { var, position, body, .. } => (format!("lookup {var} = {}", self.formula(*position)), body),
+            Statement::Lookup { var, position, body, .. } => {
+                (format!("lookup {var} = {}", self.formula(*position)), body)
+            }
         };
         self.nested(heading, body, Self::statement);
         if let Statement::If(_, _, otherwise) = statement

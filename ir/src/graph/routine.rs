@@ -22,7 +22,12 @@ pub enum Statement {
     While(Expr, Vec<Statement>),
     If(Expr, Vec<Statement>, Vec<Statement>),
     /// Like [`crate::Node::Lookup`]. The position is read once, before the body.
-    Lookup { var: Var, position: Expr, fault: Rc<str>, body: Vec<Statement> },
+    Lookup {
+        var: Var,
+        position: Expr,
+        fault: Rc<str>,
+        body: Vec<Statement>,
+    },
 }
 
 impl Statement {
@@ -47,7 +52,9 @@ impl Statement {
         visit(self);
         match self {
             Self::Store(..) => {}
-            Self::For(_, body) | Self::While(_, body) | Self::Lookup { body, .. } => body.iter().for_each(|inner| inner.walk(visit)),
+            Self::For(_, body) | Self::While(_, body) | Self::Lookup { body, .. } => {
+                body.iter().for_each(|inner| inner.walk(visit))
+            }
             Self::If(_, then, otherwise) => then.iter().chain(otherwise).for_each(|inner| inner.walk(visit)),
         }
     }
@@ -55,7 +62,10 @@ impl Statement {
 
 impl Routine {
     pub fn map(&self, mut change: impl FnMut(Expr) -> Expr) -> Self {
-        Self { body: self.body.iter().map(|statement| statement.map(&mut change)).collect(), origin: self.origin.clone() }
+        Self {
+            body: self.body.iter().map(|statement| statement.map(&mut change)).collect(),
+            origin: self.origin.clone(),
+        }
     }
 
     pub fn formulas(&self) -> Vec<Expr> {
@@ -99,7 +109,10 @@ impl RoutineBuilder {
 
     /// Writes one element of a tensor from [`Builder::pin`] or [`Builder::zeros`].
     pub fn store(&mut self, tensor: Tensor, index: &[Dim], value: Expr) {
-        assert!(tensor.is_pinned() && tensor.dtype() == value.dtype(), "a routine writes pinned tensors of the value's type");
+        assert!(
+            tensor.is_pinned() && tensor.dtype() == value.dtype(),
+            "a routine writes pinned tensors of the value's type"
+        );
         self.statements.push(Statement::Store(tensor.at(index), value));
     }
 

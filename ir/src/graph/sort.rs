@@ -8,7 +8,12 @@ const INTERNAL: &str = "internal error: a sort left its bounds";
 impl Builder {
     /// For each index of `batch`, the positions `0..count` in sorted order, by a stable merge sort.
     /// `precedes(batch, a, b)` says whether the item at `a` must come strictly before that at `b`.
-    pub fn sorted_positions(&mut self, batch: &[Dim], count: Dim, precedes: impl Fn(&[Dim], Dim, Dim) -> Expr) -> Tensor {
+    pub fn sorted_positions(
+        &mut self,
+        batch: &[Dim],
+        count: Dim,
+        precedes: impl Fn(&[Dim], Dim, Dim) -> Expr,
+    ) -> Tensor {
         let identity = self.map(&[batch, &[count]].concat(), |at| Expr::index(at[batch.len()]));
         let (order, merged) = (self.pin(identity), self.zeros(DType::I64, &[count]));
         let [width, left, right, middle, end] = [(); 5].map(|()| self.zeros(DType::I64, &[]));
@@ -56,7 +61,9 @@ impl Builder {
         self.routine(|r| {
             r.for_each(&[capacity], |r, at| {
                 r.when(flags.at(at), |r| {
-                    r.lookup(found.at(&[]), capacity, INTERNAL, |r, next| r.store(positions, &[next], Expr::index(at[0])));
+                    r.lookup(found.at(&[]), capacity, INTERNAL, |r, next| {
+                        r.store(positions, &[next], Expr::index(at[0]))
+                    });
                     r.store(found, &[], found.at(&[]) + 1);
                 });
             });

@@ -21,7 +21,9 @@ impl Scope {
     }
 
     fn step(&mut self, step: &Step) -> Result<(), String> {
-        if let Some(missing) = step.operands().iter().find(|tensor| !tensor.is_constant() && !self.tensors.contains(tensor)) {
+        if let Some(missing) =
+            step.operands().iter().find(|tensor| !tensor.is_constant() && !self.tensors.contains(tensor))
+        {
             return Err(format!("{missing:?} is read before it is defined"));
         }
         self.symbols.extend(step.bound_symbols());
@@ -67,7 +69,8 @@ impl Graph {
         scope.tensors.extend(self.inputs.iter().map(|input| input.storage));
         scope.symbols.extend(self.inputs.iter().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var()));
         scope.region(&self.steps)?;
-        match self.outputs.iter().find(|output| !output.storage.is_pinned() || !scope.tensors.contains(&output.storage)) {
+        match self.outputs.iter().find(|output| !output.storage.is_pinned() || !scope.tensors.contains(&output.storage))
+        {
             Some(output) => Err(format!("the output {:?} is not stored", output.name)),
             None => Ok(()),
         }

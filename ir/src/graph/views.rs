@@ -9,7 +9,9 @@ impl Builder {
     pub fn broadcast_shape(&mut self, shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
         let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
         let mut result = vec![Dim::from(1); rank];
-        let rule = || format!("the shapes {} do not broadcast", list(shapes.iter().map(|shape| format!("[{}]", list(*shape)))));
+        let rule = || {
+            format!("the shapes {} do not broadcast", list(shapes.iter().map(|shape| format!("[{}]", list(*shape)))))
+        };
         for shape in shapes {
             for (joint, &extent) in result[rank - shape.len()..].iter_mut().zip(*shape) {
                 let (a, b) = (*joint, extent);
@@ -52,7 +54,11 @@ impl Builder {
     }
 
     /// Applies `formula` to the elements of `operands`, broadcast against each other.
-    pub fn elementwise<const N: usize>(&mut self, operands: [Tensor; N], formula: impl FnOnce([Expr; N]) -> Expr) -> Result<Tensor> {
+    pub fn elementwise<const N: usize>(
+        &mut self,
+        operands: [Tensor; N],
+        formula: impl FnOnce([Expr; N]) -> Expr,
+    ) -> Result<Tensor> {
         let shapes = operands.map(Tensor::shape);
         let shape = self.broadcast_shape(&shapes.each_ref().map(|shape| &shape[..]))?;
         Ok(self.map(&shape, |at| formula(operands.map(|operand| operand.broadcast_at(at)))))
@@ -75,7 +81,9 @@ impl Builder {
             let (mut index, mut from, mut to) = (Vec::new(), 0, 0);
             while from < source.len() {
                 let ends = (from + 1..=source.len()).flat_map(|i| (to..=shape.len()).map(move |j| (i, j)));
-                let agree = |&(i, j): &(usize, usize)| i < source.len() && Dim::product(&source[from..i]) == Dim::product(&shape[to..j]);
+                let agree = |&(i, j): &(usize, usize)| {
+                    i < source.len() && Dim::product(&source[from..i]) == Dim::product(&shape[to..j])
+                };
                 let (i, j) = ends.into_iter().find(agree).unwrap_or((source.len(), shape.len()));
                 index.extend(Dim::flatten(&at[to..j], &shape[to..j]).unflatten(&source[from..i]));
                 (from, to) = (i, j);
@@ -102,7 +110,8 @@ impl Builder {
     /// Surrounds `x` with `fill`, by `(before, after)` elements on each axis. A negative pad crops.
     pub fn pad(&mut self, x: Tensor, pads: &[(Dim, Dim)], fill: Expr) -> Tensor {
         let source = x.shape();
-        let shape: Vec<Dim> = source.iter().zip(pads).map(|(&extent, &(before, after))| before + extent + after).collect();
+        let shape: Vec<Dim> =
+            source.iter().zip(pads).map(|(&extent, &(before, after))| before + extent + after).collect();
         self.map(&shape, |at| {
             let index: Vec<Dim> = at.iter().zip(pads).map(|(&at, &(before, _))| at - before).collect();
             let inside = Dim::all(index.iter().zip(source.iter()).map(|(at, &extent)| at.within(extent)));
@@ -127,7 +136,11 @@ impl Builder {
             }
             let (first, second) = pieces.split_at(pieces.len() / 2);
             let middle = first.iter().fold(Dim::from(0), |sum, piece| sum + piece.dim(axis));
-            Expr::guard(position.below(middle), element(first, axis, at, position), element(second, axis, at, position - middle))
+            Expr::guard(
+                position.below(middle),
+                element(first, axis, at, position),
+                element(second, axis, at, position - middle),
+            )
         }
         Ok(self.map(&shape, |at| element(pieces, axis, at, at[axis])))
     }

@@ -52,7 +52,14 @@ macro_rules! integer_methods {
 
 impl Builder {
     pub fn new(parameters: u32, lanes: usize) -> Self {
-        let function = Function { parameters, has_result: false, lanes, frame_bytes: 0, types: Vec::new(), body: Block::default() };
+        let function = Function {
+            parameters,
+            has_result: false,
+            lanes,
+            frame_bytes: 0,
+            types: Vec::new(),
+            body: Block::default(),
+        };
         let mut builder = Self { function, scopes: vec![Scope::default()], origins: Vec::new() };
         (0..parameters).for_each(|_| _ = builder.fresh(Type::Int));
         builder
@@ -133,14 +140,28 @@ impl Builder {
     pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
         let kind = self.type_of(a);
         if kind == Type::Int {
-            let commutes = matches!(op, Binary::Add | Binary::Mul | Binary::And | Binary::Or | Binary::Xor | Binary::Eq | Binary::Min | Binary::Max);
+            let commutes = matches!(
+                op,
+                Binary::Add
+                    | Binary::Mul
+                    | Binary::And
+                    | Binary::Or
+                    | Binary::Xor
+                    | Binary::Eq
+                    | Binary::Min
+                    | Binary::Max
+            );
             match (op, self.constant_of(a), self.constant_of(b)) {
                 (_, Some(x), Some(y)) => return self.int(scalar::binary(op, DType::I64, x as u64, y as u64) as i64),
                 (_, Some(_), None) if commutes => return self.binary(op, b, a),
-                (Binary::Add | Binary::Sub | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr, _, Some(0)) => return a,
+                (Binary::Add | Binary::Sub | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr, _, Some(0)) => {
+                    return a;
+                }
                 (Binary::Mul | Binary::Div, _, Some(1)) => return a,
                 (Binary::Mul | Binary::And, _, Some(0)) => return b,
-                (Binary::Mul, _, Some(factor)) if factor > 0 && factor.count_ones() == 1 => return self.shl(a, i64::from(factor.ilog2())),
+                (Binary::Mul, _, Some(factor)) if factor > 0 && factor.count_ones() == 1 => {
+                    return self.shl(a, i64::from(factor.ilog2()));
+                }
                 _ => {}
             }
         }
@@ -227,7 +248,11 @@ impl Builder {
     }
 
     /// Gives what `arm(context, true)` yields if `condition` is not 0, else what `arm(context, false)` does.
-    pub fn branch<C: AsMut<Self>>(context: &mut C, condition: Value, mut arm: impl FnMut(&mut C, bool) -> Vec<Value>) -> Vec<Value> {
+    pub fn branch<C: AsMut<Self>>(
+        context: &mut C,
+        condition: Value,
+        mut arm: impl FnMut(&mut C, bool) -> Vec<Value>,
+    ) -> Vec<Value> {
         if let Some(known) = context.as_mut().constant_of(condition) {
             return arm(context, known != 0);
         }
@@ -254,7 +279,11 @@ impl Builder {
     }
 
     /// Runs `body` on the carried values once, and again while the condition that it gives holds.
-    pub fn repeat<C: AsMut<Self>>(context: &mut C, initial: &[Value], body: impl FnOnce(&mut C, &[Value]) -> (Vec<Value>, Value)) -> Vec<Value> {
+    pub fn repeat<C: AsMut<Self>>(
+        context: &mut C,
+        initial: &[Value],
+        body: impl FnOnce(&mut C, &[Value]) -> (Vec<Value>, Value),
+    ) -> Vec<Value> {
         context.as_mut().open(true);
         let carried = context.as_mut().like(initial);
         let (yields, repeat) = body(context, &carried);
@@ -265,7 +294,12 @@ impl Builder {
     }
 
     /// Runs `body` for each of `0..count`, which must not be empty, passing values along.
-    pub fn count_from_one<C: AsMut<Self>>(context: &mut C, count: Value, initial: &[Value], body: impl FnOnce(&mut C, Value, &[Value]) -> Vec<Value>) -> Vec<Value> {
+    pub fn count_from_one<C: AsMut<Self>>(
+        context: &mut C,
+        count: Value,
+        initial: &[Value],
+        body: impl FnOnce(&mut C, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
         let zero = context.as_mut().int(0);
         if context.as_mut().constant_of(count) == Some(1) {
             return body(context, zero, initial);
@@ -285,7 +319,12 @@ impl Builder {
     }
 
     /// Like [`Builder::count_from_one`], for a count that may be 0 or less.
-    pub fn count<C: AsMut<Self>>(context: &mut C, count: Value, initial: &[Value], body: impl FnOnce(&mut C, Value, &[Value]) -> Vec<Value>) -> Vec<Value> {
+    pub fn count<C: AsMut<Self>>(
+        context: &mut C,
+        count: Value,
+        initial: &[Value],
+        body: impl FnOnce(&mut C, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
         let (has_any, mut body) = (context.as_mut().lt(0, count), Some(body));
         Self::branch(context, has_any, |context, taken| match body.take_if(|_| taken) {
             Some(body) => Self::count_from_one(context, count, initial, body),

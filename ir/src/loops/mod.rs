@@ -126,12 +126,26 @@ pub enum Statement {
     StoreFirst(Address, Value, Value),
     /// Asks for a line to be brought into the second-level cache. Any address is allowed.
     Prefetch(Address),
-    Call { result: Option<Value>, callee: Callee, arguments: Vec<Value> },
+    Call {
+        result: Option<Value>,
+        callee: Callee,
+        arguments: Vec<Value>,
+    },
     /// `results` are what the arm that ran yields.
-    If { condition: Value, arms: [Block; 2], results: Vec<Value> },
+    If {
+        condition: Value,
+        arms: [Block; 2],
+        results: Vec<Value>,
+    },
     /// `carried` start as `initial`, and are what the body yields when `repeat`, which it defines,
     /// is not 0. `results` are what it yields last.
-    Loop { carried: Vec<Value>, initial: Vec<Value>, body: Block, repeat: Value, results: Vec<Value> },
+    Loop {
+        carried: Vec<Value>,
+        initial: Vec<Value>,
+        body: Block,
+        repeat: Value,
+        results: Vec<Value>,
+    },
     /// Ends its block, which then yields nothing.
     Return(Option<Value>),
 }
@@ -175,7 +189,11 @@ impl Module {
     pub fn add(&mut self, name: &str, function: Function) -> FunctionId {
         let id = FunctionId(self.functions.len() as u32);
         *self.known_functions.entry(function).or_insert_with_key(|function| {
-            self.functions.push(NamedFunction { name: format!("{name}.{}", id.0), is_exported: false, function: function.clone() });
+            self.functions.push(NamedFunction {
+                name: format!("{name}.{}", id.0),
+                is_exported: false,
+                function: function.clone(),
+            });
             id
         })
     }
@@ -228,7 +246,9 @@ impl Address {
 impl Op {
     pub fn operands(self) -> SmallVec<[Value; 3]> {
         match self {
-            Self::Const(_) | Self::Iota | Self::Frame(_) | Self::Data(_) | Self::Weights | Self::Function(_) => smallvec![],
+            Self::Const(_) | Self::Iota | Self::Frame(_) | Self::Data(_) | Self::Weights | Self::Function(_) => {
+                smallvec![]
+            }
             Self::Unary(_, a)
             | Self::Convert(a)
             | Self::ConvertUnsigned(a)
@@ -238,7 +258,11 @@ impl Op {
             | Self::FirstLane(a)
             | Self::SwapLanes(a, _)
             | Self::AtomicLoad(a) => smallvec![a],
-            Self::Binary(_, a, b) | Self::Unsigned(_, a, b) | Self::DotPairs(a, b) | Self::Blend(a, b, _) | Self::AtomicAdd(a, b) => smallvec![a, b],
+            Self::Binary(_, a, b)
+            | Self::Unsigned(_, a, b)
+            | Self::DotPairs(a, b)
+            | Self::Blend(a, b, _)
+            | Self::AtomicAdd(a, b) => smallvec![a, b],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) | Self::CompareSwap(a, b, c) => smallvec![a, b, c],
             Self::Load(_, address) | Self::LoadSplat(address) => address.operands(),
             Self::LoadFirst(address, count) => address.operands().into_iter().chain([count]).collect(),
@@ -258,8 +282,12 @@ impl Statement {
             Self::Store(_, address, value) => address.operands().into_iter().chain([*value]).collect(),
             Self::StoreFirst(address, value, count) => address.operands().into_iter().chain([*value, *count]).collect(),
             Self::Prefetch(address) => address.operands(),
-            Self::Call { callee: Callee::Pointer(pointer), arguments, .. } => arguments.iter().copied().chain([*pointer]).collect(),
-            Self::Call { arguments: values, .. } | Self::Loop { initial: values, .. } => values.iter().copied().collect(),
+            Self::Call { callee: Callee::Pointer(pointer), arguments, .. } => {
+                arguments.iter().copied().chain([*pointer]).collect()
+            }
+            Self::Call { arguments: values, .. } | Self::Loop { initial: values, .. } => {
+                values.iter().copied().collect()
+            }
             Self::If { condition, .. } => smallvec![*condition],
             Self::Return(value) => value.iter().copied().collect(),
         }

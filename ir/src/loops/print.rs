@@ -30,7 +30,10 @@ impl Printer<'_> {
 
     fn address(&self, address: Address) -> String {
         let offset = (address.offset != 0).then(|| address.offset.to_string());
-        format!("[{}]", address.operands().iter().map(|&value| self.value(value)).chain(offset).collect::<Vec<_>>().join(" + "))
+        format!(
+            "[{}]",
+            address.operands().iter().map(|&value| self.value(value)).chain(offset).collect::<Vec<_>>().join(" + ")
+        )
     }
 
     fn op(&self, op: Op) -> String {
@@ -52,13 +55,20 @@ impl Printer<'_> {
 
     fn block(&self, block: &Block, depth: usize, f: &mut Formatter) -> fmt::Result {
         let indent = "  ".repeat(depth);
-        let assigned = |values: &[Value]| if values.is_empty() { String::new() } else { format!("{} = ", self.values(values)) };
+        let assigned =
+            |values: &[Value]| if values.is_empty() { String::new() } else { format!("{} = ", self.values(values)) };
         for statement in &block.statements {
             match statement {
                 Statement::Let(_, Op::Const(_)) => {}
-                Statement::Let(value, op) => writeln!(f, "{indent}v{}: {} = {}", value.0, lower(self.function.type_of(*value)), self.op(*op))?,
-                Statement::Store(dtype, address, value) => writeln!(f, "{indent}store {dtype} {}, {}", self.address(*address), self.value(*value))?,
-                Statement::StoreFirst(address, value, count) => writeln!(f, "{indent}storefirst {}, {}", self.address(*address), self.values(&[*value, *count]))?,
+                Statement::Let(value, op) => {
+                    writeln!(f, "{indent}v{}: {} = {}", value.0, lower(self.function.type_of(*value)), self.op(*op))?
+                }
+                Statement::Store(dtype, address, value) => {
+                    writeln!(f, "{indent}store {dtype} {}, {}", self.address(*address), self.value(*value))?
+                }
+                Statement::StoreFirst(address, value, count) => {
+                    writeln!(f, "{indent}storefirst {}, {}", self.address(*address), self.values(&[*value, *count]))?
+                }
                 Statement::Prefetch(address) => writeln!(f, "{indent}prefetch {}", self.address(*address))?,
                 Statement::Call { result, callee, arguments } => {
                     let callee = match *callee {
@@ -78,7 +88,12 @@ impl Printer<'_> {
                     }
                 }
                 Statement::Loop { carried, initial, body, repeat, results } => {
-                    let starts = list(carried.iter().zip(initial).map(|(&value, &first)| format!("v{} = {}", value.0, self.value(first))));
+                    let starts = list(
+                        carried
+                            .iter()
+                            .zip(initial)
+                            .map(|(&value, &first)| format!("v{} = {}", value.0, self.value(first))),
+                    );
                     writeln!(f, "{indent}{}loop ({starts}):", assigned(results))?;
                     self.block(body, depth + 1, f)?;
                     writeln!(f, "{indent}  while {}", self.value(*repeat))?;

@@ -46,7 +46,9 @@ impl Emitter<'_> {
             Binary::Div | Binary::Rem => self.divide(op, dtype, a, b),
             Binary::Shr if is_unsigned => self.code.unsigned(op, a, b),
             // A true lane is −1, which is below a false one.
-            Binary::Lt | Binary::Le if dtype == DType::Bool && self.code.type_of(a).is_vector() => self.code.binary(op, b, a),
+            Binary::Lt | Binary::Le if dtype == DType::Bool && self.code.type_of(a).is_vector() => {
+                self.code.binary(op, b, a)
+            }
             Binary::Add | Binary::Max if dtype == DType::Bool => self.code.binary(Binary::Or, a, b),
             Binary::Mul | Binary::Min if dtype == DType::Bool => self.code.binary(Binary::And, a, b),
             Binary::Sub if dtype == DType::Bool => self.code.binary(Binary::Xor, a, b),
@@ -71,7 +73,8 @@ impl Emitter<'_> {
         let negates = if dtype.is_signed_integer() { code.eq(b, -1) } else { code.int(0) };
         let would_trap = code.or(by_zero, negates);
         let divisor = code.select(would_trap, 1, b);
-        let result = if dtype.is_signed_integer() { code.binary(op, a, divisor) } else { code.unsigned(op, a, divisor) };
+        let result =
+            if dtype.is_signed_integer() { code.binary(op, a, divisor) } else { code.unsigned(op, a, divisor) };
         let negated = code.sub(0, result);
         let result = code.select(negates, negated, result);
         let result = code.select(by_zero, 0, result);
@@ -80,15 +83,20 @@ impl Emitter<'_> {
 
     pub fn cast(&mut self, value: Value, from: DType, to: DType) -> Value {
         let kind = self.code.type_of(value);
-        let value = if from == DType::Bool && kind == Type::Ints { self.code.unsigned(Binary::Shr, value, 31) } else { value };
+        let value =
+            if from == DType::Bool && kind == Type::Ints { self.code.unsigned(Binary::Shr, value, 31) } else { value };
         match (from.is_float(), to.is_float()) {
             (false, false) if from.range().lies_in(to.range()) => value,
             (false, false) => self.wrap(value, to),
-            _ if from == DType::U64 || to == DType::U64 => self.code.pure(self.uniform_type(to), Op::ConvertUnsigned(value)),
+            _ if from == DType::U64 || to == DType::U64 => {
+                self.code.pure(self.uniform_type(to), Op::ConvertUnsigned(value))
+            }
             (_, true) => self.code.pure(self.uniform_type(to), Op::Convert(value)),
             (true, false) => {
                 let is_wide = matches!(to, DType::I64 | DType::U32);
-                let mut whole = self.code.pure(if kind == Type::Floats && !is_wide { Type::Ints } else { Type::Int }, Op::Convert(value));
+                let mut whole = self
+                    .code
+                    .pure(if kind == Type::Floats && !is_wide { Type::Ints } else { Type::Int }, Op::Convert(value));
                 if !is_wide && kind != Type::Floats {
                     let at_most = self.code.min(whole, i64::from(i32::MAX));
                     whole = self.code.max(at_most, i64::from(i32::MIN));

@@ -52,7 +52,17 @@ impl Emitter<'_> {
             let mut first = Dim::from(0);
             for (count, height) in tile.cover(row.extent()) {
                 let group = Var::index("t", count);
-                let nest = Tile { store, row, column, panel, width, height, first_row: first + Dim::from(group) * height, position: first / tile.rows + group, streams_weights: tile.streams_weights };
+                let nest = Tile {
+                    store,
+                    row,
+                    column,
+                    panel,
+                    width,
+                    height,
+                    first_row: first + Dim::from(group) * height,
+                    position: first / tile.rows + group,
+                    streams_weights: tile.streams_weights,
+                };
                 this.nest(&[group], |this| this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane)));
                 first = first + count * height;
             }
@@ -87,14 +97,19 @@ impl Tile {
         let last_row = self.row.extent() - 1;
         // Rows past the end repeat the last one.
         let rows = (0..self.height).map(|at| match (self.first_row + at).smaller(last_row) {
-            row if row == self.first_row + at && as_load(broadcast).is_some_and(|(_, offset)| offset.stride(self.row).is_some()) => row,
+            row if row == self.first_row + at
+                && as_load(broadcast).is_some_and(|(_, offset)| offset.stride(self.row).is_some()) =>
+            {
+                row
+            }
             row => {
                 let value = e.integer(row);
                 e.named(self.row.extent(), value)
             }
         });
         let rows: Vec<Dim> = rows.collect();
-        let columns: Vec<Dim> = (0..self.width).step_by(e.lanes()).map(|at| Dim::from(self.panel) * self.width + at + lane).collect();
+        let columns: Vec<Dim> =
+            (0..self.width).step_by(e.lanes()).map(|at| Dim::from(self.panel) * self.width + at + lane).collect();
         let operands = Operands {
             rows: rows.iter().map(|&row| broadcast.substitute(&[(self.row, row)])).collect(),
             vectors: columns.iter().map(|&column| vector.substitute(&[(self.column, column)])).collect(),
@@ -102,8 +117,13 @@ impl Tile {
         let sums = self.accumulate(e, &depth, &operands, sum.dtype());
 
         let rest = self.store.value.replace(sum, Expr::load(e.pointer(sum.dtype(), sums[0], true), vec![0.into()]));
-        if rest.nodes().len() <= MOST_NODES_IN_REGISTERS && (self.column.extent() % self.width).is(0) && !rest.has_reduction() {
-            let places = rows.iter().flat_map(|&row| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]));
+        if rest.nodes().len() <= MOST_NODES_IN_REGISTERS
+            && (self.column.extent() % self.width).is(0)
+            && !rest.has_reduction()
+        {
+            let places = rows
+                .iter()
+                .flat_map(|&row| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]));
             for (bindings, value) in places.zip(sums) {
                 e.remember(sum.substitute(&bindings), value);
                 e.perform(&[self.store.substitute(&bindings)]);
@@ -136,10 +156,12 @@ impl Tile {
         let (&inner, outer) = depth.split_last().expect("a sum has an index");
         let zeros = vec![e.vector_of(Expr::int(dtype, 0)); operands.rows.len() * operands.vectors.len()];
         e.over_all(outer, false, &zeros, &mut |e, sums| {
-            let mut choose = |formulas: &[Expr]| formulas.iter().map(|&formula| e.choose_pointers(formula, inner)).collect();
+            let mut choose =
+                |formulas: &[Expr]| formulas.iter().map(|&formula| e.choose_pointers(formula, inner)).collect();
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
-            let unroll = extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(UNROLL, |steps| steps as usize);
+            let unroll =
+                extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(UNROLL, |steps| steps as usize);
             let group = Var::index("k", extent / unroll);
             let ahead = self.prefetch_offset(e, &operands, depth, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
@@ -162,8 +184,15 @@ impl Tile {
 
     /// Packed weights come from memory once per panel. The tiles of one panel fetch the next
     /// between them, a line per iteration. Gives the pointer, this tile's first offset and the step.
-    fn prefetch_offset(&self, e: &Emitter, operands: &Operands, depth: &[Var], unroll: usize) -> Option<(crate::Tensor, Dim, usize)> {
-        let (pointer, offset) = as_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.streams_weights)?;
+    fn prefetch_offset(
+        &self,
+        e: &Emitter,
+        operands: &Operands,
+        depth: &[Var],
+        unroll: usize,
+    ) -> Option<(crate::Tensor, Dim, usize)> {
+        let (pointer, offset) =
+            as_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.streams_weights)?;
         let inner = depth[depth.len() - 1];
         let (line, per_step) = (CACHE_LINE / pointer.dtype().bytes(), offset.stride(inner)?.constant()? as usize);
         let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * per_step;
@@ -179,7 +208,8 @@ impl Operands {
         let mut sums = sums.to_vec();
         let at = |formula: Expr, step: usize| formula.substitute(&[(var, first + step)]);
         let (height, width, lanes) = (self.rows.len(), self.vectors.len(), e.lanes());
-        let is_contiguous = as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
+        let is_contiguous =
+            as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
         let by_lane = e.machine.has_fma_by_lane && is_contiguous && self.rows[0].dtype() == DType::F32;
         for step in 0..count {
             let broadcast = |e: &mut Emitter, row: usize| {
@@ -192,7 +222,11 @@ impl Operands {
             };
             // Whichever operand is in the inner loop here stays in registers for the whole step.
             for position in 0..height * width {
-                let (row, column) = if by_lane || height < width { (position % height, position / height) } else { (position / width, position % width) };
+                let (row, column) = if by_lane || height < width {
+                    (position % height, position / height)
+                } else {
+                    (position / width, position % width)
+                };
                 let (b, a) = (e.vector_of(at(self.vectors[column], step)), broadcast(e, row));
                 let sum = &mut sums[row * width + column];
                 *sum = if e.code.type_of(a) == Type::Floats {

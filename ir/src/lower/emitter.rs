@@ -66,7 +66,17 @@ impl<'a> Emitter<'a> {
     /// A stage is `fn(arguments, task, scratch)`.
     pub fn new(module: &'a mut Module, machine: &'a Machine, lanes: usize) -> Self {
         let (pointers, variables) = Default::default();
-        Self { code: Builder::new(3, lanes), module, machine, lane: None, fault: None, pointers, variables, known: vec![Known::default()], staging: None }
+        Self {
+            code: Builder::new(3, lanes),
+            module,
+            machine,
+            lane: None,
+            fault: None,
+            pointers,
+            variables,
+            known: vec![Known::default()],
+            staging: None,
+        }
     }
 
     pub fn lanes(&self) -> usize {
@@ -119,19 +129,37 @@ impl<'a> Emitter<'a> {
     }
 
     /// Loops over `var`, passing values along. With `is_entered`, its extent is at least 1.
-    pub fn over(&mut self, var: Var, is_entered: bool, initial: &[Value], body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>) -> Vec<Value> {
+    pub fn over(
+        &mut self,
+        var: Var,
+        is_entered: bool,
+        initial: &[Value],
+        body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
         let count = self.integer(var.extent());
         let iteration = |this: &mut Self, at: Value, carried: &[Value]| {
             this.bind(var, at);
             this.scoped(|this| body(this, carried))
         };
-        if is_entered || var.extent().at_least(1).is(1) { Builder::count_from_one(self, count, initial, iteration) } else { Builder::count(self, count, initial, iteration) }
+        if is_entered || var.extent().at_least(1).is(1) {
+            Builder::count_from_one(self, count, initial, iteration)
+        } else {
+            Builder::count(self, count, initial, iteration)
+        }
     }
 
     /// Loops over all of `vars`, outermost first, passing values along.
-    pub fn over_all(&mut self, vars: &[Var], is_entered: bool, initial: &[Value], body: &mut dyn FnMut(&mut Self, &[Value]) -> Vec<Value>) -> Vec<Value> {
+    pub fn over_all(
+        &mut self,
+        vars: &[Var],
+        is_entered: bool,
+        initial: &[Value],
+        body: &mut dyn FnMut(&mut Self, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
         match vars.split_first() {
-            Some((&var, inner)) => self.over(var, is_entered, initial, |this, carried| this.over_all(inner, is_entered, carried, body)),
+            Some((&var, inner)) => {
+                self.over(var, is_entered, initial, |this, carried| this.over_all(inner, is_entered, carried, body))
+            }
             None => body(self, initial),
         }
     }
@@ -152,13 +180,18 @@ impl<'a> Emitter<'a> {
     /// the displacement, so that neighbouring loads share all their arithmetic.
     pub fn address(&mut self, pointer: Tensor, offset: Dim) -> Address {
         let bytes = offset * pointer.dtype().bytes();
-        let displacement = i32::try_from(bytes.constant_term()).ok().filter(|bytes| bytes.unsigned_abs() < 1 << 30).unwrap_or(0);
+        let displacement =
+            i32::try_from(bytes.constant_term()).ok().filter(|bytes| bytes.unsigned_abs() < 1 << 30).unwrap_or(0);
         let (bytes, start) = (bytes - displacement, self.pointers[&pointer].0);
         let depth = |dim: Dim| dim.vars().iter().map(|var| self.code.depth(self.variables[&var])).max().unwrap_or(0);
         let deepest = depth(bytes).max(self.code.depth(start));
         let inner = bytes.filtered(|term| depth(term.clone().into()) == deepest && !term.factors.is_empty());
         let outer = self.integer(bytes - inner);
-        Address { base: self.code.add(start, outer), index: (!inner.is(0)).then(|| self.integer(inner)), offset: displacement }
+        Address {
+            base: self.code.add(start, outer),
+            index: (!inner.is(0)).then(|| self.integer(inner)),
+            offset: displacement,
+        }
     }
 
     pub fn read(&mut self, pointer: Tensor, kind: Type, op: Op) -> Value {
@@ -173,13 +206,19 @@ impl<'a> Emitter<'a> {
             let ((source, offset), fill) = (as_load(load)?, fill.as_constant()?);
             let step = offset.filtered(|term| term.uses(inner) || self.lane.is_some_and(|lane| term.uses(lane)));
             let (start, reach, width) = (offset - step, step.range(), source.dtype().bytes());
-            let is_ready = |dim: Dim| dim.vars().iter().all(|var| var != inner && Some(var) != self.lane && formula.uses(var));
-            if !is_ready(holds) || !is_ready(start) || reach.low < 0 || reach.high >= i128::from(LONGEST_FILL) / width as i128 {
+            let is_ready =
+                |dim: Dim| dim.vars().iter().all(|var| var != inner && Some(var) != self.lane && formula.uses(var));
+            if !is_ready(holds)
+                || !is_ready(start)
+                || reach.low < 0
+                || reach.high >= i128::from(LONGEST_FILL) / width as i128
+            {
                 return None;
             }
             let row = fill.to_le_bytes()[..width].repeat((reach.high as usize + 1).next_power_of_two().max(64));
             let row = self.module.bytes(&row);
-            let (holds, bytes, row) = (self.integer(holds), self.integer(start * width), self.code.pure(Type::Int, row));
+            let (holds, bytes, row) =
+                (self.integer(holds), self.integer(start * width), self.code.pure(Type::Int, row));
             let inside = self.code.add(self.pointers[&source].0, bytes);
             let chosen = self.code.select(holds, inside, row);
             Some(Expr::load(self.pointer(source.dtype(), chosen, self.pointers[&source].1), vec![step]))
@@ -200,7 +239,8 @@ impl<'a> Emitter<'a> {
             value = self.code.binary(Binary::And, value, one);
         }
         let lane = self.lane.filter(|&lane| offset.uses(lane));
-        let (count, first) = lane.map_or((1.into(), offset), |lane| (lane.extent(), offset.substitute(&[(lane, 0.into())])));
+        let (count, first) =
+            lane.map_or((1.into(), offset), |lane| (lane.extent(), offset.substitute(&[(lane, 0.into())])));
         let is_contiguous = lane.is_some_and(|lane| offset.stride(lane).is_some_and(|stride| stride.is(1)));
         let address = self.address(pointer, first);
         if is_contiguous && count.is(self.lanes() as i64) {
@@ -226,7 +266,11 @@ impl<'a> Emitter<'a> {
             let index = Some(this.integer(Dim::from(each) * 4));
             let bits = this.code.effect(Type::Int, Op::Load(DType::I32, Address { base: staging, index, offset: 0 }));
             let address = this.address(pointer, offset.substitute(&[(lane, each.into())]));
-            this.code.push(Statement::Store(if pointer.dtype() == DType::F32 { DType::I32 } else { pointer.dtype() }, address, bits));
+            this.code.push(Statement::Store(
+                if pointer.dtype() == DType::F32 { DType::I32 } else { pointer.dtype() },
+                address,
+                bits,
+            ));
         });
     }
 

@@ -26,15 +26,28 @@ pub trait Integers: AsMut<Builder> {
         let builder = self.as_mut();
         terms.sort_by_key(|&(value, is_negative)| (builder.depth(value), is_negative));
         let zero = builder.int(0);
-        terms.into_iter().fold(zero, |sum, (value, is_negative)| if is_negative { builder.sub(sum, value) } else { builder.add(sum, value) })
+        terms.into_iter().fold(
+            zero,
+            |sum, (value, is_negative)| if is_negative { builder.sub(sum, value) } else { builder.add(sum, value) },
+        )
     }
 }
 
 /// The term without its sign, and whether it is negative.
 fn magnitude<C: Integers + ?Sized>(context: &mut C, term: &Term) -> (Value, bool) {
-    let (conditions, numbers): (Vec<Atom>, Vec<Atom>) = term.factors.iter().partition(|atom| matches!(atom, Atom::NonNegative(_)));
+    let (conditions, numbers): (Vec<Atom>, Vec<Atom>) =
+        term.factors.iter().partition(|atom| matches!(atom, Atom::NonNegative(_)));
     let mut sorted = |atoms: Vec<Atom>| {
-        let mut values: Vec<Value> = atoms.into_iter().map(|each| if term.factors.len() == 1 && term.coefficient == 1 { atom(context, each) } else { context.integer(each.into()) }).collect();
+        let mut values: Vec<Value> = atoms
+            .into_iter()
+            .map(|each| {
+                if term.factors.len() == 1 && term.coefficient == 1 {
+                    atom(context, each)
+                } else {
+                    context.integer(each.into())
+                }
+            })
+            .collect();
         values.sort_by_key(|&value| context.as_mut().depth(value));
         values
     };
@@ -56,7 +69,8 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
                 context.as_mut().and(number, power - 1)
             }
             None => {
-                let (quotient, number, divisor) = (divide(context, number, divisor), context.integer(number), context.integer(divisor.larger(1)));
+                let (quotient, number, divisor) =
+                    (divide(context, number, divisor), context.integer(number), context.integer(divisor.larger(1)));
                 let whole = context.as_mut().mul(quotient, divisor);
                 context.as_mut().sub(number, whole)
             }
@@ -69,7 +83,11 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
             let offset = operand.constant_term();
             let is_negated = operand.terms().iter().all(|term| term.coefficient < 0 || term.factors.is_empty());
             let varying = context.integer(if is_negated { -operand + offset } else { operand - offset });
-            if is_negated { context.as_mut().le(varying, offset) } else { context.as_mut().le(offset.wrapping_neg(), varying) }
+            if is_negated {
+                context.as_mut().le(varying, offset)
+            } else {
+                context.as_mut().le(offset.wrapping_neg(), varying)
+            }
         }
     }
 }

@@ -1,13 +1,6 @@
 //! A kernel or routine as functions, and the arguments that they are launched with.
 
-use super::{
-    emitter::Emitter,
-    integer::Integers,
-    map::Store,
-    math,
-    memory::Memory,
-    value::is_vectorizable,
-};
+use super::{emitter::Emitter, integer::Integers, map::Store, math, memory::Memory, value::is_vectorizable};
 use crate::{
     DType, Dim, Expr, Machine, Node, Tensor, Var,
     graph::{Routine, Statement},
@@ -41,7 +34,9 @@ impl<'a, 'm> Prologue<'a, 'm> {
     fn argument(&mut self, argument: Argument) -> Value {
         let [arguments, _, _] = self.emitter.code.parameters();
         self.arguments.push(argument);
-        self.emitter.code.read(Type::Int, Op::Load(DType::I64, Address::new(arguments, 8 * (self.arguments.len() as i32 - 1))))
+        self.emitter
+            .code
+            .read(Type::Int, Op::Load(DType::I64, Address::new(arguments, 8 * (self.arguments.len() as i32 - 1))))
     }
 
     fn symbols(&mut self, vars: impl Iterator<Item = Var>) {
@@ -56,7 +51,8 @@ impl<'a, 'm> Prologue<'a, 'm> {
 
     fn pointer(&mut self, tensor: Tensor, local: Option<&Local>, is_written: bool) -> Tensor {
         if !self.pointers.contains_key(&tensor) {
-            let argument = local.map_or_else(|| Argument::Address(self.memory.place(tensor)), |local| Argument::Integer(local.offset));
+            let argument = local
+                .map_or_else(|| Argument::Address(self.memory.place(tensor)), |local| Argument::Integer(local.offset));
             let ([_, _, scratch], value) = (self.emitter.code.parameters(), self.argument(argument));
             let address = if local.is_some() { self.emitter.code.add(scratch, value) } else { value };
             self.pointers.insert(tensor, self.emitter.pointer(tensor.dtype(), address, is_written));
@@ -102,11 +98,20 @@ fn operations(formula: Expr) -> Dim {
     while let Some(expr) = pending.pop() {
         match expr.node() {
             _ if !seen.insert(expr) => {}
-            Node::Reduce(_, vars, body) => total = total + vars.iter().map(|var| var.extent()).filter(|extent| !extent.has_index()).fold(operations(body) + 1, |work, extent| work * extent),
+            Node::Reduce(_, vars, body) => {
+                total = total
+                    + vars
+                        .iter()
+                        .map(|var| var.extent())
+                        .filter(|extent| !extent.has_index())
+                        .fold(operations(body) + 1, |work, extent| work * extent)
+            }
             // Only one case of a choice by index is computed.
             Node::Select(holds, _, otherwise) if holds.as_dim().is_some() => pending.push(otherwise),
             node => {
-                total = total + i64::from(matches!(node, Node::Unary(..) | Node::Binary(..))) + 2 * i64::from(matches!(node, Node::MulAdd(..)));
+                total = total
+                    + i64::from(matches!(node, Node::Unary(..) | Node::Binary(..)))
+                    + 2 * i64::from(matches!(node, Node::MulAdd(..)));
                 pending.extend(node.operands());
             }
         }
@@ -118,13 +123,19 @@ fn summary(kernel: &Kernel) -> Summary {
     let (mut nodes, mut touched, mut work) = (Vec::new(), std::collections::BTreeSet::new(), Dim::from(0));
     for stage in &kernel.stages {
         let body = stage.tensor.body().expect("a stage is a map");
-        let fresh: Vec<String> = stage.tensor.origin().iter().map(|node| node.to_string()).filter(|node| !nodes.contains(node)).collect();
+        let fresh: Vec<String> =
+            stage.tensor.origin().iter().map(|node| node.to_string()).filter(|node| !nodes.contains(node)).collect();
         nodes.extend(fresh);
         touched.extend(body.loads().into_iter().map(|(source, _)| source).chain([stage.tensor]));
         work = work + operations(body) * stage.tensor.count();
     }
     touched.retain(|&tensor| !kernel.stages.iter().any(|stage| stage.is_local && stage.tensor == tensor));
-    Summary { nodes, stages: kernel.stages.len(), operations: work, bytes: touched.into_iter().fold(0.into(), |sum: Dim, tensor| sum + bytes_of(tensor)) }
+    Summary {
+        nodes,
+        stages: kernel.stages.len(),
+        operations: work,
+        bytes: touched.into_iter().fold(0.into(), |sum: Dim, tensor| sum + bytes_of(tensor)),
+    }
 }
 
 /// The place in scratch of each local stage, and the size of it all. A stage takes over the place
@@ -136,7 +147,13 @@ fn locals(kernel: &Kernel) -> (FxHashMap<Tensor, Local>, Dim) {
         let mut shape = stage.tensor.shape().to_vec();
         stage.shared.iter().zip(&kernel.blocks).for_each(|(&axis, &block)| shape[axis] = block.into());
         let bytes = (Dim::product(&shape) * stage.tensor.dtype().bytes()).div_ceil(ALIGNMENT) * ALIGNMENT;
-        let is_dead = |tensor: Tensor| kernel.stages[position..].iter().flat_map(|later| later.tensor.body()).flat_map(Expr::loads).all(|(source, _)| source != tensor);
+        let is_dead = |tensor: Tensor| {
+            kernel.stages[position..]
+                .iter()
+                .flat_map(|later| later.tensor.body())
+                .flat_map(Expr::loads)
+                .all(|(source, _)| source != tensor)
+        };
         let offset = match places.iter_mut().find(|(_, size, tenant)| bytes.never_exceeds(*size) && is_dead(*tenant)) {
             Some((offset, _, tenant)) => {
                 *tenant = stage.tensor;
@@ -156,7 +173,8 @@ fn locals(kernel: &Kernel) -> (FxHashMap<Tensor, Local>, Dim) {
 pub fn kernel(kernel: &Kernel, module: &mut Module, memory: &mut Memory, machine: &Machine) -> Launch {
     let (summary, (locals, scratch)) = (summary(kernel), locals(kernel));
     let root = &kernel.stages[kernel.stages.len() - 1];
-    let counts: Vec<Dim> = root.shared.iter().zip(&kernel.blocks).map(|(&axis, &block)| root.tensor.dim(axis).div_ceil(block)).collect();
+    let counts: Vec<Dim> =
+        root.shared.iter().zip(&kernel.blocks).map(|(&axis, &block)| root.tensor.dim(axis).div_ceil(block)).collect();
     let name = symbol_name(&summary.nodes);
     let (mut arguments, mut calls) = (Vec::new(), Builder::new(3, 1));
     let mut functions = Vec::new();
@@ -191,12 +209,20 @@ fn stage(prologue: &mut Prologue, stage: &Stage, blocks: &[i64], counts: &[Dim],
     }
     let mut flatten = |prologue: &mut Prologue, source: Tensor, index: &[Dim]| {
         let (local, mut index) = (locals.get(&source), index.to_vec());
-        local.iter().flat_map(|local| local.shared.iter().zip(&starts)).for_each(|(&axis, &start)| index[axis] = index[axis] - start);
-        let offset = local.map_or_else(|| Dim::flatten(&index, &source.shape()), |local| Dim::flatten(&index, &local.shape));
+        local
+            .iter()
+            .flat_map(|local| local.shared.iter().zip(&starts))
+            .for_each(|(&axis, &start)| index[axis] = index[axis] - start);
+        let offset =
+            local.map_or_else(|| Dim::flatten(&index, &source.shape()), |local| Dim::flatten(&index, &local.shape));
         Expr::load(prologue.pointer(source, local, false), vec![offset])
     };
-    let store = Store { place: Expr::load(tensor, index.clone()), value: tensor.inlined_at(&index) }.map(|formula| prologue.prepare(formula, &mut flatten));
-    let is_empty = Dim::all((0..tensor.rank()).filter(|axis| !stage.shared.contains(axis)).map(|axis| tensor.dim(axis).at_least(1))).not();
+    let store = Store { place: Expr::load(tensor, index.clone()), value: tensor.inlined_at(&index) }
+        .map(|formula| prologue.prepare(formula, &mut flatten));
+    let is_empty = Dim::all(
+        (0..tensor.rank()).filter(|axis| !stage.shared.contains(axis)).map(|axis| tensor.dim(axis).at_least(1)),
+    )
+    .not();
     let emitter = &mut prologue.emitter;
     let is_empty = emitter.integer(is_empty);
     Builder::when(emitter, is_empty, |emitter| emitter.code.push(crate::loops::Statement::Return(None)));
@@ -211,7 +237,12 @@ pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, mach
     let mut prologue = Prologue::new(Emitter::new(module, machine, 1), memory);
     let written = routine.written();
     let flat = routine.map(|formula| {
-        prologue.prepare(formula, |prologue, source, index| Expr::load(prologue.pointer(source, None, written.contains(&source)), vec![Dim::flatten(index, &source.shape())]))
+        prologue.prepare(formula, |prologue, source, index| {
+            Expr::load(
+                prologue.pointer(source, None, written.contains(&source)),
+                vec![Dim::flatten(index, &source.shape())],
+            )
+        })
     });
     prologue.expect_faults();
     for statement in &flat.body {
@@ -224,6 +255,16 @@ pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, mach
     prologue.emitter.statements(&flat.body);
     let nodes = vec![routine.origin.to_string()];
     let (function, arguments) = prologue.finish(&symbol_name(&nodes));
-    let bytes = written.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().fold(Dim::from(0), |sum, tensor| sum + bytes_of(tensor));
-    Launch { function, arguments, tasks: 1.into(), scratch: 0.into(), summary: Summary { nodes, stages: 1, operations: 0.into(), bytes } }
+    let bytes = written
+        .into_iter()
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .fold(Dim::from(0), |sum, tensor| sum + bytes_of(tensor));
+    Launch {
+        function,
+        arguments,
+        tasks: 1.into(),
+        scratch: 0.into(),
+        summary: Summary { nodes, stages: 1, operations: 0.into(), bytes },
+    }
 }

@@ -43,7 +43,8 @@ pub fn case_axes(vars: &[Var], formula: Expr) -> Vec<Var> {
         Node::Guard(holds, ..) => Some(holds),
         _ => None,
     };
-    let tested: Vec<Dim> = formula.nodes().into_iter().filter_map(condition).flat_map(Dim::atoms).map(Dim::from).collect();
+    let tested: Vec<Dim> =
+        formula.nodes().into_iter().filter_map(condition).flat_map(Dim::atoms).map(Dim::from).collect();
     let mut copies = 1;
     let is_case = |var: &Var| {
         let cases = var.extent().constant().filter(|&cases| cases <= MOST_CASES && copies * cases <= MOST_COPIES);
@@ -57,13 +58,18 @@ pub fn case_axes(vars: &[Var], formula: Expr) -> Vec<Var> {
 fn joined(vars: &[Var], stores: &[Store]) -> Option<(Vec<Var>, Vec<Store>)> {
     let (outer, &[high, low]) = vars.split_last_chunk()?;
     let is_affine = |expr: Expr| match expr.node() {
-        Node::Load(_, index) => index[0].stride(low).is_some_and(|stride| !stride.has_index() && index[0].stride(high) == Some(stride * low.extent())),
+        Node::Load(_, index) => index[0]
+            .stride(low)
+            .is_some_and(|stride| !stride.has_index() && index[0].stride(high) == Some(stride * low.extent())),
         Node::Index(dim) | Node::Guard(dim, ..) => !dim.uses(low) && !dim.uses(high),
         _ => true,
     };
     stores.iter().flat_map(|store| [store.place, store.value]).flat_map(Expr::nodes).all(is_affine).then(|| {
         let both = Var::index("i", high.extent() * low.extent());
-        ([outer, &[both]].concat(), stores.iter().map(|store| store.substitute(&[(high, 0.into()), (low, both.into())])).collect())
+        (
+            [outer, &[both]].concat(),
+            stores.iter().map(|store| store.substitute(&[(high, 0.into()), (low, both.into())])).collect(),
+        )
     })
 }
 
@@ -72,13 +78,26 @@ impl Emitter<'_> {
     pub fn map(&mut self, vars: &[Var], store: Store) {
         let cases = case_axes(vars, store.value);
         let mut vars: Vec<Var> = vars.iter().copied().filter(|var| !cases.contains(var)).collect();
-        let is_contiguous = |var: &Var| as_load(store.place).is_some_and(|(_, offset)| offset.stride(*var).is_some_and(|stride| stride.is(1)));
+        let is_contiguous = |var: &Var| {
+            as_load(store.place).is_some_and(|(_, offset)| offset.stride(*var).is_some_and(|stride| stride.is(1)))
+        };
         // A reduction along the lanes is better than lanes that each stride through their own.
-        let reduces_along_lanes = vars.last().is_none_or(|&last| prefers_reduced_lanes(store.value, last, self.lanes()));
-        let written_out = |store: Store| Store { value: if reduces_along_lanes && self.is_vector_code() { store.value } else { reduction::unroll(store.value) }, ..store };
+        let reduces_along_lanes =
+            vars.last().is_none_or(|&last| prefers_reduced_lanes(store.value, last, self.lanes()));
+        let written_out = |store: Store| Store {
+            value: if reduces_along_lanes && self.is_vector_code() {
+                store.value
+            } else {
+                reduction::unroll(store.value)
+            },
+            ..store
+        };
         let cases: Vec<Var> = cases.into_iter().rev().collect();
-        let mut stores: Vec<Store> = combinations(&cases).iter().map(|bindings| written_out(store.substitute(bindings))).collect();
-        let is_vectorized = self.is_vector_code() && !reduces_along_lanes && (vars.last().is_some_and(is_contiguous) || stores.len() > 1);
+        let mut stores: Vec<Store> =
+            combinations(&cases).iter().map(|bindings| written_out(store.substitute(bindings))).collect();
+        let is_vectorized = self.is_vector_code()
+            && !reduces_along_lanes
+            && (vars.last().is_some_and(is_contiguous) || stores.len() > 1);
         while let Some(longer) = joined(&vars, &stores) {
             (vars, stores) = longer;
         }
@@ -125,11 +144,15 @@ impl Emitter<'_> {
 
     /// Instead of a tail, the last vector overlaps the one before it and writes some results again.
     fn vectors(&mut self, var: Var, stores: &[Store]) {
-        let stores: Vec<Store> = stores.iter().map(|&store| Store { value: self.choose_pointers(store.value, var), ..store }).collect();
+        let stores: Vec<Store> =
+            stores.iter().map(|&store| Store { value: self.choose_pointers(store.value, var), ..store }).collect();
         let (extent, lanes) = (var.extent(), self.lanes());
         let whole_vectors = extent.constant().map_or(1, |extent| extent as usize / lanes);
         let waits = stores.len() == 1 && !certain_reductions(stores[0].value).is_empty();
-        let is_tiny = stores.len() == 1 && stores[0].value.weight() < 200 && extent.is((whole_vectors * lanes) as i64) && whole_vectors <= 4;
+        let is_tiny = stores.len() == 1
+            && stores[0].value.weight() < 200
+            && extent.is((whole_vectors * lanes) as i64)
+            && whole_vectors <= 4;
         let together = if waits || is_tiny { whole_vectors.clamp(1, JAMMED_VECTORS) } else { 1 };
         let (width, fills_one) = (together * lanes, self.integer(extent.at_least(lanes)));
         self.branch(fills_one, |this, fills_one| {
@@ -146,7 +169,11 @@ impl Emitter<'_> {
                     start = this.named(extent - width + 1, overlapped);
                 }
                 this.with_lanes(lanes.into(), |this, lane| {
-                    this.perform(&(0..together).flat_map(|vector| substituted(&stores, var, start + vector * lanes + lane)).collect::<Vec<_>>());
+                    this.perform(
+                        &(0..together)
+                            .flat_map(|vector| substituted(&stores, var, start + vector * lanes + lane))
+                            .collect::<Vec<_>>(),
+                    );
                 });
                 Vec::new()
             })
@@ -158,7 +185,12 @@ impl Emitter<'_> {
 fn prefers_reduced_lanes(formula: Expr, var: Var, lanes: usize) -> bool {
     certain_reductions(formula).into_iter().any(|reduction| {
         let Node::Reduce(_, vars, body) = reduction.node() else { return false };
-        let strided = |var: Var| body.loads().iter().filter(|(_, index)| !index[0].stride(var).is_some_and(|stride| stride.is(0) || stride.is(1))).count();
+        let strided = |var: Var| {
+            body.loads()
+                .iter()
+                .filter(|(_, index)| !index[0].stride(var).is_some_and(|stride| stride.is(0) || stride.is(1)))
+                .count()
+        };
         let inner = vars[vars.len() - 1];
         inner.extent().estimate() >= lanes as i64 && strided(inner) < strided(var)
     })

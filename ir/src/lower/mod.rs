@@ -46,7 +46,14 @@ pub fn lower(graph: &Graph, tiles: &RegisterTiles, machine: &Machine) -> Program
     let mut plan = lowering.region(&graph.steps);
     plan.extend(lowering.unplaced.map(|_| Action::PlaceOutputs));
     let Memory { weights, counts, .. } = lowering.memory;
-    Program { inputs: graph.inputs.clone(), outputs: graph.outputs.clone(), module: lowering.module, weights, plan, counts }
+    Program {
+        inputs: graph.inputs.clone(),
+        outputs: graph.outputs.clone(),
+        module: lowering.module,
+        weights,
+        plan,
+        counts,
+    }
 }
 
 /// Every tensor that `step` or a step nested in it reads.
@@ -59,12 +66,18 @@ fn reads(step: &Step) -> Vec<Tensor> {
 impl Lowering<'_> {
     /// The region's steps, with each run of maps grouped into kernels.
     fn items<'s>(&self, steps: &'s [Step]) -> Vec<Item<'s>> {
-        let last_read: FxHashMap<Tensor, usize> = steps.iter().enumerate().flat_map(|(position, step)| reads(step).into_iter().map(move |tensor| (tensor, position))).collect();
+        let last_read: FxHashMap<Tensor, usize> = steps
+            .iter()
+            .enumerate()
+            .flat_map(|(position, step)| reads(step).into_iter().map(move |tensor| (tensor, position)))
+            .collect();
         let (mut items, mut end) = (Vec::new(), 0);
         for run in steps.chunk_by(|a, b| matches!((a, b), (Step::Map(_), Step::Map(_)))) {
             end += run.len();
-            let maps: Vec<Tensor> = run.iter().filter_map(|step| if let Step::Map(tensor) = step { Some(*tensor) } else { None }).collect();
-            let escapes = |tensor: Tensor| tensor.is_pinned() || last_read.get(&tensor).is_some_and(|&position| position >= end);
+            let maps: Vec<Tensor> =
+                run.iter().filter_map(|step| if let Step::Map(tensor) = step { Some(*tensor) } else { None }).collect();
+            let escapes =
+                |tensor: Tensor| tensor.is_pinned() || last_read.get(&tensor).is_some_and(|&position| position >= end);
             items.extend(schedule::kernels(&maps, escapes, self.tiles, self.machine).into_iter().map(Item::Kernel));
             items.extend(maps.is_empty().then(|| Item::Step(&run[0])));
         }
@@ -76,20 +89,41 @@ impl Lowering<'_> {
         let used: Vec<Vec<Tensor>> = items
             .iter()
             .map(|item| match item {
-                Item::Kernel(kernel) => kernel.stages.iter().flat_map(|stage| [Step::Map(stage.tensor).operands(), vec![stage.tensor]].concat()).collect(),
+                Item::Kernel(kernel) => kernel
+                    .stages
+                    .iter()
+                    .flat_map(|stage| [Step::Map(stage.tensor).operands(), vec![stage.tensor]].concat())
+                    .collect(),
                 Item::Step(step) => reads(step),
             })
             .collect();
-        let last_use: FxHashMap<Tensor, usize> = used.iter().enumerate().flat_map(|(position, used)| used.iter().map(move |&tensor| (tensor, position))).collect();
+        let last_use: FxHashMap<Tensor, usize> = used
+            .iter()
+            .enumerate()
+            .flat_map(|(position, used)| used.iter().map(move |&tensor| (tensor, position)))
+            .collect();
         let (mut actions, mut arena) = (Vec::new(), Arena::new());
         for (position, item) in items.iter().enumerate() {
             match item {
                 Item::Kernel(kernel) => {
-                    if self.unplaced.take_if(|outputs| kernel.stages.iter().any(|stage| outputs.contains(&stage.tensor))).is_some() {
+                    if self
+                        .unplaced
+                        .take_if(|outputs| kernel.stages.iter().any(|stage| outputs.contains(&stage.tensor)))
+                        .is_some()
+                    {
                         actions.push(Action::PlaceOutputs);
                     }
-                    kernel.stages.iter().filter(|stage| !stage.is_local).for_each(|stage| arena.allocate(stage.tensor, &mut self.memory));
-                    actions.push(Action::Launch(kernel::kernel(kernel, &mut self.module, &mut self.memory, self.machine)));
+                    kernel
+                        .stages
+                        .iter()
+                        .filter(|stage| !stage.is_local)
+                        .for_each(|stage| arena.allocate(stage.tensor, &mut self.memory));
+                    actions.push(Action::Launch(kernel::kernel(
+                        kernel,
+                        &mut self.module,
+                        &mut self.memory,
+                        self.machine,
+                    )));
                 }
                 Item::Step(step) => {
                     actions.push(self.action(step));
@@ -101,7 +135,10 @@ impl Lowering<'_> {
                     }
                 }
             }
-            used[position].iter().filter(|tensor| last_use[tensor] == position).for_each(|&tensor| arena.release(tensor));
+            used[position]
+                .iter()
+                .filter(|tensor| last_use[tensor] == position)
+                .for_each(|&tensor| arena.release(tensor));
         }
         arena.reserve(&mut actions, &mut self.memory);
         actions
@@ -110,12 +147,19 @@ impl Lowering<'_> {
     fn action(&mut self, step: &Step) -> Action {
         match step {
             Step::Map(_) => unreachable!("maps are in kernels"),
-            Step::Routine(routine) => Action::Launch(kernel::routine(routine, &mut self.module, &mut self.memory, self.machine)),
+            Step::Routine(routine) => {
+                Action::Launch(kernel::routine(routine, &mut self.module, &mut self.memory, self.machine))
+            }
             Step::Bind(var, tensor) => Action::Bind(*var, self.memory.place(*tensor)),
             Step::Check(check) => Action::Check(check.clone()),
-            Step::Assign(all) => Action::Assign(all.iter().map(|each| self.copy(each, 0.into())).collect(), all.iter().flat_map(|each| each.sizes.clone()).collect()),
+            Step::Assign(all) => Action::Assign(
+                all.iter().map(|each| self.copy(each, 0.into())).collect(),
+                all.iter().flat_map(|each| each.sizes.clone()).collect(),
+            ),
             Step::Append(each) => Action::Assign(vec![self.copy(each, each.cell.dim(0))], each.sizes.clone()),
-            Step::If(holds, branches) => Action::If(self.memory.place(*holds), branches.each_ref().map(|branch| self.region(branch))),
+            Step::If(holds, branches) => {
+                Action::If(self.memory.place(*holds), branches.each_ref().map(|branch| self.region(branch)))
+            }
             Step::While(holds, body) => Action::While(self.memory.place(*holds), self.region(body)),
         }
     }

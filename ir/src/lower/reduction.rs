@@ -16,13 +16,16 @@ const CHAINS: usize = 4;
 /// Whether a reduction over `vars` is short enough to be written out.
 pub fn is_short(vars: &[Var], body: Expr) -> bool {
     let steps = vars.iter().try_fold(1i64, |steps, var| steps.checked_mul(var.extent().constant()?));
-    steps.is_some_and(|steps| steps <= MOST_UNROLLED_STEPS && steps as usize * body.nodes().len() <= MOST_UNROLLED_NODES)
+    steps
+        .is_some_and(|steps| steps <= MOST_UNROLLED_STEPS && steps as usize * body.nodes().len() <= MOST_UNROLLED_NODES)
 }
 
 /// Every combination of values of `vars`, which have constant extents, in row-major order.
 pub fn combinations(vars: &[Var]) -> Vec<Vec<(Var, Dim)>> {
     vars.iter().fold(vec![Vec::new()], |outer, &var| {
-        let extend = |bindings: Vec<(Var, Dim)>| (0..var.extent().estimate()).map(move |at| [&bindings[..], &[(var, at.into())]].concat());
+        let extend = |bindings: Vec<(Var, Dim)>| {
+            (0..var.extent().estimate()).map(move |at| [&bindings[..], &[(var, at.into())]].concat())
+        };
         outer.into_iter().flat_map(extend).collect()
     })
 }
@@ -87,7 +90,11 @@ impl Emitter<'_> {
     /// The values of reductions that run over the same indices.
     pub fn reductions(&mut self, reductions: &[Expr]) -> Vec<Value> {
         let (op, vars, body) = parts(reductions[0]);
-        if reductions.len() == 1 && self.is_vector_code() && !self.varies(reductions[0]) && runs_along_lanes(&vars, body) {
+        if reductions.len() == 1
+            && self.is_vector_code()
+            && !self.varies(reductions[0])
+            && runs_along_lanes(&vars, body)
+        {
             return vec![self.along_lanes(op, &vars, body)];
         }
         let identity = |this: &mut Self, reduction: Expr| {
@@ -96,7 +103,12 @@ impl Emitter<'_> {
         };
         let initial: Vec<Value> = reductions.iter().map(|&reduction| identity(self, reduction)).collect();
         self.over_all(&vars, false, &initial, &mut |this, totals| {
-            reductions.iter().map(|&reduction| parts(reduction)).zip(totals).map(|((op, _, body), &total)| this.accumulate(op, total, body)).collect()
+            reductions
+                .iter()
+                .map(|&reduction| parts(reduction))
+                .zip(totals)
+                .map(|((op, _, body), &total)| this.accumulate(op, total, body))
+                .collect()
         })
     }
 
@@ -105,23 +117,39 @@ impl Emitter<'_> {
         let (&inner, outer) = vars.split_last().expect("a reduction has an index");
         let (dtype, lanes, extent) = (body.dtype(), self.lanes(), inner.extent());
         let identity = self.vector_of(Expr::constant(dtype, scalar::identity(op, dtype)));
-        let chains = if extent.estimate() >= 2 * (CHAINS * lanes) as i64 { CHAINS } else { 2.min((extent.estimate() as usize / lanes).max(1)) };
-        let step = |this: &mut Self, total: Value, start: Dim| this.with_lanes(lanes.into(), |this, lane| this.accumulate(op, total, body.substitute(&[(inner, start + lane)])));
+        let chains = if extent.estimate() >= 2 * (CHAINS * lanes) as i64 {
+            CHAINS
+        } else {
+            2.min((extent.estimate() as usize / lanes).max(1))
+        };
+        let step = |this: &mut Self, total: Value, start: Dim| {
+            this.with_lanes(lanes.into(), |this, lane| {
+                this.accumulate(op, total, body.substitute(&[(inner, start + lane)]))
+            })
+        };
         let totals = self.over_all(outer, false, &vec![identity; chains], &mut |this, totals| {
             let group = Var::index("g", extent / (chains * lanes));
             let mut totals = this.over(group, false, totals, |this, totals| {
-                totals.iter().enumerate().map(|(chain, &total)| step(this, total, (Dim::from(group) * chains + chain) * lanes)).collect()
+                totals
+                    .iter()
+                    .enumerate()
+                    .map(|(chain, &total)| step(this, total, (Dim::from(group) * chains + chain) * lanes))
+                    .collect()
             });
             let single = Var::index("g", extent / lanes % chains);
-            totals[0] = this.over(single, false, &totals[..1], |this, total| vec![step(this, total[0], (group.extent() * chains + single) * lanes)])[0];
+            totals[0] = this.over(single, false, &totals[..1], |this, total| {
+                vec![step(this, total[0], (group.extent() * chains + single) * lanes)]
+            })[0];
             let rest = extent % lanes;
             let has_rest = this.integer(rest.at_least(1));
             totals[0] = this.branch(has_rest, |this, has_rest| {
                 if !has_rest {
                     return vec![totals[0]];
                 }
-                let term = this.with_lanes(rest, |this, lane| this.vector_of(body.substitute(&[(inner, extent - rest + lane)])));
-                let is_used = this.with_lanes(lanes.into(), |this, lane| this.vector_of(Expr::condition(lane.below(rest))));
+                let term = this
+                    .with_lanes(rest, |this, lane| this.vector_of(body.substitute(&[(inner, extent - rest + lane)])));
+                let is_used =
+                    this.with_lanes(lanes.into(), |this, lane| this.vector_of(Expr::condition(lane.below(rest))));
                 let term = this.code.select(is_used, term, identity);
                 vec![this.binary(op, dtype, totals[0], term)]
             })[0];
@@ -146,5 +174,8 @@ fn runs_along_lanes(vars: &[Var], body: Expr) -> bool {
         Node::Reduce(..) => false,
         _ => true,
     };
-    is_lane_type(body.dtype()) && body.dtype() != DType::Bool && inner.extent().estimate() >= 4 && body.nodes().iter().all(suits)
+    is_lane_type(body.dtype())
+        && body.dtype() != DType::Bool
+        && inner.extent().estimate() >= 4
+        && body.nodes().iter().all(suits)
 }

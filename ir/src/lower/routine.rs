@@ -19,7 +19,9 @@ impl Emitter<'_> {
             Statement::While(holds, body) => {
                 let enters = self.scoped(|this| this.value(*holds));
                 Builder::when(self, enters, |this| {
-                    Builder::repeat(this, &[], |this, _| (this.scoped(|this| this.body(body)), this.scoped(|this| this.value(*holds))));
+                    Builder::repeat(this, &[], |this, _| {
+                        (this.scoped(|this| this.body(body)), this.scoped(|this| this.value(*holds)))
+                    });
                 });
             }
             Statement::If(holds, then, otherwise) => {
@@ -28,7 +30,12 @@ impl Emitter<'_> {
             }
             Statement::Lookup { var, position, fault, body } => {
                 let position = self.scoped(|this| this.value(*position));
-                self.lookup(*var, position, fault, |this, is_inside| if is_inside { this.body(body) } else { this.stop() });
+                self.lookup(
+                    *var,
+                    position,
+                    fault,
+                    |this, is_inside| if is_inside { this.body(body) } else { this.stop() },
+                );
             }
         }
     }

@@ -67,7 +67,8 @@ impl Emitter<'_> {
             }
             Node::Load(pointer, index) => {
                 let can_mask = self.machine.has_masked_memory && pointer.dtype().bytes() == 4;
-                (lane.extent().is(self.lanes() as i64) || can_mask) && index[0].stride(lane).is_some_and(|stride| !stride.equals(1).is(0))
+                (lane.extent().is(self.lanes() as i64) || can_mask)
+                    && index[0].stride(lane).is_some_and(|stride| !stride.equals(1).is(0))
             }
             Node::Binary(Binary::Div | Binary::Rem, ..) => expr.dtype().is_float(),
             Node::Binary(Binary::Shl | Binary::Shr, _, amount) => amount.as_constant().is_some(),
@@ -78,12 +79,16 @@ impl Emitter<'_> {
     }
 
     fn lane_by_lane(&mut self, expr: Expr, lane: Var) -> Value {
-        let count = lane.extent().range().high.min(self.lanes() as i128) as u8;
-        let lanes = (0..count).map(|at| (at, expr.substitute(&[(lane, Dim::from(i64::from(at)).smaller(lane.extent() - 1))])));
-        let blended = lanes.fold(None, |others, (at, single)| {
-            let value = self.vector_of(single);
-            Some(others.map_or(value, |others| self.code.pure(self.code.type_of(value), Op::Blend(others, value, 1 << at))))
-        });
+        let count = lane.extent().range().high.clamp(1, self.lanes() as i128) as u8;
+        let lanes =
+            (0..count).map(|at| (at, expr.substitute(&[(lane, Dim::from(i64::from(at)).smaller(lane.extent() - 1))])));
+        let blended =
+            lanes.fold(None, |others, (at, single)| {
+                let value = self.vector_of(single);
+                Some(others.map_or(value, |others| {
+                    self.code.pure(self.code.type_of(value), Op::Blend(others, value, 1 << at))
+                }))
+            });
         blended.expect("a vector has a lane")
     }
 
@@ -123,7 +128,8 @@ impl Emitter<'_> {
 
     fn node(&mut self, expr: Expr) -> Value {
         let (dtype, varies) = (expr.dtype(), self.varies(expr));
-        let operand = |this: &mut Self, operand: Expr| if varies { this.vector_of(operand) } else { this.value(operand) };
+        let operand =
+            |this: &mut Self, operand: Expr| if varies { this.vector_of(operand) } else { this.value(operand) };
         let value = match expr.node() {
             Node::Const(bits) => self.code.pure(self.uniform_type(dtype), Op::Const(bits)),
             Node::Index(dim) if varies => self.integer_lanes(if dtype == DType::Bool { -dim } else { dim }),
@@ -131,10 +137,17 @@ impl Emitter<'_> {
             Node::Load(pointer, index) => self.load(expr, pointer, index[0]),
             Node::Unary(op, x) => {
                 let x = self.value(x);
-                if is_instruction(op) { self.code.pure(self.code.type_of(x), Op::Unary(op, x)) } else { self.libm(libm_name(op), &[x]) }
+                if is_instruction(op) {
+                    self.code.pure(self.code.type_of(x), Op::Unary(op, x))
+                } else {
+                    self.libm(libm_name(op), &[x])
+                }
             }
             Node::Binary(op, a, b) => {
-                let (x, y) = (operand(self, a), if matches!(op, Binary::Shl | Binary::Shr) { self.value(b) } else { operand(self, b) });
+                let (x, y) = (
+                    operand(self, a),
+                    if matches!(op, Binary::Shl | Binary::Shr) { self.value(b) } else { operand(self, b) },
+                );
                 self.binary(op, a.dtype(), x, y)
             }
             Node::MulAdd(a, b, c) => {
@@ -166,14 +179,22 @@ impl Emitter<'_> {
             Node::Reduce(..) => self.reductions(&[expr])[0],
             Node::Lookup { var, position, fault, body } => {
                 let (position, zero) = (self.value(position), Expr::constant(dtype, 0));
-                self.lookup(var, position, &fault, |this, is_inside| vec![operand(this, if is_inside { body } else { zero })])[0]
+                self.lookup(var, position, &fault, |this, is_inside| {
+                    vec![operand(this, if is_inside { body } else { zero })]
+                })[0]
             }
         };
         if varies { value } else { self.uniform(value, dtype) }
     }
 
     /// Branches on whether `position` is inside the extent of `var`, which then holds it.
-    pub fn lookup(&mut self, var: Var, position: Value, fault: &str, mut arm: impl FnMut(&mut Self, bool) -> Vec<Value>) -> Vec<Value> {
+    pub fn lookup(
+        &mut self,
+        var: Var,
+        position: Value,
+        fault: &str,
+        mut arm: impl FnMut(&mut Self, bool) -> Vec<Value>,
+    ) -> Vec<Value> {
         let extent = self.integer(var.extent());
         let is_inside = self.code.unsigned(Binary::Lt, position, extent);
         self.branch(is_inside, |this, is_inside| {
@@ -192,7 +213,11 @@ impl Emitter<'_> {
         let dtype = pointer.dtype();
         let Some(lane) = self.lane.filter(|&lane| offset.uses(lane)) else {
             let (address, kind) = (self.address(pointer, offset), self.uniform_type(dtype));
-            let value = self.read(pointer, kind, if kind.is_vector() { Op::LoadSplat(address) } else { Op::Load(dtype, address) });
+            let value = self.read(
+                pointer,
+                kind,
+                if kind.is_vector() { Op::LoadSplat(address) } else { Op::Load(dtype, address) },
+            );
             return if dtype == DType::Bool { self.code.ne(value, 0) } else { value };
         };
         let is_contiguous = self.integer(offset.stride(lane).expect("the load has a vector form").equals(1));
@@ -201,7 +226,11 @@ impl Emitter<'_> {
                 return vec![this.lane_by_lane(expr, lane)];
             }
             let address = this.address(pointer, offset.substitute(&[(lane, 0.into())]));
-            let op = if lane.extent().is(this.lanes() as i64) { Op::Load(dtype, address) } else { Op::LoadFirst(address, this.integer(lane.extent())) };
+            let op = if lane.extent().is(this.lanes() as i64) {
+                Op::Load(dtype, address)
+            } else {
+                Op::LoadFirst(address, this.integer(lane.extent()))
+            };
             let value = this.read(pointer, if dtype.is_float() { Type::Floats } else { Type::Ints }, op);
             let zero = this.code.pure(Type::Ints, Op::Const(0));
             vec![if dtype == DType::Bool { this.code.binary(Binary::Lt, zero, value) } else { value }]
@@ -215,15 +244,27 @@ impl Emitter<'_> {
         let shared = self.integer(dim.filtered(|term| !term.uses(lane)));
         let mut sum = self.vector(shared, DType::I32);
         for term in dim.terms().iter().filter(|term| term.uses(lane)) {
-            let scale = term.factors.iter().filter(|atom| !atom.uses(lane)).fold(Dim::from(term.coefficient), |scale, &atom| scale * atom);
+            let scale = term
+                .factors
+                .iter()
+                .filter(|atom| !atom.uses(lane))
+                .fold(Dim::from(term.coefficient), |scale, &atom| scale * atom);
             let scale = self.integer(scale);
             let mut product = self.vector(scale, DType::I32);
             for &atom in term.factors.iter().filter(|atom| atom.uses(lane)) {
                 let (factor, is_condition) = (self.atom_lanes(atom, lane), matches!(atom, Atom::NonNegative(_)));
                 let is_one = self.code.constant_of(product) == Some(1) && !is_condition;
-                product = if is_one { factor } else { self.code.binary(if is_condition { Binary::And } else { Binary::Mul }, product, factor) };
+                product = if is_one {
+                    factor
+                } else {
+                    self.code.binary(if is_condition { Binary::And } else { Binary::Mul }, product, factor)
+                };
             }
-            sum = if self.code.constant_of(sum) == Some(0) { product } else { self.code.binary(Binary::Add, sum, product) };
+            sum = if self.code.constant_of(sum) == Some(0) {
+                product
+            } else {
+                self.code.binary(Binary::Add, sum, product)
+            };
         }
         sum
     }
@@ -234,7 +275,10 @@ impl Emitter<'_> {
             Atom::Var(_) => self.code.pure(Type::Ints, Op::Iota),
             Atom::NonNegative(operand) => {
                 let varying = operand.filtered(|term| term.uses(lane));
-                let (limit, varying) = (self.integer_lanes((varying - operand - 1).clamped(-(1 << 30), 1 << 30)), self.integer_lanes(varying));
+                let (limit, varying) = (
+                    self.integer_lanes((varying - operand - 1).clamped(-(1 << 30), 1 << 30)),
+                    self.integer_lanes(varying),
+                );
                 self.code.binary(Binary::Lt, limit, varying)
             }
             Atom::Min(a, b) | Atom::Max(a, b) => {
@@ -242,7 +286,11 @@ impl Emitter<'_> {
                 self.code.binary(if matches!(atom, Atom::Min(..)) { Binary::Min } else { Binary::Max }, a, b)
             }
             Atom::Mod(number, divisor) => {
-                let (number, quotient, divisor) = (self.integer_lanes(number), self.atom_lanes(Atom::Div(number, divisor), lane), self.integer_lanes(divisor));
+                let (number, quotient, divisor) = (
+                    self.integer_lanes(number),
+                    self.atom_lanes(Atom::Div(number, divisor), lane),
+                    self.integer_lanes(divisor),
+                );
                 let whole = self.code.binary(Binary::Mul, quotient, divisor);
                 self.code.binary(Binary::Sub, number, whole)
             }
@@ -252,7 +300,8 @@ impl Emitter<'_> {
                     return self.code.shr(number, i64::from(divisor.ilog2()));
                 }
                 // Half a unit keeps the product clear of every integer, for numbers of 20 bits.
-                let [half, reciprocal] = [0.5, 1.0 / divisor as f64].map(|value| self.value(Expr::float(DType::F32, value)));
+                let [half, reciprocal] =
+                    [0.5, 1.0 / divisor as f64].map(|value| self.value(Expr::float(DType::F32, value)));
                 let number = self.code.pure(Type::Floats, Op::Convert(number));
                 let centred = self.code.binary(Binary::Add, number, half);
                 let quotient = self.code.binary(Binary::Mul, centred, reciprocal);
@@ -265,7 +314,9 @@ impl Emitter<'_> {
     /// Calls a function of `f64`, converting from and to `f32` if that is what the arguments are.
     pub fn libm(&mut self, name: &'static str, arguments: &[Value]) -> Value {
         let kind = self.code.type_of(arguments[0]);
-        let convert = |this: &mut Self, to: Type, value: Value| if kind == Type::F64 { value } else { this.code.pure(to, Op::Convert(value)) };
+        let convert = |this: &mut Self, to: Type, value: Value| {
+            if kind == Type::F64 { value } else { this.code.pure(to, Op::Convert(value)) }
+        };
         let arguments: Vec<Value> = arguments.iter().map(|&argument| convert(self, Type::F64, argument)).collect();
         let result = self.code.call_for(Type::F64, Callee::Import(name), &arguments);
         convert(self, kind, result)
@@ -291,6 +342,8 @@ fn libm_name(op: Unary) -> &'static str {
         Unary::Asinh => "asinh",
         Unary::Acosh => "acosh",
         Unary::Atanh => "atanh",
-        Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round => unreachable!("{op:?} is an instruction"),
+        Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round => {
+            unreachable!("{op:?} is an instruction")
+        }
     }
 }

@@ -23,7 +23,10 @@ fn factor(formula: Expr, var: Var) -> Option<Dim> {
         let (Atom::Div(number, divisor) | Atom::Mod(number, divisor)) = atom else { return None };
         let is_alone = number.uses(var) && number.vars().iter().all(|other| other == var || !other.is_index());
         let factor = divisor.exact_quotient(number.stride(var).filter(|_| is_alone && !divisor.has_index())?)?;
-        var.extent().exact_quotient(factor).filter(|rest| !rest.is(1) && !factor.is(1) && rest.is_non_negative()).map(|_| factor)
+        var.extent()
+            .exact_quotient(factor)
+            .filter(|rest| !rest.is(1) && !factor.is(1) && rest.is_non_negative())
+            .map(|_| factor)
     })
 }
 
@@ -43,12 +46,19 @@ pub fn stride(tensor: crate::Tensor, index: &[Dim], var: Var) -> Option<i64> {
     let usual = |atom: Atom| match atom {
         _ if !atom.uses(var) => atom.into(),
         Atom::NonNegative(_) => 0.into(),
-        Atom::Min(a, b) | Atom::Max(a, b) => if a.uses(var) { a } else { b },
+        Atom::Min(a, b) | Atom::Max(a, b) => {
+            if a.uses(var) {
+                a
+            } else {
+                b
+            }
+        }
         Atom::Mod(number, divisor) if divisor.estimate() >= 16 => number,
         Atom::Div(_, divisor) if divisor.estimate() >= 16 => 0.into(),
         _ => atom.into(),
     };
-    let smoothed = (0..3).fold(offset, |offset, _| if offset.stride(var).is_some() { offset } else { offset.map_factors(usual) });
+    let smoothed =
+        (0..3).fold(offset, |offset, _| if offset.stride(var).is_some() { offset } else { offset.map_factors(usual) });
     smoothed.stride(var).map(Dim::estimate)
 }
 
@@ -64,9 +74,17 @@ pub fn order_reductions(formula: Expr) -> Expr {
             digits.extend(parts);
             body = rewritten;
         }
-        let largest = body.loads().into_iter().max_by_key(|(tensor, _)| (!tensor.is_constant(), tensor.estimated_count() as u64));
-        let is_tested = |var: Var| body.nodes().iter().any(|expr| matches!(expr.node(), Node::Guard(holds, ..) if holds.uses(var)));
-        let step = |var: Var| largest.as_ref().and_then(|(tensor, index)| stride(*tensor, index, var)).filter(|&step| step != 0).map_or(i64::MAX, i64::abs);
+        let largest =
+            body.loads().into_iter().max_by_key(|(tensor, _)| (!tensor.is_constant(), tensor.estimated_count() as u64));
+        let is_tested =
+            |var: Var| body.nodes().iter().any(|expr| matches!(expr.node(), Node::Guard(holds, ..) if holds.uses(var)));
+        let step = |var: Var| {
+            largest
+                .as_ref()
+                .and_then(|(tensor, index)| stride(*tensor, index, var))
+                .filter(|&step| step != 0)
+                .map_or(i64::MAX, i64::abs)
+        };
         digits.sort_by_cached_key(|&var| (!is_tested(var), std::cmp::Reverse(step(var))));
         Some(body.reduced(op, digits))
     })

@@ -111,7 +111,8 @@ impl Fusion {
         }
         for reader in readers {
             let kernel = self.kernels.get_mut(&reader).expect("a reader is stored");
-            kernel.body = kernel.body.rewrite_loads(|source, index| (source == tensor).then(|| tensor.inlined_at(index)));
+            kernel.body =
+                kernel.body.rewrite_loads(|source, index| (source == tensor).then(|| tensor.inlined_at(index)));
             kernel.origin.push(tensor.origin());
             let body = kernel.body;
             self.note_reads(reader, body);
@@ -130,13 +131,27 @@ impl Fusion {
             let kernel = &self.kernels[&reader];
             let sites = sites(kernel.body, tensor, reader.estimated_count());
             let fits = kernel.body.nodes().len() + size * sites.len() <= MOST_NODES;
-            let is_only_use = readers.len() == 1 && kernel.region == region && sites.iter().map(|site| site.evaluations).sum::<f64>() <= tensor.estimated_count();
+            let is_only_use = readers.len() == 1
+                && kernel.region == region
+                && sites.iter().map(|site| site.evaluations).sum::<f64>() <= tensor.estimated_count();
             // One scalar operation must not cost a large reader its vectors.
-            let keeps_vectors = is_vectorizable(body) == is_vectorizable(kernel.body) || !(body.has_reduction() || kernel.body.has_reduction()) && is_only_use || is_cheap_to_repeat(tensor) && !body.dtype().is_float();
+            let keeps_vectors = is_vectorizable(body) == is_vectorizable(kernel.body)
+                || !(body.has_reduction() || kernel.body.has_reduction()) && is_only_use
+                || is_cheap_to_repeat(tensor) && !body.dtype().is_float();
             fits && keeps_vectors
                 && sites.iter().all(|site| match body.node() {
-                    Node::Guard(holds, load, fill) if matches!(load.node(), Node::Load(..)) && fill.as_constant().is_some() => !site.is_reused_factor || tests_rarely(tensor, holds, site),
-                    _ if body.has_reduction() => is_only_use && sites.len() == 1 && !kernel.body.has_reduction() && !site.is_conditional && keeps_columns(tensor, site),
+                    Node::Guard(holds, load, fill)
+                        if matches!(load.node(), Node::Load(..)) && fill.as_constant().is_some() =>
+                    {
+                        !site.is_reused_factor || tests_rarely(tensor, holds, site)
+                    }
+                    _ if body.has_reduction() => {
+                        is_only_use
+                            && sites.len() == 1
+                            && !kernel.body.has_reduction()
+                            && !site.is_conditional
+                            && keeps_columns(tensor, site)
+                    }
                     // Narrow weights are decoded where they are packed.
                     _ if site.is_reused_factor => tensor.is_constant() && kernel.region == region,
                     _ => is_only_use || is_cheap_to_repeat(tensor),
@@ -164,7 +179,10 @@ fn is_folded(tensor: Tensor) -> bool {
     }
     // Integer contractions take their weights as 16 bits, less the zero point.
     let allowance = if tensor.dtype() == DType::I16 { 2.0 } else { 1.0 };
-    let is_widened = |source: &Tensor| source.estimated_count() > MOST_WIDENED_ELEMENTS && source.dtype().bytes() as f64 * allowance < tensor.dtype().bytes() as f64;
+    let is_widened = |source: &Tensor| {
+        source.estimated_count() > MOST_WIDENED_ELEMENTS
+            && source.dtype().bytes() as f64 * allowance < tensor.dtype().bytes() as f64
+    };
     let budget = sources.iter().map(|source| source.estimated_bytes() * allowance).sum::<f64>().max(MOST_GROWN_BYTES);
     tensor.estimated_bytes() <= budget && largest <= 8.0 * budget && !sources.iter().any(is_widened)
 }
@@ -174,7 +192,10 @@ fn is_cheap_to_repeat(tensor: Tensor) -> bool {
     let nodes = tensor.body().map(Expr::nodes).unwrap_or_default();
     let is_cheap = |expr: &Expr| match expr.node() {
         Node::Load(source, _) => source.estimated_count() * 4.0 <= tensor.estimated_count(),
-        Node::Unary(..) | Node::Reduce(..) | Node::Lookup { .. } | Node::Binary(Binary::Div | Binary::Rem | Binary::Pow, ..) => false,
+        Node::Unary(..)
+        | Node::Reduce(..)
+        | Node::Lookup { .. }
+        | Node::Binary(Binary::Div | Binary::Rem | Binary::Pow, ..) => false,
         _ => true,
     };
     nodes.len() <= MOST_REPEATED_NODES && nodes.iter().all(is_cheap)
@@ -190,31 +211,58 @@ fn tests_rarely(pad: Tensor, holds: Dim, site: &Site) -> bool {
 /// a product with weights may be reshaped freely.
 fn keeps_columns(tensor: Tensor, site: &Site) -> bool {
     let loads = tensor.body().map(Expr::loads).unwrap_or_default();
-    let weights: Vec<Dim> = loads.into_iter().filter(|(source, _)| source.is_constant()).flat_map(|(_, index)| index).collect();
+    let weights: Vec<Dim> =
+        loads.into_iter().filter(|(source, _)| source.is_constant()).flat_map(|(_, index)| index).collect();
     let is_row = |axis: Var| !weights.is_empty() && !weights.iter().any(|at| at.uses(axis));
-    tensor.axes().into_iter().zip(&site.index).all(|(axis, at)| is_row(axis) || !at.has_index() || at.as_var().is_some())
+    tensor
+        .axes()
+        .into_iter()
+        .zip(&site.index)
+        .all(|(axis, at)| is_row(axis) || !at.has_index() || at.as_var().is_some())
 }
 
 /// Where `formula`, which is evaluated `count` times, reads `tensor`.
 fn sites(formula: Expr, tensor: Tensor, count: f64) -> Vec<Site> {
     let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
-    let mut pending = vec![(formula, Site { index: Vec::new(), evaluations: count, is_conditional: false, reduction: None, is_reused_factor: false })];
+    let mut pending = vec![(
+        formula,
+        Site { index: Vec::new(), evaluations: count, is_conditional: false, reduction: None, is_reused_factor: false },
+    )];
     while let Some((expr, site)) = pending.pop() {
-        let inside = |is_conditional: bool| Site { index: Vec::new(), reduction: site.reduction.clone(), is_conditional: site.is_conditional || is_conditional, ..site };
+        let inside = |is_conditional: bool| Site {
+            index: Vec::new(),
+            reduction: site.reduction.clone(),
+            is_conditional: site.is_conditional || is_conditional,
+            ..site
+        };
         match expr.node() {
             _ if !seen.insert((expr, site.evaluations.to_bits(), site.is_conditional)) => {}
             Node::Load(source, index) if source == tensor => found.push(Site { index, ..site }),
             Node::Reduce(op, vars, body) => {
-                let evaluations = site.evaluations * vars.iter().map(|var| var.extent().estimate().max(1) as f64).product::<f64>();
-                let reduced = |is_reused_factor: bool| Site { evaluations, reduction: Some(vars.clone()), is_reused_factor, ..inside(false) };
+                let evaluations =
+                    site.evaluations * vars.iter().map(|var| var.extent().estimate().max(1) as f64).product::<f64>();
+                let reduced = |is_reused_factor: bool| Site {
+                    evaluations,
+                    reduction: Some(vars.clone()),
+                    is_reused_factor,
+                    ..inside(false)
+                };
                 // A factor is reused if the other varies along an index that it does not, or only slowly.
-                let is_reused = |factor: Expr, other: Expr| other.vars().iter().any(|var| var.is_index() && !vars.contains(&var) && !moves_with(factor, var));
+                let is_reused = |factor: Expr, other: Expr| {
+                    other.vars().iter().any(|var| var.is_index() && !vars.contains(&var) && !moves_with(factor, var))
+                };
                 match body.node() {
-                    Node::Binary(Binary::Mul, a, b) if op == Binary::Add => pending.extend([(a, reduced(is_reused(a, b))), (b, reduced(is_reused(b, a)))]),
+                    Node::Binary(Binary::Mul, a, b) if op == Binary::Add => {
+                        pending.extend([(a, reduced(is_reused(a, b))), (b, reduced(is_reused(b, a)))])
+                    }
                     _ => pending.push((body, reduced(false))),
                 }
             }
-            node => pending.extend(node.operands().into_iter().map(|operand| (operand, inside(matches!(node, Node::Guard(..) | Node::Lookup { .. }))))),
+            node => pending.extend(
+                node.operands()
+                    .into_iter()
+                    .map(|operand| (operand, inside(matches!(node, Node::Guard(..) | Node::Lookup { .. })))),
+            ),
         }
     }
     // Guards choose between their sides, so loads under them share their evaluations.

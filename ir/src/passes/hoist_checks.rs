@@ -12,7 +12,9 @@ pub fn hoist_checks(graph: &Graph) -> Graph {
     for (position, step) in (1..).zip(&graph.steps) {
         step.walk(&mut |inner| bound_at.extend(inner.bound_symbols().into_iter().map(|var| (var, position))));
         let key: usize = match step {
-            Step::Check(check) => check.holds.vars().iter().filter_map(|var| bound_at.get(&var).copied()).max().unwrap_or(0),
+            Step::Check(check) => {
+                check.holds.vars().iter().filter_map(|var| bound_at.get(&var).copied()).max().unwrap_or(0)
+            }
             _ => position,
         };
         keyed.push((key, step.clone()));

@@ -104,7 +104,15 @@ impl Nest {
             (1.0 + load_cost(self.body, var, tensor.estimated_count(), lanes)) * vectors_per_element + copy
         };
         let keeps_order = reduces_rows(self.body, machine);
-        (vars.iter().rev().copied().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).filter(|_| !keeps_order).unwrap_or(last), None)
+        (
+            vars.iter()
+                .rev()
+                .copied()
+                .min_by(|&a, &b| cost(a).total_cmp(&cost(b)))
+                .filter(|_| !keeps_order)
+                .unwrap_or(last),
+            None,
+        )
     }
 
     fn contraction(&self, machine: &Machine) -> Option<Contraction> {
@@ -118,13 +126,24 @@ impl Nest {
         let vars = self.vars();
         let mut candidates = Vec::new();
         for (broadcast, vector) in [(b, a), (a, b)] {
-            let rows = vars.iter().filter(|&&var| !vector.uses(var)).fold(1i64, |rows, var| rows.saturating_mul(var.extent().estimate().max(1)));
+            let rows = vars
+                .iter()
+                .filter(|&&var| !vector.uses(var))
+                .fold(1i64, |rows, var| rows.saturating_mul(var.extent().estimate().max(1)));
             let is_weight = is_constant(vector) && matches!(without_cast(vector).node(), Node::Load(..));
-            let packed: f64 = vector.vars().iter().filter(|var| var.is_index()).map(|var| var.extent().estimate() as f64).product();
+            let packed: f64 =
+                vector.vars().iter().filter(|var| var.is_index()).map(|var| var.extent().estimate() as f64).product();
             let expands = packed > 4.0 * vector.loads().iter().map(|(source, _)| source.estimated_count()).sum::<f64>();
             if (is_weight || rows >= FEWEST_PACKED_ROWS) && !expands {
                 let columns = vars.iter().filter(|&&var| vector.uses(var) && !broadcast.uses(var));
-                candidates.extend(columns.map(|&column| Contraction { sum, depth: depth.clone(), broadcast, vector, column, rows }));
+                candidates.extend(columns.map(|&column| Contraction {
+                    sum,
+                    depth: depth.clone(),
+                    broadcast,
+                    vector,
+                    column,
+                    rows,
+                }));
             }
         }
         let merit = |each: &Contraction| {
@@ -149,28 +168,47 @@ impl Nest {
     fn store(&self, old: Tensor, order: &[Var], output: &mut Output) -> Replacement {
         let mut positions = Vec::new();
         for (digits, at) in self.digits.iter().zip(Tensor::coordinates(&old.shape())) {
-            positions.extend(digits.iter().copied().zip(at.unflatten(&digits.iter().map(|digit| digit.extent()).collect::<Vec<_>>())));
+            positions.extend(
+                digits
+                    .iter()
+                    .copied()
+                    .zip(at.unflatten(&digits.iter().map(|digit| digit.extent()).collect::<Vec<_>>())),
+            );
         }
         let index = order.iter().map(|&var| Dim::from(var).substitute(&positions)).collect();
         Replacement { tensor: output.store(order, self.body), index }
     }
 
     /// Makes the vector operand panels of whole register tiles, and the product `broadcast × vector`.
-    fn pack(&mut self, contraction: &Contraction, order: &[Var], machine: &Machine, output: &mut Output) -> RegisterTile {
+    fn pack(
+        &mut self,
+        contraction: &Contraction,
+        order: &[Var],
+        machine: &Machine,
+        output: &mut Output,
+    ) -> RegisterTile {
         let &Contraction { sum, mut broadcast, mut vector, column, rows, .. } = contraction;
         let (depth, columns) = (&contraction.depth, column.extent());
         let inner = depth[depth.len() - 1];
         let mut tile = RegisterTile::choose(machine, rows, columns.estimate());
         let (width, operand) = (tile.vectors * machine.lanes, without_cast(vector));
         let is_contiguous = matches!(operand.node(), Node::Load(source, index) if Dim::flatten(&index, &source.shape()).stride(column).is_some_and(|stride| stride.is(1)));
-        if is_constant(operand) || !is_contiguous || !(columns % width).is(0) || (rows >= MANY_ROWS && inner.extent().estimate() >= MANY_ROWS) {
+        if is_constant(operand)
+            || !is_contiguous
+            || !(columns % width).is(0)
+            || (rows >= MANY_ROWS && inner.extent().estimate() >= MANY_ROWS)
+        {
             let (panel, lane) = (Var::index("p", columns.div_ceil(width)), Var::index("l", width));
-            let used = |vars: &[Var]| vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>();
+            let used = |vars: &[Var]| {
+                vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>()
+            };
             let vars = [used(order), vec![panel], used(depth), vec![lane]].concat();
             // The last panel repeats the last column, whose extra results are never stored.
             let mut element = operand.substitute(&[(column, (Dim::from(panel) * width + lane).smaller(columns - 1))]);
             let packed = match element.node() {
-                Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => output.store_or_fold(&vars, source.inlined_at(&index)),
+                Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
+                    output.store_or_fold(&vars, source.inlined_at(&index))
+                }
                 Node::Load(..) => output.store_or_fold(&vars, element),
                 _ => {
                     element = element.rewrite_loads(|source, index| narrow_panels(source, index, &vars, output));
@@ -178,7 +216,9 @@ impl Nest {
                 }
             };
             let place = [(panel, Dim::from(column) / width), (lane, Dim::from(column) % width)];
-            vector = packed.stored_at(vars.iter().map(|&var| Dim::from(var).substitute(&place)).collect()).cast(vector.dtype());
+            vector = packed
+                .stored_at(vars.iter().map(|&var| Dim::from(var).substitute(&place)).collect())
+                .cast(vector.dtype());
             tile.streams_weights = packed.is_constant() && packed.estimated_bytes() > (machine.l2_bytes / 4) as f64;
         }
         if columns.estimate() > 2 * width as i64 && inner.extent().estimate() >= 16 {
@@ -194,7 +234,8 @@ fn narrow_panels(source: Tensor, index: &[Dim], vars: &[Var], output: &mut Outpu
     let used: Vec<Var> = vars.iter().copied().filter(|&var| index.iter().any(|at| at.uses(var))).collect();
     let panels = Tensor::over(&used, source.stored_at(index.to_vec()), Definition::Map, output.origin.clone());
     let is_safe = index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
-    (panels.is_constant() && is_safe && panels.estimated_count() <= 1.5 * source.estimated_count()).then(|| panels.stored_at(used.iter().map(|&var| var.into()).collect()))
+    (panels.is_constant() && is_safe && panels.estimated_count() <= 1.5 * source.estimated_count())
+        .then(|| panels.stored_at(used.iter().map(|&var| var.into()).collect()))
 }
 
 fn has_product_sum(formula: Expr) -> bool {
@@ -216,8 +257,11 @@ fn reduces_rows(formula: Expr, machine: &Machine) -> bool {
     certain_reductions(formula).into_iter().any(|reduction| {
         let Node::Reduce(_, depth, body) = reduction.node() else { return false };
         let inner = depth[depth.len() - 1];
-        let steps: Vec<Option<i64>> = body.loads().iter().map(|(source, index)| axes::stride(*source, index, inner)).collect();
-        inner.extent().estimate() >= machine.lanes as i64 && steps.contains(&Some(1)) && steps.iter().all(|step| matches!(step, Some(0 | 1)))
+        let steps: Vec<Option<i64>> =
+            body.loads().iter().map(|(source, index)| axes::stride(*source, index, inner)).collect();
+        inner.extent().estimate() >= machine.lanes as i64
+            && steps.contains(&Some(1))
+            && steps.iter().all(|step| matches!(step, Some(0 | 1)))
     })
 }
 
@@ -229,7 +273,9 @@ fn following_axis(index: &[Dim], var: Var) -> Option<usize> {
 
 /// The loads of a formula, each with how often it runs per evaluation.
 fn weighted_loads(formula: Expr) -> Vec<(Tensor, Vec<Dim>, f64)> {
-    let repeats = |index: &[Dim]| if index.iter().flat_map(|at| at.vars().iter()).all(|var| formula.uses(var)) { 1.0 } else { steps(formula) };
+    let repeats = |index: &[Dim]| {
+        if index.iter().flat_map(|at| at.vars().iter()).all(|var| formula.uses(var)) { 1.0 } else { steps(formula) }
+    };
     formula.loads().into_iter().map(|(source, index)| (source, index.clone(), repeats(&index))).collect()
 }
 
@@ -245,7 +291,9 @@ fn load_cost(formula: Expr, var: Var, count: f64, lanes: f64) -> f64 {
     let cost = |(source, index, repeats): &(Tensor, Vec<Dim>, f64)| match axes::stride(*source, index, var) {
         Some(0 | 1) => *repeats,
         _ if following_axis(index, var).is_some() && source.is_constant() => *repeats,
-        _ if following_axis(index, var).is_some() && is_worth_transposing(*source, &loads, count) => repeats + LANE_COST * lanes * source.estimated_count() / count / loads.len() as f64,
+        _ if following_axis(index, var).is_some() && is_worth_transposing(*source, &loads, count) => {
+            repeats + LANE_COST * lanes * source.estimated_count() / count / loads.len() as f64
+        }
         _ => repeats * lanes * LANE_COST,
     };
     let penalty = |expr: &Expr| match expr.node() {
@@ -278,7 +326,12 @@ fn load_from(copy: Tensor, index: &[Dim], axis: usize) -> Expr {
 fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut Output) -> Expr {
     let (loads, mut copies) = (weighted_loads(formula), rustc_hash::FxHashMap::default());
     formula.rewrite_loads(|source, index| {
-        let axis = following_axis(index, var).filter(|_| axes::stride(source, index, var) != Some(1) && is_worth_transposing(source, &loads, count))?;
-        Some(load_from(*copies.entry((source, axis)).or_insert_with(|| transposed_copy(source, axis, output)), index, axis))
+        let axis = following_axis(index, var)
+            .filter(|_| axes::stride(source, index, var) != Some(1) && is_worth_transposing(source, &loads, count))?;
+        Some(load_from(
+            *copies.entry((source, axis)).or_insert_with(|| transposed_copy(source, axis, output)),
+            index,
+            axis,
+        ))
     })
 }

@@ -69,10 +69,15 @@ pub fn rewrite_maps(graph: &Graph, replace: impl FnMut(Tensor, Expr, &mut Output
 }
 
 /// Like [`rewrite_maps`], starting from other formulas.
-pub fn rewrite_formulas(graph: &Graph, formula: &dyn Fn(Tensor) -> Expr, replace: impl FnMut(Tensor, Expr, &mut Output) -> Replacement) -> Graph {
+pub fn rewrite_formulas(
+    graph: &Graph,
+    formula: &dyn Fn(Tensor) -> Expr,
+    replace: impl FnMut(Tensor, Expr, &mut Output) -> Replacement,
+) -> Graph {
     let mut rewriter = Rewriter { replacements: FxHashMap::default(), replace };
     let steps = rewriter.region(&graph.steps, formula);
-    let outputs = graph.outputs.iter().map(|port| Port { storage: rewriter.whole(port.storage), ..port.clone() }).collect();
+    let outputs =
+        graph.outputs.iter().map(|port| Port { storage: rewriter.whole(port.storage), ..port.clone() }).collect();
     let result = Graph { inputs: graph.inputs.clone(), outputs, steps };
     debug_assert_eq!(result.verify(), Ok(()));
     result
@@ -86,7 +91,8 @@ impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
             let step = match step {
                 Step::Map(tensor) => {
                     let body = self.formula(formula(*tensor));
-                    let replacement = (self.replace)(*tensor, body, &mut Output { steps: &mut result, origin: tensor.origin() });
+                    let replacement =
+                        (self.replace)(*tensor, body, &mut Output { steps: &mut result, origin: tensor.origin() });
                     self.replacements.insert(*tensor, replacement);
                     continue;
                 }
@@ -95,7 +101,9 @@ impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
                 Step::Check(_) => step.clone(),
                 Step::Assign(assignments) => Step::Assign(assignments.iter().map(assignment).collect()),
                 Step::Append(each) => Step::Append(assignment(each)),
-                Step::If(holds, branches) => Step::If(self.whole(*holds), branches.each_ref().map(|branch| self.region(branch, formula))),
+                Step::If(holds, branches) => {
+                    Step::If(self.whole(*holds), branches.each_ref().map(|branch| self.region(branch, formula)))
+                }
                 Step::While(holds, body) => Step::While(*holds, self.region(body, formula)),
             };
             result.push(step);

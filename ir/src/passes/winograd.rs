@@ -66,12 +66,23 @@ fn coordinates(vars: &[Var]) -> Vec<Dim> {
 /// `values[at]`.
 fn choose(at: Var, values: &[Expr]) -> Expr {
     let (&last, others) = values.split_last().expect("there are values");
-    others.iter().enumerate().rev().fold(last, |rest, (position, &value)| Expr::condition(Dim::from(at).below(position + 1)).select(value, rest))
+    others
+        .iter()
+        .enumerate()
+        .rev()
+        .fold(last, |rest, (position, &value)| Expr::condition(Dim::from(at).below(position + 1)).select(value, rest))
 }
 
 /// Applies a one-dimensional transform down the columns and then along the rows of a square.
-fn both_ways(transform: fn(&[Expr]) -> Vec<Expr>, side: usize, element: impl Fn(usize, usize) -> Expr, row: Var, column: Var) -> Expr {
-    let columns: Vec<Expr> = (0..side).map(|j| choose(row, &transform(&(0..side).map(|i| element(i, j)).collect::<Vec<_>>()))).collect();
+fn both_ways(
+    transform: fn(&[Expr]) -> Vec<Expr>,
+    side: usize,
+    element: impl Fn(usize, usize) -> Expr,
+    row: Var,
+    column: Var,
+) -> Expr {
+    let columns: Vec<Expr> =
+        (0..side).map(|j| choose(row, &transform(&(0..side).map(|i| element(i, j)).collect::<Vec<_>>()))).collect();
     choose(column, &transform(&columns))
 }
 
@@ -106,7 +117,10 @@ fn transform_output(m: &[Expr]) -> Vec<Expr> {
 /// G. Row `i` evaluates the filter at point `i` and divides by that point's distances to the others.
 fn filter_matrix(tile: usize) -> Tensor {
     let points: &[f64] = if tile == 2 { &[0.0, 1.0, -1.0] } else { &[0.0, P, -P, Q, -Q] };
-    let row = |&x: &f64| [1.0, x, x * x].map(|power| power / points.iter().filter(|&&other| other != x).map(|other| x - other).product::<f64>());
+    let row = |&x: &f64| {
+        [1.0, x, x * x]
+            .map(|power| power / points.iter().filter(|&&other| other != x).map(|other| x - other).product::<f64>())
+    };
     let data = points.iter().flat_map(row).chain([0.0, 0.0, 1.0]).flat_map(|value| (value as f32).to_le_bytes());
     Tensor::new(DType::F32, &[(tile + 2).into(), 3.into()], Definition::Data(data.collect()), [].into())
 }
@@ -116,21 +130,41 @@ impl Convolution {
         let [sum] = certain_reductions(body)[..] else { return None };
         let Node::Reduce(Binary::Add, taps, product) = sum.node() else { return None };
         let Node::Binary(Binary::Mul, data, weight) = product.node() else { return None };
-        if sum.dtype() != DType::F32 || !matches!(weight.node(), Node::Load(source, _) if source.is_constant()) || data.nodes().len() > 3 {
+        if sum.dtype() != DType::F32
+            || !matches!(weight.node(), Node::Load(source, _) if source.is_constant())
+            || data.nodes().len() > 3
+        {
             return None;
         }
         let (filters, mut batch): (Vec<Var>, Vec<Var>) = tensor.axes().into_iter().partition(|&var| weight.uses(var));
         let (mut slides, mut channels) = (Vec::new(), Vec::new());
         for tap in taps {
-            let only_their_sum = |at: &Var| data.uses(*at) && !data.substitute(&[(*at, Dim::from(Var::index("u", at.extent() + 2)) - tap)]).uses(tap);
+            let only_their_sum = |at: &Var| {
+                data.uses(*at)
+                    && !data.substitute(&[(*at, Dim::from(Var::index("u", at.extent() + 2)) - tap)]).uses(tap)
+            };
             match batch.iter().position(only_their_sum).filter(|_| tap.extent().is(3)) {
                 Some(position) => slides.push(Slide { at: batch.remove(position), tap }),
                 None => channels.push(tap),
             }
         }
-        let (&[filter], &[channel], (depth, &[height, width])) = (&filters[..], &channels[..], slides.split_last_chunk()?) else { return None };
+        let (&[filter], &[channel], (depth, &[height, width])) =
+            (&filters[..], &channels[..], slides.split_last_chunk()?)
+        else {
+            return None;
+        };
         let is_static = filter.extent().constant().is_some() && channel.extent().constant().is_some();
-        (depth.len() <= 1 && !data.uses(filter) && is_static).then(|| Self { sum, data, weight, height, width, depth: depth.first().copied(), channel, filter, batch })
+        (depth.len() <= 1 && !data.uses(filter) && is_static).then(|| Self {
+            sum,
+            data,
+            weight,
+            height,
+            width,
+            depth: depth.first().copied(),
+            channel,
+            filter,
+            batch,
+        })
     }
 
     /// The side of the output tile, if one is faster than the direct sum.
@@ -141,11 +175,15 @@ impl Convolution {
         let steps = channels * if self.depth.is_some() { 3.0 } else { 1.0 };
         // Two vector multiply-adds per cycle, while weights arrive in the background.
         let product = |rows: f64, points: f64| {
-            let (arithmetic, traffic) = (rows.max(4.0) * points * (steps + 4.0) * filter_vectors / 2.0, points * steps * filter_vectors * lanes * 4.0 / BYTES_PER_CYCLE);
+            let (arithmetic, traffic) = (
+                rows.max(4.0) * points * (steps + 4.0) * filter_vectors / 2.0,
+                points * steps * filter_vectors * lanes * 4.0 / BYTES_PER_CYCLE,
+            );
             arithmetic.max(traffic) + 0.3 * arithmetic.min(traffic)
         };
         let cycles = |tile: usize| {
-            let tiles = planes * (size(self.height.at) / tile as f64).ceil() * (size(self.width.at) / tile as f64).ceil();
+            let tiles =
+                planes * (size(self.height.at) / tile as f64).ceil() * (size(self.width.at) / tile as f64).ceil();
             let points = ((tile + 2) * (tile + 2)) as f64;
             product(tiles, points) + tiles * points * ((channels / lanes).ceil() + filter_vectors) * TRANSFORM_CYCLES
         };
@@ -165,10 +203,22 @@ impl Convolution {
         let input = |row: usize, column: usize| {
             let (y, x) = (Dim::from(tile_row) * tile + row, Dim::from(tile_column) * tile + column);
             let mut bindings = vec![(height.at, y), (height.tap, 0.into()), (width.at, x), (width.tap, 0.into())];
-            bindings.extend(self.depth.zip(plane).into_iter().flat_map(|(depth, plane)| [(depth.at, plane.into()), (depth.tap, 0.into())]));
-            Expr::guard(y.below(height.at.extent() + 2).and(x.below(width.at.extent() + 2)), self.data.substitute(&bindings), 0.0)
+            bindings.extend(
+                self.depth
+                    .zip(plane)
+                    .into_iter()
+                    .flat_map(|(depth, plane)| [(depth.at, plane.into()), (depth.tap, 0.into())]),
+            );
+            Expr::guard(
+                y.below(height.at.extent() + 2).and(x.below(width.at.extent() + 2)),
+                self.data.substitute(&bindings),
+                0.0,
+            )
         };
-        let spread = output.store(&with_depth(plane, &[tile_row, tile_column, a, b, channel]), both_ways(transform_input, tile + 2, input, a, b));
+        let spread = output.store(
+            &with_depth(plane, &[tile_row, tile_column, a, b, channel]),
+            both_ways(transform_input, tile + 2, input, a, b),
+        );
 
         let depth_tap = self.depth.map(|depth| depth.tap);
         let constant = |vars: &[Var], body: Expr| {
@@ -176,22 +226,40 @@ impl Convolution {
             Tensor::over(&vars, body, Definition::Map, output.origin.clone()).stored_at(coordinates(&vars))
         };
         let g = filter_matrix(tile);
-        let down = constant(&[a, width.tap], (g.stored_at(coordinates(&[a, height.tap])) * self.weight).reduced(Binary::Add, vec![height.tap]));
-        let weight = constant(&[a, b], (g.stored_at(coordinates(&[b, width.tap])) * down).reduced(Binary::Add, vec![width.tap]));
+        let down = constant(
+            &[a, width.tap],
+            (g.stored_at(coordinates(&[a, height.tap])) * self.weight).reduced(Binary::Add, vec![height.tap]),
+        );
+        let weight =
+            constant(&[a, b], (g.stored_at(coordinates(&[b, width.tap])) * down).reduced(Binary::Add, vec![width.tap]));
 
         let mut source = coordinates(&with_depth(None, &[tile_row, tile_column, a, b, channel]));
         source.splice(self.batch.len()..self.batch.len(), self.depth.map(|depth| Dim::from(depth.at) + depth.tap));
         let product_axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, tile_column, a, b, filter]);
-        let products = output.store(&product_axes, (spread.stored_at(source) * weight).reduced(Binary::Add, [depth_tap.as_slice(), &[channel]].concat()));
+        let products = output.store(
+            &product_axes,
+            (spread.stored_at(source) * weight).reduced(Binary::Add, [depth_tap.as_slice(), &[channel]].concat()),
+        );
 
-        let product = |row: usize, column: usize| products.stored_at(coordinates(&product_axes)).substitute(&[(a, row.into()), (b, column.into())]);
+        let product = |row: usize, column: usize| {
+            products.stored_at(coordinates(&product_axes)).substitute(&[(a, row.into()), (b, column.into())])
+        };
         // The last tiles may overhang. Whatever else they load repeats the edge, and nothing reads their excess.
-        let inside = |slide: Slide, outer: Var, inner: Var| (slide.at, (Dim::from(outer) * tile + inner).smaller(slide.at.extent() - 1));
-        let result = body.replace(self.sum, both_ways(transform_output, tile + 2, product, i, j)).substitute(&[inside(height, tile_row, i), inside(width, tile_column, j)]);
+        let inside = |slide: Slide, outer: Var, inner: Var| {
+            (slide.at, (Dim::from(outer) * tile + inner).smaller(slide.at.extent() - 1))
+        };
+        let result = body
+            .replace(self.sum, both_ways(transform_output, tile + 2, product, i, j))
+            .substitute(&[inside(height, tile_row, i), inside(width, tile_column, j)]);
         let axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, i, tile_column, j, filter]);
-        let digits = |slide: Slide, outer: Var, inner: Var| [(outer, Dim::from(slide.at) / tile), (inner, Dim::from(slide.at) % tile)];
+        let digits = |slide: Slide, outer: Var, inner: Var| {
+            [(outer, Dim::from(slide.at) / tile), (inner, Dim::from(slide.at) % tile)]
+        };
         let place = [digits(height, tile_row, i), digits(width, tile_column, j)].concat();
-        let replacement = Replacement { tensor: output.store(&axes, result), index: axes.iter().map(|&var| Dim::from(var).substitute(&place)).collect() };
+        let replacement = Replacement {
+            tensor: output.store(&axes, result),
+            index: axes.iter().map(|&var| Dim::from(var).substitute(&place)).collect(),
+        };
         output.finish(tensor, replacement)
     }
 }

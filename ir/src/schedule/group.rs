@@ -19,7 +19,12 @@ use std::collections::BTreeSet;
 const MOST_STAGES: usize = 32;
 
 /// Groups consecutive `maps`. Those for which `escapes` holds are also read by something else.
-pub fn kernels(maps: &[Tensor], escapes: impl Fn(Tensor) -> bool, tiles: &RegisterTiles, machine: &Machine) -> Vec<Kernel> {
+pub fn kernels(
+    maps: &[Tensor],
+    escapes: impl Fn(Tensor) -> bool,
+    tiles: &RegisterTiles,
+    machine: &Machine,
+) -> Vec<Kernel> {
     let mut readers: FxHashMap<Tensor, Vec<Tensor>> = maps.iter().map(|&map| (map, Vec::new())).collect();
     for &map in maps {
         sources(map).into_iter().for_each(|source| _ = readers.entry(source).and_modify(|readers| readers.push(map)));
@@ -29,15 +34,27 @@ pub fn kernels(maps: &[Tensor], escapes: impl Fn(Tensor) -> bool, tiles: &Regist
         if !placed.insert(root) {
             continue;
         }
-        let stage = |tensor: Tensor, shared: Vec<usize>, is_local: bool| Stage { tensor, shared, is_local, register_tile: tiles.get(&tensor).copied() };
+        let stage = |tensor: Tensor, shared: Vec<usize>, is_local: bool| Stage {
+            tensor,
+            shared,
+            is_local,
+            register_tile: tiles.get(&tensor).copied(),
+        };
         let mut stages = vec![stage(root, (0..root.rank()).filter(|&axis| !root.dim(axis).is(1)).collect(), false)];
         let mut candidates = sources(root);
         while let Some(producer) = candidates.pop_last() {
             // The kernel runs where its root stood, so the producer's other readers must come later.
-            let Some(readers) = readers.get(&producer).filter(|readers| readers.iter().all(|reader| placed.contains(reader))) else { continue };
-            let is_local = !escapes(producer) && readers.iter().all(|&reader| stages.iter().any(|stage| stage.tensor == reader));
+            let Some(readers) =
+                readers.get(&producer).filter(|readers| readers.iter().all(|reader| placed.contains(reader)))
+            else {
+                continue;
+            };
+            let is_local =
+                !escapes(producer) && readers.iter().all(|&reader| stages.iter().any(|stage| stage.tensor == reader));
             let grown = joined(&stages, stage(producer, Vec::new(), is_local));
-            if let Some(grown) = grown.filter(|grown| grown.len() <= MOST_STAGES && tiling::is_worth_sharing(grown, machine)) {
+            if let Some(grown) =
+                grown.filter(|grown| grown.len() <= MOST_STAGES && tiling::is_worth_sharing(grown, machine))
+            {
                 stages = grown;
                 placed.insert(producer);
                 candidates.extend(sources(producer));
@@ -57,9 +74,18 @@ fn sources(map: Tensor) -> BTreeSet<Tensor> {
 fn joined(stages: &[Stage], mut producer: Stage) -> Option<Vec<Stage>> {
     let mut reads = Vec::new();
     for stage in stages {
-        reads.extend(stage.tensor.body()?.loads().into_iter().filter(|(source, _)| *source == producer.tensor).map(|(_, index)| (stage, index)));
+        reads.extend(
+            stage
+                .tensor
+                .body()?
+                .loads()
+                .into_iter()
+                .filter(|(source, _)| *source == producer.tensor)
+                .map(|(_, index)| (stage, index)),
+        );
     }
-    let is_column = |stage: &Stage, axis: usize| stage.register_tile.is_some() && Some(axis) == tiling::vector_axis(stage.tensor);
+    let is_column =
+        |stage: &Stage, axis: usize| stage.register_tile.is_some() && Some(axis) == tiling::vector_axis(stage.tensor);
     let mut kept = Vec::new();
     for shared in 0..stages[0].shared.len() {
         let follows = |&axis: &usize| {
@@ -74,6 +100,7 @@ fn joined(stages: &[Stage], mut producer: Stage) -> Option<Vec<Stage>> {
             kept.push(shared);
         }
     }
-    let narrowed = |stage: &Stage| Stage { shared: kept.iter().map(|&shared| stage.shared[shared]).collect(), ..stage.clone() };
+    let narrowed =
+        |stage: &Stage| Stage { shared: kept.iter().map(|&shared| stage.shared[shared]).collect(), ..stage.clone() };
     Some([producer].into_iter().chain(stages.iter().map(narrowed)).collect())
 }

@@ -22,9 +22,13 @@ pub type RegisterTiles = rustc_hash::FxHashMap<Tensor, RegisterTile>;
 
 impl RegisterTile {
     pub fn choose(machine: &Machine, rows: i64, columns: i64) -> Self {
-        let shapes = (1..=MOST_VECTORS).flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false }));
+        let shapes = (1..=MOST_VECTORS)
+            .flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false }));
         let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
-        shapes.filter(|tile| tile.registers(machine) <= machine.vector_registers).min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("a 1×1 tile fits")
+        shapes
+            .filter(|tile| tile.registers(machine) <= machine.vector_registers)
+            .min_by(|a, b| cost(a).total_cmp(&cost(b)))
+            .expect("a 1×1 tile fits")
     }
 
     /// The sums, one operand of a step, one register for the other, and one for a product that is not fused.
@@ -46,9 +50,15 @@ impl RegisterTile {
     /// come out even; otherwise the last tile repeats its last row.
     pub fn cover(self, rows: Dim) -> Vec<(Dim, usize)> {
         let tiles = rows.div_ceil(self.rows);
-        let (Some(rows), Some(count)) = (rows.constant(), tiles.constant().filter(|&count| count > 0)) else { return vec![(tiles, self.rows)] };
+        let (Some(rows), Some(count)) = (rows.constant(), tiles.constant().filter(|&count| count > 0)) else {
+            return vec![(tiles, self.rows)];
+        };
         let height = (rows + count - 1) / count;
         let short = count * height - rows;
-        if short * 64 <= rows { vec![(tiles, height as usize)] } else { vec![((count - short).into(), height as usize), (short.into(), height as usize - 1)] }
+        if short * 64 <= rows {
+            vec![(tiles, height as usize)]
+        } else {
+            vec![((count - short).into(), height as usize), (short.into(), height as usize - 1)]
+        }
     }
 }

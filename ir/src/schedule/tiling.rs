@@ -4,7 +4,11 @@
 //! Tiles depend on shapes and the machine alone, so results do not depend on the thread count.
 
 use super::{Kernel, Stage};
-use crate::{Expr, Machine, Tensor, evaluate::steps, lower::{case_axes, certain_reductions}};
+use crate::{
+    Expr, Machine, Tensor,
+    evaluate::steps,
+    lower::{case_axes, certain_reductions},
+};
 
 /// Large kernels get at least about this many tasks, so that threads finish together.
 const WANTED_TASKS: f64 = 16.0;
@@ -27,7 +31,8 @@ impl Stage {
 
     /// A rough time on one core.
     pub fn cycles(&self, machine: &Machine) -> f64 {
-        let per_vector = if self.register_tile.is_some() { steps(self.body()) / 2.0 + 2.0 } else { steps(self.body()) + 2.0 };
+        let per_vector =
+            if self.register_tile.is_some() { steps(self.body()) / 2.0 + 2.0 } else { steps(self.body()) + 2.0 };
         self.tensor.estimated_count() * per_vector / machine.lanes as f64
     }
 
@@ -48,7 +53,12 @@ impl Stage {
     }
 
     fn rows(&self, blocks: &[i64]) -> f64 {
-        self.extents(blocks).into_iter().enumerate().filter(|&(axis, _)| self.is_row(axis)).map(|(_, extent)| extent).product()
+        self.extents(blocks)
+            .into_iter()
+            .enumerate()
+            .filter(|&(axis, _)| self.is_row(axis))
+            .map(|(_, extent)| extent)
+            .product()
     }
 
     /// The bytes of the packed operand that one tile reads.
@@ -62,7 +72,9 @@ impl Stage {
         let written = self.extents(blocks).iter().product::<f64>() * self.tensor.dtype().bytes() as f64;
         match self.packed() {
             // Alone, it finishes with each line that it writes, but wide rows are best written together.
-            Some(_) if is_alone => self.rows(blocks) * steps(self.body()) * 4.0 + written.min(self.rows(blocks) * 1024.0),
+            Some(_) if is_alone => {
+                self.rows(blocks) * steps(self.body()) * 4.0 + written.min(self.rows(blocks) * 1024.0)
+            }
             _ => written,
         }
     }
@@ -114,7 +126,8 @@ impl<'a> Tiling<'a> {
     /// Whether every contraction still has enough rows for the size of its packed operand.
     fn reuses_operands(&self) -> bool {
         let whole = vec![i64::MAX; self.blocks.len()];
-        let is_streamed = self.stages.iter().map(|stage| stage.packed_bytes(&self.blocks)).sum::<f64>() > (self.machine.l2_bytes / 2) as f64;
+        let is_streamed = self.stages.iter().map(|stage| stage.packed_bytes(&self.blocks)).sum::<f64>()
+            > (self.machine.l2_bytes / 2) as f64;
         let wanted = if is_streamed { ROWS_FOR_STREAMING / self.stages.len().min(3) as f64 } else { ROWS_FOR_CACHED };
         self.stages.iter().all(|stage| stage.rows(&self.blocks) >= wanted.min(stage.rows(&whole)))
     }
@@ -125,16 +138,32 @@ impl<'a> Tiling<'a> {
             let axis = stage.shared[shared];
             match stage.register_tile {
                 Some(tile) if Some(axis) == vector_axis(stage.tensor) => Some(tile.vectors * self.machine.lanes),
-                Some(tile) if stage.is_row(axis) && (0..stage.tensor.rank()).all(|other| other == axis || !stage.is_row(other) || stage.extents(&self.blocks)[other] == 1.0) => Some(tile.rows),
+                Some(tile)
+                    if stage.is_row(axis)
+                        && (0..stage.tensor.rank()).all(|other| {
+                            other == axis || !stage.is_row(other) || stage.extents(&self.blocks)[other] == 1.0
+                        }) =>
+                {
+                    Some(tile.rows)
+                }
                 None if case_axes(&stage.tensor.axes(), stage.body()).contains(&stage.tensor.axes()[axis]) => None,
-                None if Some(axis) == vector_axis(stage.tensor) && stage.tensor.dim(axis).estimate() > 4 * self.machine.lanes as i64 => Some(2 * self.machine.lanes),
+                None if Some(axis) == vector_axis(stage.tensor)
+                    && stage.tensor.dim(axis).estimate() > 4 * self.machine.lanes as i64 =>
+                {
+                    Some(2 * self.machine.lanes)
+                }
                 None if Some(axis) == vector_axis(stage.tensor) => None,
                 _ => Some(1),
             }
         };
         // Among several, the largest that a contraction asks for wins.
-        let granules: Option<Vec<(bool, usize)>> = self.stages.iter().map(|stage| Some((stage.register_tile.is_some(), of(stage)?))).collect();
-        granules?.into_iter().filter(|&(_, granule)| granule > 1).max().map_or(Some(1), |(_, granule)| Some(granule as i64))
+        let granules: Option<Vec<(bool, usize)>> =
+            self.stages.iter().map(|stage| Some((stage.register_tile.is_some(), of(stage)?))).collect();
+        granules?
+            .into_iter()
+            .filter(|&(_, granule)| granule > 1)
+            .max()
+            .map_or(Some(1), |(_, granule)| Some(granule as i64))
     }
 
     /// Takes the largest block that is small enough, or the smallest that still reuses operands.
@@ -168,8 +197,13 @@ pub fn is_worth_sharing(stages: &[Stage], machine: &Machine) -> bool {
     let tiling = Tiling::new(stages, machine);
     let has_tasks = tiling.tasks() >= 4f64.min(tiling.cycles() / (8.0 * FEWEST_TASK_CYCLES));
     // Each task reads the weights again, unless they stay in the cache.
-    let weights: f64 = stages.iter().filter(|stage| stage.register_tile.is_some_and(|tile| tile.streams_weights)).map(|stage| stage.packed_bytes(&tiling.blocks)).sum();
-    let saved: f64 = stages.iter().filter(|stage| stage.is_local).map(|stage| 2.0 * stage.tensor.estimated_bytes()).sum();
+    let weights: f64 = stages
+        .iter()
+        .filter(|stage| stage.register_tile.is_some_and(|tile| tile.streams_weights))
+        .map(|stage| stage.packed_bytes(&tiling.blocks))
+        .sum();
+    let saved: f64 =
+        stages.iter().filter(|stage| stage.is_local).map(|stage| 2.0 * stage.tensor.estimated_bytes()).sum();
     let fits = tiling.working_bytes() <= 8.0 * machine.l2_bytes as f64;
     has_tasks && fits && (weights <= machine.l2_bytes as f64 || weights * (tiling.tasks() - 1.0) <= saved)
 }
@@ -179,11 +213,21 @@ pub fn tile(stages: Vec<Stage>, machine: &Machine) -> Kernel {
     let root = &stages[stages.len() - 1];
     // A dynamic axis that looks short, such as a batch, is still cut, in case it is long.
     let block = |shared: usize| match tiling.blocks[shared] {
-        i64::MAX if root.tensor.dim(root.shared[shared]).constant().is_none() && tiling.extents[shared] == 1 && tiling.cycles() > FEWEST_TASK_CYCLES => tiling.granule(shared).filter(|&granule| granule == 1),
+        i64::MAX
+            if root.tensor.dim(root.shared[shared]).constant().is_none()
+                && tiling.extents[shared] == 1
+                && tiling.cycles() > FEWEST_TASK_CYCLES =>
+        {
+            tiling.granule(shared).filter(|&granule| granule == 1)
+        }
         i64::MAX => None,
         block => Some(block),
     };
-    let (cut, blocks): (Vec<usize>, Vec<i64>) = (0..root.shared.len()).filter_map(|shared| Some((shared, block(shared)?))).unzip();
-    let stages = stages.iter().map(|stage| Stage { shared: cut.iter().map(|&shared| stage.shared[shared]).collect(), ..stage.clone() }).collect();
+    let (cut, blocks): (Vec<usize>, Vec<i64>) =
+        (0..root.shared.len()).filter_map(|shared| Some((shared, block(shared)?))).unzip();
+    let stages = stages
+        .iter()
+        .map(|stage| Stage { shared: cut.iter().map(|&shared| stage.shared[shared]).collect(), ..stage.clone() })
+        .collect();
     Kernel { stages, blocks }
 }
