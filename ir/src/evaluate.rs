@@ -12,8 +12,8 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
-/// The most lanes in a block of several axes.
-const BLOCK: i64 = 4096;
+/// The lanes in a block, so that a few lists of them fit the first-level cache.
+const BLOCK: i64 = 1024;
 /// The most work, in elements times reduction steps, that a question about a single value may cause.
 const MOST_EAGER_WORK: f64 = (1 << 20) as f64;
 /// How many tensors deep such a question is followed.
@@ -115,33 +115,49 @@ impl Evaluator {
     }
 
     fn compute(&self, tensor: Tensor) -> Result<Bytes> {
-        let (body, axes, width) =
-            (tensor.body().expect("a pending tensor is a map"), tensor.axes(), tensor.dtype().bytes());
-        let extents: Vec<i64> = axes.iter().map(|var| var.extent().estimate()).collect();
-        let fits = |from: &usize| *from + 1 >= extents.len() || extents[*from..].iter().product::<i64>() <= BLOCK;
-        let split = (0..=extents.len()).find(fits).unwrap_or(0);
-        let lanes = extents[split..].iter().product::<i64>() as usize;
-        let mut data = Vec::with_capacity(extents.iter().product::<i64>() as usize * width);
-        if lanes == 0 {
+        let (mut body, mut outer) = (tensor.body().expect("a pending tensor is a map"), tensor.axes());
+        let width = tensor.dtype().bytes();
+        let mut data = Vec::with_capacity(tensor.count().estimate() as usize * width);
+        if tensor.count().is(0) {
             return Ok(data.into());
         }
+        // The block is the innermost axes, and the largest piece of the next that divides it.
+        let (mut inner, mut lanes) = (Vec::new(), 1);
+        while let Some(var) = outer.pop() {
+            let extent = var.extent().estimate();
+            let piece = (1..=extent.min(BLOCK / lanes)).rfind(|piece| extent % piece == 0).unwrap_or(1);
+            let piece = if lanes * piece < BLOCK / 64 { extent } else { piece };
+            let [high, low] = [extent / piece, piece].map(|extent| Var::index("block", extent));
+            body = body.substitute(&[(var, Dim::from(high) * piece + low)]);
+            inner.push((low, lanes));
+            lanes *= piece;
+            if piece < extent {
+                outer.push(high);
+                break;
+            }
+        }
+        let counted = |&(var, span): &(Var, i64)| {
+            let extent = var.extent().estimate();
+            (var, (0..lanes).map(|lane| lane / span % extent).collect())
+        };
         let mut block = Block {
             evaluator: self,
-            lanes,
+            lanes: lanes as usize,
             numbers: Vec::new(),
-            lists: Vec::new(),
+            lists: inner.iter().map(counted).collect(),
+            fixed_vars: inner.iter().map(|&(var, _)| var).collect(),
             fixed: FxHashMap::default(),
-            fixed_vars: axes[split..].to_vec(),
+            offsets: FxHashMap::default(),
         };
-        for (axis, &var) in axes.iter().enumerate().skip(split) {
-            let span: i64 = extents[axis + 1..].iter().product();
-            block.lists.push((var, (0..lanes as i64).map(|lane| lane / span % extents[axis]).collect()));
-        }
-        block.for_each(&axes[..split], &mut |block| {
-            let values = block.value(body, None, &mut FxHashMap::default())?;
-            match width {
-                4 => data.extend(values.iter().flat_map(|&bits| (bits as u32).to_le_bytes())),
-                _ => values.iter().for_each(|bits| data.extend_from_slice(&bits.to_le_bytes()[..width])),
+        block.for_each(&outer, &mut |block| {
+            let (values, start) = (block.value(body, None, &mut FxHashMap::default())?, data.len());
+            data.resize(start + values.len() * width, 0);
+            if width == 4 {
+                let elements = data[start..].as_chunks_mut().0.iter_mut();
+                elements.zip(values.iter()).for_each(|(bytes, &bits)| *bytes = (bits as u32).to_le_bytes());
+            } else {
+                let elements = data[start..].chunks_mut(width);
+                elements.zip(values.iter()).for_each(|(bytes, bits)| bytes.copy_from_slice(&bits.to_le_bytes()[..width]));
             }
             Ok(())
         })?;
@@ -161,14 +177,19 @@ struct Block<'a> {
     /// The block's own axes, and for each expression `(its part in them alone, the rest)`.
     fixed_vars: Vec<Var>,
     fixed: FxHashMap<Dim, (List, Dim)>,
+    /// The row-major position of each load.
+    offsets: FxHashMap<Expr, Dim>,
 }
 
 impl Block<'_> {
     fn for_each(&mut self, vars: &[Var], visit: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
         let Some((&var, inner)) = vars.split_first() else { return visit(self) };
         // An extent that comes from a lookup differs between lanes; those past theirs are masked.
-        let (base, list) = self.integer(var.extent());
-        for at in 0..base + list.iter().max().unwrap_or(&0) {
+        let extent = var.extent().constant().unwrap_or_else(|| {
+            let (base, list) = self.integer(var.extent());
+            base + list.iter().max().unwrap_or(&0)
+        });
+        for at in 0..extent {
             self.numbers.push((var, at));
             let result = self.for_each(inner, visit);
             self.numbers.pop();
@@ -192,10 +213,12 @@ impl Block<'_> {
             self.fixed.insert(dim, (list, dim - part));
         }
         let (list, rest) = self.fixed[&dim].clone();
-        match self.number(rest) {
-            Some(base) => (base, list),
-            None => (0, self.list(rest).iter().zip(list.iter()).map(|(a, b)| a.wrapping_add(*b)).collect()),
+        if let Some(base) = self.number(rest) {
+            return (base, list);
         }
+        let shared = rest.filtered(|term| self.number(term.clone().into()).is_some());
+        let others = self.list(rest - shared);
+        (self.number(shared).unwrap_or(0), others.iter().zip(list.iter()).map(|(a, b)| a.wrapping_add(*b)).collect())
     }
 
     fn list(&mut self, dim: Dim) -> List {
@@ -245,7 +268,7 @@ impl Block<'_> {
                 let (base, list) = self.integer(dim);
                 list.iter().map(|offset| base.wrapping_add(*offset) as Bits).collect()
             }
-            Node::Load(tensor, index) => self.load(tensor, &index),
+            Node::Load(tensor, index) => self.load(expr, tensor, &index),
             Node::Unary(op, a) => self.value(a, active, done)?.iter().map(|&a| scalar::unary(op, dtype, a)).collect(),
             Node::Binary(op, a, b) => {
                 combine(op, a.dtype(), &self.value(a, active, done)?, &self.value(b, active, done)?)
@@ -311,9 +334,10 @@ impl Block<'_> {
         Ok(values)
     }
 
-    fn load(&mut self, tensor: Tensor, index: &[Dim]) -> Values {
+    fn load(&mut self, load: Expr, tensor: Tensor, index: &[Dim]) -> Values {
         let (data, dtype) = (self.evaluator.data(tensor), tensor.dtype());
-        let (base, offsets) = self.integer(Dim::flatten(index, &tensor.shape()));
+        let offset = *self.offsets.entry(load).or_insert_with(|| Dim::flatten(index, &tensor.shape()));
+        let (base, offsets) = self.integer(offset);
         let positions = offsets.iter().map(|offset| base.wrapping_add(*offset) as usize);
         if dtype == DType::F32 {
             let (elements, _) = data.as_chunks::<4>();
@@ -326,9 +350,10 @@ impl Block<'_> {
 fn combine(op: Binary, dtype: DType, a: &[Bits], b: &[Bits]) -> Values {
     let pairs = a.iter().zip(b);
     // Spelling out the common cases lets the optimizer vectorize them.
+    let single = |bits: Bits| f32::from_bits(bits as u32);
     match (op, dtype) {
-        (Binary::Add, DType::F32) => pairs.map(|(&a, &b)| scalar::binary(Binary::Add, DType::F32, a, b)).collect(),
-        (Binary::Mul, DType::F32) => pairs.map(|(&a, &b)| scalar::binary(Binary::Mul, DType::F32, a, b)).collect(),
+        (Binary::Add, DType::F32) => pairs.map(|(&a, &b)| (single(a) + single(b)).to_bits().into()).collect(),
+        (Binary::Mul, DType::F32) => pairs.map(|(&a, &b)| (single(a) * single(b)).to_bits().into()).collect(),
         _ => pairs.map(|(&a, &b)| scalar::binary(op, dtype, a, b)).collect(),
     }
 }

@@ -222,13 +222,15 @@ impl Convolution {
 
         let depth_tap = self.depth.map(|depth| depth.tap);
         let constant = |vars: &[Var], body: Expr| {
-            let vars = [&[filter, channel], depth_tap.as_slice(), vars].concat();
+            let vars = [vars, depth_tap.as_slice(), &[channel, filter]].concat();
             Tensor::over(&vars, body, Definition::Map, output.origin.clone()).stored_at(coordinates(&vars))
         };
         let g = filter_matrix(tile);
+        // Transposed once, so that the sums below read their weights in order.
+        let weight = constant(&[height.tap, width.tap], self.weight);
         let down = constant(
             &[a, width.tap],
-            (g.stored_at(coordinates(&[a, height.tap])) * self.weight).reduced(Binary::Add, vec![height.tap]),
+            (g.stored_at(coordinates(&[a, height.tap])) * weight).reduced(Binary::Add, vec![height.tap]),
         );
         let weight =
             constant(&[a, b], (g.stored_at(coordinates(&[b, width.tap])) * down).reduced(Binary::Add, vec![width.tap]));
