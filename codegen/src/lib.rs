@@ -1,14 +1,16 @@
-//! Machine code for a module of the loop IR, and a linker that makes it a shared library.
+//! Machine code for a module of the loop IR, and a linker that makes it a library.
 //!
 //! This crate is internal to aotc and has no stable API. It knows no operator.
 
 mod clif;
 mod intrinsics;
 mod link;
+mod listing;
 mod object_file;
 mod target;
 mod wide;
 
-pub use link::shared_library;
-pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile};
+pub use link::{shared_library, static_library, static_object};
+pub use listing::assembly;
+pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile, compile_levels};
 pub use target::{Architecture, Cpu};

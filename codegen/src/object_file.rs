@@ -21,20 +21,26 @@ pub(crate) struct Symbols {
     pub data: DataId,
     pub weights: DataId,
     intrinsics: BTreeMap<Intrinsic, FuncId>,
+    /// What the module's private names start with, if it is one level of several in the object.
+    scope: String,
 }
 
 impl Symbols {
-    fn new(module: &loops::Module, cpu: Cpu) -> Result<Self, Box<dyn Error>> {
-        let mut object =
-            ObjectModule::new(ObjectBuilder::new(cpu.isa(true), "model", cranelift_module::default_libcall_names())?);
+    pub fn new(module: &loops::Module, cpu: Cpu) -> Result<Self, Box<dyn Error>> {
+        Self::within(empty_object(cpu)?, module, String::new())
+    }
+
+    /// What a module with a scope exports is seen only by the other modules in the object.
+    fn within(mut object: ObjectModule, module: &loops::Module, scope: String) -> Result<Self, Box<dyn Error>> {
         let mut functions = Vec::new();
         for each in &module.functions {
-            let linkage = if each.is_exported { Linkage::Export } else { Linkage::Local };
-            functions.push(object.declare_function(&each.name, linkage, &clif::signature_of(&each.function))?);
+            let linkage = if each.is_exported && scope.is_empty() { Linkage::Export } else { Linkage::Local };
+            let name = if each.is_exported { each.name.clone() } else { format!("{scope}{}", each.name) };
+            functions.push(object.declare_function(&name, linkage, &clif::signature_of(&each.function))?);
         }
-        let data = object.declare_data("aotc.data", Linkage::Local, false, false)?;
+        let data = object.declare_data(&format!("{scope}aotc.data"), Linkage::Local, false, false)?;
         let weights = object.declare_data(WEIGHTS_SYMBOL, Linkage::Import, false, false)?;
-        Ok(Self { object, functions, data, weights, intrinsics: BTreeMap::new() })
+        Ok(Self { object, functions, data, weights, intrinsics: BTreeMap::new(), scope })
     }
 
     /// A reference, in `caller`, to anything but a pointer.
@@ -45,13 +51,18 @@ impl Symbols {
         let id = match callee {
             Callee::Function(id) => self.functions[id.0 as usize],
             Callee::Import(name) => declare(name, Linkage::Import),
-            Callee::Intrinsic(which) => {
-                *self.intrinsics.entry(which).or_insert_with(|| declare(&format!("aotc.{which:?}"), Linkage::Local))
-            }
+            Callee::Intrinsic(which) => *self
+                .intrinsics
+                .entry(which)
+                .or_insert_with(|| declare(&format!("{}aotc.{which:?}", self.scope), Linkage::Local)),
             Callee::Pointer(_) => unreachable!("a pointer has no symbol"),
         };
         self.object.declare_func_in_func(id, caller)
     }
+}
+
+fn empty_object(cpu: Cpu) -> Result<ObjectModule, Box<dyn Error>> {
+    Ok(ObjectModule::new(ObjectBuilder::new(cpu.isa(true), "model", cranelift_module::default_libcall_names())?))
 }
 
 fn is_wide(function: &loops::Function) -> bool {
@@ -83,8 +94,24 @@ fn with_cranelift(
 
 /// The ELF object for `module`. An error here is a fault in aotc, not in the model.
 pub fn compile(module: &loops::Module, cpu: Cpu) -> Result<Vec<u8>, Box<dyn Error>> {
-    let (mut symbols, isas) = (Symbols::new(module, cpu)?, [cpu.isa(false), cpu.isa(true)]);
-    let data = symbols.data;
+    compile_levels(module, cpu, &[])
+}
+
+/// Likewise, with a module for each of several CPU levels, whose exports `front` imports.
+pub fn compile_levels(
+    front: &loops::Module,
+    cpu: Cpu,
+    levels: &[(Cpu, loops::Module)],
+) -> Result<Vec<u8>, Box<dyn Error>> {
+    let mut object = empty_object(cpu)?;
+    for (level, module) in levels {
+        object = define(Symbols::within(object, module, format!("{}.", level.name()))?, module, *level)?;
+    }
+    Ok(define(Symbols::within(object, front, String::new())?, front, cpu)?.finish().emit()?)
+}
+
+fn define(mut symbols: Symbols, module: &loops::Module, cpu: Cpu) -> Result<ObjectModule, Box<dyn Error>> {
+    let (data, isas) = (symbols.data, [cpu.isa(false), cpu.isa(true)]);
     for (batch, ids) in module.functions.chunks(BATCH).zip(symbols.functions.clone().chunks(BATCH)) {
         let translated: Vec<_> = batch
             .iter()
@@ -117,7 +144,7 @@ pub fn compile(module: &loops::Module, cpu: Cpu) -> Result<Vec<u8>, Box<dyn Erro
     description.define(module.data.clone().into());
     description.set_align(64);
     symbols.object.define_data(data, &description)?;
-    Ok(symbols.object.finish().emit()?)
+    Ok(symbols.object)
 }
 
 /// The Cranelift IR of each function that goes through Cranelift.

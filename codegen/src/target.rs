@@ -32,6 +32,20 @@ const NAMES: [(&str, Cpu); 5] = [
     ("armv8.2-a+dotprod", Cpu::Armv82Dot),
 ];
 
+/// Common cores, by the names that GCC and Clang have for them.
+const CORES: [(Cpu, &str); 5] = [
+    (Cpu::X86V2, "nehalem westmere sandybridge ivybridge silvermont goldmont goldmont-plus tremont"),
+    (Cpu::X86V3, "haswell broadwell skylake alderlake raptorlake gracemont znver1 znver2 znver3"),
+    (Cpu::X86V4, "skylake-avx512 cascadelake icelake-client icelake-server tigerlake sapphirerapids znver4 znver5"),
+    (Cpu::Armv8, "cortex-a34 cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73"),
+    (
+        Cpu::Armv82Dot,
+        "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a78ae cortex-a510 cortex-a520 cortex-a710 \
+         cortex-a715 cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4 neoverse-n1 neoverse-n2 neoverse-v1 \
+         neoverse-v2 ampere1 apple-m1 apple-m2",
+    ),
+];
+
 impl Architecture {
     /// From an architecture's name or a Linux triple.
     pub fn parse(name: &str) -> Result<Self, String> {
@@ -67,8 +81,10 @@ impl Cpu {
             (None | Some("native"), _) => Self::native()?,
             (Some(name), _) => {
                 let known = NAMES.iter().find(|(known, _)| *known == name).map(|&(_, cpu)| cpu);
-                known.ok_or_else(|| {
-                    format!("the CPU {name:?} is not known; use native, {}", NAMES.map(|(name, _)| name).join(", "))
+                let core = CORES.iter().find(|(_, cores)| cores.split(' ').any(|core| core == name));
+                known.or(core.map(|&(cpu, _)| cpu)).ok_or_else(|| {
+                    let levels = NAMES.map(|(name, _)| name).join(", ");
+                    format!("the CPU {name:?} is not known; use native, {levels} or a core such as cortex-a76")
                 })?
             }
         };

@@ -13,7 +13,7 @@ use object::{
 const LARGEST_PAGE: u64 = 1 << 16;
 const NEEDED: [&str; 3] = ["libm.so.6", "libpthread.so.0", "libc.so.6"];
 const PROGRAM_HEADERS: usize = 6;
-const DYNAMIC_ENTRIES: usize = NEEDED.len() + 11;
+const DYNAMIC_ENTRIES: usize = NEEDED.len() + 12;
 
 /// The sections, in the order of the file and of their numbers, which start at 1.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -335,6 +335,8 @@ impl<'a> Image<'a> {
             .chain([elf::DT_SONAME])
             .zip(self.dynamic_names.1[self.globals.len()..].iter().map(|&name| name.into()));
         let size = |part: Part| self.spans[part as usize].1;
+        // As with other linkers, a function of this name runs when the library loads. Models have none.
+        let initializer = self.symbols.iter().find(|symbol| symbol.name == "_init");
         let tables = [
             (elf::DT_HASH, self.start(Part::Hash)),
             (elf::DT_SYMTAB, self.start(Part::DynamicSymbols)),
@@ -345,6 +347,7 @@ impl<'a> Image<'a> {
             (elf::DT_RELASZ, size(Part::Relocations)),
             (elf::DT_RELAENT, 24),
             (elf::DT_FLAGS, elf::DF_BIND_NOW as u64),
+            initializer.and_then(|symbol| self.address(symbol)).map_or((elf::DT_NULL, 0), |at| (elf::DT_INIT, at)),
             (elf::DT_NULL, 0),
         ];
         bytes_of_slice(

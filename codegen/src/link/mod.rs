@@ -5,6 +5,9 @@
 //! version differs in behaviour.
 
 mod elf;
+mod relocatable;
+
+pub use relocatable::{static_library, static_object};
 
 use crate::{Architecture, WEIGHTS_SYMBOL};
 use elf::{Image, Part, Symbol};
