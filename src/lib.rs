@@ -6,20 +6,29 @@
 //! aotc::compile("resnet.onnx", "libmodel.so", &options)?;
 //! # Ok::<(), aotc::Error>(())
 //! ```
+//!
+//! [`build`] does that from a `build.rs`. The small `aotc-loader` crate calls the result from safe Rust.
 
+mod cargo;
 #[doc(hidden)]
 pub mod cli;
+mod data;
 mod error;
 mod options;
 mod output;
 mod pipeline;
+mod progress;
+mod runner;
 
+pub use cargo::build;
 pub use error::Error;
 pub use options::Options;
 
 use std::path::Path;
 
-/// Compiles the ONNX file `model` to the shared library `library`, and writes its header beside it.
+/// Compiles the ONNX file `model` to `library`, and writes its header beside it.
+///
+/// That is an object if its name ends in `.o`, a static library if in `.a`, and otherwise a shared library.
 ///
 /// # Errors
 ///
@@ -27,5 +36,5 @@ use std::path::Path;
 /// stay as they were.
 pub fn compile(model: impl AsRef<Path>, library: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
     let (model, library) = (model.as_ref(), library.as_ref());
-    pipeline::isolated(|| output::write(&pipeline::compile(model, options)?, library))
+    pipeline::isolated(|| output::write(&pipeline::compile(model, options)?, library, &progress::Progress::hidden()))
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 pub struct Options {
     /// `x86_64`, `aarch64` or a Linux triple of either.
     pub target: Option<String>,
-    /// `native` or a level such as `x86-64-v3` or `armv8-a`.
+    /// `native`, a level such as `x86-64-v3` or `armv8-a`, or a core such as `cortex-a76`.
     pub cpu: Option<String>,
     /// What the names of the exported functions and of the header start with.
     pub prefix: String,
@@ -39,5 +39,12 @@ impl Default for Options {
             winograd: true,
             profile: false,
         }
+    }
+}
+
+impl Options {
+    pub(crate) fn for_import(&self) -> aotc_frontend::Options {
+        let Self { dims, input_shapes, from, to, .. } = self.clone();
+        aotc_frontend::Options { dims, input_shapes, from, to }
     }
 }

@@ -40,8 +40,7 @@ pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
 }
 
 fn import(model: &Path, options: &Options) -> Result<Graph, Error> {
-    let Options { dims, input_shapes, from, to, .. } = options.clone();
-    let options = aotc_frontend::Options { dims, input_shapes, from, to };
+    let options = options.for_import();
     let graph = Model::open(model).map_err(Refusal::from).and_then(|model| aotc_frontend::import(&model, &options));
     graph.map_err(|refusal| Error::Refused(format!("{} {refusal}", model.display())))
 }

@@ -32,6 +32,7 @@ pub fn export(module: &mut Module, program: &Program, settings: &Settings) {
         ("info", constant(module, &describe::info(program, settings.cpu))),
     ];
     functions.extend(settings.is_profiled.then(|| ("profile", field(layout.profile))));
+    functions.extend(settings.is_profiled.then(|| ("profile_count", number(program.launches().len()))));
     for (name, function) in functions {
         module.export(format!("{}_{name}", settings.prefix), function);
     }
@@ -122,6 +123,12 @@ fn constant(module: &mut Module, text: &str) -> Function {
     let mut code = Builder::new(0, 1);
     let text = string(&mut code, module, text);
     code.give(text);
+    code.finish()
+}
+
+fn number(value: usize) -> Function {
+    let mut code = Builder::new(0, 1);
+    code.give(value as i64);
     code.finish()
 }
 

@@ -21,7 +21,8 @@ pub struct Settings<'a> {
     /// The name of the CPU level that the kernels need.
     pub cpu: &'a str,
     /// Times every launch, and exports `const uint64_t *PREFIX_profile(context)`: the nanoseconds
-    /// spent in each of [`Program::launches`] since the context was created.
+    /// spent in each of [`Program::launches`] since the context was created. `PREFIX_profile_count()`
+    /// says how many those are.
     pub is_profiled: bool,
 }
 

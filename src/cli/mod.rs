@@ -1,132 +1,101 @@
-//! The command line.
+//! The command line. Each command is one module with its arguments and one function.
 
 mod bench;
+mod board_check;
+mod compile;
+mod dot;
+mod flags;
+mod inspect;
+mod run;
+mod sizes;
+mod table;
+mod verify;
 
-use crate::{Error, Options, output, pipeline};
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use crate::{Error, pipeline};
+use clap::{CommandFactory, Parser, Subcommand};
+use std::{io::Write, process::ExitCode};
+
+const EXAMPLES: &str = "\
+Examples:
+  aotc model.onnx                                    libmodel.so and model.h, for this machine
+  aotc model.onnx --cpu cortex-a76 -o libmodel.a     a static library for a Raspberry Pi 5
+  aotc model.onnx --dim batch=1 --prefix detector    a fixed size, and detector_run()
+  aotc inspect model.onnx                            what it takes, gives and costs
+  aotc run model.onnx image.npy -o result.npz        one run on NumPy arrays
+  aotc verify folder --target aarch64                golden outputs, under qemu
+
+Exit status: 0 done; 1 the model is refused, a file is bad or an output is wrong; 2 bad usage.";
 
 /// Compiles an ONNX model into a standalone library and its C header.
 #[derive(Parser)]
-#[command(name = "aotc", version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(name = "aotc", version, after_help = EXAMPLES, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 struct Command {
     #[command(subcommand)]
     tool: Option<Tool>,
     #[command(flatten)]
-    source: Option<Source>,
-    /// The library to write; the header goes beside it
-    #[arg(short, long, value_name = "FILE", default_value = "libmodel.so")]
-    output: PathBuf,
-    /// Print a stage of the compilation instead of writing a library
-    #[arg(long, value_name = "STAGE")]
-    emit: Option<Stage>,
+    compile: compile::Compile,
 }
 
 #[derive(Subcommand)]
 enum Tool {
+    /// Describe a model, and list what would block its compilation
+    Inspect(inspect::Inspect),
+    /// Run a model or a compiled library on tensors from files
+    Run(run::Run),
+    /// Compare a model's results with the golden outputs in its folder
+    Verify(verify::Verify),
     /// Time a model on this machine, kernel by kernel
     Bench(bench::Bench),
+    /// Write a C program and its data, which check a library on the real device
+    BoardCheck(board_check::BoardCheck),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
-/// A model and how to compile it.
-#[derive(Args)]
-struct Source {
-    /// The ONNX file
-    model: PathBuf,
-    /// x86_64, aarch64 or a Linux triple of either [default: this machine]
-    #[arg(long)]
-    target: Option<String>,
-    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or armv8.2-a+dotprod
-    #[arg(long)]
-    cpu: Option<String>,
-    /// Fix a named dimension
-    #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
-    dims: Vec<(String, i64)>,
-    /// Fix an input's whole shape
-    #[arg(long = "input-shape", value_name = "INPUT=1x3x224x224", value_parser = named_shape)]
-    input_shapes: Vec<(String, Vec<i64>)>,
-    /// Make this tensor an input, and drop what only computed it
-    #[arg(long, value_name = "TENSOR")]
-    from: Vec<String>,
-    /// Make this tensor an output, in place of the model's own
-    #[arg(long, value_name = "TENSOR")]
-    to: Vec<String>,
-    /// What the exported functions and the header are named after
-    #[arg(long, default_value = "model")]
-    prefix: String,
-    /// Compute 3×3 convolutions directly, which is slower and rounds less
-    #[arg(long)]
-    no_winograd: bool,
+/// What a command prints on stdout, and whether that is good news.
+struct Report {
+    text: String,
+    has_passed: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Stage {
-    /// The tensor graph after fusion and layout
-    Graph,
-    /// The loop IR
-    Loops,
-    /// Cranelift IR, for the functions that go through Cranelift
-    Clif,
+impl From<String> for Report {
+    fn from(text: String) -> Self {
+        Self { text, has_passed: true }
+    }
 }
 
-fn size(text: &str) -> Result<i64, String> {
-    text.parse::<u32>().map(i64::from).map_err(|_| format!("{text:?} is not a size"))
-}
-
-fn named_size(text: &str) -> Result<(String, i64), String> {
-    let (name, value) = text.rsplit_once('=').ok_or("expected NAME=N")?;
-    Ok((name.into(), size(value)?))
-}
-
-fn named_shape(text: &str) -> Result<(String, Vec<i64>), String> {
-    let (name, shape) = text.rsplit_once('=').ok_or("expected INPUT=1x3x224x224")?;
-    Ok((name.into(), shape.split_terminator('x').map(size).collect::<Result<_, _>>()?))
-}
-
-impl Source {
-    fn options(&self) -> Options {
-        Options {
-            target: self.target.clone(),
-            cpu: self.cpu.clone(),
-            prefix: self.prefix.clone(),
-            dims: self.dims.iter().cloned().collect(),
-            input_shapes: self.input_shapes.iter().cloned().collect(),
-            from: self.from.clone(),
-            to: self.to.clone(),
-            winograd: !self.no_winograd,
-            profile: false,
+fn execute(command: &Command) -> Result<Report, Error> {
+    match &command.tool {
+        None => compile::compile(&command.compile).map(Report::from),
+        Some(Tool::Inspect(arguments)) => inspect::inspect(arguments),
+        Some(Tool::Run(arguments)) => run::run(arguments).map(Report::from),
+        Some(Tool::Verify(arguments)) => verify::verify(arguments),
+        Some(Tool::Bench(arguments)) => bench::bench(arguments).map(Report::from),
+        Some(Tool::BoardCheck(arguments)) => board_check::write(arguments).map(Report::from),
+        Some(Tool::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Command::command(), "aotc", &mut script);
+            Ok(String::from_utf8_lossy(&script).into_owned().into())
         }
     }
 }
 
-/// Gives what is to be printed.
-fn execute(command: &Command) -> Result<String, Error> {
-    let source = match (&command.tool, &command.source) {
-        (Some(Tool::Bench(arguments)), _) => return bench::bench(arguments),
-        (None, source) => source.as_ref().expect("clap demands a model or a subcommand"),
-    };
-    let compiled = pipeline::compile(&source.model, &source.options())?;
-    match command.emit {
-        None => output::write(&compiled, &command.output).map(|()| String::new()),
-        Some(Stage::Graph) => Ok(compiled.graph.to_string()),
-        Some(Stage::Loops) => Ok(compiled.program.module.to_string()),
-        Some(Stage::Clif) => aotc_codegen::clif_text(&compiled.program.module, compiled.cpu)
-            .map_err(|error| Error::Internal(error.to_string())),
+/// A reader that has seen enough, such as `head`, closes the pipe. That is no failure.
+fn print(report: Report) -> Result<ExitCode, Error> {
+    match std::io::stdout().write_all(report.text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::cannot_write("stdout".as_ref(), error))
+        }
+        _ => Ok(ExitCode::from(u8::from(!report.has_passed))),
     }
 }
 
-/// Exits with 0 when done, 1 if the model is refused or a file cannot be written, and 2 on bad usage.
+/// Exits with 0 when done, 2 on bad usage, and 1 on any other failure.
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    match pipeline::isolated(|| execute(&command)) {
-        Ok(text) => {
-            // A reader that has seen enough, such as `head`, closes the pipe.
-            _ = std::io::stdout().write_all(text.as_bytes());
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
-        }
-    }
+    pipeline::isolated(|| execute(&command)).and_then(print).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+    })
 }

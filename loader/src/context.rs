@@ -1,0 +1,96 @@
+//! Running a model.
+
+use crate::{Error, Library, Tensor, ffi::RawTensor};
+use std::{
+    ffi::{CStr, c_void},
+    ptr::{self, NonNull},
+    slice,
+};
+
+const OUT_OF_MEMORY: i32 = 4;
+/// An output like this is placed in the context's own memory.
+const UNPLACED: RawTensor = RawTensor { data: ptr::null(), capacity: 0, shape: ptr::null(), rank: 0, dtype: 0 };
+
+/// A model's working memory and threads. It serves one call at a time; make one for each calling thread.
+#[derive(Debug)]
+pub struct Context {
+    library: Library,
+    raw: NonNull<c_void>,
+}
+
+// SAFETY: a context is not tied to the thread that made it, and `run` needs exclusive access.
+unsafe impl Send for Context {}
+
+impl Context {
+    pub(crate) fn new(library: Library, threads: usize) -> Result<Self, Error> {
+        // SAFETY: any thread count is allowed.
+        let raw = NonNull::new(unsafe { (library.functions.create)(threads.try_into().unwrap_or(i32::MAX)) });
+        let raw = raw.ok_or_else(|| Error::Run { status: OUT_OF_MEMORY, message: "out of memory".into() })?;
+        Ok(Self { library, raw })
+    }
+
+    /// Runs the model on inputs in the order of [`Library::inputs`]. The outputs borrow the context's memory.
+    ///
+    /// # Errors
+    ///
+    /// If an input has the wrong type or shape, an index in the data is out of range, memory runs out, or
+    /// the CPU is too old. The context stays usable.
+    pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor<'_>>, Error> {
+        let mut aligned_copies: Vec<Vec<u64>> = Vec::new();
+        let describe = |tensor: &Tensor| {
+            let mut data = tensor.bytes().as_ptr();
+            if !data.addr().is_multiple_of(tensor.dtype().bits().div_ceil(8) as usize) {
+                aligned_copies.push(bytemuck::pod_collect_to_vec(tensor.bytes()));
+                data = aligned_copies[aligned_copies.len() - 1].as_ptr().cast();
+            }
+            let (shape, rank) = (tensor.shape().as_ptr(), tensor.shape().len().try_into().unwrap_or(-1));
+            RawTensor { data, capacity: tensor.bytes().len(), shape, rank, dtype: tensor.dtype().code() }
+        };
+        let inputs: Vec<RawTensor> = inputs.iter().map(describe).collect();
+        let (functions, context) = (self.library.functions, self.raw.as_ptr());
+        let mut outputs = vec![UNPLACED; self.library.outputs().len()];
+        // SAFETY: the counts and capacities are true and the data is aligned. The library checks the rest.
+        let status =
+            unsafe { (functions.run)(context, inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), outputs.len()) };
+        if status != 0 {
+            // SAFETY: the message is a C string that lasts until the next run.
+            let message = unsafe { CStr::from_ptr((functions.error)(context)) };
+            return Err(Error::Run { status, message: message.to_string_lossy().into() });
+        }
+        let borrow = |(raw, port): (&RawTensor, &crate::Port)| {
+            // SAFETY: a run that succeeds points the shape and the data into the context, where they stay
+            // until the next run, which the borrow of `self` rules out.
+            let (shape, data) = unsafe {
+                let shape = items(raw.shape, port.shape.len());
+                (shape, items(raw.data, port.dtype.bytes_of(shape).unwrap_or(0)))
+            };
+            Tensor::from_bytes(port.dtype, shape, data)
+        };
+        outputs.iter().zip(self.library.outputs()).map(borrow).collect()
+    }
+
+    /// The nanoseconds that each kernel has taken so far. Empty unless `aotc bench` compiled the model.
+    #[doc(hidden)]
+    pub fn profile(&self) -> &[u64] {
+        // SAFETY: the context has that many counters, and only a run changes them.
+        self.library
+            .functions
+            .profile
+            .map_or(&[], |profile| unsafe { items((profile.counters)(self.raw.as_ptr()), (profile.count)()) })
+    }
+}
+
+/// # Safety
+///
+/// As for [`slice::from_raw_parts`], except that the pointer to no items may be null.
+unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(start, count) } }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: the context came from this library, which is still loaded, and is not used again.
+        unsafe { (self.library.functions.destroy)(self.raw.as_ptr()) }
+    }
+}

@@ -1,0 +1,30 @@
+//! The C interface, as the header of every model declares it.
+
+use std::ffi::{c_char, c_void};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RawTensor {
+    pub data: *const u8,
+    pub capacity: usize,
+    pub shape: *const i64,
+    pub rank: i32,
+    pub dtype: i32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Functions {
+    pub create: unsafe extern "C" fn(i32) -> *mut c_void,
+    pub run: unsafe extern "C" fn(*mut c_void, *const RawTensor, usize, *mut RawTensor, usize) -> i32,
+    pub error: unsafe extern "C" fn(*const c_void) -> *const c_char,
+    pub destroy: unsafe extern "C" fn(*mut c_void),
+    pub info: unsafe extern "C" fn() -> *const c_char,
+    pub profile: Option<Profile>,
+}
+
+/// What a library that `aotc bench` compiled has besides.
+#[derive(Clone, Copy)]
+pub struct Profile {
+    pub counters: unsafe extern "C" fn(*const c_void) -> *const u64,
+    pub count: unsafe extern "C" fn() -> usize,
+}

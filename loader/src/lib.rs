@@ -1,0 +1,75 @@
+//! Calls models that aotc compiled. It does not depend on the compiler, so it is what a shipped program uses.
+//!
+//! ```no_run
+//! use aotc_loader::{Library, Tensor};
+//!
+//! let library = Library::open("libmodel.so")?;
+//! let mut context = library.context(1)?;
+//! let pixels = vec![0.5_f32; 3 * 224 * 224];
+//! let outputs = context.run(&[Tensor::new(&[1, 3, 224, 224], &pixels)?])?;
+//! let scores = outputs[0].values::<f32>()?;
+//! # Ok::<(), aotc_loader::Error>(())
+//! ```
+
+mod context;
+mod dtype;
+#[doc(hidden)]
+pub mod ffi;
+mod library;
+mod shared_object;
+mod tensor;
+
+pub use context::Context;
+pub use dtype::{DType, Element};
+pub use library::{Extent, Library, Port};
+pub use tensor::Tensor;
+
+use std::fmt;
+
+/// Its `Display` form is a complete message for the user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file is not a library of aotc's for this machine.
+    Load(String),
+    /// A tensor's type, shape and data do not agree.
+    Tensor(String),
+    /// The library failed, with a status of its C interface and its own message.
+    Run { status: i32, message: String },
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (Self::Load(message) | Self::Tensor(message) | Self::Run { message, .. }) = self;
+        f.write_str(message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The [`Library`] with this prefix that is linked into the program, as `aotc::build` arranges.
+///
+/// ```ignore
+/// let library = aotc_loader::linked!("model")?;
+/// ```
+#[macro_export]
+macro_rules! linked {
+    ($prefix:literal) => {{
+        use ::std::ffi::{c_char, c_void};
+        use $crate::ffi::{Functions, RawTensor};
+        unsafe extern "C" {
+            #[link_name = concat!($prefix, "_create")]
+            fn create(threads: i32) -> *mut c_void;
+            #[link_name = concat!($prefix, "_run")]
+            fn run(context: *mut c_void, inputs: *const RawTensor, _: usize, outputs: *mut RawTensor, _: usize) -> i32;
+            #[link_name = concat!($prefix, "_error")]
+            fn error(context: *const c_void) -> *const c_char;
+            #[link_name = concat!($prefix, "_destroy")]
+            fn destroy(context: *mut c_void);
+            #[link_name = concat!($prefix, "_info")]
+            fn info() -> *const c_char;
+        }
+        // SAFETY: these are the functions of the model's header, and linked code is never unloaded.
+        unsafe { $crate::Library::from_functions(Functions { create, run, error, destroy, info, profile: None }) }
+    }};
+}

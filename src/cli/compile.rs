@@ -1,0 +1,78 @@
+//! `aotc MODEL`: writes a library, or prints a stage on the way to one.
+
+use super::{dot, flags::Flags};
+use crate::{
+    Error, output,
+    pipeline::{self, Compiled},
+    progress::Progress,
+};
+use clap::{Args, ValueEnum};
+use indicatif::DecimalBytes;
+use std::{path::PathBuf, time::Instant};
+
+#[derive(Args)]
+pub struct Compile {
+    /// The ONNX file
+    #[arg(required = true)]
+    model: Option<PathBuf>,
+    /// The .so, .a or .o file to write; the header goes beside it
+    #[arg(short, long, value_name = "FILE", default_value = "libmodel.so")]
+    output: PathBuf,
+    /// Print a stage of the compilation instead of writing a library
+    #[arg(long, value_name = "STAGE")]
+    emit: Option<Stage>,
+    /// Show no progress and no summary
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Stage {
+    /// The tensor graph after fusion and layout
+    Graph,
+    /// That graph for Graphviz, with the model's nodes that each tensor comes from
+    Dot,
+    /// The loop IR
+    Loops,
+    /// Cranelift IR, for the functions that go through Cranelift
+    Clif,
+    /// The machine code
+    Asm,
+}
+
+pub fn compile(arguments: &Compile) -> Result<String, Error> {
+    let Compile { model, output, emit, quiet, flags } = arguments;
+    let (start, progress) = (Instant::now(), if *quiet { Progress::hidden() } else { Progress::shown() });
+    let compiled = pipeline::compile(model.as_ref().expect("clap demands a model or a command"), &flags.options())?;
+    if let Some(stage) = emit {
+        return text(&compiled, *stage);
+    }
+    output::write(&compiled, output, &progress)?;
+    drop(progress);
+    if !quiet {
+        let kernels = compiled.program.launches().len();
+        eprintln!(
+            "wrote {} ({}, {kernels} kernel{}) and {}.h in {:.2} s; it needs an {} CPU",
+            output.display(),
+            DecimalBytes(output.metadata().map_or(0, |metadata| metadata.len())),
+            if kernels == 1 { "" } else { "s" },
+            compiled.prefix,
+            start.elapsed().as_secs_f32(),
+            compiled.cpu.name(),
+        );
+    }
+    Ok(String::new())
+}
+
+fn text(compiled: &Compiled, stage: Stage) -> Result<String, Error> {
+    let (module, cpu) = (&compiled.program.module, compiled.cpu);
+    match stage {
+        Stage::Graph => Ok(compiled.graph.to_string()),
+        Stage::Dot => Ok(dot::draw(&compiled.graph)),
+        Stage::Loops => Ok(module.to_string()),
+        Stage::Clif => aotc_codegen::clif_text(module, cpu).map_err(Error::internal),
+        Stage::Asm => aotc_codegen::assembly(module, cpu).map_err(Error::internal),
+    }
+}

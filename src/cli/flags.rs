@@ -1,0 +1,63 @@
+//! The flags of every command that compiles.
+
+use crate::Options;
+use clap::Args;
+
+#[derive(Args)]
+#[command(next_help_heading = "Compilation")]
+pub struct Flags {
+    /// x86_64, aarch64 or a Linux triple of either [default: this machine]
+    #[arg(long)]
+    target: Option<String>,
+    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a, armv8.2-a+dotprod, or a core such as cortex-a76
+    #[arg(long)]
+    cpu: Option<String>,
+    /// Fix a named dimension
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
+    dims: Vec<(String, i64)>,
+    /// Fix an input's whole shape
+    #[arg(long = "input-shape", value_name = "INPUT=1x3x224x224", value_parser = named_shape)]
+    input_shapes: Vec<(String, Vec<i64>)>,
+    /// Make this tensor an input, and drop what only computed it
+    #[arg(long, value_name = "TENSOR")]
+    from: Vec<String>,
+    /// Make this tensor an output, in place of the model's own
+    #[arg(long, value_name = "TENSOR")]
+    to: Vec<String>,
+    /// What the exported functions and the header are named after
+    #[arg(long, default_value = "model")]
+    prefix: String,
+    /// Compute 3×3 convolutions directly, which is slower and rounds less
+    #[arg(long)]
+    no_winograd: bool,
+}
+
+fn size(text: &str) -> Result<i64, String> {
+    text.parse::<u32>().map(i64::from).map_err(|_| format!("{text:?} is not a size"))
+}
+
+pub fn named_size(text: &str) -> Result<(String, i64), String> {
+    let (name, value) = text.rsplit_once('=').ok_or("expected NAME=N")?;
+    Ok((name.into(), size(value)?))
+}
+
+fn named_shape(text: &str) -> Result<(String, Vec<i64>), String> {
+    let (name, shape) = text.rsplit_once('=').ok_or("expected INPUT=1x3x224x224")?;
+    Ok((name.into(), shape.split_terminator('x').map(size).collect::<Result<_, _>>()?))
+}
+
+impl Flags {
+    pub fn options(&self) -> Options {
+        Options {
+            target: self.target.clone(),
+            cpu: self.cpu.clone(),
+            prefix: self.prefix.clone(),
+            dims: self.dims.iter().cloned().collect(),
+            input_shapes: self.input_shapes.iter().cloned().collect(),
+            from: self.from.clone(),
+            to: self.to.clone(),
+            winograd: !self.no_winograd,
+            profile: false,
+        }
+    }
+}

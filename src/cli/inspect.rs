@@ -1,0 +1,218 @@
+//! `aotc inspect`: what a model takes, gives and costs, or what keeps it from compiling.
+
+use super::{
+    Report,
+    flags::{Flags, named_size},
+    sizes::Sizes,
+    table,
+};
+use crate::{Error, Options, pipeline, progress::Progress};
+use aotc_frontend::{
+    Blocker, ElementType, Model, Refusal,
+    proto::{GraphProto, ValueInfoProto, tensor_shape_proto::dimension, type_proto},
+};
+use aotc_ir::{Dim, graph::Port, program::Program};
+use clap::Args;
+use indicatif::{DecimalBytes, HumanCount};
+use serde_json::{Value, json};
+use std::{collections::BTreeMap, path::PathBuf};
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  aotc inspect model.onnx --at batch=1\n  aotc inspect model.onnx --json")]
+pub struct Inspect {
+    /// The ONNX file
+    model: PathBuf,
+    /// Count operations and memory at this size of a named dimension
+    #[arg(long = "at", value_name = "NAME=N", value_parser = named_size)]
+    sizes: Vec<(String, i64)>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+struct Facts {
+    /// The inputs and the outputs.
+    interface: [Vec<Signature>; 2],
+    contents: Contents,
+    costs: Result<Costs, Refusal>,
+}
+
+struct Signature {
+    name: String,
+    dtype: String,
+    /// Numbers and formulas, or `None` if not even the rank is declared.
+    shape: Option<Vec<Value>>,
+}
+
+/// What the file holds, with its subgraphs.
+#[derive(Default)]
+struct Contents {
+    operators: BTreeMap<String, usize>,
+    parameters: u64,
+}
+
+/// What the compiled model needs. A figure is `None` if it depends on a size that is not known.
+struct Costs {
+    cpu: &'static str,
+    kernels: usize,
+    weight_bytes: u64,
+    operations: Option<u64>,
+    arena_bytes: Option<u64>,
+    /// What such a figure depends on.
+    unknown: String,
+}
+
+pub fn inspect(arguments: &Inspect) -> Result<Report, Error> {
+    let facts = Facts::gather(arguments, &arguments.flags.options())?;
+    let text = if arguments.json { format!("{:#}\n", facts.json()) } else { facts.text() };
+    Ok(Report { text, has_passed: facts.costs.is_ok() })
+}
+
+impl Facts {
+    fn gather(Inspect { model: path, sizes, .. }: &Inspect, options: &Options) -> Result<Self, Error> {
+        let _progress = Progress::shown();
+        let model = Model::open(path).map_err(|cause| Error::cannot_read(path, cause))?;
+        let (graph, mut contents) =
+            (model.proto.graph.as_ref().expect("an open model has a graph"), Contents::default());
+        contents.add(graph);
+        let (interface, costs) = match pipeline::compile(path, options) {
+            Ok(compiled) => {
+                let program = &compiled.program;
+                let interface =
+                    [&program.inputs, &program.outputs].map(|ports| ports.iter().map(Signature::inferred).collect());
+                (interface, Ok(Costs::new(program, compiled.cpu.name(), &Sizes::new(program, sizes)?)))
+            }
+            Err(Error::Refused(message)) => {
+                // The pipeline gives only a message. The importer has the list.
+                let refusal = aotc_frontend::import(&model, &options.for_import()).err().unwrap_or(message.into());
+                let is_given =
+                    |input: &&ValueInfoProto| graph.initializer.iter().all(|tensor| tensor.name() != input.name());
+                let inputs = graph.input.iter().filter(is_given).map(Signature::declared).collect();
+                ([inputs, graph.output.iter().map(Signature::declared).collect()], Err(refusal))
+            }
+            Err(other) => return Err(other),
+        };
+        Ok(Self { interface, contents, costs })
+    }
+
+    fn json(&self) -> Value {
+        let signature = |port: &Signature| json!({"name": port.name, "dtype": port.dtype, "shape": port.shape});
+        let [inputs, outputs] = self.interface.each_ref().map(|ports| Vec::from_iter(ports.iter().map(signature)));
+        let blockers = match &self.costs {
+            Ok(_) => Vec::new(),
+            Err(Refusal::Model(reason)) => vec![json!({"node": null, "reason": reason})],
+            Err(Refusal::Nodes { blockers, .. }) => {
+                blockers.iter().map(|Blocker { node, reason }| json!({"node": node, "reason": reason})).collect()
+            }
+        };
+        let costs = self.costs.as_ref().ok();
+        json!({
+            "inputs": inputs,
+            "outputs": outputs,
+            "operators": self.contents.operators,
+            "parameters": self.contents.parameters,
+            "cpu": costs.map(|costs| costs.cpu),
+            "kernels": costs.map(|costs| costs.kernels),
+            "weight_bytes": costs.map(|costs| costs.weight_bytes),
+            "flops": costs.and_then(|costs| costs.operations),
+            "arena_bytes": costs.and_then(|costs| costs.arena_bytes),
+            "blockers": blockers,
+        })
+    }
+
+    fn text(&self) -> String {
+        let row = |port: &Signature| [port.name.clone(), port.type_text()];
+        let [inputs, outputs] = self.interface.each_ref().map(|ports| table::columns("  ", ports.iter().map(row)));
+        let mut operators = Vec::from_iter(&self.contents.operators);
+        operators.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let operators =
+            table::columns("  ", operators.into_iter().map(|(name, count)| [name.clone(), count.to_string()]));
+        let mut figures = vec![
+            ("nodes", self.contents.operators.values().sum::<usize>().to_string()),
+            ("parameters", HumanCount(self.contents.parameters).to_string()),
+        ];
+        figures.extend(self.costs.iter().flat_map(Costs::figures));
+        let figures = table::columns("", figures.into_iter().map(|(name, figure)| [name.into(), figure]));
+        let verdict = self.costs.as_ref().map_or_else(|refusal| refusal.to_string(), |_| "can be compiled".into());
+        format!("inputs\n{inputs}outputs\n{outputs}operators\n{operators}\n{figures}\nThe model {verdict}\n")
+    }
+}
+
+impl Signature {
+    fn inferred(port: &Port) -> Self {
+        let extent = |extent: &Dim| extent.constant().map_or_else(|| extent.to_string().into(), Value::from);
+        Self {
+            name: port.name.clone(),
+            dtype: port.element.name.into(),
+            shape: Some(port.shape.iter().map(extent).collect()),
+        }
+    }
+
+    fn declared(info: &ValueInfoProto) -> Self {
+        let Some(type_proto::Value::TensorType(tensor)) = info.r#type.as_ref().and_then(|kind| kind.value.as_ref())
+        else {
+            return Self { name: info.name().into(), dtype: "not a tensor".into(), shape: None };
+        };
+        let extent = |value: &Option<dimension::Value>| match value {
+            Some(dimension::Value::DimValue(size)) => Value::from(*size),
+            Some(dimension::Value::DimParam(name)) => name.as_str().into(),
+            None => "?".into(),
+        };
+        Self {
+            name: info.name().into(),
+            dtype: ElementType::from_code(tensor.elem_type().into())
+                .map_or("unsupported".into(), |known| known.to_string()),
+            shape: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(|dim| extent(&dim.value)).collect()),
+        }
+    }
+
+    fn type_text(&self) -> String {
+        let Some(shape) = &self.shape else { return self.dtype.clone() };
+        let extents = shape.iter().map(|extent| extent.as_str().map_or_else(|| extent.to_string(), String::from));
+        format!("{}[{}]", self.dtype, extents.collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Contents {
+    fn add(&mut self, graph: &GraphProto) {
+        for tensor in &graph.initializer {
+            let count = tensor.dims.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent.max(0) as u64));
+            self.parameters = self.parameters.saturating_add(count);
+        }
+        for node in &graph.node {
+            let name = match node.domain() {
+                "" | "ai.onnx" => node.op_type().into(),
+                domain => format!("{domain}.{}", node.op_type()),
+            };
+            *self.operators.entry(name).or_default() += 1;
+            node.attribute.iter().filter_map(|attribute| attribute.g.as_ref()).for_each(|inner| self.add(inner));
+        }
+    }
+}
+
+impl Costs {
+    fn new(program: &Program, cpu: &'static str, sizes: &Sizes) -> Self {
+        let (value, launches) = (|dim: Dim| u64::try_from(sizes.value(dim)?).ok(), program.launches());
+        let operations =
+            launches.iter().try_fold(0, |sum: u64, launch| sum.checked_add(value(launch.summary.operations)?));
+        let unknown = match sizes.missing.is_empty() {
+            true => "depends on the data".into(),
+            false => format!("depends on the sizes; give {}", sizes.missing_flags()),
+        };
+        let (weight_bytes, arena_bytes) = (program.weights.bytes(), value(program.arena_bytes()));
+        Self { cpu, kernels: launches.len(), weight_bytes, operations, arena_bytes, unknown }
+    }
+
+    fn figures(&self) -> [(&'static str, String); 5] {
+        let known = |figure: Option<String>| figure.unwrap_or_else(|| self.unknown.clone());
+        [
+            ("CPU", self.cpu.into()),
+            ("kernels", self.kernels.to_string()),
+            ("weights", DecimalBytes(self.weight_bytes).to_string()),
+            ("FLOPs", known(self.operations.map(|count| HumanCount(count).to_string()))),
+            ("arena", known(self.arena_bytes.map(|bytes| DecimalBytes(bytes).to_string()))),
+        ]
+    }
+}

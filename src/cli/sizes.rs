@@ -1,0 +1,37 @@
+//! `--at`: sizes for a model's dynamic dimensions, at which its formulas become numbers.
+
+use crate::Error;
+use aotc_ir::{Dim, Var, program::Program};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Sizes {
+    given: BTreeMap<Var, i64>,
+    /// The inputs' dimensions that have no size.
+    pub missing: BTreeSet<Var>,
+}
+
+impl Sizes {
+    pub fn new(program: &Program, named: &[(String, i64)]) -> Result<Self, Error> {
+        let extents = program.inputs.iter().flat_map(|input| &input.shape);
+        let (vars, mut given) = (BTreeSet::from_iter(extents.filter_map(|extent| extent.as_var())), BTreeMap::new());
+        for (name, size) in named {
+            let var = vars.iter().find(|var| var.to_string() == *name).ok_or_else(|| {
+                let names: Vec<String> = vars.iter().map(Var::to_string).collect();
+                Error::Usage(format!("no dynamic dimension is named {name:?}; the names are {names:?}"))
+            })?;
+            given.insert(*var, *size);
+        }
+        Ok(Self { missing: vars.into_iter().filter(|var| !given.contains_key(var)).collect(), given })
+    }
+
+    /// `None` if it depends on a missing size or on the data.
+    pub fn value(&self, dim: Dim) -> Option<i64> {
+        let is_known = dim.vars().iter().all(|var| self.given.contains_key(&var));
+        is_known.then(|| dim.evaluate(&|var: Var| self.given[&var]))
+    }
+
+    /// The flags that would give the missing sizes.
+    pub fn missing_flags(&self) -> String {
+        self.missing.iter().map(|var| format!("--at {var}=N")).collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,111 @@
+//! How far an output is from the expected one.
+
+use aotc_loader::{DType, Tensor};
+
+/// A float passes within `rtol × |expected| + atol + scaled × max|expected|`. Other types must be equal.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    pub rtol: f64,
+    pub atol: f64,
+    pub scaled: f64,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self { rtol: 1e-3, atol: 0.0, scaled: 1e-4 }
+    }
+}
+
+/// A tolerance for one tensor: an element passes within `relative × |expected| + absolute`.
+pub struct Bounds {
+    pub relative: f64,
+    pub absolute: f64,
+}
+
+#[derive(Default, Debug, PartialEq)]
+pub struct Difference {
+    /// The largest absolute error.
+    pub worst: f64,
+    /// The largest part of its own bound that an element's error takes up.
+    pub share: f64,
+    /// How many elements fail, and a description of the first.
+    pub failures: usize,
+    pub first: Option<String>,
+}
+
+impl Tolerance {
+    /// `None` if the tensor must be matched bit for bit.
+    pub fn bounds(self, expected: &Tensor) -> Option<Bounds> {
+        // A few units in the last place, which is more than the default for the narrow floats.
+        let least = match expected.dtype() {
+            DType::FLOAT32 | DType::FLOAT64 => 0.0,
+            DType::FLOAT16 => 1.0 / 256.0,
+            DType::BFLOAT16 => 1.0 / 64.0,
+            _ => return None,
+        };
+        let finite = super::numbers(expected)?.into_iter().filter(|value| value.is_finite());
+        let largest = finite.fold(0.0, |largest, value| value.abs().max(largest));
+        Some(Bounds { relative: self.rtol.max(least), absolute: self.atol + self.scaled * largest })
+    }
+
+    /// Fails if the types or shapes differ.
+    pub fn compare(self, actual: &Tensor, expected: &Tensor) -> Result<Difference, String> {
+        if (actual.dtype(), actual.shape()) != (expected.dtype(), expected.shape()) {
+            return Err(format!("it is {actual}, but {expected} is expected"));
+        }
+        let (bounds, width) = (self.bounds(expected), expected.dtype().bits().div_ceil(8) as usize);
+        let bytes = |tensor: &Tensor| tensor.bytes().iter().copied().map(f64::from).collect();
+        let [got, wanted] = [actual, expected].map(|tensor| super::numbers(tensor).unwrap_or_else(|| bytes(tensor)));
+        let mut difference = Difference::default();
+        for (at, (got, wanted)) in got.into_iter().zip(wanted).enumerate() {
+            let is_same = match bounds {
+                Some(_) => got == wanted || (got.is_nan() && wanted.is_nan()),
+                // Large 64-bit integers can differ and still be the same `f64`.
+                None => actual.bytes()[at * width..][..width] == expected.bytes()[at * width..][..width],
+            };
+            if is_same {
+                continue;
+            }
+            let error = if got.is_finite() && wanted.is_finite() { (got - wanted).abs() } else { f64::INFINITY };
+            let share = match &bounds {
+                Some(bounds) if error.is_finite() => error / (bounds.relative * wanted.abs() + bounds.absolute),
+                _ => f64::INFINITY,
+            };
+            (difference.worst, difference.share) = (difference.worst.max(error), difference.share.max(share));
+            if share > 1.0 {
+                difference.failures += 1;
+                difference.first.get_or_insert_with(|| format!("[{at}] is {got}, expected {wanted}"));
+            }
+        }
+        Ok(difference)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use aotc_loader::Element;
+
+    fn failures<T: Element>(actual: &[T], expected: &[T]) -> usize {
+        let [actual, expected] = [actual, expected].map(|values| Tensor::new(&[values.len() as i64], values).unwrap());
+        Tolerance::default().compare(&actual, &expected).unwrap().failures
+    }
+
+    #[test]
+    fn floats_pass_up_to_their_bound() {
+        assert_eq!(failures(&[100.1_f32, 0.009], &[100.0, 0.0]), 0);
+        assert_eq!(failures(&[100.12_f32, 0.011], &[100.0, 0.0]), 2);
+    }
+
+    #[test]
+    fn what_is_not_finite_matches_only_itself() {
+        let (nan, infinity) = (f32::NAN, f32::INFINITY);
+        assert_eq!(failures(&[nan, infinity], &[nan, infinity]), 0);
+        assert_eq!(failures(&[nan, 1.0, 1.0, -infinity, 5.0], &[1.0, nan, infinity, infinity, 1.0]), 5);
+    }
+
+    #[test]
+    fn integers_are_exact() {
+        assert_eq!(failures(&[i64::MAX, 7], &[i64::MAX - 1, 7]), 1);
+    }
+}

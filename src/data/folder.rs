@@ -1,0 +1,78 @@
+//! A model with its golden data, laid out as in the ONNX model zoo.
+
+use super::{Array, compare::Tolerance};
+use crate::Error;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+pub struct DataSet {
+    pub name: String,
+    pub inputs: Vec<Array>,
+    pub outputs: Vec<Array>,
+}
+
+/// The entries whose names `wanted` takes, with `_2` before `_10`.
+fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>, Error> {
+    let listing = fs::read_dir(folder).map_err(|error| Error::cannot_read(folder, error))?;
+    let names = listing.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<String> = names.filter(|name| wanted(name)).collect();
+    names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    Ok(names)
+}
+
+/// `model.onnx`, or else the folder's only ONNX file.
+pub fn model(folder: &Path) -> Result<PathBuf, Error> {
+    match &entries(folder, |name| name.ends_with(".onnx") && !name.starts_with('.'))?[..] {
+        [only] => Ok(folder.join(only)),
+        several if several.iter().any(|name| name == "model.onnx") => Ok(folder.join("model.onnx")),
+        _ => Err(Error::cannot_read(folder, "it has no model.onnx")),
+    }
+}
+
+pub fn data_sets(folder: &Path) -> Result<Vec<DataSet>, Error> {
+    let read = |name: String| {
+        let set = folder.join(&name);
+        let (inputs, outputs) = (tensors(&set, "input")?, tensors(&set, "output")?);
+        if outputs.is_empty() {
+            return Err(Error::cannot_read(&set, "it has no output_0.pb or output_0.npy"));
+        }
+        Ok(DataSet { name, inputs, outputs })
+    };
+    let names = entries(folder, |name| name.starts_with("test_data_set_"))?;
+    if names.is_empty() {
+        return Err(Error::cannot_read(folder, "it has no test_data_set_0"));
+    }
+    names.into_iter().map(read).collect()
+}
+
+fn tensors(set: &Path, role: &str) -> Result<Vec<Array>, Error> {
+    let file = |index: usize| {
+        ["pb", "npy"]
+            .map(|extension| set.join(format!("{role}_{index}.{extension}")))
+            .into_iter()
+            .find(|path| path.exists())
+    };
+    (0..).map_while(file).map(|path| Ok(super::read(&path)?.remove(0).1)).collect()
+}
+
+/// What the folder's `tolerance.json` says, and the default for what it leaves out.
+pub fn tolerance(folder: &Path) -> Result<Tolerance, Error> {
+    let (path, mut tolerance) = (folder.join("tolerance.json"), Tolerance::default());
+    if !path.exists() {
+        return Ok(tolerance);
+    }
+    let text = fs::read(&path).map_err(|error| Error::cannot_read(&path, error))?;
+    let given: serde_json::Map<_, _> =
+        serde_json::from_slice(&text).map_err(|error| Error::cannot_read(&path, error))?;
+    for (key, value) in given {
+        match (key.as_str(), value.as_f64().filter(|&bound| bound >= 0.0)) {
+            ("rtol", Some(bound)) => tolerance.rtol = bound,
+            ("atol", Some(bound)) => tolerance.atol = bound,
+            ("scaled", Some(bound)) => tolerance.scaled = bound,
+            _ => return Err(Error::cannot_read(&path, "it may set only rtol, atol and scaled, to numbers from 0 up")),
+        }
+    }
+    Ok(tolerance)
+}

@@ -1,0 +1,113 @@
+//! NumPy's `.npy`: a line of Python that describes an array, and then its bytes.
+
+use super::{Array, Result};
+use aotc_loader::{DType, Tensor};
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+const TYPES: [(&str, DType); 12] = [
+    ("f2", DType::FLOAT16),
+    ("f4", DType::FLOAT32),
+    ("f8", DType::FLOAT64),
+    ("i1", DType::INT8),
+    ("i2", DType::INT16),
+    ("i4", DType::INT32),
+    ("i8", DType::INT64),
+    ("u1", DType::UINT8),
+    ("u2", DType::UINT16),
+    ("u4", DType::UINT32),
+    ("u8", DType::UINT64),
+    ("b1", DType::BOOL),
+];
+
+/// Takes either byte order and either axis order.
+pub fn decode(file: &[u8]) -> Result<Array> {
+    let (header, data) = split(file).ok_or("it is not a .npy file, or is cut short")?;
+    let entry = |key: &str| Some(header.split_once(&format!("'{key}':"))?.1.trim_start());
+    let enclosed = |key: &str, open: char, close: char| Some(entry(key)?.strip_prefix(open)?.split_once(close)?.0);
+    let description = enclosed("descr", '\'', '\'').ok_or("it is not an array of plain numbers")?;
+    let known = TYPES.iter().find(|(name, _)| *name == description.trim_start_matches(['<', '>', '|', '=']));
+    let &(_, dtype) = known.ok_or_else(|| format!("its type {description:?} is not one that a model takes"))?;
+    let extents = enclosed("shape", '(', ')').ok_or("it has no shape")?.split_terminator(',');
+    let shape = extents.map(|extent| extent.trim().parse()).collect::<Result<Vec<i64>, _>>()?;
+
+    let (width, needed) = (dtype.bits() as usize / 8, dtype.bytes_of(&shape).ok_or("its shape is impossible")?);
+    let data = data.get(..needed).ok_or("the file is cut short")?;
+    let is_column_major = entry("fortran_order").is_some_and(|value| value.starts_with("True"));
+    let mut data = if is_column_major { to_row_major(data, &shape, width) } else { data.to_vec() };
+    if description.starts_with('>') {
+        data.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+    }
+    Ok(Tensor::from_bytes(dtype, &shape, data)?)
+}
+
+/// The header and the data.
+fn split(file: &[u8]) -> Option<(&str, &[u8])> {
+    let (length, rest) = match file.strip_prefix(MAGIC)? {
+        [1, _, a, b, rest @ ..] => ([*a, *b, 0, 0], rest),
+        [2 | 3, _, a, b, c, d, rest @ ..] => ([*a, *b, *c, *d], rest),
+        _ => return None,
+    };
+    let (header, data) = rest.split_at_checked(u32::from_le_bytes(length) as usize)?;
+    Some((str::from_utf8(header).ok()?, data))
+}
+
+fn to_row_major(data: &[u8], shape: &[i64], width: usize) -> Vec<u8> {
+    let element = |position: usize| {
+        // The last axis is the fastest in `position`, and the slowest in `data`.
+        let (_, source) = shape.iter().rev().fold((position, 0), |(rest, source), &extent| {
+            (rest / extent as usize, source * extent as usize + rest % extent as usize)
+        });
+        &data[source * width..][..width]
+    };
+    (0..data.len() / width).flat_map(element).copied().collect()
+}
+
+pub fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
+    let known = TYPES.iter().find(|(_, dtype)| *dtype == tensor.dtype());
+    let (name, _) = known.ok_or_else(|| format!("NumPy has no {}; use .pb", tensor.dtype()))?;
+    let shape: String = tensor.shape().iter().map(|extent| format!("{extent},")).collect();
+    let header = format!("{{'descr': '<{name}', 'fortran_order': False, 'shape': ({shape})}}");
+    // The data starts at a multiple of 64 bytes.
+    let start = MAGIC.len() + 4;
+    let width = (start + header.len() + 1).next_multiple_of(64) - start - 1;
+    let header = format!("{header:width$}\n");
+    Ok([MAGIC, &[1, 0], &u16::try_from(header.len())?.to_le_bytes(), header.as_bytes(), tensor.bytes()].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(description: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+        let header = format!("{{'descr': '{description}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
+        [MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), data].concat()
+    }
+
+    #[test]
+    fn reads_fortran_order_and_big_endian() {
+        let columns: Vec<u8> = [0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11].into_iter().flat_map(i16::to_be_bytes).collect();
+        let array = decode(&file(">i2", "True", "2, 3, 2", &columns)).unwrap();
+        assert_eq!(array, Tensor::new(&[2, 3, 2], &Vec::from_iter(0..12_i16)).unwrap());
+    }
+
+    #[test]
+    fn scalars_vectors_and_empty_arrays_survive() {
+        for (shape, values) in [(&[][..], &[-1.5_f32][..]), (&[2], &[1.0, -2.0]), (&[3, 0], &[])] {
+            let tensor = Tensor::new(shape, values).unwrap();
+            assert_eq!(decode(&encode(&tensor).unwrap()).unwrap(), tensor);
+        }
+    }
+
+    #[test]
+    fn bad_files_get_a_message() {
+        for (file, message) in [
+            (file("<f4", "False", "2,", &[0; 7]), "cut short"),
+            (file("|O", "False", "1,", &[0; 8]), "its type \"|O\""),
+            (file("<f4", "True", "-1, 2", &[]), "impossible"),
+            (file("<f4", "True", "4294967296, 4294967296", &[]), "impossible"),
+            (b"1,2,3".to_vec(), "not a .npy"),
+        ] {
+            assert!(decode(&file).unwrap_err().to_string().contains(message), "{message}");
+        }
+    }
+}
