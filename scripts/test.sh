@@ -1,0 +1,15 @@
+#!/bin/bash
+# Installs what the tests need, and runs all of them. On Debian it needs only Rust.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+
+# The architecture that this machine is not is tested under qemu.
+case $(uname -m) in
+aarch64) install_packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross ;;
+*) install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
+esac
+install_packages gcc g++ libc6-dev qemu-user elfutils musl-tools valgrind
+use_python tools/requirements.txt
+
+cargo test --locked --workspace --no-fail-fast
+python tools/conformance.py --aotc "$target/debug/aotc"

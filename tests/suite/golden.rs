@@ -1,0 +1,98 @@
+//! Every committed model gives its golden outputs on every back end.
+
+use crate::support::*;
+use aotc_codegen::Cpu;
+use std::{collections::BTreeSet, fs, io::Write};
+
+/// The first thread count is compared with the golden outputs, and the others with the first.
+fn check(name: &str, platform: Platform, flags: &[&str], thread_counts: &[usize]) {
+    let (library, sets, tolerance) =
+        (Library::of(name, flags), data_sets(&fixture(name)), Tolerance::of(&fixture(name)));
+    let results = run_model(&library, platform, thread_counts[0], &sets);
+    for (number, (outputs, set)) in results.iter().zip(&sets).enumerate() {
+        for (index, (actual, expected)) in outputs.iter().zip(&set.outputs).enumerate() {
+            tolerance.check(actual, expected).unwrap_or_else(|fault| panic!("output {index} of set {number}: {fault}"));
+        }
+    }
+    for &threads in &thread_counts[1..] {
+        assert!(run_model(&library, platform, threads, &sets) == results, "{threads} threads give other bits");
+    }
+}
+
+/// qemu does not emulate AVX-512, so this is the one configuration that depends on the machine.
+fn check_avx512(name: &str) {
+    if Cpu::native() == Ok(Cpu::X86V4) {
+        return check(name, X86_64, &["--cpu", "x86-64-v4"], &[2]);
+    }
+    // Unlike `eprintln!`, this is shown for a test that passes.
+    writeln!(std::io::stderr(), "SKIPPED {name} on x86-64-v4: this machine lacks AVX-512").unwrap();
+}
+
+macro_rules! golden {
+    ($folder:literal: $($model:ident)*) => {
+        $(mod $model {
+            use super::*;
+
+            const NAME: &str = concat!($folder, stringify!($model));
+
+            #[test]
+            fn native_on_any_thread_count() {
+                check(NAME, HOST, &[], &[1, 2, 5]);
+            }
+
+            #[test]
+            fn x86_64_v2() {
+                check(NAME, X86_64, &["--cpu", "x86-64-v2"], &[1, 2]);
+            }
+
+            #[test]
+            fn x86_64_v3() {
+                check(NAME, X86_64, &["--cpu", "x86-64-v3"], &[1, 2]);
+            }
+
+            #[test]
+            fn x86_64_v4() {
+                check_avx512(NAME);
+            }
+
+            #[test]
+            fn aarch64() {
+                check(NAME, AARCH64, &["--target", "aarch64"], &[1, 2]);
+            }
+        })*
+
+        #[test]
+        fn every_folder_is_listed() {
+            assert_eq!(models_in($folder), BTreeSet::from([$(stringify!($model).to_owned()),*]));
+        }
+    };
+}
+
+fn models_in(folder: &str) -> BTreeSet<String> {
+    let entries = fs::read_dir(fixture(folder)).unwrap().map(Result::unwrap);
+    let models = entries.filter(|entry| entry.path().join("model.onnx").exists());
+    models.map(|entry| entry.file_name().into_string().unwrap()).collect()
+}
+
+golden!("":
+    bert_int8 carafe cnn_fp16 cnn_qdq control_flow conv3d_dynamic fold_overlap gpt2_kv lstm mlp_tiny mobilenetv3
+    mobilevitv2_dynamic mobilevitv2_scatter resnet resnet_dynamo roll roll_torchscript scunet_dynamic siammask
+    unet3d unfold_dynamic unfold_dynamo vinvl_c4
+);
+
+mod edge {
+    use super::*;
+
+    golden!("edge/":
+        average_pool_ceil_divisor awkward_names col2im_3d conv3d_end_padding conv_transpose_same_upper empty_linear
+        gather_negative integer_division_signs nms_swapped_corners_huge_limit output_is_input_or_constant
+        resize_nearest_fractional scatter_nd_negative slice_backwards zero_pad_before_max_pool
+    );
+}
+
+#[test]
+fn quantized_models_with_the_arm_dot_product() {
+    for name in ["bert_int8", "cnn_qdq"] {
+        check(name, AARCH64, &["--cpu", "armv8.2-a+dotprod"], &[1]);
+    }
+}

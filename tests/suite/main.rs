@@ -1,0 +1,6 @@
+//! aotc from the outside: the command, the libraries that it writes, and C programs that call them.
+//!
+//! `scripts/test.sh` installs the compilers, emulators and checkers that these tests start.
+
+mod golden;
+mod support;
