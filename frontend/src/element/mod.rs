@@ -147,9 +147,20 @@ impl ElementType {
     fn rounded_pattern(self, value: Expr, rounding: Rounding) -> Expr {
         match self.format {
             Format::Native(_) => value,
-            Format::Narrow(_) => value.cast(DType::I32) & ((1 << self.bits()) - 1),
+            Format::Narrow(_) => self.narrowed(value) & ((1 << self.bits()) - 1),
             Format::Float(format) => format.encode(minifloat::single(value), rounding.saturates && self.bits() == 8),
             Format::PowerOfTwo => power_of_two::encode(minifloat::single(value), rounding),
+        }
+    }
+
+    /// An `i32` whose low bits are `value` as a narrow integer. ONNX leaves a float that is out of
+    /// range undefined; it gives 0, as in the reference implementation.
+    fn narrowed(self, value: Expr) -> Expr {
+        let ((least, greatest), integer) = (self.limits(), value.cast(DType::I32));
+        if value.dtype().is_float() {
+            (value.greater(least - 1.0) & value.less(greatest + 1.0)).select(integer, 0)
+        } else {
+            integer
         }
     }
 
@@ -196,7 +207,7 @@ impl ElementType {
             Format::Native(dtype) => value.cast(dtype),
             Format::Narrow(DType::I8) => {
                 let spare = 32 - i64::from(self.bits());
-                ((value.cast(DType::I32) << spare) >> spare).cast(DType::I8)
+                ((self.narrowed(value) << spare) >> spare).cast(DType::I8)
             }
             Format::Narrow(dtype) => self.rounded_pattern(value, rounding).cast(dtype),
             Format::Float(_) | Format::PowerOfTwo => self.value_of(self.rounded_pattern(value, rounding)),

@@ -9,8 +9,7 @@ use crate::{
 };
 use aotc_ir::graph::Result;
 
-const NO_STRINGS: &str =
-    "No strings. A float out of an integer type's range saturates at 32 or 64 bits and then wraps.";
+const NO_STRINGS: &str = "No strings. A float out of an integer type's range saturates at 32 or 64 bits and then wraps, or gives 0 below 8 bits.";
 
 pub const OPERATORS: &[Operator] = &[
     op("BitCast", bit_cast).limited("A NaN of fewer than 32 bits may change its payload."),

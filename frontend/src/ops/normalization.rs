@@ -7,7 +7,7 @@ use crate::{
     value::Value,
 };
 use aotc_ir::{
-    Binary, DType, Dim, Expr, Operand, Tensor,
+    Binary, DType, Dim, Expr, Operand, Tensor, Unary,
     graph::{Result, replaced},
 };
 
@@ -205,9 +205,12 @@ pub fn softmax_over(n: &mut Node, x: Tensor, axes: &[usize]) -> Result<Tensor> {
 
 pub fn log_softmax_over(n: &mut Node, x: Tensor, axes: &[usize]) -> Result<Tensor> {
     let largest = n.reduce(Binary::Max, x, axes);
-    let powers = n.elementwise([x, largest], |[x, largest]| (x - largest).exp())?;
-    let sum = n.reduce(Binary::Add, powers, axes);
-    let logarithm = n.apply(sum, |sum| sum.log());
+    // Each largest value adds exactly 1. Summed apart from the rest, it cannot round a small loss to 0.
+    let ones = n.elementwise([x, largest], |[x, largest]| x.equals(largest).select(1.like(x), 0.0))?;
+    let rest =
+        n.elementwise([x, largest], |[x, largest]| (x - largest).equals(0.0).select(0.like(x), (x - largest).exp()))?;
+    let sums = [ones, rest].map(|terms| n.reduce(Binary::Add, terms, axes));
+    let logarithm = n.elementwise(sums, |[ones, rest]| (ones - 1.0 + rest).unary(Unary::Log1p))?;
     n.elementwise([x, largest, logarithm], |[x, largest, logarithm]| x - largest - logarithm)
 }
 

@@ -99,6 +99,11 @@ fn float8_overflows_or_saturates() {
 }
 
 #[test]
+fn a_float_out_of_a_narrow_integers_range_gives_zero() {
+    assert_eq!(output_bits(&cast(vector(&[-9.0, -8.5, 7.9, 8.0]), DataType::Int4, true)), [0x80, 0x07]);
+}
+
+#[test]
 fn narrow_outputs_are_packed_with_zero_padding() {
     assert_eq!(output_bits(&cast(vector(&[1.0, -1.0, 7.0]), DataType::Int4, true)), [0xf1, 0x07]);
     assert_eq!(
