@@ -1,4 +1,4 @@
-//! `exp`, `log`, `tanh` and `erf` of `f32` as formulas, so that they vectorize on every target.
+//! `exp`, `expm1`, `log`, `log1p`, `tanh` and `erf` of `f32` as formulas, so that they vectorize on every target.
 //!
 //! Each is within a few units in the last place, and handles infinities and NaN as libm does.
 
@@ -11,7 +11,7 @@ const LN2_LOW: f64 = std::f64::consts::LN_2 - LN2_HIGH;
 const ROUNDER: f64 = 12_582_912.0;
 
 pub fn is_expanded(op: Unary) -> bool {
-    matches!(op, Unary::Exp | Unary::Log | Unary::Tanh | Unary::Erf)
+    matches!(op, Unary::Exp | Unary::Expm1 | Unary::Log | Unary::Log1p | Unary::Tanh | Unary::Erf)
 }
 
 pub fn expand(formula: Expr) -> Expr {
@@ -20,7 +20,9 @@ pub fn expand(formula: Expr) -> Expr {
         let result = match expr.node() {
             Node::Unary(op, x) if is_expanded(op) && expr.dtype() == DType::F32 => match op {
                 Unary::Exp => exp(done[&x]),
+                Unary::Expm1 => expm1(done[&x]),
                 Unary::Log => log(done[&x]),
+                Unary::Log1p => log1p(done[&x]),
                 Unary::Tanh => tanh(done[&x]),
                 _ => erf(done[&x]),
             },
@@ -46,6 +48,18 @@ fn exp(x: Expr) -> Expr {
     let r = n.mul_add(-LN2_LOW, n.mul_add(-LN2_HIGH, x));
     let half_scale = (shifted.bitcast(DType::I32) << 23).bitcast(DType::F32);
     polynomial(r, &EXP.map(|coefficient| 2.0 * coefficient)) * half_scale
+}
+
+/// Near 0, where subtracting 1 would cancel, the Taylor series.
+fn expm1(x: Expr) -> Expr {
+    let series = x * polynomial(x, &[40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0].map(f64::recip));
+    x.abs().less(0.5).select(series, exp(x) - 1.0)
+}
+
+/// `ln u / (u − 1)` changes so slowly that rounding `u = 1 + x` does it no harm.
+fn log1p(x: Expr) -> Expr {
+    let u = x + 1.0;
+    (u.equals(1.0) | u.equals(f64::INFINITY)).select(x, log(u) * (x / (u - 1.0)))
 }
 
 /// `e × ln 2 + ln m` with `m` between √½ and √2, by the series of `2 atanh((m − 1) / (m + 1))`.
