@@ -17,7 +17,7 @@ use super::{
     reduction::certain_reductions,
 };
 use crate::{
-    DType, Dim, Expr, Node, Var,
+    Binary, DType, Dim, Expr, Node, Tensor, Var,
     loops::{Address, Op, Statement, Type, Value},
     schedule::RegisterTile,
 };
@@ -48,22 +48,14 @@ impl Emitter<'_> {
         let flattened: Vec<(Var, Dim)> = row_vars.iter().copied().zip(Dim::from(row).unflatten(&extents)).collect();
         let (store, width) = (store.substitute(&flattened), tile.vectors * self.lanes());
         let panel = Var::index("p", column.extent().div_ceil(width));
-        self.nest(&[&batch[..], &[panel]].concat(), |this| {
+        let (outside, inside): (&[Var], &[Var]) = if tile.keeps_rows { (&[], &[panel]) } else { (&[panel], &[]) };
+        self.nest(&[&batch[..], outside].concat(), |this| {
             let mut first = Dim::from(0);
             for (count, height) in tile.cover(row.extent()) {
                 let group = Var::index("t", count);
-                let nest = Tile {
-                    store,
-                    row,
-                    column,
-                    panel,
-                    width,
-                    height,
-                    first_row: first + Dim::from(group) * height,
-                    position: first / tile.rows + group,
-                    streams_weights: tile.streams_weights,
-                };
-                this.nest(&[group], |this| this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane)));
+                let (first_row, position) = (first + Dim::from(group) * height, first.div_ceil(tile.rows) + group);
+                let nest = Tile { store, row, column, panel, width, height, first_row, position, shape: tile };
+                this.nest(&[&[group], inside].concat(), |this| this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane)));
                 first = first + count * height;
             }
         });
@@ -87,7 +79,7 @@ struct Tile {
     first_row: Dim,
     /// How many tiles of this panel came before.
     position: Dim,
-    streams_weights: bool,
+    shape: RegisterTile,
 }
 
 impl Tile {
@@ -160,8 +152,8 @@ impl Tile {
                 |formulas: &[Expr]| formulas.iter().map(|&formula| e.choose_pointers(formula, inner)).collect();
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
-            let unroll =
-                extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(UNROLL, |steps| steps as usize);
+            let unroll = if operands.are_pairs(e, inner) { 2 * UNROLL } else { UNROLL };
+            let unroll = extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(unroll, |steps| steps as usize);
             let group = Var::index("k", extent / unroll);
             let ahead = self.prefetch_offset(e, &operands, depth, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
@@ -182,61 +174,79 @@ impl Tile {
         })
     }
 
-    /// Packed weights come from memory once per panel. The tiles of one panel fetch the next
-    /// between them, a line per iteration. Gives the pointer, this tile's first offset and the step.
-    fn prefetch_offset(
-        &self,
-        e: &Emitter,
-        operands: &Operands,
-        depth: &[Var],
-        unroll: usize,
-    ) -> Option<(crate::Tensor, Dim, usize)> {
-        let (pointer, offset) =
-            as_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.streams_weights)?;
-        let inner = depth[depth.len() - 1];
-        let (line, per_step) = (CACHE_LINE / pointer.dtype().bytes(), offset.stride(inner)?.constant()? as usize);
-        let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * per_step;
-        let shares = (per_step * unroll / line).max(1);
+    /// Packed weights come from memory once. The first tiles that use a part of them fetch the next
+    /// part between them, a line per iteration. Gives the pointer, this tile's first offset and the step.
+    fn prefetch_offset(&self, e: &Emitter, operands: &Operands, depth: &[Var], unroll: usize) -> Option<(Tensor, Dim, usize)> {
+        let (pointer, offset) = narrow_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.shape.streams_weights)?;
+        let (inner, line) = (depth[depth.len() - 1], CACHE_LINE / pointer.dtype().bytes());
+        let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * self.width;
+        let part = if self.shape.keeps_rows { panel * self.panel.extent() } else { panel };
+        let shares = (self.width * unroll / line).max(1);
         let start = offset.substitute(&[(inner, 0.into()), (e.lane?, 0.into())]);
-        Some((pointer, start + panel + self.position.smaller(shares - 1) * (inner.extent() / unroll * line), line))
+        Some((pointer, start + part + self.position.smaller(shares - 1) * (inner.extent() / unroll * line), line))
     }
 }
 
+/// The tensor and offset of a load, which may be widened.
+fn narrow_load(formula: Expr) -> Option<(Tensor, Dim)> {
+    as_load(if let Node::Cast(narrow) = formula.node() { narrow } else { formula })
+}
+
 impl Operands {
-    /// Adds `count` steps of `var`, from `first`, to the sums.
+    /// Whether both operands are `i16`, with each even step of `var` beside the next.
+    fn are_pairs(&self, e: &Emitter, var: Var) -> bool {
+        let (pair, member) = (Var::index("k", var.extent().div_ceil(2)), Var::index("g", 2));
+        let offset = |formula: Expr| narrow_load(formula.substitute(&[(var, Dim::from(pair) * 2 + member)])).filter(|(pointer, _)| pointer.dtype() == DType::I16).map(|(_, offset)| offset);
+        let has_stride = |formula: Expr, var: Var, stride: i64| offset(formula).and_then(|offset| offset.stride(var)).is_some_and(|own| own.is(stride));
+        self.rows[0].dtype() == DType::I32
+            && self.rows.iter().all(|&row| has_stride(row, member, 1))
+            && self.vectors.iter().all(|&vector| has_stride(vector, member, 1) && e.lane.is_some_and(|lane| has_stride(vector, lane, 2)))
+    }
+
+    /// Adds `count` steps of `var`, from `first`, to the sums. With more than one, `first` is even.
     fn steps(&self, e: &mut Emitter, var: Var, first: Dim, count: usize, sums: &[Value]) -> Vec<Value> {
-        let mut sums = sums.to_vec();
-        let at = |formula: Expr, step: usize| formula.substitute(&[(var, first + step)]);
-        let (height, width, lanes) = (self.rows.len(), self.vectors.len(), e.lanes());
-        let is_contiguous =
-            as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
+        let (mut sums, lanes, lane) = (sums.to_vec(), e.lanes(), e.lane.expect("a tile is vector code"));
+        let at = |formula: Expr, step: Dim| formula.substitute(&[(var, first + step)]);
+        let is_contiguous = as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
         let by_lane = e.machine.has_fma_by_lane && is_contiguous && self.rows[0].dtype() == DType::F32;
-        for step in 0..count {
-            let broadcast = |e: &mut Emitter, row: usize| {
-                if !by_lane || step / lanes == count / lanes {
-                    return e.vector_of(at(self.rows[row], step));
-                }
-                let lane = Dim::from(e.lane.expect("a tile is vector code"));
-                let steps = e.value(self.rows[row].substitute(&[(var, first + step / lanes * lanes + lane)]));
-                e.code.pure(Type::Floats, Op::SplatLane(steps, (step % lanes) as u8))
+        let paired = if self.are_pairs(e, var) { count / 2 * 2 } else { 0 };
+        for step in (0..paired).step_by(2) {
+            let pairs = |e: &mut Emitter, formula: Expr, load: fn(Address) -> Op| {
+                let (pointer, offset) = narrow_load(at(formula, step.into())).expect("pairs are loads");
+                let address = e.address(pointer, offset.substitute(&[(lane, 0.into())]));
+                e.read(pointer, Type::Ints, load(address))
             };
-            // Whichever operand is in the inner loop here stays in registers for the whole step.
-            for position in 0..height * width {
-                let (row, column) = if by_lane || height < width {
-                    (position % height, position / height)
+            self.update(&mut sums, false, |row, vector, sum| {
+                let (b, a) = (pairs(e, vector, |address| Op::Load(DType::I32, address)), pairs(e, row, Op::LoadSplat));
+                let products = e.code.pure(Type::Ints, Op::DotPairs(a, b));
+                e.code.binary(Binary::Add, sum, products)
+            });
+        }
+        for step in paired..count {
+            self.update(&mut sums, by_lane, |row, vector, sum| {
+                let b = e.vector_of(at(vector, step.into()));
+                let a = if by_lane && step / lanes < count / lanes {
+                    let steps = e.value(at(row, Dim::from(lane) + step / lanes * lanes));
+                    e.code.pure(Type::Floats, Op::SplatLane(steps, (step % lanes) as u8))
                 } else {
-                    (position / width, position % width)
+                    e.vector_of(at(row, step.into()))
                 };
-                let (b, a) = (e.vector_of(at(self.vectors[column], step)), broadcast(e, row));
-                let sum = &mut sums[row * width + column];
-                *sum = if e.code.type_of(a) == Type::Floats {
-                    e.mul_add(b, a, *sum)
-                } else {
-                    let product = e.code.binary(crate::Binary::Mul, a, b);
-                    e.code.binary(crate::Binary::Add, *sum, product)
-                };
-            }
+                if row.dtype().is_float() {
+                    return e.mul_add(b, a, sum);
+                }
+                let product = e.code.binary(Binary::Mul, a, b);
+                e.code.binary(Binary::Add, sum, product)
+            });
         }
         sums
+    }
+
+    /// Replaces each sum by `next(row, vector, sum)`, in the order that keeps the fewest operands in registers.
+    fn update(&self, sums: &mut [Value], holds_rows: bool, mut next: impl FnMut(Expr, Expr, Value) -> Value) {
+        let (height, width) = (self.rows.len(), self.vectors.len());
+        for position in 0..height * width {
+            let (row, column) = if holds_rows || height < width { (position % height, position / height) } else { (position / width, position % width) };
+            sums[row * width + column] = next(self.rows[row], self.vectors[column], sums[row * width + column]);
+        }
     }
 }

@@ -4,7 +4,7 @@ use super::{
     emitter::{Emitter, as_load},
     integer::Integers,
     reduction::{self, certain_reductions, combinations},
-    runs::Run,
+    runs::Run, transpose::source_axis,
 };
 use crate::{Dim, Expr, Node, Var, loops::Builder};
 
@@ -102,7 +102,16 @@ impl Emitter<'_> {
             (vars, stores) = longer;
         }
         match vars.split_last() {
-            Some((&inner, outer)) if is_vectorized => self.nest(outer, |this| this.vector_loop(inner, &stores)),
+            Some((&inner, outer)) if is_vectorized => {
+                let offset = |load: Expr| as_load(load).expect("this is a load").1;
+                match source_axis(stores[0].value, outer, inner, self.lanes(), offset).filter(|_| stores.len() == 1) {
+                    Some(across) => {
+                        let others: Vec<Var> = outer.iter().copied().filter(|&var| var != across).collect();
+                        self.nest(&others, |this| this.transposing(across, inner, stores[0]));
+                    }
+                    None => self.nest(outer, |this| this.vector_loop(inner, &stores)),
+                }
+            }
             _ => self.nest(&vars, |this| this.perform(&stores)),
         }
     }
@@ -142,7 +151,17 @@ impl Emitter<'_> {
         });
     }
 
-    /// Instead of a tail, the last vector overlaps the one before it and writes some results again.
+    /// Where piece `group` of `width` elements starts. Instead of a tail, the last overlaps the one
+    /// before it and writes some results again.
+    pub fn overlapping(&mut self, group: Var, width: usize, extent: Dim) -> Dim {
+        let start = Dim::from(group) * width;
+        if (extent % width).is(0) {
+            return start;
+        }
+        let overlapped = self.integer(start.smaller(extent - width));
+        self.named(extent - width + 1, overlapped)
+    }
+
     fn vectors(&mut self, var: Var, stores: &[Store]) {
         let stores: Vec<Store> =
             stores.iter().map(|&store| Store { value: self.choose_pointers(store.value, var), ..store }).collect();
@@ -163,11 +182,7 @@ impl Emitter<'_> {
             }
             let group = Var::index("v", extent.div_ceil(width));
             this.over(group, true, &[], |this, _| {
-                let mut start = Dim::from(group) * width;
-                if !(extent % width).is(0) {
-                    let overlapped = this.integer(start.smaller(extent - width));
-                    start = this.named(extent - width + 1, overlapped);
-                }
+                let start = this.overlapping(group, width, extent);
                 this.with_lanes(lanes.into(), |this, lane| {
                     this.perform(
                         &(0..together)

@@ -1,6 +1,6 @@
 //! The shape of a contraction's innermost tile, derived from the machine's registers.
 
-use crate::{Dim, Machine, Tensor};
+use crate::{DType, Dim, Machine, Tensor};
 
 /// Rows have a pointer each, and x86 has few registers for those.
 const MOST_ROWS: usize = 8;
@@ -15,15 +15,18 @@ pub struct RegisterTile {
     pub vectors: usize,
     /// Whether the packed operand is a constant too large to stay in cache.
     pub streams_weights: bool,
+    /// Whether all its panels fit the cache together, so that each tile of rows can visit them in turn.
+    pub keeps_rows: bool,
 }
 
 /// The maps that are contractions.
 pub type RegisterTiles = rustc_hash::FxHashMap<Tensor, RegisterTile>;
 
 impl RegisterTile {
-    pub fn choose(machine: &Machine, rows: i64, columns: i64) -> Self {
+    pub fn choose(machine: &Machine, rows: i64, columns: i64, dtype: DType) -> Self {
+let machine = &Machine { has_fma: machine.has_fma && dtype.is_float(), ..*machine };
         let shapes = (1..=MOST_VECTORS)
-            .flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false }));
+            .flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false, keeps_rows: false }));
         let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
         shapes
             .filter(|tile| tile.registers(machine) <= machine.vector_registers)

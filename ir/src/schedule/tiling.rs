@@ -5,9 +5,9 @@
 
 use super::{Kernel, Stage};
 use crate::{
-    Expr, Machine, Tensor,
+    Dim, Expr, Machine, Tensor, Var,
     evaluate::steps,
-    lower::{case_axes, certain_reductions},
+    lower::{case_axes, certain_reductions, source_axis},
 };
 
 /// Large kernels get at least about this many tasks, so that threads finish together.
@@ -18,6 +18,9 @@ const FEWEST_TASK_CYCLES: f64 = 4000.0;
 const ROWS_FOR_STREAMING: f64 = 96.0;
 /// Likewise for an operand that stays in the second-level cache.
 const ROWS_FOR_CACHED: f64 = 18.0;
+
+/// Weights are read in order and prefetched, so a byte of them costs this many times less than one of a tensor.
+const STREAMING_DISCOUNT: f64 = 3.0;
 
 /// The axis that is vectorized: the last that is longer than 1.
 pub fn vector_axis(tensor: Tensor) -> Option<usize> {
@@ -34,6 +37,13 @@ impl Stage {
         let per_vector =
             if self.register_tile.is_some() { steps(self.body()) / 2.0 + 2.0 } else { steps(self.body()) + 2.0 };
         self.tensor.estimated_count() * per_vector / machine.lanes as f64
+    }
+
+    /// The axis that a transposing map reads along. A tile needs whole cache lines of it.
+    fn transposed_axis(&self, machine: &Machine) -> Option<Var> {
+        let (axes, inner) = (self.tensor.axes(), vector_axis(self.tensor)?);
+        let offset = |load: Expr| load.loads().first().map_or(0.into(), |(source, index)| Dim::flatten(index, &source.shape()));
+        source_axis(self.body(), &axes[..inner], axes[inner], machine.lanes, offset)
     }
 
     /// A contraction's packed operand.
@@ -153,7 +163,8 @@ impl<'a> Tiling<'a> {
                     Some(2 * self.machine.lanes)
                 }
                 None if Some(axis) == vector_axis(stage.tensor) => None,
-                _ => Some(1),
+                None if stage.transposed_axis(self.machine) == Some(stage.tensor.axes()[axis]) => Some(16),
+_ => Some(1),
             }
         };
         // Among several, the largest that a contraction asks for wins.
@@ -205,7 +216,7 @@ pub fn is_worth_sharing(stages: &[Stage], machine: &Machine) -> bool {
     let saved: f64 =
         stages.iter().filter(|stage| stage.is_local).map(|stage| 2.0 * stage.tensor.estimated_bytes()).sum();
     let fits = tiling.working_bytes() <= 8.0 * machine.l2_bytes as f64;
-    has_tasks && fits && (weights <= machine.l2_bytes as f64 || weights * (tiling.tasks() - 1.0) <= saved)
+    has_tasks && fits && (weights <= machine.l2_bytes as f64 || weights * (tiling.tasks() - 1.0) <= STREAMING_DISCOUNT * saved)
 }
 
 pub fn tile(stages: Vec<Stage>, machine: &Machine) -> Kernel {
