@@ -4,6 +4,7 @@ mod bad_files;
 mod elements;
 mod external_data;
 mod functions;
+mod operators;
 mod quantization;
 mod real_files;
 mod sizes;

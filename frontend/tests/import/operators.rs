@@ -1,0 +1,74 @@
+//! What ONNX's node tests do not reach: random numbers, long transforms and growing sequences.
+
+use crate::support::*;
+use aotc_frontend::proto::{
+    AttributeProto, GraphProto, ValueInfoProto, attribute_proto::AttributeType, tensor_proto::DataType,
+};
+use aotc_ir::graph::Step;
+use std::f64::consts::TAU;
+
+fn drawn(operator: &str, attributes: &[AttributeProto]) -> Vec<f64> {
+    let shape = AttributeProto { ints: vec![40, 50], ..attribute("shape", AttributeType::Ints) };
+    output_values(&imported(&model(graph(vec![node(operator, "", "y", &[attributes, &[shape]].concat())], Vec::new()))))
+}
+
+#[track_caller]
+fn assert_moments(values: &[f64], mean: f64, deviation: f64) {
+    let average = |term: &dyn Fn(f64) -> f64| values.iter().map(|&x| term(x)).sum::<f64>() / values.len() as f64;
+    let (actual_mean, actual_deviation) = (average(&|x| x), average(&|x| (x - mean).powi(2)).sqrt());
+    // Four standard errors of the mean.
+    let slack = 4.0 * deviation / (values.len() as f64).sqrt();
+    assert!((actual_mean - mean).abs() < slack, "the mean is {actual_mean}");
+    assert!((actual_deviation - deviation).abs() < slack, "the deviation is {actual_deviation}");
+}
+
+#[test]
+fn random_numbers_have_their_distribution() {
+    assert_moments(&drawn("RandomNormal", &[float("mean", -3.0), float("scale", 2.0)]), -3.0, 2.0);
+    assert_moments(&drawn("RandomUniform", &[float("low", -1.0), float("high", 5.0)]), 2.0, 3f64.sqrt());
+}
+
+#[test]
+fn the_seed_decides_the_numbers() {
+    let [first, again, other] = [1.0, 1.0, 2.0].map(|seed| drawn("RandomUniform", &[float("seed", seed)]));
+    assert_eq!(first, again);
+    assert!(first.iter().zip(&other).all(|(a, b)| a != b));
+}
+
+#[test]
+fn a_split_transform_finds_a_tone() {
+    let (length, tone) = (260, 37);
+    let signal = Vec::from_iter((0..length).map(|at| (TAU * (tone * at) as f64 / length as f64).sin() as f32));
+    let nodes = vec![node("DFT", "x", "y", &[int("onesided", 1)])];
+    let spectrum = output_values(&imported(&model(graph(nodes, vec![floats("x", &[length, 1], &signal)]))));
+    assert_eq!(spectrum.len() as i64, (length / 2 + 1) * 2);
+    for (position, value) in (0..).zip(spectrum) {
+        let expected = if position == tone * 2 + 1 { -length as f64 / 2.0 } else { 0.0 };
+        assert!((value - expected).abs() < 1e-3, "element {position} is {value}");
+    }
+}
+
+#[test]
+fn a_sequence_grows_in_place() {
+    let named = |list: &str| {
+        Vec::from_iter(names(list).into_iter().map(|name| ValueInfoProto { name: Some(name), ..Default::default() }))
+    };
+    let append = vec![node("SequenceInsert", "before, x", "after", &[])];
+    let body =
+        GraphProto { input: named("step, again, before"), output: named("again, after"), ..graph(append, Vec::new()) };
+    let nodes = vec![
+        node("SequenceEmpty", "", "empty", &[]),
+        node(
+            "Loop",
+            "count, , empty",
+            "all",
+            &[AttributeProto { g: Some(body), ..attribute("body", AttributeType::Graph) }],
+        ),
+        node("ConcatFromSequence", "all", "y", &[int("axis", 0), int("new_axis", 1)]),
+    ];
+    let input = vec![input("x", DataType::Float, &[3]), input("count", DataType::Int64, &[])];
+    let graph = imported(&model(GraphProto { input, ..graph(nodes, Vec::new()) }));
+    let mut in_loop = graph.steps.iter().flat_map(Step::regions).flatten();
+    assert!(in_loop.any(|step| matches!(step, Step::Append(_))), "{graph}");
+    assert!(graph.outputs[0].shape[1].is(3));
+}
