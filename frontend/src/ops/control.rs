@@ -97,6 +97,7 @@ fn iterate<'a, 'm>(
             let (again, next) = n.in_iteration(step, |n| body(n, step, state.clone()))?;
             is_widened = forms.widen(&state, &next.state)?;
             if is_widened {
+                // Abandons this attempt; the next one starts from the wider forms.
                 return Err(String::new());
             }
             (is_counted, items) = (enter == always() && again == always(), next.items);

@@ -11,7 +11,9 @@ use crate::node::{Node, Outputs};
 use aotc_ir::{Binary, DType, Dim, Expr, Tensor, graph::Result, scalar};
 
 pub const OPERATORS: &[Operator] = &[
-    op("AveragePool", average_pool),
+    op("AveragePool", average_pool).limited(
+        "With `ceil_mode`, a window's overhang past the padding never counts, as in PyTorch and ONNX Runtime.",
+    ),
     op("GlobalAveragePool", global_average_pool),
     op("GlobalLpPool", global_lp_pool),
     op("GlobalMaxPool", global_max_pool),

@@ -11,8 +11,13 @@ use super::{
 use crate::node::{Node, Outputs};
 use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
 
-pub const OPERATORS: &[Operator] =
-    &[op("AffineGrid", affine_grid), op("DeformConv", deform_conv), op("GridSample", grid_sample)];
+const FEW_AXES: &str = "The input has at most 5 spatial axes.";
+
+pub const OPERATORS: &[Operator] = &[
+    op("AffineGrid", affine_grid),
+    op("DeformConv", deform_conv).limited(FEW_AXES),
+    op("GridSample", grid_sample).limited(FEW_AXES),
+];
 
 /// What lies beyond the ends of an axis.
 #[derive(Clone, Copy)]
