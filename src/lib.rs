@@ -19,6 +19,7 @@ mod output;
 mod pipeline;
 mod progress;
 mod runner;
+mod wasm;
 
 pub use cargo::build;
 pub use error::Error;
@@ -29,6 +30,7 @@ use std::path::Path;
 /// Compiles the ONNX file `model` to `library`, and writes its header beside it.
 ///
 /// That is an object if its name ends in `.o`, a static library if in `.a`, and otherwise a shared library.
+/// For the target `wasm32` it is a WebAssembly module, with a JavaScript loader in place of the header.
 ///
 /// # Errors
 ///

@@ -1,6 +1,6 @@
-//! Writes a library and its header. Each appears whole or not at all.
+//! Writes a library and its header, or a module and its loader. Each appears whole or not at all.
 
-use crate::{Error, pipeline::Compiled, progress::Progress};
+use crate::{Error, pipeline::Compiled, progress::Progress, wasm};
 use std::{
     fs::Permissions,
     io::Write,
@@ -53,15 +53,35 @@ fn code(compiled: &Compiled, path: &Path) -> Result<Vec<u8>, Box<dyn std::error:
 
 pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<(), Error> {
     let Compiled { model, cpu, prefix, program, .. } = compiled;
-    let mode =
-        if path.extension().is_some_and(|extension| extension == "o" || extension == "a") { 0o666 } else { 0o777 };
+    let extension = path.extension().and_then(|extension| extension.to_str());
+    match (cpu.is_wasm(), extension) {
+        (true, Some("so" | "a" | "o")) => return Err(Error::Usage("wasm32 is written as a .wasm file".into())),
+        (false, Some("wasm")) => return Err(Error::Usage("a .wasm file needs --target wasm32".into())),
+        _ => {}
+    }
+    let mode = if matches!(extension, Some("o" | "a" | "wasm")) { 0o666 } else { 0o777 };
     let mut library = Pending::new(path.into(), mode, model)?;
-    let mut header = Pending::new(path.with_file_name(format!("{prefix}.h")), 0o666, model)?;
-    if header.path == library.path {
-        return Err(Error::cannot_write(path, "that is the header's name"));
+    let (role, texts) = if cpu.is_wasm() {
+        ("loader", wasm::companions(program))
+    } else {
+        ("header", vec![("h", aotc_runtime_stub::header(program, prefix, cpu.name()))])
+    };
+    let mut companions = Vec::new();
+    for (extension, text) in texts {
+        let mut companion = Pending::new(path.with_file_name(format!("{prefix}.{extension}")), 0o666, model)?;
+        if companion.path == library.path {
+            return Err(Error::cannot_write(path, format!("that is the {role}'s name")));
+        }
+        companion.write(text.as_bytes())?;
+        companions.push(companion);
     }
     progress.stage("generating code");
-    library.write(&code(compiled, path).map_err(Error::internal)?)?;
+    let (head, tail) = if cpu.is_wasm() {
+        wasm::module(compiled).map(|module| (module.head, module.tail))?
+    } else {
+        (code(compiled, path).map_err(Error::internal)?, Vec::new())
+    };
+    library.write(&head)?;
     progress.stage_of_bytes("packing weights", program.weights.bytes());
     for piece in program.weights.pieces() {
         let piece =
@@ -69,9 +89,9 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
         library.write(&piece)?;
         progress.advance(piece.len());
     }
-    header.write(aotc_runtime_stub::header(program, prefix, cpu.name()).as_bytes())?;
+    library.write(&tail)?;
     library.commit()?;
-    header.commit()
+    companions.into_iter().try_for_each(Pending::commit)
 }
 
 /// A folder for files that are only written to be run. It is removed when it is dropped.

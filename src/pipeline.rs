@@ -21,6 +21,9 @@ pub struct Compiled {
 
 pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
     let cpu = Cpu::select(options.target.as_deref(), options.cpu.as_deref()).map_err(Error::Usage)?;
+    if options.profile && cpu.is_wasm() {
+        return Err(Error::Usage("only a native library can be timed kernel by kernel".into()));
+    }
     let (machine, prefix) = (cpu.machine(), options.prefix.parse().map_err(Error::Usage)?);
 
     // Import has already composed the views and turned shape arithmetic into symbols.
@@ -33,7 +36,7 @@ pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
     let mut program = lower::lower(&graph, &register_tiles, &machine);
     aotc_runtime_stub::add_to(
         &mut program,
-        &Settings { prefix: &prefix, cpu: cpu.name(), is_profiled: options.profile },
+        &Settings { prefix: &prefix, cpu: cpu.name(), is_wasm: cpu.is_wasm(), is_profiled: options.profile },
     );
 
     Ok(Compiled { model: model.into(), cpu, prefix, graph, program })

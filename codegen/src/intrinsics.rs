@@ -11,6 +11,7 @@ pub fn code(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u8> {
     match cpu.architecture() {
         Architecture::X86_64 => x86(intrinsic, cpu),
         Architecture::Aarch64 => aarch64(intrinsic, cpu).into_iter().flat_map(u32::to_le_bytes).collect(),
+        Architecture::Wasm32 => unreachable!("WebAssembly has no machine code"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Machine code for a module of the loop IR, and a linker that makes it a library.
+//! Machine code for a module of the loop IR, and a linker that makes it a library; or a WebAssembly module.
 //!
 //! This crate is internal to aotc and has no stable API. It knows no operator.
 
@@ -8,6 +8,7 @@ mod link;
 mod listing;
 mod object_file;
 mod target;
+pub mod wasm;
 mod wide;
 
 pub use link::{shared_library, static_library, static_object};

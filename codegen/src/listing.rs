@@ -11,6 +11,7 @@ pub fn assembly(module: &Module, cpu: Cpu) -> Result<String, Box<dyn Error>> {
     match cpu.architecture() {
         Architecture::X86_64 => decoded(&crate::compile(module, cpu)?),
         Architecture::Aarch64 => as_cranelift_lists_it(module, cpu),
+        Architecture::Wasm32 => unreachable!("WebAssembly has no machine code"),
     }
 }
 

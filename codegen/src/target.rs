@@ -12,6 +12,7 @@ use target_lexicon::{Environment, OperatingSystem, Triple};
 pub enum Architecture {
     X86_64,
     Aarch64,
+    Wasm32,
 }
 
 /// A level of an architecture. Each later level of one architecture includes the earlier ones.
@@ -22,14 +23,18 @@ pub enum Cpu {
     X86V4,
     Armv8,
     Armv82Dot,
+    Simd128,
+    RelaxedSimd,
 }
 
-const NAMES: [(&str, Cpu); 5] = [
+const NAMES: [(&str, Cpu); 7] = [
     ("x86-64-v2", Cpu::X86V2),
     ("x86-64-v3", Cpu::X86V3),
     ("x86-64-v4", Cpu::X86V4),
     ("armv8-a", Cpu::Armv8),
     ("armv8.2-a+dotprod", Cpu::Armv82Dot),
+    ("simd128", Cpu::Simd128),
+    ("relaxed-simd", Cpu::RelaxedSimd),
 ];
 
 /// Common cores, by the names that GCC and Clang have for them.
@@ -59,7 +64,10 @@ impl Architecture {
             Some(target_lexicon::Architecture::Aarch64(target_lexicon::Aarch64Architecture::Aarch64)) => {
                 Ok(Self::Aarch64)
             }
-            _ => Err(format!("the target {name:?} is not supported; use x86_64, aarch64 or a Linux triple of either")),
+            _ if matches!(name, "wasm32" | "wasm32-unknown-unknown") => Ok(Self::Wasm32),
+            _ => Err(format!(
+                "the target {name:?} is not supported; use x86_64, aarch64, a Linux triple of either, or wasm32"
+            )),
         }
     }
 
@@ -67,6 +75,7 @@ impl Architecture {
         match self {
             Self::X86_64 => "x86_64",
             Self::Aarch64 => "aarch64",
+            Self::Wasm32 => "wasm32",
         }
     }
 }
@@ -78,6 +87,7 @@ impl Cpu {
         let cpu = match (cpu, architecture) {
             (None, Some(Architecture::X86_64)) => Self::X86V3,
             (None, Some(Architecture::Aarch64)) => Self::Armv8,
+            (None, Some(Architecture::Wasm32)) => Self::Simd128,
             (None | Some("native"), _) => Self::native()?,
             (Some(name), _) => {
                 let known = NAMES.iter().find(|(known, _)| *known == name).map(|&(_, cpu)| cpu);
@@ -120,7 +130,15 @@ impl Cpu {
     }
 
     pub fn architecture(self) -> Architecture {
-        if self >= Self::Armv8 { Architecture::Aarch64 } else { Architecture::X86_64 }
+        match self {
+            Self::X86V2 | Self::X86V3 | Self::X86V4 => Architecture::X86_64,
+            Self::Armv8 | Self::Armv82Dot => Architecture::Aarch64,
+            Self::Simd128 | Self::RelaxedSimd => Architecture::Wasm32,
+        }
+    }
+
+    pub fn is_wasm(self) -> bool {
+        self.architecture() == Architecture::Wasm32
     }
 
     /// Cache sizes are those of the smaller common cores of each level, not of this machine, so the
@@ -132,11 +150,13 @@ impl Cpu {
             Self::X86V3 => (8, 16, 512),
             Self::X86V4 => (16, 32, 1024),
             Self::Armv8 | Self::Armv82Dot => (4, 32, 512),
+            // What V8 leaves of x86's sixteen registers.
+            Self::Simd128 | Self::RelaxedSimd => (4, 14, 512),
         };
         Machine {
             lanes,
             vector_registers,
-            has_fma: self != Self::X86V2,
+            has_fma: !matches!(self, Self::X86V2 | Self::Simd128),
             has_fma_by_lane: self.architecture() == Architecture::Aarch64,
             has_masked_memory: lanes > 4,
             has_prefetch: lanes > 4,
@@ -154,6 +174,7 @@ impl Cpu {
             Self::X86V2 => V2.to_vec(),
             Self::X86V3 | Self::X86V4 => [&V2[..], &V3].concat(),
             Self::Armv8 | Self::Armv82Dot => Vec::new(),
+            Self::Simd128 | Self::RelaxedSimd => unreachable!("WebAssembly does not go through Cranelift"),
         };
         let mut flags = settings::builder();
         // The loop IR is already optimized, and Cranelift's own reordering makes register tiles spill.

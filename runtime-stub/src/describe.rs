@@ -47,7 +47,7 @@ pub fn info(program: &Program, cpu: &str) -> String {
 }
 
 /// `text` as printable ASCII that cannot end a C comment, start one, or form a trigraph.
-fn comment(text: &str) -> String {
+pub fn comment(text: &str) -> String {
     let printable = text.chars().map(|letter| {
         if letter == ' ' || letter.is_ascii_graphic() {
             letter.to_string()

@@ -5,7 +5,7 @@
 
 use crate::{
     context::{ERROR, FAULT, Layout, SCRATCH, Status, THREADS, Words, string},
-    platform,
+    platform::Platform,
 };
 use aotc_ir::{
     Binary, DType, Dim, Var,
@@ -27,7 +27,7 @@ pub struct Shared<'a> {
     pub program: &'a Program,
     pub layout: &'a Layout,
     pub grow: FunctionId,
-    pub launch: FunctionId,
+    pub platform: &'a Platform,
     pub is_profiled: bool,
 }
 
@@ -263,7 +263,7 @@ impl<'a> Driver<'a> {
             (self.code.field(self.context, self.shared.layout.cell(copy.cell)), self.code.add(offset, bytes));
         let (start, from) = (self.grow(cell, end, offset), self.address(copy.from));
         let to = self.code.add(start, offset);
-        platform::copy(&mut self.code, to, from, bytes);
+        self.shared.platform.copy(&mut self.code, to, from, bytes);
     }
 
     fn launch(&mut self, launch: &Launch) {
@@ -288,7 +288,8 @@ impl<'a> Driver<'a> {
             self.integer(if launch.tasks.is(1) { 0.into() } else { launch.summary.operations + launch.summary.bytes });
         let is_large = self.code.le(LEAST_SHARED_WORK, work);
         self.timed(|this| {
-            this.code.call(Callee::Function(this.shared.launch), &[context, function, tasks, scratch, is_large])
+            this.code
+                .call(Callee::Function(this.shared.platform.launch()), &[context, function, tasks, scratch, is_large])
         });
         if launch.arguments.iter().any(|argument| matches!(argument, Argument::Fault)) {
             let message = self.code.get(context, FAULT);
@@ -301,11 +302,13 @@ impl<'a> Driver<'a> {
     }
 
     fn timed(&mut self, launch: impl FnOnce(&mut Self)) {
-        let start = self.shared.is_profiled.then(|| platform::nanoseconds(&mut self.code));
+        let start = self.shared.is_profiled.then(|| self.shared.platform.nanoseconds(&mut self.code));
         launch(self);
         if let Some(start) = start {
-            let (end, counter) =
-                (platform::nanoseconds(&mut self.code), self.shared.layout.profile + 8 * self.launches as i32);
+            let (end, counter) = (
+                self.shared.platform.nanoseconds(&mut self.code),
+                self.shared.layout.profile + 8 * self.launches as i32,
+            );
             let (spent, before) = (self.code.sub(end, start), self.code.get(self.context, counter));
             let total = self.code.add(before, spent);
             self.code.set(self.context, counter, total);

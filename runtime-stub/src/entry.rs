@@ -5,8 +5,7 @@ use crate::{
     context::{BUFFER_BYTES, CPU_IS_SUPPORTED, ERROR, Layout, OUTPUT_TENSORS, SCRATCH, Status, Words, string},
     describe,
     driver::{Driver, Shared},
-    platform::{self, Platform},
-    pool::Pool,
+    platform::Platform,
 };
 use aotc_ir::{
     loops::{Builder, Callee, Function, FunctionId, Intrinsic, Module, Type},
@@ -15,36 +14,37 @@ use aotc_ir::{
 
 pub fn export(module: &mut Module, program: &Program, settings: &Settings) {
     let layout = Layout::new(program, settings.is_profiled);
-    let pool = Pool::new(module, Platform::for_cpu(settings.cpu), layout.arguments);
+    let platform = Platform::new(module, settings, layout.arguments);
     let shared = Shared {
         program,
         layout: &layout,
-        grow: buffer::grow(module),
-        launch: pool.launch,
+        grow: buffer::grow(module, &platform),
+        platform: &platform,
         is_profiled: settings.is_profiled,
     };
     let body = checked_run(module, &shared, settings.cpu);
     let mut functions = vec![
-        ("create", create(module, &layout, &pool)),
+        ("create", create(module, &layout, &platform)),
         ("run", run(module, body)),
         ("error", error(module)),
-        ("destroy", destroy(&layout, &pool)),
+        ("destroy", destroy(&layout, &platform)),
         ("info", constant(module, &describe::info(program, settings.cpu))),
     ];
     functions.extend(settings.is_profiled.then(|| ("profile", field(layout.profile))));
     functions.extend(settings.is_profiled.then(|| ("profile_count", number(program.launches().len()))));
     for (name, function) in functions {
-        module.export(format!("{}_{name}", settings.prefix), function);
+        // A WebAssembly module has a namespace of its own.
+        module.export(if settings.is_wasm { name.into() } else { format!("{}_{name}", settings.prefix) }, function);
     }
 }
 
-fn create(module: &mut Module, layout: &Layout, pool: &Pool) -> Function {
+fn create(module: &mut Module, layout: &Layout, platform: &Platform) -> Function {
     let mut code = Builder::new(1, 1);
     let ([threads], bytes) = (code.parameters(), code.int(i64::from(layout.bytes)));
-    let context = platform::allocate(&mut code, bytes);
+    let context = platform.allocate(&mut code, bytes);
     let failed = code.not(context);
     Builder::when(&mut code, failed, |code| code.give(0));
-    platform::clear(&mut code, context, bytes);
+    platform.clear(&mut code, context, bytes);
     let (no_error, is_supported) =
         (string(&mut code, module, ""), code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::CpuIsSupported), &[]));
     code.set(context, ERROR, no_error);
@@ -52,11 +52,7 @@ fn create(module: &mut Module, layout: &Layout, pool: &Pool) -> Function {
     // An `int32_t` fills only half of its register.
     let threads = code.shl(threads, 32);
     let threads = code.shr(threads, 32);
-    let is_given = code.lt(0, threads);
-    let threads = Builder::branch(&mut code, is_given, |code, is_given| {
-        vec![if is_given { threads } else { platform::usable_cores(code, module) }]
-    });
-    pool.start(&mut code, context, threads[0]);
+    platform.start_threads(&mut code, module, context, threads);
     code.give(context);
     code.finish()
 }
@@ -102,19 +98,19 @@ fn error(module: &mut Module) -> Function {
     code.finish()
 }
 
-fn destroy(layout: &Layout, pool: &Pool) -> Function {
+fn destroy(layout: &Layout, platform: &Platform) -> Function {
     let mut code = Builder::new(1, 1);
     let [context] = code.parameters();
     Builder::when(&mut code, context, |code| {
-        pool.stop(code, context);
+        platform.stop_threads(code, context);
         let count = code.int(i64::from(layout.buffer_count));
         Builder::for_each(code, count, |code, number| {
             let offset = code.mul(number, i64::from(BUFFER_BYTES));
             let buffer = code.add(context, offset);
             let memory = code.get(buffer, SCRATCH);
-            platform::free(code, memory);
+            platform.free(code, memory);
         });
-        platform::free(code, context);
+        platform.free(code, context);
     });
     code.finish()
 }

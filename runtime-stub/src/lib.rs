@@ -8,11 +8,15 @@ mod context;
 mod describe;
 mod driver;
 mod entry;
+mod javascript;
+mod linux;
 mod platform;
 mod pool;
 mod tensors;
+mod wasm;
 
 pub use describe::{Prefix, header, info};
+pub use javascript::{LOADER, declarations};
 
 use aotc_ir::program::Program;
 
@@ -20,6 +24,8 @@ pub struct Settings<'a> {
     pub prefix: &'a Prefix,
     /// The name of the CPU level that the kernels need.
     pub cpu: &'a str,
+    /// Whether it runs in a WebAssembly engine rather than on Linux.
+    pub is_wasm: bool,
     /// Times every launch, and exports `const uint64_t *PREFIX_profile(context)`: the nanoseconds
     /// spent in each of [`Program::launches`] since the context was created. `PREFIX_profile_count()`
     /// says how many those are.

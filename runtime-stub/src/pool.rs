@@ -9,7 +9,7 @@
 
 use crate::{
     context::{JOB_CHUNK, JOB_FUNCTION, JOB_SCRATCH, POOL_STATE, PROCESS, SCRATCH, SLEEPERS, THREADS, WORKERS, Words},
-    platform::{self, Platform, atomic_add, atomic_load},
+    linux::{self, Linux, atomic_add, atomic_load},
 };
 use aotc_ir::{
     Binary,
@@ -38,7 +38,7 @@ const SPINS_PER_YIELD: i64 = 1 << 9;
 const CLAIMS_PER_THREAD: i64 = 16;
 
 pub struct Pool {
-    platform: Platform,
+    linux: Linux,
     worker: FunctionId,
     /// `launch(context, function, tasks, scratch bytes, is_large)`. The arguments and the scratch are in place.
     pub launch: FunctionId,
@@ -57,7 +57,7 @@ fn spin(code: &mut Builder, spins: Value) -> Value {
         if keeps_core {
             code.call(Callee::Intrinsic(Intrinsic::Pause), &[])
         } else {
-            platform::yield_core(code)
+            linux::yield_core(code)
         }
         Vec::new()
     });
@@ -93,7 +93,7 @@ fn work(module: &mut Module, arguments: i32) -> FunctionId {
 }
 
 /// `worker(record)`, the body of each thread.
-fn worker(module: &mut Module, platform: Platform, work: FunctionId) -> FunctionId {
+fn worker(module: &mut Module, linux: Linux, work: FunctionId) -> FunctionId {
     let mut code = Builder::new(1, 1);
     let [own] = code.parameters();
     let (context, number, zero) = (code.get(own, CONTEXT), code.get(own, NUMBER), code.int(0));
@@ -123,7 +123,7 @@ fn worker(module: &mut Module, platform: Platform, work: FunctionId) -> Function
                     return vec![last_job, spin(code, spins)];
                 }
                 atomic_add(code, sleepers, 1);
-                platform.wait(code, word, state);
+                linux.wait(code, word, state);
                 atomic_add(code, sleepers, -1);
                 vec![last_job, zero]
             })
@@ -135,7 +135,7 @@ fn worker(module: &mut Module, platform: Platform, work: FunctionId) -> Function
     module.add("stub.worker", code.finish())
 }
 
-fn launch(module: &mut Module, platform: Platform, work: FunctionId, arguments: i32) -> FunctionId {
+fn launch(module: &mut Module, linux: Linux, work: FunctionId, arguments: i32) -> FunctionId {
     let mut code = Builder::new(5, 1);
     let [context, function, tasks, scratch_bytes, is_large] = code.parameters();
     let threads = code.get(context, THREADS);
@@ -167,7 +167,7 @@ fn launch(module: &mut Module, platform: Platform, work: FunctionId, arguments: 
         let (word, sleepers) = (code.field(context, POOL_STATE), code.field(context, SLEEPERS));
         atomic_add(code, word, JOB + OPEN);
         let sleepers = atomic_load(code, sleepers);
-        Builder::when(code, sleepers, |code| platform.wake_all(code, word));
+        Builder::when(code, sleepers, |code| linux.wake_all(code, word));
         code.call(Callee::Function(work), &[context, zero]);
         atomic_add(code, word, -OPEN);
         Builder::repeat(code, &[zero], |code, spins| {
@@ -185,19 +185,19 @@ fn launch(module: &mut Module, platform: Platform, work: FunctionId, arguments: 
 
 impl Pool {
     /// `arguments` is the offset in the context of the running kernel's arguments.
-    pub fn new(module: &mut Module, platform: Platform, arguments: i32) -> Self {
+    pub fn new(module: &mut Module, linux: Linux, arguments: i32) -> Self {
         let work = work(module, arguments);
-        Self { platform, worker: worker(module, platform, work), launch: launch(module, platform, work, arguments) }
+        Self { linux, worker: worker(module, linux, work), launch: launch(module, linux, work, arguments) }
     }
 
     /// Starts as many of `threads − 1` workers as will start.
     pub fn start(&self, code: &mut Builder, context: Value, threads: Value) {
-        let (threads, process) = (code.min(threads, MOST_THREADS), platform::process_id(code));
+        let (threads, process) = (code.min(threads, MOST_THREADS), linux::process_id(code));
         code.set(context, PROCESS, process);
         code.set(context, THREADS, 1);
         let (bytes, has_workers) = (code.mul(threads, RECORD_BYTES), code.lt(1, threads));
         Builder::when(code, has_workers, |code| {
-            let records = platform::allocate(code, bytes);
+            let records = linux::allocate(code, bytes);
             code.set(context, WORKERS, records);
             Builder::when(code, records, |code| {
                 Builder::repeat(code, &[], |code, _| {
@@ -206,7 +206,7 @@ impl Pool {
                     code.set(own, CONTEXT, context);
                     code.set(own, NUMBER, number);
                     let handle = code.field(own, HANDLE);
-                    let has_started = platform::spawn(code, handle, body, own);
+                    let has_started = linux::spawn(code, handle, body, own);
                     let count = code.add(number, has_started);
                     code.set(context, THREADS, count);
                     let wants_more = code.lt(count, threads);
@@ -218,18 +218,18 @@ impl Pool {
 
     pub fn stop(&self, code: &mut Builder, context: Value) {
         let (word, threads) = (code.field(context, POOL_STATE), code.get(context, THREADS));
-        let (parent, process) = (code.get(context, PROCESS), platform::process_id(code));
+        let (parent, process) = (code.get(context, PROCESS), linux::process_id(code));
         let (is_parent, workers) = (code.eq(parent, process), code.sub(threads, 1));
         let workers = code.mul(workers, is_parent);
         atomic_add(code, word, QUIT);
-        Builder::when(code, workers, |code| self.platform.wake_all(code, word));
+        Builder::when(code, workers, |code| self.linux.wake_all(code, word));
         Builder::for_each(code, workers, |code, before| {
             let number = code.add(before, 1);
             let own = record(code, context, number);
             let thread = code.get(own, HANDLE);
-            platform::join(code, thread);
+            linux::join(code, thread);
         });
         let records = code.get(context, WORKERS);
-        platform::free(code, records);
+        linux::free(code, records);
     }
 }

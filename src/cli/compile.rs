@@ -15,9 +15,9 @@ pub struct Compile {
     /// The ONNX file
     #[arg(required = true)]
     model: Option<PathBuf>,
-    /// The .so, .a or .o file to write; the header goes beside it
-    #[arg(short, long, value_name = "FILE", default_value = "libmodel.so")]
-    output: PathBuf,
+    /// The .so, .a, .o or .wasm file to write; the header or loader goes beside it [default: libmodel.so or model.wasm]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Print a stage of the compilation instead of writing a library
     #[arg(long, value_name = "STAGE")]
     emit: Option<Stage>,
@@ -49,18 +49,22 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
     if let Some(stage) = emit {
         return text(&compiled, *stage);
     }
+    let (default, companion, needs) = match compiled.cpu.name() {
+        cpu if compiled.cpu.is_wasm() => ("model.wasm", "mjs", format!("WebAssembly with {cpu}")),
+        cpu => ("libmodel.so", "h", format!("an {cpu} CPU")),
+    };
+    let output = output.as_deref().unwrap_or(default.as_ref());
     output::write(&compiled, output, &progress)?;
     drop(progress);
     if !quiet {
         let kernels = compiled.program.launches().len();
         eprintln!(
-            "wrote {} ({}, {kernels} kernel{}) and {}.h in {:.2} s; it needs an {} CPU",
+            "wrote {} ({}, {kernels} kernel{}) and {}.{companion} in {:.2} s; it needs {needs}",
             output.display(),
             DecimalBytes(output.metadata().map_or(0, |metadata| metadata.len())),
             if kernels == 1 { "" } else { "s" },
             compiled.prefix,
             start.elapsed().as_secs_f32(),
-            compiled.cpu.name(),
         );
     }
     Ok(String::new())
@@ -72,6 +76,7 @@ fn text(compiled: &Compiled, stage: Stage) -> Result<String, Error> {
         Stage::Graph => Ok(compiled.graph.to_string()),
         Stage::Dot => Ok(dot::draw(&compiled.graph)),
         Stage::Loops => Ok(module.to_string()),
+        Stage::Clif | Stage::Asm if cpu.is_wasm() => Err(Error::Usage("wasm32 has no stage after loops".into())),
         Stage::Clif => aotc_codegen::clif_text(module, cpu).map_err(Error::internal),
         Stage::Asm => aotc_codegen::assembly(module, cpu).map_err(Error::internal),
     }

@@ -1,10 +1,21 @@
 //! Runs a compiled model on data sets, whatever its target. Each way to do so is one function here.
 
+mod node;
 mod qemu;
 
-use crate::{Error, data::Array, output, pipeline::Compiled, progress::Progress};
+use crate::{
+    Error,
+    data::{self, Array},
+    output,
+    pipeline::Compiled,
+    progress::Progress,
+};
+use aotc_ir::graph::Port;
 use aotc_loader::{Library, Tensor};
 use std::path::Path;
+
+/// A child process's exit status when the model fails. The message is on stderr.
+const MODEL_FAILED: i32 = 3;
 
 /// The model has the default prefix, and one context runs all the sets of inputs in order.
 pub struct Job<'a> {
@@ -19,9 +30,24 @@ pub struct Job<'a> {
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
     if job.compiled.cpu.architecture().name() == std::env::consts::ARCH {
         in_process(job, progress)
+    } else if job.compiled.cpu.is_wasm() {
+        node::run(job, progress)
     } else {
         qemu::run(job, progress)
     }
+}
+
+/// Reads what a child process has written: for each set and each output, the extents and then the bytes.
+fn take_outputs(job: &Job, mut stream: &[u8]) -> Result<Vec<Vec<Array>>, Error> {
+    let ports = &job.compiled.program.outputs;
+    let sets = job.inputs.iter().map(|_| ports.iter().map(|port| take_output(&mut stream, port)).collect());
+    sets.collect::<Option<_>>().ok_or_else(|| Error::internal("the model's outputs are garbled"))
+}
+
+fn take_output(stream: &mut &[u8], port: &Port) -> Option<Array> {
+    let (extents, dtype) = (stream.split_off(..8 * port.shape.len())?, data::dtype(port.element.code));
+    let shape: Vec<i64> = extents.as_chunks().0.iter().map(|&extent| i64::from_le_bytes(extent)).collect();
+    Tensor::from_bytes(dtype, &shape, stream.split_off(..dtype.bytes_of(&shape)?)?.to_vec()).ok()
 }
 
 fn in_process(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {

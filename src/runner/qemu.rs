@@ -4,13 +4,8 @@
 //! The target's dynamic loader preloads it beside the model. Its initializer runs every data set, writes each
 //! output's shape and bytes to stdout, and exits.
 
-use super::Job;
-use crate::{
-    Error,
-    data::{self, Array},
-    output,
-    progress::Progress,
-};
+use super::{Job, MODEL_FAILED, take_outputs};
+use crate::{Error, data::Array, output, progress::Progress};
 use aotc_codegen::Architecture;
 use aotc_ir::{
     DType,
@@ -18,16 +13,13 @@ use aotc_ir::{
     loops::{Builder, Callee, Int, Module, Op, Type, Value},
     program::ALIGNMENT,
 };
-use aotc_loader::{Tensor, ffi::RawTensor};
+use aotc_loader::ffi::RawTensor;
 use std::{
     env, fs,
     mem::offset_of,
     path::{Path, PathBuf},
     process::Command,
 };
-
-/// The caller's exit status when the model fails. The message is on stderr.
-const MODEL_FAILED: i32 = 3;
 
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
     let (architecture, folder) = (job.compiled.cpu.architecture(), output::scratch_folder()?);
@@ -49,11 +41,7 @@ pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
     let done = done.map_err(|error| Error::Data(format!("cannot start {emulator}: {error}; install qemu-user")))?;
     let message = String::from_utf8_lossy(&done.stderr);
     match done.status.code() {
-        Some(0) => {
-            let (mut stream, ports) = (&done.stdout[..], &job.compiled.program.outputs);
-            let sets = job.inputs.iter().map(|_| ports.iter().map(|port| take_output(&mut stream, port)).collect());
-            sets.collect::<Option<_>>().ok_or_else(|| Error::internal("the emulated model's outputs are garbled"))
-        }
+        Some(0) => take_outputs(job, &done.stdout),
         Some(MODEL_FAILED) => Err(Error::Data(message.into())),
         _ => Err(Error::Data(format!("{emulator} ended with {}: {}", done.status, message.trim()))),
     }
@@ -64,6 +52,7 @@ fn find_loader(architecture: Architecture, sysroot: Option<&Path>) -> Result<(Pa
     let (file, package) = match architecture {
         Architecture::X86_64 => ("ld-linux-x86-64.so.2", "libc6-amd64-cross"),
         Architecture::Aarch64 => ("ld-linux-aarch64.so.1", "libc6-arm64-cross"),
+        Architecture::Wasm32 => unreachable!("WebAssembly runs under Node"),
     };
     let given = sysroot.map(PathBuf::from).or_else(|| env::var_os("QEMU_LD_PREFIX").map(PathBuf::from));
     let root = given.unwrap_or_else(|| format!("/usr/{}-linux-gnu", architecture.name()).into());
@@ -78,12 +67,6 @@ fn find_loader(architecture: Architecture, sysroot: Option<&Path>) -> Result<(Pa
             root.display()
         ))
     })
-}
-
-fn take_output(stream: &mut &[u8], port: &Port) -> Option<Array> {
-    let (extents, dtype) = (stream.split_off(..8 * port.shape.len())?, data::dtype(port.element.code));
-    let shape: Vec<i64> = extents.as_chunks().0.iter().map(|&extent| i64::from_le_bytes(extent)).collect();
-    Tensor::from_bytes(dtype, &shape, stream.split_off(..dtype.bytes_of(&shape)?)?.to_vec()).ok()
 }
 
 struct Caller {

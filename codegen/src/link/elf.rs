@@ -313,6 +313,7 @@ impl<'a> Image<'a> {
         let (relative, by_name) = match self.architecture {
             Architecture::X86_64 => (elf::R_X86_64_RELATIVE, elf::R_X86_64_GLOB_DAT),
             Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_GLOB_DAT),
+            Architecture::Wasm32 => unreachable!("WebAssembly is not linked"),
         };
         let relocation = |(entry, &position): (usize, &usize)| {
             let number =

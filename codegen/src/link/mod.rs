@@ -87,6 +87,7 @@ fn uses_got(architecture: Architecture, kind: u32) -> bool {
             matches!(kind, abi::R_X86_64_GOTPCREL | abi::R_X86_64_GOTPCRELX | abi::R_X86_64_REX_GOTPCRELX)
         }
         Architecture::Aarch64 => matches!(kind, abi::R_AARCH64_ADR_GOT_PAGE | abi::R_AARCH64_LD64_GOT_LO12_NC),
+        Architecture::Wasm32 => unreachable!("WebAssembly is not linked"),
     }
 }
 

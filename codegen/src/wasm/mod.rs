@@ -1,0 +1,178 @@
+//! A module of the loop IR as a WebAssembly module with 128-bit SIMD.
+//!
+//! ```text
+//! memory: | one unused page | data | frames | weights | heap, from the next page on …
+//! ```
+//!
+//! There is one thread and no recursion, so each function's frame has a fixed address.
+
+mod function;
+mod locals;
+mod math;
+mod memory;
+mod operation;
+mod width;
+
+use aotc_ir::{
+    loops::{self, Callee, Statement},
+    program::ALIGNMENT,
+};
+use std::{borrow::Cow, collections::BTreeMap};
+use wasm_encoder::{
+    CodeSection, ConstExpr, ElementSection, Elements, Encode, EntityType, ExportKind, ExportSection, FunctionSection,
+    ImportSection, MemorySection, MemoryType, NameMap, NameSection, RefType, Section, SectionId, TableSection,
+    TableType, TypeSection, ValType,
+};
+
+const PAGE_BYTES: u64 = 1 << 16;
+pub const MEMORY_BYTES: u64 = 1 << 32;
+/// The JavaScript interface of WebAssembly compiles no longer file.
+pub const LONGEST_FILE: u64 = 1 << 30;
+
+/// A module's file, which is `head`, the weights and `tail`.
+pub struct Binary {
+    pub head: Vec<u8>,
+    pub tail: Vec<u8>,
+    /// The memory that is in use before anything is allocated.
+    pub static_bytes: u64,
+}
+
+/// What the functions of a module refer to.
+struct Symbols {
+    /// How many parameters each type has, and whether it has a result. All are `i64`.
+    signatures: Vec<(u32, bool)>,
+    /// The index of the loop IR's first function. The imports come before it.
+    first_function: u32,
+    /// The index of each imported function and of each that [`math`] supplies.
+    library: BTreeMap<&'static str, u32>,
+    data: u64,
+    weights: u64,
+    heap: u64,
+    has_relaxed_simd: bool,
+}
+
+impl Symbols {
+    /// The first two types are those of `Math`'s functions of one and two numbers.
+    fn signature(&mut self, parameters: u32, has_result: bool) -> u32 {
+        let position = self.signatures.iter().position(|&known| known == (parameters, has_result));
+        2 + position.unwrap_or_else(|| {
+            self.signatures.push((parameters, has_result));
+            self.signatures.len() - 1
+        }) as u32
+    }
+
+    fn types(&self) -> TypeSection {
+        let mut types = TypeSection::new();
+        (1..=2).for_each(|count| types.ty().function(vec![ValType::F64; count], [ValType::F64]));
+        for &(parameters, has_result) in &self.signatures {
+            types.ty().function(vec![ValType::I64; parameters as usize], vec![ValType::I64; has_result.into()]);
+        }
+        types
+    }
+}
+
+/// The library functions that `functions` call, each with its count of arguments.
+fn library_calls<'a>(functions: impl Iterator<Item = &'a loops::Function>) -> BTreeMap<&'static str, u32> {
+    let mut calls = BTreeMap::new();
+    for function in functions {
+        function.body.walk(&mut |statement| match statement {
+            Statement::Call { callee: Callee::Import(name), arguments, .. } if !memory::is_builtin(name) => {
+                calls.insert(*name, arguments.len() as u32);
+            }
+            _ => {}
+        });
+    }
+    calls
+}
+
+/// The data section up to the weights. It is encoded here, so that they need not be in memory at once.
+fn data_section(symbols: &Symbols, data: &[u8], weight_bytes: u64) -> Vec<u8> {
+    let active_segment = |address: u64, bytes: u64| {
+        let mut header = vec![0];
+        ConstExpr::i32_const(address as i32).encode(&mut header);
+        bytes.encode(&mut header);
+        header
+    };
+    let count = 2;
+    let contents = [
+        &[count],
+        &active_segment(symbols.data, data.len() as u64)[..],
+        data,
+        &active_segment(symbols.weights, weight_bytes),
+    ]
+    .concat();
+    let mut section = vec![SectionId::Data.into()];
+    (contents.len() as u64 + weight_bytes).encode(&mut section);
+    [section, contents].concat()
+}
+
+/// The result is valid only within [`MEMORY_BYTES`] and [`LONGEST_FILE`].
+pub fn compile(module: &loops::Module, cpu: crate::Cpu, weight_bytes: u64) -> Binary {
+    let mut functions: Vec<_> = module.functions.iter().map(|each| (each.name.as_str(), &each.function)).collect();
+    let called = library_calls(functions.iter().map(|&(_, function)| function));
+    let supplied: BTreeMap<_, _> = called.keys().filter_map(|&name| Some((name, math::supplied(name)?))).collect();
+    functions.extend(supplied.iter().map(|(&name, function)| (name, function)));
+    let mut imported = library_calls(functions.iter().map(|&(_, function)| function));
+    imported.retain(|name, _| !supplied.contains_key(name));
+
+    let first_function = imported.len() as u32;
+    let first_supplied = first_function + module.functions.len() as u32;
+    let mut frame = (PAGE_BYTES + module.data.len() as u64).next_multiple_of(ALIGNMENT as u64);
+    let frame_bytes = |function: &loops::Function| u64::from(function.frame_bytes).next_multiple_of(ALIGNMENT as u64);
+    let weights = frame + functions.iter().map(|(_, function)| frame_bytes(function)).sum::<u64>();
+    let mut symbols = Symbols {
+        signatures: Vec::new(),
+        first_function,
+        library: imported.keys().copied().zip(0..).chain(supplied.keys().copied().zip(first_supplied..)).collect(),
+        data: PAGE_BYTES,
+        weights,
+        heap: (weights + weight_bytes).next_multiple_of(PAGE_BYTES),
+        has_relaxed_simd: cpu.machine().has_fma,
+    };
+
+    let (mut declarations, mut code, mut names) = (FunctionSection::new(), CodeSection::new(), NameMap::new());
+    for (index, &(name, function)) in (first_function..).zip(&functions) {
+        declarations.function(symbols.signature(function.parameters, function.has_result));
+        code.function(&function::translate(function, frame, &mut symbols));
+        names.append(index, name);
+        frame += frame_bytes(function);
+    }
+
+    let mut imports = ImportSection::new();
+    for (name, arguments) in imported {
+        imports.import("Math", name.trim_start_matches("Math."), EntityType::Function(arguments - 1));
+    }
+    let mut exports = ExportSection::new();
+    exports.export("memory", ExportKind::Memory, 0);
+    for (index, each) in (first_function..).zip(&module.functions).filter(|(_, each)| each.is_exported) {
+        exports.export(&each.name, ExportKind::Func, index);
+    }
+    // A function's address is its position in the one table.
+    let (mut tables, mut elements, count) = (TableSection::new(), ElementSection::new(), module.functions.len() as u64);
+    tables.table(TableType {
+        element_type: RefType::FUNCREF,
+        table64: false,
+        minimum: count,
+        maximum: Some(count),
+        shared: false,
+    });
+    let entries = Cow::Owned((first_function..first_supplied).collect());
+    elements.active(None, &ConstExpr::i32_const(0), Elements::Functions(entries));
+    let mut memories = MemorySection::new();
+    memories.memory(MemoryType {
+        minimum: symbols.heap / PAGE_BYTES,
+        maximum: None,
+        memory64: false,
+        shared: false,
+        page_size_log2: None,
+    });
+
+    let mut file = wasm_encoder::Module::new();
+    file.section(&symbols.types()).section(&imports).section(&declarations).section(&tables).section(&memories);
+    file.section(&exports).section(&elements).section(&code);
+    let (mut name_section, mut tail) = (NameSection::new(), Vec::new());
+    name_section.functions(&names);
+    name_section.append_to(&mut tail);
+    let head = [file.finish(), data_section(&symbols, &module.data, weight_bytes)].concat();
+    Binary { head, tail, static_bytes: symbols.heap }
+}

@@ -1,0 +1,45 @@
+//! What goes beside a WebAssembly module: its loader and the loader's type declarations.
+
+use aotc_ir::{expr::list, graph::Port, program::Program};
+
+/// The same for every model. It learns the inputs and outputs from the module.
+pub const LOADER: &str = include_str!("js/loader.mjs");
+const DECLARATIONS: &str = include_str!("js/loader.d.mts");
+
+/// As in the loader's table. An element with no array of its own is its bits.
+fn array_type(port: &Port) -> &'static str {
+    match (port.element.name, port.element.bits) {
+        ("float32", _) => "Float32Array",
+        ("float64", _) => "Float64Array",
+        ("int8", _) => "Int8Array",
+        ("int16", _) => "Int16Array",
+        ("int32", _) => "Int32Array",
+        ("int64", _) => "BigInt64Array",
+        (_, 64) => "BigUint64Array",
+        (_, 32) => "Uint32Array",
+        (_, 16) => "Uint16Array",
+        _ => "Uint8Array",
+    }
+}
+
+/// A string literal. JSON allows two line separators in one that TypeScript does not.
+fn literal(text: &str) -> String {
+    serde_json::Value::from(text).to_string().replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
+}
+
+fn interface(name: &str, tensor: &str, ports: &[Port]) -> String {
+    let member = |port: &Port| {
+        let description = crate::describe::comment(&format!("{}[{}]", port.element.name, list(&port.shape)));
+        format!("  /** {description} */\n  {}: {tensor}<{}>;\n", literal(&port.name), array_type(port))
+    };
+    // A graph may list one tensor as two outputs.
+    let is_first = |&(position, port): &(usize, &Port)| ports[..position].iter().all(|other| other.name != port.name);
+    let members: String = ports.iter().enumerate().filter(is_first).map(|(_, port)| member(port)).collect();
+    format!("\nexport interface {name} {{\n{members}}}\n")
+}
+
+/// The TypeScript declarations of the loader, with this model's inputs and outputs.
+pub fn declarations(program: &Program) -> String {
+    let inputs = interface("Inputs", "InputTensor", &program.inputs);
+    [DECLARATIONS, &inputs, &interface("Outputs", "Tensor", &program.outputs)].concat()
+}

@@ -1,0 +1,37 @@
+// Written by aotc.
+
+/** A dense row-major tensor. */
+export interface Tensor<Data> {
+  data: Data;
+  shape: number[];
+}
+
+export interface InputTensor<Data> {
+  data: Data;
+  shape: readonly number[];
+}
+
+export interface Port {
+  name: string;
+  /** The element type, as a number of ONNX's TensorProto.DataType. */
+  dtype: number;
+  /** An extent is a number if it is fixed, and otherwise its formula. */
+  shape: (number | string)[];
+}
+
+export interface Model {
+  readonly inputs: readonly Port[];
+  readonly outputs: readonly Port[];
+  /** The size of the model's memory, weights included. It only grows. */
+  readonly memoryBytes: number;
+  /** The caller owns the outputs. Throws an Error on bad input, after which the model is still usable. */
+  run(inputs: Inputs): Outputs;
+}
+
+/** The class of typed array that holds a port's elements. */
+export function arrayOf(dtype: number): new (contents: number | ArrayBuffer) => ArrayBufferView;
+
+export type Source = string | URL | Response | ArrayBuffer | ArrayBufferView | WebAssembly.Module;
+
+/** Loads a module that aotc compiled. Under Node, a string that is no URL is a file's path. */
+export function load(source: Source | PromiseLike<Source>): Promise<Model>;

@@ -1,0 +1,171 @@
+// Written by aotc. Loads a compiled model in a browser, a worker or Node.
+
+// By the numbers of ONNX's TensorProto.DataType. Any other type is its bits in a Uint8Array.
+const ARRAYS = {
+  1: Float32Array,
+  3: Int8Array,
+  4: Uint16Array,
+  5: Int16Array,
+  6: Int32Array,
+  7: BigInt64Array,
+  10: Uint16Array,
+  11: Float64Array,
+  12: Uint32Array,
+  13: BigUint64Array,
+  16: Uint16Array,
+};
+const PACKED_BITS = { 21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6 };
+
+// The fields of aotc_tensor, in which pointers and sizes have 64 bits.
+const [DATA, CAPACITY, SHAPE, RANK, DTYPE, TENSOR_BYTES] = [0, 8, 16, 24, 28, 32];
+const UNSUPPORTED_CPU = 5n;
+const ALIGNMENT = 64;
+const ENGINE_HINT = "the engine must have WebAssembly SIMD, and relaxed SIMD for a model compiled with --cpu relaxed-simd";
+
+export const arrayOf = (dtype) => ARRAYS[dtype] ?? Uint8Array;
+const bytesOf = (view) => new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
+
+function byteLength(dtype, shape) {
+  const bits = PACKED_BITS[dtype] ?? 8 * arrayOf(dtype).BYTES_PER_ELEMENT;
+  return Math.ceil((shape.reduce((count, extent) => count * extent, 1) * bits) / 8);
+}
+
+/** Compares names, because an array from another realm is no instance of this one's class. */
+function holds(data, dtype) {
+  return data[Symbol.toStringTag]?.replace("Clamped", "") === arrayOf(dtype).name;
+}
+
+/** Checks what the module cannot: that there is a tensor at all. */
+function tensorFor({ name, dtype }, inputs) {
+  const place = `the input ${JSON.stringify(name)}`;
+  if (!Object.hasOwn(inputs, name)) throw new Error(`${place} is missing`);
+  const { data, shape } = inputs[name] ?? {};
+  if (!ArrayBuffer.isView(data)) throw new Error(`the data of ${place} must be a ${arrayOf(dtype).name}`);
+  if (!Array.isArray(shape) || !Array.from(shape).every(Number.isSafeInteger)) {
+    throw new Error(`the shape of ${place} must be an array of integers`);
+  }
+  return { place, bytes: bytesOf(data), shape, dtype: holds(data, dtype) ? dtype : 0 };
+}
+
+class Model {
+  #exports;
+  #context;
+  // Where a call's tensors and its inputs' data are put.
+  #staging = { address: 0, bytes: 0 };
+
+  constructor(exports) {
+    this.#exports = exports;
+    this.#context = exports.create(1n);
+    if (!this.#context) throw new Error("out of memory");
+    const { inputs, outputs } = JSON.parse(this.#string(exports.info()));
+    this.inputs = inputs;
+    this.outputs = outputs;
+    // The CPU is checked before the arguments, so this call computes nothing.
+    if (exports.run(this.#context, 0n, -1n, 0n, -1n) === UNSUPPORTED_CPU) {
+      throw new Error(`${this.#string(exports.error(this.#context))}; ${ENGINE_HINT}`);
+    }
+  }
+
+  get memoryBytes() {
+    return this.#exports.memory.buffer.byteLength;
+  }
+
+  run(inputs) {
+    if (typeof inputs !== "object" || inputs === null) throw new Error("run takes an object of tensors by name");
+    const tensors = this.inputs.map((port) => tensorFor(port, inputs));
+    const stray = Object.keys(inputs).find((key) => !this.inputs.some(({ name }) => name === key));
+    if (stray !== undefined) throw new Error(`the model has no input ${JSON.stringify(stray)}`);
+
+    const first = this.#stage(tensors);
+    const results = first + TENSOR_BYTES * tensors.length;
+    const parameters = [first, tensors.length, results, this.outputs.length].map(BigInt);
+    if (this.#exports.run(this.#context, ...parameters)) {
+      throw new Error(this.#string(this.#exports.error(this.#context)));
+    }
+    // Spare capacity is fine in C, but here it means a wrong shape. The module's messages say more, so they go first.
+    const long = tensors.find(({ bytes, dtype, shape }) => bytes.length > byteLength(dtype, shape));
+    if (long) throw new Error(`the data of ${long.place} is longer than its shape needs`);
+    return Object.fromEntries(this.outputs.map(({ name }, at) => [name, this.#read(results + TENSOR_BYTES * at)]));
+  }
+
+  #string(address) {
+    const bytes = new Uint8Array(this.#exports.memory.buffer, Number(address));
+    return new TextDecoder().decode(bytes.subarray(0, bytes.indexOf(0)));
+  }
+
+  #reserve(bytes) {
+    if (bytes > this.#staging.bytes) {
+      this.#exports.free(BigInt(this.#staging.address));
+      const address = Number(this.#exports.allocate(BigInt(bytes)));
+      this.#staging = { address, bytes: address ? bytes : 0 };
+      if (!address) throw new Error("out of memory");
+    }
+    return this.#staging.address;
+  }
+
+  /** Writes the inputs' tensors, followed by empty ones for the outputs, and gives their address. */
+  #stage(tensors) {
+    let end = 0;
+    const take = (bytes) => {
+      const offset = end;
+      end += Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
+      return offset;
+    };
+    const tensorBytes = TENSOR_BYTES * (tensors.length + this.outputs.length);
+    take(tensorBytes);
+    const offsets = tensors.map(({ shape, bytes }) => [take(8 * shape.length), take(bytes.length)]);
+    const start = this.#reserve(end);
+
+    // Growing the memory detaches its buffer, so no view of it is kept.
+    const { buffer } = this.#exports.memory;
+    const [memory, view] = [new Uint8Array(buffer), new DataView(buffer)];
+    const setWord = (address, value) => view.setBigInt64(address, BigInt(value), true);
+    memory.fill(0, start, start + tensorBytes);
+    tensors.forEach(({ bytes, shape, dtype }, at) => {
+      const [tensor, extents, data] = [TENSOR_BYTES * at, ...offsets[at]].map((offset) => start + offset);
+      memory.set(bytes, data);
+      shape.forEach((extent, axis) => setWord(extents + 8 * axis, extent));
+      setWord(tensor + DATA, data);
+      setWord(tensor + CAPACITY, bytes.length);
+      setWord(tensor + SHAPE, extents);
+      view.setInt32(tensor + RANK, shape.length, true);
+      view.setInt32(tensor + DTYPE, dtype, true);
+    });
+    return start;
+  }
+
+  #read(tensor) {
+    const { buffer } = this.#exports.memory;
+    const view = new DataView(buffer);
+    const word = (address) => Number(view.getBigInt64(address, true));
+    const [rank, dtype] = [RANK, DTYPE].map((field) => view.getInt32(tensor + field, true));
+    const [data, extents] = [DATA, SHAPE].map((field) => word(tensor + field));
+    const shape = Array.from({ length: rank }, (_, axis) => word(extents + 8 * axis));
+    return { data: new (arrayOf(dtype))(buffer.slice(data, data + byteLength(dtype, shape))), shape };
+  }
+}
+
+function read(location) {
+  // Not an import, which bundlers would try to resolve for the browser.
+  const files = globalThis.process?.getBuiltinModule?.("node:fs/promises");
+  if (!files || /^(https?|data|blob):/i.test(location)) return fetch(location);
+  return files.readFile(/^file:/i.test(location) ? new URL(location) : location);
+}
+
+async function compile(source) {
+  if (typeof source === "string" || source instanceof URL) source = await read(source);
+  if (source instanceof WebAssembly.Module) return source;
+  if (typeof source?.arrayBuffer !== "function") return WebAssembly.compile(source);
+  if (source.ok === false) throw new Error(`cannot load ${source.url}: status ${source.status}`);
+  // Only a streamed module is compiled while it downloads and has its code cached.
+  const streams = source.headers?.get("Content-Type") === "application/wasm";
+  return streams ? WebAssembly.compileStreaming(source) : WebAssembly.compile(await source.arrayBuffer());
+}
+
+export async function load(source) {
+  const module = await compile(await source).catch((cause) => {
+    if (!(cause instanceof WebAssembly.CompileError)) throw cause;
+    throw new Error(`cannot compile the model (${cause.message}); ${ENGINE_HINT}`, { cause });
+  });
+  return new Model((await WebAssembly.instantiate(module, { Math })).exports);
+}

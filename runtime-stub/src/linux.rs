@@ -1,0 +1,159 @@
+//! Everything that the stub asks of Linux and its C library.
+//!
+//! Sleeping uses futexes, because an unversioned `pthread_cond_*` binds to an obsolete one in glibc.
+
+use crate::context::{Words, string};
+use aotc_ir::{
+    Binary, DType,
+    loops::{Builder, Callee, Int, Module, Op, Type, Value},
+};
+
+const HUGE_PAGE: i64 = 2 << 20;
+const MADV_HUGEPAGE: i64 = 14;
+const FUTEX_WAIT_PRIVATE: i64 = 128;
+const FUTEX_WAKE_PRIVATE: i64 = 129;
+const SIG_SETMASK: i64 = 2;
+const CLOCK_MONOTONIC: i64 = 1;
+const SIGSET_BYTES: usize = 128;
+const CPU_SET_BYTES: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Linux {
+    /// The number of the system call, which is all that differs between the architectures.
+    futex: i64,
+}
+
+fn call(code: &mut Builder, name: &'static str, arguments: &[Value]) -> Value {
+    code.call_for(Type::Int, Callee::Import(name), arguments)
+}
+
+/// Calls a function that returns an `int`, whose register has anything in its upper half.
+fn call_for_int(code: &mut Builder, name: &'static str, arguments: &[Value]) -> Value {
+    let result = call(code, name, arguments);
+    code.and(result, 0xffff_ffff)
+}
+
+/// Memory aligned to a cache line, or null. A large piece is put on huge pages where the system allows.
+pub fn allocate(code: &mut Builder, bytes: Value) -> Value {
+    let (result, is_large) = (code.frame(8), code.le(HUGE_PAGE, bytes));
+    let alignment = code.select(is_large, HUGE_PAGE, 64);
+    let error = call_for_int(code, "posix_memalign", &[result, alignment, bytes]);
+    let address = code.get(result, 0);
+    let address = code.select(error, 0, address);
+    let advises = code.select(is_large, address, 0);
+    Builder::when(code, advises, |code| {
+        let (whole_pages, advice) = (code.and(bytes, -HUGE_PAGE), code.int(MADV_HUGEPAGE));
+        call(code, "madvise", &[address, whole_pages, advice]);
+    });
+    address
+}
+
+pub fn free(code: &mut Builder, address: Value) {
+    call(code, "free", &[address]);
+}
+
+pub fn clear(code: &mut Builder, address: Value, bytes: Value) {
+    let zero = code.int(0);
+    call(code, "memset", &[address, zero, bytes]);
+}
+
+/// With no bytes to copy, either address may be null.
+pub fn copy(code: &mut Builder, to: Value, from: Value, bytes: Value) {
+    Builder::when(code, bytes, |code| _ = call(code, "memmove", &[to, from, bytes]));
+}
+
+pub fn process_id(code: &mut Builder) -> Value {
+    call_for_int(code, "getpid", &[])
+}
+
+pub fn yield_core(code: &mut Builder) {
+    call(code, "sched_yield", &[]);
+}
+
+pub fn nanoseconds(code: &mut Builder) -> Value {
+    let (clock, time) = (code.int(CLOCK_MONOTONIC), code.frame(16));
+    call(code, "clock_gettime", &[clock, time]);
+    let (seconds, fraction) = (code.get(time, 0), code.get(time, 8));
+    let whole = code.mul(seconds, 1_000_000_000);
+    code.add(whole, fraction)
+}
+
+/// Starts `function(argument)` with every signal blocked, and gives whether that worked.
+pub fn spawn(code: &mut Builder, handle: Value, function: Value, argument: Value) -> Value {
+    let (all, before, how, null) =
+        (code.frame(SIGSET_BYTES), code.frame(SIGSET_BYTES), code.int(SIG_SETMASK), code.int(0));
+    call(code, "sigfillset", &[all]);
+    call(code, "pthread_sigmask", &[how, all, before]);
+    let error = call_for_int(code, "pthread_create", &[handle, null, function, argument]);
+    call(code, "pthread_sigmask", &[how, before, null]);
+    code.not(error)
+}
+
+pub fn join(code: &mut Builder, thread: Value) {
+    let null = code.int(0);
+    call(code, "pthread_join", &[thread, null]);
+}
+
+impl Linux {
+    pub fn for_cpu(cpu: &str) -> Self {
+        Self { futex: if cpu.starts_with("x86") { 202 } else { 98 } }
+    }
+
+    fn futex(self, code: &mut Builder, word: Value, operation: i64, value: impl Int) {
+        let arguments = [code.int(self.futex), word, code.int(operation), code.int(value), code.int(0)];
+        call(code, "syscall", &arguments);
+    }
+
+    /// Sleeps unless the low half of the word differs from that of `seen`. It may wake for no reason.
+    pub fn wait(self, code: &mut Builder, word: Value, seen: Value) {
+        let low = code.and(seen, 0xffff_ffff);
+        self.futex(code, word, FUTEX_WAIT_PRIVATE, low);
+    }
+
+    pub fn wake_all(self, code: &mut Builder, word: Value) {
+        self.futex(code, word, FUTEX_WAKE_PRIVATE, i64::from(i32::MAX));
+    }
+}
+
+/// The first two numbers in a file. What is missing, or is a word such as "max", is 0.
+fn read_numbers(code: &mut Builder, module: &mut Module, path: &str) -> [Value; 2] {
+    let arguments = [string(code, module, path), string(code, module, "re")];
+    let (file, line, rest) = (call(code, "fopen", &arguments), code.frame(64), code.frame(8));
+    code.store(DType::U8, line, 0, 0);
+    Builder::when(code, file, |code| {
+        let size = code.int(64);
+        call(code, "fgets", &[line, size, file]);
+        call(code, "fclose", &[file]);
+    });
+    let ten = code.int(10);
+    let (first, after) = (call(code, "strtol", &[line, rest, ten]), code.get(rest, 0));
+    [first, call(code, "strtol", &[after, rest, ten])]
+}
+
+/// The cores that this thread may use: its affinity, within the quota of its container's cgroup.
+pub fn usable_cores(code: &mut Builder, module: &mut Module) -> Value {
+    let (set, bytes, zero) = (code.frame(CPU_SET_BYTES), code.int(CPU_SET_BYTES as i64), code.int(0));
+    clear(code, set, bytes);
+    call(code, "sched_getaffinity", &[zero, bytes, set]);
+    let mut cores = call_for_int(code, "__sched_cpucount", &[bytes, set]);
+    let [[old_quota, _], [old_period, _]] =
+        ["quota", "period"].map(|name| read_numbers(code, module, &format!("/sys/fs/cgroup/cpu/cpu.cfs_{name}_us")));
+    for [quota, period] in [read_numbers(code, module, "/sys/fs/cgroup/cpu.max"), [old_quota, old_period]] {
+        let (is_limited, period) = (code.lt(0, quota), code.max(period, 1));
+        let last = code.sub(quota, 1);
+        let whole = code.unsigned(Binary::Div, last, period);
+        let share = code.add(whole, 1);
+        let limited = code.min(cores, share);
+        cores = code.select(is_limited, limited, cores);
+    }
+    code.max(cores, 1)
+}
+
+pub fn atomic_load(code: &mut Builder, word: Value) -> Value {
+    code.effect(Type::Int, Op::AtomicLoad(word))
+}
+
+pub fn atomic_add(code: &mut Builder, word: Value, amount: impl Int) -> Value {
+    let amount = code.int(amount);
+    code.effect(Type::Int, Op::AtomicAdd(word, amount))
+}

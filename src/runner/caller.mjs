@@ -1,0 +1,32 @@
+// Runs the model on each set of inputs in sets.json, and writes each output's shape and bytes to stdout.
+
+import { readFileSync } from "node:fs";
+import { setFlagsFromString } from "node:v8";
+import { arrayOf, load } from "./model.mjs";
+
+const MODEL_FAILED = 3;
+
+if (parseInt(process.versions.node) < 21) setFlagsFromString("--experimental-wasm-relaxed-simd");
+
+function tensor({ file, dtype, shape }, port) {
+  if (dtype !== port.dtype) {
+    throw new Error(`the input ${JSON.stringify(port.name)} must have the dtype ${port.dtype}, not ${dtype}`);
+  }
+  return { data: new (arrayOf(dtype))(new Uint8Array(readFileSync(file)).buffer), shape };
+}
+
+try {
+  const model = await load(readFileSync("model.wasm"));
+  for (const set of JSON.parse(readFileSync("sets.json"))) {
+    const outputs = model.run(Object.fromEntries(model.inputs.map((port, at) => [port.name, tensor(set[at], port)])));
+    for (const { data, shape } of model.outputs.map(({ name }) => outputs[name])) {
+      process.stdout.write(new Uint8Array(BigInt64Array.from(shape, BigInt).buffer));
+      process.stdout.write(new Uint8Array(data.buffer));
+    }
+  }
+} catch (error) {
+  // A trap is a fault in aotc, and its stack names the kernel.
+  if (error instanceof WebAssembly.RuntimeError) throw error;
+  process.stderr.write(error.message);
+  process.exitCode = MODEL_FAILED;
+}
