@@ -157,7 +157,9 @@ impl Evaluator {
                 elements.zip(values.iter()).for_each(|(bytes, &bits)| *bytes = (bits as u32).to_le_bytes());
             } else {
                 let elements = data[start..].chunks_mut(width);
-                elements.zip(values.iter()).for_each(|(bytes, bits)| bytes.copy_from_slice(&bits.to_le_bytes()[..width]));
+                elements
+                    .zip(values.iter())
+                    .for_each(|(bytes, bits)| bytes.copy_from_slice(&bits.to_le_bytes()[..width]));
             }
             Ok(())
         })?;

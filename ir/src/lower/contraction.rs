@@ -13,7 +13,7 @@
 use super::{
     emitter::{Emitter, as_load},
     integer::Integers,
-    map::Store,
+    map::{CHAIN_NODES, CHAINS, Store},
     reduction::certain_reductions,
 };
 use crate::{
@@ -55,7 +55,9 @@ impl Emitter<'_> {
                 let group = Var::index("t", count);
                 let (first_row, position) = (first + Dim::from(group) * height, first.div_ceil(tile.rows) + group);
                 let nest = Tile { store, row, column, panel, width, height, first_row, position, shape: tile };
-                this.nest(&[&[group], inside].concat(), |this| this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane)));
+                this.nest(&[&[group], inside].concat(), |this| {
+                    this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane))
+                });
                 first = first + count * height;
             }
         });
@@ -139,7 +141,18 @@ impl Tile {
         let store = Store { value: self.store.value.replace(sum, value), ..self.store };
         let store = store.substitute(&[(self.row, self.first_row + row), (self.column, first_column + column)]);
         let lane = e.lane.take();
-        e.nest(&[row], |e| e.vector_loop(column, &[store]));
+        // A narrow tile finishes two rows at a time, to have enough chains. An odd row is done twice.
+        let is_narrow = 2 * self.shape.vectors <= CHAINS && self.height > 1;
+        let together = if is_narrow && CHAIN_NODES.contains(&store.value.nodes().len()) { 2 } else { 1 };
+        let group = Var::index("r", row.extent().div_ceil(together));
+        e.nest(&[group], |e| {
+            let finish = |member: i64| {
+                let at = e.integer((Dim::from(group) * together + member).smaller(row.extent() - 1));
+                store.substitute(&[(row, e.named(row.extent(), at))])
+            };
+            let stores: Vec<Store> = (0..together).map(finish).collect();
+            e.vector_loop(column, &stores);
+        });
         e.lane = lane;
     }
 
@@ -153,7 +166,8 @@ impl Tile {
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
             let unroll = if operands.are_pairs(e, inner) { 2 * UNROLL } else { UNROLL };
-            let unroll = extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(unroll, |steps| steps as usize);
+            let unroll =
+                extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(unroll, |steps| steps as usize);
             let group = Var::index("k", extent / unroll);
             let ahead = self.prefetch_offset(e, &operands, depth, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
@@ -176,8 +190,15 @@ impl Tile {
 
     /// Packed weights come from memory once. The first tiles that use a part of them fetch the next
     /// part between them, a line per iteration. Gives the pointer, this tile's first offset and the step.
-    fn prefetch_offset(&self, e: &Emitter, operands: &Operands, depth: &[Var], unroll: usize) -> Option<(Tensor, Dim, usize)> {
-        let (pointer, offset) = narrow_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.shape.streams_weights)?;
+    fn prefetch_offset(
+        &self,
+        e: &Emitter,
+        operands: &Operands,
+        depth: &[Var],
+        unroll: usize,
+    ) -> Option<(Tensor, Dim, usize)> {
+        let (pointer, offset) =
+            narrow_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.shape.streams_weights)?;
         let (inner, line) = (depth[depth.len() - 1], CACHE_LINE / pointer.dtype().bytes());
         let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * self.width;
         let part = if self.shape.keeps_rows { panel * self.panel.extent() } else { panel };
@@ -196,18 +217,28 @@ impl Operands {
     /// Whether both operands are `i16`, with each even step of `var` beside the next.
     fn are_pairs(&self, e: &Emitter, var: Var) -> bool {
         let (pair, member) = (Var::index("k", var.extent().div_ceil(2)), Var::index("g", 2));
-        let offset = |formula: Expr| narrow_load(formula.substitute(&[(var, Dim::from(pair) * 2 + member)])).filter(|(pointer, _)| pointer.dtype() == DType::I16).map(|(_, offset)| offset);
-        let has_stride = |formula: Expr, var: Var, stride: i64| offset(formula).and_then(|offset| offset.stride(var)).is_some_and(|own| own.is(stride));
+        let offset = |formula: Expr| {
+            narrow_load(formula.substitute(&[(var, Dim::from(pair) * 2 + member)]))
+                .filter(|(pointer, _)| pointer.dtype() == DType::I16)
+                .map(|(_, offset)| offset)
+        };
+        let has_stride = |formula: Expr, var: Var, stride: i64| {
+            offset(formula).and_then(|offset| offset.stride(var)).is_some_and(|own| own.is(stride))
+        };
         self.rows[0].dtype() == DType::I32
             && self.rows.iter().all(|&row| has_stride(row, member, 1))
-            && self.vectors.iter().all(|&vector| has_stride(vector, member, 1) && e.lane.is_some_and(|lane| has_stride(vector, lane, 2)))
+            && self
+                .vectors
+                .iter()
+                .all(|&vector| has_stride(vector, member, 1) && e.lane.is_some_and(|lane| has_stride(vector, lane, 2)))
     }
 
     /// Adds `count` steps of `var`, from `first`, to the sums. With more than one, `first` is even.
     fn steps(&self, e: &mut Emitter, var: Var, first: Dim, count: usize, sums: &[Value]) -> Vec<Value> {
         let (mut sums, lanes, lane) = (sums.to_vec(), e.lanes(), e.lane.expect("a tile is vector code"));
         let at = |formula: Expr, step: Dim| formula.substitute(&[(var, first + step)]);
-        let is_contiguous = as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
+        let is_contiguous =
+            as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
         let by_lane = e.machine.has_fma_by_lane && is_contiguous && self.rows[0].dtype() == DType::F32;
         let paired = if self.are_pairs(e, var) { count / 2 * 2 } else { 0 };
         for step in (0..paired).step_by(2) {
@@ -245,7 +276,11 @@ impl Operands {
     fn update(&self, sums: &mut [Value], holds_rows: bool, mut next: impl FnMut(Expr, Expr, Value) -> Value) {
         let (height, width) = (self.rows.len(), self.vectors.len());
         for position in 0..height * width {
-            let (row, column) = if holds_rows || height < width { (position % height, position / height) } else { (position / width, position % width) };
+            let (row, column) = if holds_rows || height < width {
+                (position % height, position / height)
+            } else {
+                (position / width, position % width)
+            };
             sums[row * width + column] = next(self.rows[row], self.vectors[column], sums[row * width + column]);
         }
     }

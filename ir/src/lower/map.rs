@@ -3,16 +3,19 @@
 use super::{
     emitter::{Emitter, as_load},
     integer::Integers,
-    reduction::{self, certain_reductions, combinations},
-    runs::Run, transpose::source_axis,
+    reduction::{self, certain_nodes, certain_reductions, combinations},
+    runs::Run,
+    transpose::source_axis,
 };
-use crate::{Dim, Expr, Node, Var, loops::Builder};
+use crate::{DType, Dim, Expr, Node, Var, loops::Builder};
 
 /// An axis that only chooses between cases is written out if it has at most this many.
 const MOST_CASES: i64 = 6;
 const MOST_COPIES: i64 = 36;
-/// Vectors that are computed together when each has a reduction to wait for.
-const JAMMED_VECTORS: usize = 4;
+/// Vectors that are computed side by side, when each is a long chain of dependent operations.
+pub const CHAINS: usize = 4;
+/// The formulas that count as such a chain, in nodes. A longer one is not worth repeating.
+pub const CHAIN_NODES: std::ops::RangeInclusive<usize> = 16..=120;
 
 /// `place`, a flat load, gets `value`.
 #[derive(Clone, Copy)]
@@ -118,11 +121,26 @@ impl Emitter<'_> {
 
     pub fn perform(&mut self, stores: &[Store]) {
         if self.lane.is_some() {
-            self.jam(&stores.iter().map(|store| store.value).collect::<Vec<_>>());
+            let values: Vec<Expr> = stores.iter().map(|store| store.value).collect();
+            self.jam(&values);
+            if (2..=CHAINS).contains(&values.len()) {
+                self.interleave(&values);
+            }
         }
         for store in stores {
             let value = self.value(store.value);
             self.store(store.place, value);
+        }
+    }
+
+    /// Evaluates like formulas a step of each in turn. A core looks too few instructions ahead to
+    /// overlap them by itself.
+    fn interleave(&mut self, formulas: &[Expr]) {
+        let is_step = |expr: &Expr| expr.dtype() == DType::F32 && !expr.node().operands().is_empty();
+        let chains: Vec<Vec<Expr>> =
+            formulas.iter().map(|&formula| certain_nodes(formula).into_iter().filter(is_step).collect()).collect();
+        for position in 0..chains[0].len() {
+            chains.iter().filter_map(|chain| chain.get(position)).for_each(|&step| _ = self.value(step));
         }
     }
 
@@ -166,13 +184,7 @@ impl Emitter<'_> {
         let stores: Vec<Store> =
             stores.iter().map(|&store| Store { value: self.choose_pointers(store.value, var), ..store }).collect();
         let (extent, lanes) = (var.extent(), self.lanes());
-        let whole_vectors = extent.constant().map_or(1, |extent| extent as usize / lanes);
-        let waits = stores.len() == 1 && !certain_reductions(stores[0].value).is_empty();
-        let is_tiny = stores.len() == 1
-            && stores[0].value.weight() < 200
-            && extent.is((whole_vectors * lanes) as i64)
-            && whole_vectors <= 4;
-        let together = if waits || is_tiny { whole_vectors.clamp(1, JAMMED_VECTORS) } else { 1 };
+        let together = vectors_together(&stores, extent, lanes);
         let (width, fills_one) = (together * lanes, self.integer(extent.at_least(lanes)));
         self.branch(fills_one, |this, fills_one| {
             if !fills_one {
@@ -194,6 +206,19 @@ impl Emitter<'_> {
             })
         });
     }
+}
+
+/// How many vectors of a loop over `extent` one iteration computes.
+fn vectors_together(stores: &[Store], extent: Dim, lanes: usize) -> usize {
+    let Some(extent) = extent.constant().map(|extent| extent as usize) else { return 1 };
+    let (value, vectors) = (stores[0].value, extent.div_ceil(lanes));
+    let is_chain = CHAIN_NODES.contains(&value.nodes().len()) || !certain_reductions(value).is_empty();
+    let is_whole_loop = |together: usize| together * lanes == extent && value.nodes().len() <= *CHAIN_NODES.end();
+    let repeats_little =
+        |together: usize| together * lanes <= extent && vectors.next_multiple_of(together) * 8 <= vectors * 9;
+    (1..=CHAINS / stores.len())
+        .rfind(|&together| is_whole_loop(together) || (is_chain && repeats_little(together)))
+        .unwrap_or(1)
 }
 
 /// Whether the loads in the reductions of `formula` are contiguous along those rather than along `var`.

@@ -6,6 +6,7 @@ use crate::{
     loops::{Op, Value},
     scalar,
 };
+use rustc_hash::FxHashSet;
 
 /// A reduction of at most this many steps is written out, as a 7×7 depthwise window is.
 const MOST_UNROLLED_STEPS: i64 = 49;
@@ -44,18 +45,25 @@ pub fn unroll(formula: Expr) -> Expr {
     })
 }
 
-/// The reductions that are evaluated whenever `formula` is.
-pub fn certain_reductions(formula: Expr) -> Vec<Expr> {
-    let (mut found, mut pending, mut seen) = (Vec::new(), vec![formula], rustc_hash::FxHashSet::default());
-    while let Some(expr) = pending.pop() {
-        match expr.node() {
-            _ if !seen.insert(expr) => {}
-            Node::Reduce(..) => found.push(expr),
-            Node::Guard(..) | Node::Lookup { .. } => {}
-            node => pending.extend(node.operands()),
+/// The nodes that are evaluated once whenever `formula` is, operands first.
+pub fn certain_nodes(formula: Expr) -> Vec<Expr> {
+    fn visit(expr: Expr, seen: &mut FxHashSet<Expr>, order: &mut Vec<Expr>) {
+        if seen.insert(expr) {
+            match expr.node() {
+                Node::Reduce(..) | Node::Guard(..) | Node::Lookup { .. } => {}
+                node => node.operands().into_iter().for_each(|operand| visit(operand, seen, order)),
+            }
+            order.push(expr);
         }
     }
-    found
+    let mut order = Vec::new();
+    visit(formula, &mut FxHashSet::default(), &mut order);
+    order
+}
+
+/// The reductions among [`certain_nodes`].
+pub fn certain_reductions(formula: Expr) -> Vec<Expr> {
+    certain_nodes(formula).into_iter().filter(|expr| matches!(expr.node(), Node::Reduce(..))).collect()
 }
 
 fn parts(reduction: Expr) -> (Binary, Vec<Var>, Expr) {

@@ -15,13 +15,22 @@ const MOST_NODES: usize = 24;
 
 /// The one of `outer` along which a load of `formula` is contiguous while it strides along `inner`.
 /// `offset` gives a load's position in memory.
-pub fn source_axis(formula: Expr, outer: &[Var], inner: Var, lanes: usize, offset: impl Fn(Expr) -> Dim) -> Option<Var> {
+pub fn source_axis(
+    formula: Expr,
+    outer: &[Var],
+    inner: Var,
+    lanes: usize,
+    offset: impl Fn(Expr) -> Dim,
+) -> Option<Var> {
     let nodes = formula.nodes();
     let is_plain = |expr: &Expr| !matches!(expr.node(), Node::Guard(..) | Node::Lookup { .. } | Node::Reduce(..));
     let is_long = |var: Var| var.extent().estimate() >= lanes as i64;
     let loads = nodes.iter().filter(|expr| matches!(expr.node(), Node::Load(..)) && expr.dtype() == DType::F32);
     let along = |offset: Dim| outer.iter().copied().find(|&var| is_long(var) && is_transposed(offset, var, inner));
-    loads.map(|&load| offset(load)).find_map(along).filter(|_| is_long(inner) && nodes.len() <= MOST_NODES && nodes.iter().all(is_plain))
+    loads
+        .map(|&load| offset(load))
+        .find_map(along)
+        .filter(|_| is_long(inner) && nodes.len() <= MOST_NODES && nodes.iter().all(is_plain))
 }
 
 fn is_transposed(offset: Dim, across: Var, inner: Var) -> bool {
@@ -33,26 +42,36 @@ impl Emitter<'_> {
     /// Performs `store` for every value of `across`, from [`source_axis`], and of `inner`.
     pub fn transposing(&mut self, across: Var, inner: Var, store: Store) {
         let lanes = self.lanes();
-        let is_strided = |load: &Expr| load.dtype() == DType::F32 && as_load(*load).is_some_and(|(_, offset)| is_transposed(offset, across, inner));
+        let is_strided = |load: &Expr| {
+            load.dtype() == DType::F32 && as_load(*load).is_some_and(|(_, offset)| is_transposed(offset, across, inner))
+        };
         let loads: Vec<Expr> = store.value.nodes().into_iter().filter(is_strided).collect();
         let squares = [across, inner].map(|var| Var::index("q", var.extent().div_ceil(lanes)));
         // The side whose rows lie further apart is walked in order, so that its lines are used up at once.
-        let distance = |formula: Expr, var: Var| as_load(formula).and_then(|(_, offset)| offset.stride(var)).map_or(0, Dim::estimate);
-        let order = if distance(loads[0], inner) > distance(store.place, across) { [squares[1], squares[0]] } else { squares };
+        let distance = |formula: Expr, var: Var| {
+            as_load(formula).and_then(|(_, offset)| offset.stride(var)).map_or(0, Dim::estimate)
+        };
+        let order =
+            if distance(loads[0], inner) > distance(store.place, across) { [squares[1], squares[0]] } else { squares };
         let fits = self.integer(across.extent().at_least(lanes).and(inner.extent().at_least(lanes)));
         self.branch(fits, |this, fits| {
             if fits {
                 this.nest(&order, |this| {
-                    let [row, column] = [(across, squares[0]), (inner, squares[1])].map(|(var, square)| this.overlapping(square, lanes, var.extent()));
+                    let [row, column] = [(across, squares[0]), (inner, squares[1])]
+                        .map(|(var, square)| this.overlapping(square, lanes, var.extent()));
                     this.with_lanes(lanes.into(), |this, lane| {
-                        let at = |across_by: Dim, inner_by: Dim| [(across, row + across_by), (inner, column + inner_by)];
+                        let at =
+                            |across_by: Dim, inner_by: Dim| [(across, row + across_by), (inner, column + inner_by)];
                         for &load in &loads {
-                            let rows = (0..lanes).map(|each| this.value(load.substitute(&at(lane, each.into())))).collect();
+                            let rows =
+                                (0..lanes).map(|each| this.value(load.substitute(&at(lane, each.into())))).collect();
                             for (each, value) in this.transposed(rows).into_iter().enumerate() {
                                 this.remember(load.substitute(&at(each.into(), lane)), value);
                             }
                         }
-                        this.perform(&(0..lanes).map(|each| store.substitute(&at(each.into(), lane))).collect::<Vec<_>>());
+                        this.perform(
+                            &(0..lanes).map(|each| store.substitute(&at(each.into(), lane))).collect::<Vec<_>>(),
+                        );
                     });
                 });
             } else {

@@ -194,7 +194,9 @@ impl Nest {
         let (width, operand) = (tile.vectors * machine.lanes, without_cast(vector));
         let is_contiguous = matches!(operand.node(), Node::Load(source, index) if Dim::flatten(&index, &source.shape()).stride(column).is_some_and(|stride| stride.is(1)));
         if is_constant(operand)
-            || !is_contiguous || operand.dtype() == DType::I16 || !(columns % width).is(0)
+            || !is_contiguous
+            || operand.dtype() == DType::I16
+            || !(columns % width).is(0)
             || (rows >= MANY_ROWS && inner.extent().estimate() >= MANY_ROWS)
         {
             let (panel, lane) = (Var::index("p", columns.div_ceil(width)), Var::index("l", width));
@@ -205,9 +207,18 @@ impl Nest {
             let group = if operand.dtype() == DType::I16 && operand.uses(inner) { 2 } else { 1 };
             let (steps, member) = (Var::index("k", inner.extent().div_ceil(group)), Var::index("g", group));
             let outer = [used(order), vec![panel], used(&depth[..depth.len() - 1])].concat();
-            let vars = [outer, operand.uses(inner).then_some(steps).into_iter().collect(), vec![lane], vec![member; group as usize - 1]].concat();
+            let vars = [
+                outer,
+                operand.uses(inner).then_some(steps).into_iter().collect(),
+                vec![lane],
+                vec![member; group as usize - 1],
+            ]
+            .concat();
             // The last panel repeats the last column, whose extra results are never stored.
-            let mut element = operand.substitute(&[(column, (Dim::from(panel) * width + lane).smaller(columns - 1)), (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1))]);
+            let mut element = operand.substitute(&[
+                (column, (Dim::from(panel) * width + lane).smaller(columns - 1)),
+                (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1)),
+            ]);
             let packed = match element.node() {
                 Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
                     output.store_or_fold(&vars, source.inlined_at(&index))
@@ -218,13 +229,19 @@ impl Nest {
                     output.store(&vars, element)
                 }
             };
-            let place = [(panel, Dim::from(column) / width), (lane, Dim::from(column) % width), (steps, Dim::from(inner) / group), (member, Dim::from(inner) % group)];
+            let place = [
+                (panel, Dim::from(column) / width),
+                (lane, Dim::from(column) % width),
+                (steps, Dim::from(inner) / group),
+                (member, Dim::from(inner) % group),
+            ];
             vector = packed
                 .stored_at(vars.iter().map(|&var| Dim::from(var).substitute(&place)).collect())
                 .cast(vector.dtype());
             tile.streams_weights = packed.is_constant() && packed.estimated_bytes() > (machine.l2_bytes / 4) as f64;
         }
-        let panel_bytes = depth.iter().fold(operand.dtype().bytes() as f64, |bytes, var| bytes * var.extent().estimate() as f64);
+        let panel_bytes =
+            depth.iter().fold(operand.dtype().bytes() as f64, |bytes, var| bytes * var.extent().estimate() as f64);
         tile.keeps_rows = panel_bytes * columns.estimate() as f64 <= (machine.l2_bytes / 2) as f64;
         if columns.estimate() > 2 * width as i64 && inner.extent().estimate() >= 16 {
             broadcast = broadcast.rewrite_loads(|source, index| transposed(source, index, inner, output));

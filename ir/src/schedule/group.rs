@@ -12,7 +12,7 @@
 //! gives norms, softmax, attention, MLP blocks, Winograd and the packing of run-time weights.
 
 use super::{Kernel, RegisterTiles, Stage, tiling};
-use crate::{Machine, Tensor};
+use crate::{Expr, Machine, Node, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -84,8 +84,12 @@ fn joined(stages: &[Stage], mut producer: Stage) -> Option<Vec<Stage>> {
                 .map(|(_, index)| (stage, index)),
         );
     }
-    let is_column =
-        |stage: &Stage, axis: usize| stage.register_tile.is_some() && Some(axis) == tiling::vector_axis(stage.tensor);
+    // Cutting a vectorized axis shortens the innermost loop, which only a plain map can afford.
+    let must_stay_whole = |stage: &Stage, axis: usize| {
+        let is_guard = |expr: &Expr| matches!(expr.node(), Node::Guard(..));
+        let has_set_up = || stage.tensor.body().is_some_and(|body| body.nodes().iter().any(is_guard));
+        Some(axis) == tiling::vector_axis(stage.tensor) && (stage.register_tile.is_some() || has_set_up())
+    };
     let mut kept = Vec::new();
     for shared in 0..stages[0].shared.len() {
         let follows = |&axis: &usize| {
@@ -94,8 +98,8 @@ fn joined(stages: &[Stage], mut producer: Stage) -> Option<Vec<Stage>> {
                 index[axis].as_var() == Some(own) && own.extent() == producer.tensor.dim(axis)
             })
         };
-        let axis = (0..producer.tensor.rank()).find(follows).filter(|&axis| !is_column(&producer, axis));
-        if let Some(axis) = axis.filter(|_| !stages.iter().any(|stage| is_column(stage, stage.shared[shared]))) {
+        let axis = (0..producer.tensor.rank()).find(follows).filter(|&axis| !must_stay_whole(&producer, axis));
+        if let Some(axis) = axis.filter(|_| !stages.iter().any(|stage| must_stay_whole(stage, stage.shared[shared]))) {
             producer.shared.push(axis);
             kept.push(shared);
         }

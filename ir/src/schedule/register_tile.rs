@@ -24,9 +24,10 @@ pub type RegisterTiles = rustc_hash::FxHashMap<Tensor, RegisterTile>;
 
 impl RegisterTile {
     pub fn choose(machine: &Machine, rows: i64, columns: i64, dtype: DType) -> Self {
-let machine = &Machine { has_fma: machine.has_fma && dtype.is_float(), ..*machine };
-        let shapes = (1..=MOST_VECTORS)
-            .flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false, keeps_rows: false }));
+        let machine = &Machine { has_fma: machine.has_fma && dtype.is_float(), ..*machine };
+        let shapes = (1..=MOST_VECTORS).flat_map(|vectors| {
+            (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false, keeps_rows: false })
+        });
         let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
         shapes
             .filter(|tile| tile.registers(machine) <= machine.vector_registers)

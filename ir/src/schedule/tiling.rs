@@ -42,7 +42,8 @@ impl Stage {
     /// The axis that a transposing map reads along. A tile needs whole cache lines of it.
     fn transposed_axis(&self, machine: &Machine) -> Option<Var> {
         let (axes, inner) = (self.tensor.axes(), vector_axis(self.tensor)?);
-        let offset = |load: Expr| load.loads().first().map_or(0.into(), |(source, index)| Dim::flatten(index, &source.shape()));
+        let offset =
+            |load: Expr| load.loads().first().map_or(0.into(), |(source, index)| Dim::flatten(index, &source.shape()));
         source_axis(self.body(), &axes[..inner], axes[inner], machine.lanes, offset)
     }
 
@@ -164,7 +165,7 @@ impl<'a> Tiling<'a> {
                 }
                 None if Some(axis) == vector_axis(stage.tensor) => None,
                 None if stage.transposed_axis(self.machine) == Some(stage.tensor.axes()[axis]) => Some(16),
-_ => Some(1),
+                _ => Some(1),
             }
         };
         // Among several, the largest that a contraction asks for wins.
@@ -216,7 +217,9 @@ pub fn is_worth_sharing(stages: &[Stage], machine: &Machine) -> bool {
     let saved: f64 =
         stages.iter().filter(|stage| stage.is_local).map(|stage| 2.0 * stage.tensor.estimated_bytes()).sum();
     let fits = tiling.working_bytes() <= 8.0 * machine.l2_bytes as f64;
-    has_tasks && fits && (weights <= machine.l2_bytes as f64 || weights * (tiling.tasks() - 1.0) <= STREAMING_DISCOUNT * saved)
+    has_tasks
+        && fits
+        && (weights <= machine.l2_bytes as f64 || weights * (tiling.tasks() - 1.0) <= STREAMING_DISCOUNT * saved)
 }
 
 pub fn tile(stages: Vec<Stage>, machine: &Machine) -> Kernel {
