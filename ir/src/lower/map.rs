@@ -79,6 +79,10 @@ fn joined(vars: &[Var], stores: &[Store]) -> Option<(Vec<Var>, Vec<Store>)> {
 impl Emitter<'_> {
     /// Performs `store` for every value of `vars`, whose extents are at least 1.
     pub fn map(&mut self, vars: &[Var], store: Store) {
+        // A kernel that is always empty is never launched, but its code is still written.
+        if vars.iter().any(|var| var.extent().is(0)) {
+            return;
+        }
         let cases = case_axes(vars, store.value);
         let mut vars: Vec<Var> = vars.iter().copied().filter(|var| !cases.contains(var)).collect();
         let is_contiguous = |var: &Var| {
