@@ -1,0 +1,160 @@
+#!/usr/bin/env python3
+"""Time aotc beside ONNX Runtime and OpenVINO, and print the table and draw the chart of docs/performance.md.
+
+Each folder holds model.onnx and test_data_set_0, as in the ONNX model zoo. All engines run in this
+process in float32 with the same number of threads, in interleaved rounds. An engine counts only if
+its outputs match the stored ones.
+"""
+
+import argparse
+import ctypes
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+# Both peers report usage over the network unless this comes before their import.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+Arrays = Sequence[NDArray[Any]]
+Engine = Callable[[], Arrays]
+PEERS = ("ONNX Runtime", "OpenVINO")
+ROUND_SECONDS = 0.15
+REST_SECONDS = 0.1  # for the last engine's threads to stop spinning
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("capacity", ctypes.c_size_t),
+        ("shape", ctypes.c_void_p),
+        ("rank", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+    )
+
+
+def stored(folder: Path, role: str) -> Arrays:
+    paths = sorted((folder / "test_data_set_0").glob(f"{role}_*.pb"), key=lambda path: (len(path.name), path.name))
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+
+def compiled(path: Path, inputs: Arrays, expected: Arrays, threads: int) -> Engine:
+    library = ctypes.CDLL(str(path))
+    library.model_create.restype = ctypes.c_void_p
+    context = ctypes.c_void_p(library.model_create(threads))
+    outputs = [np.empty_like(array) for array in expected]
+    shapes = {id(array): np.array(array.shape, np.int64) for array in (*inputs, *outputs)}
+
+    def tensor(array: NDArray[Any]) -> Tensor:
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        return Tensor(array.ctypes.data, array.nbytes, shapes[id(array)].ctypes.data, array.ndim, dtype)
+
+    given, wanted = ((Tensor * len(arrays))(*map(tensor, arrays)) for arrays in (inputs, outputs))
+    counts = ctypes.c_size_t(len(inputs)), ctypes.c_size_t(len(outputs))
+
+    def run() -> Arrays:
+        if status := library.model_run(context, given, counts[0], wanted, counts[1]):
+            raise RuntimeError(f"model_run returned {status} for shapes {list(shapes.values())}")
+        return outputs
+
+    return run
+
+
+def peers(model: Path, inputs: Arrays, threads: int) -> dict[str, Engine]:
+    import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
+    import openvino  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    feed = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
+    return {
+        PEERS[0]: lambda: session.run(None, feed),
+        PEERS[1]: lambda: request.infer(list(inputs), share_inputs=True, share_outputs=True).to_tuple(),
+    }
+
+
+def matches(actual: Arrays, expected: Arrays) -> bool:
+    return all(
+        got.shape == want.shape and np.allclose(got, want, 1e-3, 1e-4 * float(np.abs(want).max(initial=0)))
+        for got, want in zip(actual, expected, strict=True)
+    )
+
+
+def round_median(engine: Engine) -> float:
+    time.sleep(REST_SECONDS)
+    times: list[float] = []
+    while sum(times) < ROUND_SECONDS:
+        start = time.perf_counter()
+        engine()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def measure(folder: Path, options: argparse.Namespace) -> dict[str, float]:
+    """Each engine's best round, in seconds."""
+    model, inputs, expected = folder / "model.onnx", stored(folder, "input"), stored(folder, "output")
+    with tempfile.TemporaryDirectory() as scratch:
+        library = Path(scratch) / f"lib{folder.name}.so"
+        subprocess.run([options.aotc, model, "-o", library], check=True, stderr=subprocess.DEVNULL)
+        engines = {"aotc": compiled(library, inputs, expected, options.threads)}
+    engines |= peers(model, inputs, options.threads)
+    engines = {name: engine for name, engine in engines.items() if matches(engine(), expected)}
+    if "aotc" not in engines:
+        raise SystemExit(f"{folder}: aotc's outputs do not match")
+    rounds = [{name: round_median(engine) for name, engine in engines.items()} for _ in range(options.rounds)]
+    return {name: min(each[name] for each in rounds) for name in engines}
+
+
+def chart(speeds: dict[str, float]) -> str:
+    """Bars on a logarithmic scale, from the line where aotc equals the faster peer."""
+    origin, per_doubling, row = 220, 55, 22
+    parts = [
+        f'<rect width="100%" height="100%" fill="white"/><path d="M{origin} 0V{row * len(speeds)}" stroke="gray"/>'
+    ]
+    for position, (name, speed) in enumerate(speeds.items()):
+        length, top = per_doubling * math.log2(speed), row * position + 4
+        parts += [
+            f'<text x="4" y="{top + 12}">{escape(name)}</text>',
+            f'<rect x="{origin + min(length, 0):.0f}" y="{top}" width="{abs(length):.0f}" height="15" fill="#36c"/>',
+            f'<text x="{origin + max(length, 0) + 5:.0f}" y="{top + 12}">{speed:.2f}&#215;</text>',
+        ]
+    size = f'width="680" height="{row * len(speeds) + 4}" font-family="sans-serif" font-size="13"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--aotc", default="target/release/aotc")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+    print(f"| Model | aotc, ms | {PEERS[0]} | {PEERS[1]} | Speed |\n| --- | ---: | ---: | ---: | ---: |")
+    speeds = {}
+    for folder in options.folders:
+        best = measure(folder, options)
+        speeds[folder.name] = min(best.get(name, math.inf) for name in PEERS) / best["aotc"]
+        times = (f"{best[name] * 1e3:.4g}" if name in best else "wrong" for name in ("aotc", *PEERS))
+        print("|", " | ".join([folder.name, *times, f"{speeds[folder.name]:.2f}"]), "|", flush=True)
+    if options.chart:
+        options.chart.write_text(chart(speeds))
+
+
+if __name__ == "__main__":
+    main()

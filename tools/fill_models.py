@@ -1,0 +1,64 @@
+#!/usr/bin/env python3
+"""Turn the weightless graphs in benches/models into model folders, with outputs from ONNX Runtime.
+
+Each emptied initializer and each input says in its doc_string how to draw it, as JSON: "mean" and
+"std" of uniform floats, or "low" and "high" of integers, and for a dynamic input its "shape".
+"""
+
+import argparse
+import json
+import lzma
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
+from numpy.typing import NDArray
+
+GRAPHS = Path(__file__).parent.parent / "benches" / "models"
+
+
+def drawn(description: str, element: int, declared: Iterable[int], stream: tuple[int, int]) -> NDArray[Any]:
+    recipe = json.loads(description)
+    shape, random = tuple(recipe.get("shape", declared)), np.random.default_rng([0, recipe.get("seed", 0), *stream])
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+    if "low" in recipe:
+        return np.asarray(random.integers(recipe["low"], recipe["high"], shape), dtype)
+    return np.asarray(
+        (random.random(shape, np.float32) - 0.5) * (math.sqrt(12) * recipe["std"]) + recipe["mean"], dtype
+    )
+
+
+def fill(graph: Path, folder: Path) -> None:
+    model = onnx.load_from_string(lzma.decompress(graph.read_bytes()))
+    for number, weight in enumerate(model.graph.initializer):
+        if weight.doc_string:
+            weight.raw_data = drawn(weight.doc_string, weight.data_type, weight.dims, (0, number)).tobytes()
+    inputs = {}
+    for number, value in enumerate(model.graph.input):
+        tensor = value.type.tensor_type
+        declared = [dim.dim_value for dim in tensor.shape.dim]
+        inputs[value.name] = drawn(value.doc_string, tensor.elem_type, declared, (1, number))
+    data = folder / "test_data_set_0"
+    data.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, folder / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    outputs = onnxruntime.InferenceSession(folder / "model.onnx", options).run(None, inputs)
+    for role, arrays in (("input", inputs.values()), ("output", outputs)):
+        for number, array in enumerate(arrays):
+            onnx.save_tensor(onnx.numpy_helper.from_array(array), data / f"{role}_{number}.pb")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, help="to create; each is named after a graph")
+    for folder in parser.parse_args().folders:
+        if not (folder / "test_data_set_0" / "output_0.pb").exists():
+            fill(GRAPHS / f"{folder.name}.onnx.xz", folder)
