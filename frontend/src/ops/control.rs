@@ -33,7 +33,7 @@ fn r#if(n: &mut Node) -> Result<Outputs> {
     if let Some(known) = holds.as_constant() {
         return Ok(n.subgraph(graphs[usize::from(known == 0)], Vec::new())?.into());
     }
-    let (holds, mut forms) = (n.scalar(holds), Forms::new());
+    let (on_sizes, holds, mut forms) = (holds.as_dim(), n.scalar(holds), Forms::new());
     loop {
         let [then, otherwise] = graphs.map(|graph| {
             n.open_branch();
@@ -42,6 +42,14 @@ fn r#if(n: &mut Node) -> Result<Outputs> {
             values.map(|values| (values, branch))
         });
         let ((values, then), (others, otherwise)) = (then?, otherwise?);
+        // This is how PyTorch exports `squeeze` of a dynamic axis. The rank has to be fixed, so the
+        // library takes only the sizes that lead to the first branch.
+        let ranks = |values: &[Value]| tensors(values).iter().map(|tensor| tensor.rank()).collect::<Vec<_>>();
+        let are_tensors = values.iter().chain(&others).all(|value| value.tensor().is_ok());
+        if let Some(holds) = on_sizes.filter(|_| are_tensors && ranks(&values) != ranks(&others)) {
+            n.require(holds, || "the branches differ in rank, so only sizes that take the first are supported".into())?;
+            return Ok(n.subgraph(graphs[0], Vec::new())?.into());
+        }
         if !forms.widen(&values, &others)? {
             return Ok(refilled(&values, &n.branch(holds, then, otherwise)?).into());
         }

@@ -160,11 +160,10 @@ impl Builder {
     /// An `i64` vector of these values.
     pub fn vector(&mut self, values: &[Dim]) -> Tensor {
         self.map(&[values.len().into()], |at| {
-            let choose = |rest: Expr, (position, &value): (usize, &Dim)| {
-                Expr::condition(at[0].below(position + 1)).select(Expr::index(value), rest)
-            };
-            let (last, others) = values.split_last().map_or((0.into(), values), |(&last, others)| (last, others));
-            others.iter().enumerate().rev().fold(Expr::index(last), choose)
+            // A sum of differences has one term per entry, where nested selects would multiply out.
+            let change = |(position, pair): (usize, &[Dim])| at[0].at_least(position + 1) * (pair[1] - pair[0]);
+            let first = values.first().copied().unwrap_or(0.into());
+            Expr::index(values.windows(2).enumerate().map(change).fold(first, |sum, change| sum + change))
         })
     }
 

@@ -3,6 +3,7 @@
 //! Each is within a few units in the last place, and handles infinities and NaN as libm does.
 
 use crate::{DType, Expr, Node, Operand, Unary};
+use std::f64::consts::FRAC_2_SQRT_PI;
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 const LN2_HIGH: f64 = 0.693_359_375;
@@ -96,6 +97,6 @@ const TANH_NUMERATOR: [f64; 5] = [1.326916085e-08, 2.054930932e-05, 3.492132207e
 const TANH_DENOMINATOR: [f64; 5] =
     [7.741899504e-07, 3.279847270e-04, 2.586405784e-02, 4.671151085e-01, 1.000000000e+00];
 const ERF_NUMERATOR: [f64; 6] =
-    [1.990933856e-06, 2.838638721e-04, 3.856003883e-03, 5.301882318e-02, 1.929209536e-01, 1.128379167e+00];
+    [1.990933856e-06, 2.838638721e-04, 3.856003883e-03, 5.301882318e-02, 1.929209536e-01, FRAC_2_SQRT_PI];
 const ERF_DENOMINATOR: [f64; 6] =
     [3.742485299e-05, 1.178733419e-03, 1.515323988e-02, 1.150914302e-01, 5.043045642e-01, 1.000000000e+00];

@@ -1,0 +1,158 @@
+//! Recognizes sums of products that suit register tiles, and packs their operands.
+
+use super::strides::transposed;
+use crate::{
+    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var, lower::certain_reductions,
+    passes::rewriter::Output, schedule::RegisterTile,
+};
+
+/// Fewer rows than this do not pay for packing an operand at run time.
+const FEWEST_PACKED_ROWS: i64 = 4;
+/// With this many rows, even an operand that could be read in place is better packed.
+const MANY_ROWS: i64 = 96;
+
+/// A sum of `broadcast × vector`, in which only `vector` depends on `column`.
+pub struct Contraction {
+    sum: Expr,
+    depth: Vec<Var>,
+    broadcast: Expr,
+    pub vector: Expr,
+    pub column: Var,
+    rows: i64,
+}
+
+impl Contraction {
+    /// The best way to see `formula`, over `vars`, as a contraction, if there is one.
+    pub fn find(formula: Expr, vars: &[Var], machine: &Machine) -> Option<Self> {
+        let [sum] = certain_reductions(formula)[..] else { return None };
+        let Node::Reduce(Binary::Add, depth, product) = sum.node() else { return None };
+        let Node::Binary(Binary::Mul, a, b) = product.node() else { return None };
+        let is_plain = |expr: &Expr| !matches!(expr.node(), Node::Reduce(..) | Node::Lookup { .. });
+        if !matches!(sum.dtype(), DType::F32 | DType::I32) || !product.nodes().iter().all(is_plain) {
+            return None;
+        }
+        let mut candidates = Vec::new();
+        for (broadcast, vector) in [(b, a), (a, b)] {
+            let rows = vars
+                .iter()
+                .filter(|&&var| !vector.uses(var))
+                .fold(1i64, |rows, var| rows.saturating_mul(var.extent().estimate().max(1)));
+            let is_weight = is_constant(vector) && matches!(without_cast(vector).node(), Node::Load(..));
+            let packed: f64 =
+                vector.vars().iter().filter(|var| var.is_index()).map(|var| var.extent().estimate() as f64).product();
+            let expands = packed > 4.0 * vector.loads().iter().map(|(source, _)| source.estimated_count()).sum::<f64>();
+            if (is_weight || rows >= FEWEST_PACKED_ROWS) && !expands {
+                let columns = vars.iter().filter(|&&var| vector.uses(var) && !broadcast.uses(var));
+                candidates.extend(columns.map(|&column| Contraction {
+                    sum,
+                    depth: depth.clone(),
+                    broadcast,
+                    vector,
+                    column,
+                    rows,
+                }));
+            }
+        }
+        let merit = |each: &Contraction| {
+            let columns = each.column.extent().estimate().max(1) as f64;
+            let filled = columns / (columns / machine.lanes as f64).ceil() / machine.lanes as f64;
+            // Later candidates win ties, and they are the ones in the model's own order.
+            (filled >= 0.3, is_constant(each.vector), filled >= 0.7)
+        };
+        candidates.into_iter().max_by_key(merit).filter(|best| merit(best).0 || is_constant(best.vector))
+    }
+
+    /// Makes the vector operand panels of whole register tiles, and the product `broadcast × vector`.
+    pub fn pack(
+        &self,
+        formula: &mut Expr,
+        order: &[Var],
+        machine: &Machine,
+        output: &mut Output,
+    ) -> Option<RegisterTile> {
+        let &Self { sum, mut broadcast, mut vector, column, rows, .. } = self;
+        let (depth, columns) = (&self.depth, column.extent());
+        let inner = depth[depth.len() - 1];
+        let mut tile = RegisterTile::choose(machine, rows, columns.estimate(), sum.dtype());
+        let (width, operand) = (tile.vectors * machine.lanes, without_cast(vector));
+        let is_contiguous = matches!(operand.node(), Node::Load(source, index) if Dim::flatten(&index, &source.shape()).stride(column).is_some_and(|stride| stride.is(1)));
+        if is_constant(operand)
+            || !is_contiguous
+            || operand.dtype() == DType::I16
+            || !(columns % width).is(0)
+            || (rows >= MANY_ROWS && inner.extent().estimate() >= MANY_ROWS)
+        {
+            let (panel, lane) = (Var::index("p", columns.div_ceil(width)), Var::index("l", width));
+            let used = |vars: &[Var]| {
+                vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>()
+            };
+            // Integer instructions multiply two neighbouring steps at once, so those lie side by side.
+            let group = if operand.dtype() == DType::I16 && operand.uses(inner) { 2 } else { 1 };
+            let (steps, member) = (Var::index("k", inner.extent().div_ceil(group)), Var::index("g", group));
+            let outer = [used(order), vec![panel], used(&depth[..depth.len() - 1])].concat();
+            let vars = [
+                outer,
+                operand.uses(inner).then_some(steps).into_iter().collect(),
+                vec![lane],
+                vec![member; group as usize - 1],
+            ]
+            .concat();
+            // The last panel repeats the last column, whose extra results are never stored.
+            let mut element = operand.substitute(&[
+                (column, (Dim::from(panel) * width + lane).smaller(columns - 1)),
+                (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1)),
+            ]);
+            let packed = match element.node() {
+                Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
+                    output.store_or_fold(&vars, source.inlined_at(&index))
+                }
+                Node::Load(..) => output.store_or_fold(&vars, element),
+                _ => {
+                    element = element.rewrite_loads(|source, index| narrow_panels(source, index, &vars, output));
+                    output.store(&vars, element)
+                }
+            };
+            let place = [
+                (panel, Dim::from(column) / width),
+                (lane, Dim::from(column) % width),
+                (steps, Dim::from(inner) / group),
+                (member, Dim::from(inner) % group),
+            ];
+            vector = packed
+                .stored_at(vars.iter().map(|&var| Dim::from(var).substitute(&place)).collect())
+                .cast(vector.dtype());
+            tile.streams_weights = packed.is_constant() && packed.estimated_bytes() > (machine.l2_bytes / 4) as f64;
+        }
+        let panel_bytes =
+            depth.iter().fold(operand.dtype().bytes() as f64, |bytes, var| bytes * var.extent().estimate() as f64);
+        tile.keeps_rows = panel_bytes * columns.estimate() as f64 <= (machine.l2_bytes / 2) as f64;
+        if columns.estimate() > 2 * width as i64 && inner.extent().estimate() >= 16 {
+            broadcast = broadcast.rewrite_loads(|source, index| transposed(source, index, inner, output));
+        }
+        *formula = formula.replace(sum, (broadcast * vector).reduced(Binary::Add, depth.clone()));
+        // Folding a constant factor can leave no product to tile.
+        has_product_sum(*formula).then_some(tile)
+    }
+}
+
+/// A large constant inside a packed formula, itself packed at compile time in its own narrow type.
+fn narrow_panels(source: Tensor, index: &[Dim], vars: &[Var], output: &mut Output) -> Option<Expr> {
+    let used: Vec<Var> = vars.iter().copied().filter(|&var| index.iter().any(|at| at.uses(var))).collect();
+    let panels = Tensor::over(&used, source.stored_at(index.to_vec()), Definition::Map, output.origin.clone());
+    let is_safe = index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
+    (panels.is_constant() && is_safe && panels.estimated_count() <= 1.5 * source.estimated_count())
+        .then(|| panels.stored_at(used.iter().map(|&var| var.into()).collect()))
+}
+
+fn has_product_sum(formula: Expr) -> bool {
+    let is_product = |body: Expr| matches!(body.node(), Node::Binary(Binary::Mul, ..));
+    matches!(certain_reductions(formula)[..], [sum] if is_product(sum.node().operands()[0]))
+}
+
+fn without_cast(expr: Expr) -> Expr {
+    if let Node::Cast(narrow) = expr.node() { narrow } else { expr }
+}
+
+fn is_constant(expr: Expr) -> bool {
+    expr.loads().iter().all(|(source, _)| source.is_constant())
+}
