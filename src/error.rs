@@ -36,6 +36,10 @@ impl Error {
         Self::Internal(cause.to_string())
     }
 
+    pub(crate) fn refused(model: &Path, cause: impl fmt::Display) -> Self {
+        Self::Refused(format!("{} cannot be compiled: {cause}", model.display()))
+    }
+
     pub(crate) fn cannot_write(path: &Path, cause: impl fmt::Display) -> Self {
         Self::Output(format!("cannot write {}: {cause}", path.display()))
     }

@@ -9,6 +9,7 @@ pub struct Options {
     /// `x86_64`, `aarch64`, a Linux triple of either, or `wasm32`.
     pub target: Option<String>,
     /// `native`, a level such as `x86-64-v3` or `armv8-a`, or a core such as `cortex-a76`.
+    /// With several, joined by commas, the library picks the best that it can run.
     pub cpu: Option<String>,
     /// What the names of the exported functions and of the header start with.
     pub prefix: String,

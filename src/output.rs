@@ -41,8 +41,8 @@ impl Pending {
 
 /// All of the file at `path` that comes before the weights. Its extension chooses its kind.
 fn code(compiled: &Compiled, path: &Path) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    let Compiled { cpu, program, .. } = compiled;
-    let object = aotc_codegen::compile(&program.module, *cpu)?;
+    let Compiled { cpu, program, levels, .. } = compiled;
+    let object = aotc_codegen::compile_levels(&program.module, *cpu, levels)?;
     let (name, weight_bytes) = (path.file_name().unwrap_or_default().to_string_lossy(), program.weights.bytes());
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("o") => aotc_codegen::static_object(&object, weight_bytes),
@@ -84,8 +84,7 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
     library.write(&head)?;
     progress.stage_of_bytes("packing weights", program.weights.bytes());
     for piece in program.weights.pieces() {
-        let piece =
-            piece.map_err(|fault| Error::Refused(format!("{} cannot be compiled: {fault}", model.display())))?;
+        let piece = piece.map_err(|fault| Error::refused(model, fault))?;
         library.write(&piece)?;
         progress.advance(piece.len());
     }

@@ -3,7 +3,12 @@
 use crate::{Error, Options};
 use aotc_codegen::Cpu;
 use aotc_frontend::{Model, Refusal};
-use aotc_ir::{graph::Graph, lower, passes, program::Program};
+use aotc_ir::{
+    graph::Graph,
+    loops::Module,
+    lower, passes,
+    program::{Program, SharedWeights},
+};
 use aotc_runtime_stub::{Prefix, Settings};
 use std::path::{Path, PathBuf};
 
@@ -17,10 +22,24 @@ pub struct Compiled {
     /// The graph after its last pass.
     pub graph: Graph,
     pub program: Program,
+    /// Each level's code, if there are several. `program.module` then only chooses among them, and
+    /// all else describes the lowest.
+    pub levels: Vec<(Cpu, Module)>,
 }
 
 pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
-    let cpu = Cpu::select(options.target.as_deref(), options.cpu.as_deref()).map_err(Error::Usage)?;
+    match Cpu::select_all(options.target.as_deref(), options.cpu.as_deref()).map_err(Error::Usage)?[..] {
+        [cpu] => for_one_level(model, options, cpu, None),
+        ref cpus => for_several_levels(model, options, cpus),
+    }
+}
+
+fn for_one_level(
+    model: &Path,
+    options: &Options,
+    cpu: Cpu,
+    shared: Option<&mut SharedWeights>,
+) -> Result<Compiled, Error> {
     if options.profile && cpu.is_wasm() {
         return Err(Error::Usage("only a native library can be timed kernel by kernel".into()));
     }
@@ -34,12 +53,31 @@ pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
     let graph = if options.winograd { passes::winograd(&graph, &machine) } else { graph };
     let (graph, register_tiles) = passes::choose_layouts(&graph, &machine);
     let mut program = lower::lower(&graph, &register_tiles, &machine);
+    if let Some(shared) = shared {
+        shared.adopt(&mut program).map_err(|fault| Error::refused(model, fault))?;
+    }
     aotc_runtime_stub::add_to(
         &mut program,
         &Settings { prefix: &prefix, cpu: cpu.name(), is_wasm: cpu.is_wasm(), is_profiled: options.profile },
     );
 
-    Ok(Compiled { model: model.into(), cpu, prefix, graph, program })
+    Ok(Compiled { model: model.into(), cpu, prefix, graph, program, levels: Vec::new() })
+}
+
+fn for_several_levels(model: &Path, options: &Options, cpus: &[Cpu]) -> Result<Compiled, Error> {
+    if options.profile {
+        return Err(Error::Usage("kernels are timed for one --cpu at a time".into()));
+    }
+    let (mut shared, mut levels, mut lowest) = (SharedWeights::default(), Vec::new(), None);
+    for &cpu in cpus {
+        let mut compiled = for_one_level(model, options, cpu, Some(&mut shared))?;
+        levels.push((cpu, std::mem::take(&mut compiled.program.module)));
+        lowest.get_or_insert(compiled);
+    }
+    let lowest = lowest.expect("there are several levels");
+    let mut named: Vec<_> = levels.iter_mut().map(|(cpu, module)| (cpu.name(), module)).collect();
+    let module = aotc_runtime_stub::levels::front(&mut named, &lowest.prefix);
+    Ok(Compiled { program: Program { module, weights: shared.weights, ..lowest.program }, levels, ..lowest })
 }
 
 fn import(model: &Path, options: &Options) -> Result<Graph, Error> {

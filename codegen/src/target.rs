@@ -104,6 +104,21 @@ impl Cpu {
         }
     }
 
+    /// The levels that a comma-separated `--cpu` means, lowest first.
+    pub fn select_all(target: Option<&str>, cpus: Option<&str>) -> Result<Vec<Self>, String> {
+        let names = cpus.map_or(vec![None], |cpus| cpus.split(',').map(Some).collect());
+        let mut levels = names.into_iter().map(|name| Self::select(target, name)).collect::<Result<Vec<_>, _>>()?;
+        levels.sort();
+        levels.dedup();
+        match levels[..] {
+            [first, .., last] if first.architecture() != last.architecture() => {
+                Err(format!("one library cannot serve both {} and {}", first.name(), last.name()))
+            }
+            [first, _, ..] if first.is_wasm() => Err("only a native library can hold several CPU levels".into()),
+            _ => Ok(levels),
+        }
+    }
+
     /// The highest level that this machine has.
     pub fn native() -> Result<Self, String> {
         #[cfg(target_arch = "x86_64")]

@@ -1,5 +1,9 @@
 //! A compiled model before it has a runtime: kernel functions, weights, and the plan that runs them.
 
+mod sharing;
+
+pub use sharing::SharedWeights;
+
 use crate::{
     Dim, Tensor, Var,
     evaluate::Evaluator,

@@ -9,6 +9,7 @@ mod describe;
 mod driver;
 mod entry;
 mod javascript;
+pub mod levels;
 mod linux;
 mod platform;
 mod pool;

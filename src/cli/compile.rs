@@ -58,8 +58,10 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
     drop(progress);
     if !quiet {
         let kernels = compiled.program.launches().len();
+        let higher: Vec<&str> = compiled.levels.iter().skip(1).map(|(cpu, _)| cpu.name()).collect();
+        let higher = if higher.is_empty() { String::new() } else { format!(" and has code for {}", higher.join(", ")) };
         eprintln!(
-            "wrote {} ({}, {kernels} kernel{}) and {}.{companion} in {:.2} s; it needs {needs}",
+            "wrote {} ({}, {kernels} kernel{}) and {}.{companion} in {:.2} s; it needs {needs}{higher}",
             output.display(),
             DecimalBytes(output.metadata().map_or(0, |metadata| metadata.len())),
             if kernels == 1 { "" } else { "s" },
@@ -73,6 +75,7 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
 fn text(compiled: &Compiled, stage: Stage) -> Result<String, Error> {
     let (module, cpu) = (&compiled.program.module, compiled.cpu);
     match stage {
+        _ if !compiled.levels.is_empty() => Err(Error::Usage("--emit prints one --cpu at a time".into())),
         Stage::Graph => Ok(compiled.graph.to_string()),
         Stage::Dot => Ok(dot::draw(&compiled.graph)),
         Stage::Loops => Ok(module.to_string()),
