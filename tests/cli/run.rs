@@ -1,0 +1,43 @@
+//! Files that NumPy itself wrote are tested with the Python package.
+
+use crate::support::Folder;
+
+const MODEL: &str = "tests/models/mlp_tiny/model.onnx";
+const INPUT: &str = "tests/models/mlp_tiny/test_data_set_0/input_0.pb";
+
+#[test]
+fn saves_the_golden_output_in_each_format() {
+    let folder = Folder::new();
+    folder.run("cp -rL tests/models/mlp_tiny model");
+    folder.run("rm model/test_data_set_0/output_0.pb");
+    folder.run(&format!("aotc run {MODEL} {INPUT} -o model/test_data_set_0/output_0.npy"));
+    folder.run(&format!("aotc {MODEL} --prefix tiny"));
+    let second = INPUT.replace("set_0", "set_1");
+    folder
+        .run(&format!("aotc run libmodel.so --prefix tiny input={second} -o output=model/test_data_set_1/output_0.pb"));
+    folder.says(0, "aotc verify model", "3 of 3 outputs match");
+}
+
+#[test]
+fn says_what_was_expected() {
+    let folder = Folder::new();
+    let run = "aotc run examples/models/edges.onnx";
+    folder.says(1, &format!("{run} {INPUT}"), "expects float32[1, 1, height, width]  got float32[");
+    folder.says(2, run, r#"give a file for the input "image", which is float32[1, 1, height, width]"#);
+    folder.says(2, &format!("{run} picture={INPUT}"), r#""picture" is not one of the names ["image"]"#);
+    folder.says(2, &format!("{run} image={INPUT} image={INPUT}"), "given twice");
+    folder.says(2, &format!("{run} {INPUT} {INPUT}"), "2 tensors are given, but the model takes 1");
+    folder.says(2, &format!("{run} image.csv"), "must end in .npy, .npz or .pb");
+    folder.says(1, &format!("{run} missing.npy"), "cannot read missing.npy");
+}
+
+#[test]
+fn bench_has_a_row_for_each_kernel() {
+    let folder = Folder::new();
+    let (model, sizes) = ("examples/models/edges.onnx", "--at height=9 --at width=20");
+    folder.says(2, &format!("aotc bench {model} --at width=20"), "give a size with --at height=N");
+    let facts: serde_json::Value = serde_json::from_str(&folder.run(&format!("aotc inspect {model} --json"))).unwrap();
+    let table = folder.run(&format!("aotc bench {model} {sizes} --seconds 0"));
+    assert_eq!(facts["kernels"], table.lines().filter(|line| line.contains('%')).count(), "{table}");
+    assert!(table.contains("strength") && table.ends_with("of 3 runs\n"), "{table}");
+}
