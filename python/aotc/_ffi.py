@@ -1,0 +1,74 @@
+"""The C interface of a compiled model, through ctypes, which releases the GIL during each call."""
+
+import ctypes
+import os
+import platform
+import struct
+from pathlib import Path
+
+from aotc._errors import LoadError
+
+_SHARED_OBJECT = 3
+_MACHINES = {"x86_64": 62, "aarch64": 183}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("capacity", ctypes.c_size_t),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("rank", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+    )
+
+
+class Library:
+    """A loaded library and its five functions."""
+
+    def __init__(self, path: Path, prefix: str) -> None:
+        try:
+            _check_header(path)
+            self._library = ctypes.CDLL(_unique_name(path.resolve()))
+        except OSError as error:
+            raise LoadError(f"cannot load {path}: {error.strerror or error}") from None
+        try:
+            self.create, self.run, self.error, self.destroy, self.info = (
+                self._library[f"{prefix}_{name}"] for name in ("create", "run", "error", "destroy", "info")
+            )
+        except AttributeError:
+            self.unload()
+            raise LoadError(f"cannot load {path}: it has no model with the prefix {prefix!r}") from None
+        context, tensors = ctypes.c_void_p, [ctypes.POINTER(Tensor), ctypes.c_size_t]
+        self.create.argtypes, self.create.restype = [ctypes.c_int32], context
+        self.run.argtypes, self.run.restype = [context, *tensors, *tensors], ctypes.c_int32
+        self.error.argtypes, self.error.restype = [context], ctypes.c_char_p
+        self.destroy.argtypes, self.destroy.restype = [context], None
+        self.info.argtypes, self.info.restype = [], ctypes.c_char_p
+
+    def unload(self) -> None:
+        ctypes.CDLL(None).dlclose(ctypes.c_void_p(self._library._handle))
+
+
+def _check_header(path: Path) -> None:
+    """dlopen maps a file that is cut short without complaint, and the first run then kills the interpreter."""
+    with path.open("rb") as file:
+        magic, kind, machine, table, count = struct.unpack("<4s12xHH12xQ16xH", file.read(58).ljust(58, b"\0"))
+        if (magic, kind) != (b"\x7fELF", _SHARED_OBJECT):
+            raise OSError("it is not a shared library")
+        if machine != _MACHINES.get(platform.machine()):
+            raise OSError(f"it was compiled for another architecture than {platform.machine()}")
+        length = file.seek(0, os.SEEK_END)
+        file.seek(min(table, length))
+        segments = struct.iter_unpack("<8xQ16xQ16x", file.read(56 * count).ljust(56 * count, b"\xff"))
+        if any(offset + size > length for offset, size in segments):
+            raise OSError("the file is cut short; copy it again")
+
+
+def _unique_name(path: Path) -> str:
+    """Spell the inode number into the path, as "/" for a 0 bit and "/." for a 1.
+
+    dlopen knows a library by its path's text, so it would answer with the old code after a model has been
+    compiled again.
+    """
+    bits = f"{path.stat().st_ino:b}".replace("0", "/").replace("1", "/.")
+    return f"{path.parent}{bits}/{path.name}"
