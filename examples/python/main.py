@@ -19,4 +19,4 @@ with tempfile.TemporaryDirectory() as folder:
 
 print(strength[0, 0].round(1))
 (expected,) = ReferenceEvaluator(proto).run(None, {"image": image})
-np.testing.assert_allclose(strength, expected, atol=1e-5)
+np.testing.assert_allclose(strength, np.asarray(expected), atol=1e-5)

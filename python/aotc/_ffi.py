@@ -38,9 +38,9 @@ class Library:
         except AttributeError:
             self.unload()
             raise LoadError(f"cannot load {path}: it has no model with the prefix {prefix!r}") from None
-        context, tensors = ctypes.c_void_p, [ctypes.POINTER(Tensor), ctypes.c_size_t]
+        context, tensors, count = ctypes.c_void_p, ctypes.POINTER(Tensor), ctypes.c_size_t
         self.create.argtypes, self.create.restype = [ctypes.c_int32], context
-        self.run.argtypes, self.run.restype = [context, *tensors, *tensors], ctypes.c_int32
+        self.run.argtypes, self.run.restype = [context, tensors, count, tensors, count], ctypes.c_int32
         self.error.argtypes, self.error.restype = [context], ctypes.c_char_p
         self.destroy.argtypes, self.destroy.restype = [context], None
         self.info.argtypes, self.info.restype = [], ctypes.c_char_p

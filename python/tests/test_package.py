@@ -61,7 +61,8 @@ class Package(unittest.TestCase):
         # With no forced switch, this thread can go on only where the worker gives the GIL up.
         self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(1000)
-        inputs, has_seen, runs = {"x": np.ones((800, 800), np.float32)}, threading.Event(), []
+        inputs, has_seen = {"x": np.ones((800, 800), np.float32)}, threading.Event()
+        runs: list[float] = []
 
         def work() -> None:
             while not has_seen.is_set() and len(runs) < 100:
