@@ -29,7 +29,7 @@ const MOST_GROWN_BYTES: f64 = 256.0 * 1024.0;
 /// Narrow weights with more elements than this stay narrow.
 const MOST_WIDENED_ELEMENTS: f64 = 4096.0;
 /// A border test is worth making once per this many steps of a contraction, or less often.
-const FEWEST_STEPS_PER_TEST: i64 = 8;
+const FEWEST_STEPS_PER_TEST: i64 = 16;
 
 /// A map that is stored.
 struct Kernel {

@@ -1,5 +1,6 @@
 //! Passes from graph to graph. Each file is one pass and starts with what it does.
 
+mod axes;
 mod fuse;
 mod hoist_checks;
 mod layout;

@@ -11,7 +11,10 @@
 //! of output index and tap only through their sum, which rules out strides and dilations. A third
 //! such pair, as in a 3×3×3 convolution, stays a direct sum.
 
-use super::rewriter::{Output, Replacement, rewrite_maps};
+use super::{
+    axes,
+    rewriter::{Output, Replacement, rewrite_maps},
+};
 use crate::{
     Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var,
     graph::Graph,
@@ -34,6 +37,10 @@ struct Slide {
 }
 
 struct Convolution {
+    /// The whole formula, in which the axis `filters` is split into `group` and `filter`.
+    body: Expr,
+    filters: Var,
+    group: Var,
     sum: Expr,
     data: Expr,
     weight: Expr,
@@ -49,7 +56,7 @@ pub fn winograd(graph: &Graph, machine: &Machine) -> Graph {
     rewrite_maps(graph, |tensor, body, output| {
         let convolution = Convolution::find(tensor, body).filter(|_| is_vectorizable(body));
         match convolution.and_then(|convolution| Some((convolution.best_tile(machine)?, convolution))) {
-            Some((tile, convolution)) => convolution.transform(tensor, body, tile, output),
+            Some((tile, convolution)) => convolution.transform(tensor, tile, output),
             None => output.keep(tensor, body),
         }
     })
@@ -126,17 +133,26 @@ fn filter_matrix(tile: usize) -> Tensor {
 }
 
 impl Convolution {
-    fn find(tensor: Tensor, body: Expr) -> Option<Self> {
+    /// The sum in `body`, its taps, its data and its constant weight.
+    fn parts(body: Expr) -> Option<(Expr, Vec<Var>, Expr, Expr)> {
         let [sum] = certain_reductions(body)[..] else { return None };
         let Node::Reduce(Binary::Add, taps, product) = sum.node() else { return None };
         let Node::Binary(Binary::Mul, data, weight) = product.node() else { return None };
-        if sum.dtype() != DType::F32
-            || !matches!(weight.node(), Node::Load(source, _) if source.is_constant())
-            || data.nodes().len() > 3
-        {
-            return None;
-        }
+        let is_constant = matches!(weight.node(), Node::Load(source, _) if source.is_constant());
+        (sum.dtype() == DType::F32 && is_constant && data.nodes().len() <= 3).then_some((sum, taps, data, weight))
+    }
+
+    fn find(tensor: Tensor, body: Expr) -> Option<Self> {
+        let (.., weight) = Self::parts(body)?;
         let (filters, mut batch): (Vec<Var>, Vec<Var>) = tensor.axes().into_iter().partition(|&var| weight.uses(var));
+        let [filters] = filters[..] else { return None };
+        let (digits, body) = axes::split(body, filters);
+        let (group, filter) = match digits[..] {
+            [filter] => (Var::index("g", 1), filter),
+            [group, filter] => (group, filter),
+            _ => return None,
+        };
+        let (sum, taps, data, weight) = Self::parts(body)?;
         let (mut slides, mut channels) = (Vec::new(), Vec::new());
         for tap in taps {
             let only_their_sum = |at: &Var| {
@@ -148,13 +164,14 @@ impl Convolution {
                 None => channels.push(tap),
             }
         }
-        let (&[filter], &[channel], (depth, &[height, width])) =
-            (&filters[..], &channels[..], slides.split_last_chunk()?)
-        else {
+        let (&[channel], (depth, &[height, width])) = (&channels[..], slides.split_last_chunk()?) else {
             return None;
         };
-        let is_static = filter.extent().constant().is_some() && channel.extent().constant().is_some();
+        let is_static = filters.extent().constant().is_some() && channel.extent().constant().is_some();
         (depth.len() <= 1 && !data.uses(filter) && is_static).then(|| Self {
+            body,
+            filters,
+            group,
             sum,
             data,
             weight,
@@ -190,11 +207,11 @@ impl Convolution {
         let direct = product(planes * size(self.height.at) * size(self.width.at), 9.0);
         let best = if cycles(4) < cycles(2) { 4 } else { 2 };
         // Small sums gain nothing that is worth the code and the rounding.
-        (cycles(best) < 0.85 * direct && channels >= 16.0 && direct > 2e5).then_some(best)
+        (cycles(best) < 0.85 * direct && channels >= 16.0 && direct * size(self.group) > 2e5).then_some(best)
     }
 
-    fn transform(&self, tensor: Tensor, body: Expr, tile: usize, output: &mut Output) -> Replacement {
-        let Self { height, width, channel, filter, .. } = *self;
+    fn transform(&self, tensor: Tensor, tile: usize, output: &mut Output) -> Replacement {
+        let Self { body, filters, group, height, width, channel, filter, .. } = *self;
         let [tile_row, tile_column] = [height, width].map(|slide| Var::index("t", slide.at.extent().div_ceil(tile)));
         let ([a, b], [i, j]) = ([(); 2].map(|()| Var::index("a", tile + 2)), [(); 2].map(|()| Var::index("i", tile)));
         let plane = self.depth.map(|depth| Var::index("u", depth.at.extent() + 2));
@@ -216,13 +233,13 @@ impl Convolution {
             )
         };
         let spread = output.store(
-            &with_depth(plane, &[tile_row, tile_column, a, b, channel]),
+            &with_depth(plane, &[tile_row, tile_column, a, b, group, channel]),
             both_ways(transform_input, tile + 2, input, a, b),
         );
 
         let depth_tap = self.depth.map(|depth| depth.tap);
         let constant = |vars: &[Var], body: Expr| {
-            let vars = [vars, depth_tap.as_slice(), &[channel, filter]].concat();
+            let vars = [vars, depth_tap.as_slice(), &[group, channel, filter]].concat();
             Tensor::over(&vars, body, Definition::Map, output.origin.clone()).stored_at(coordinates(&vars))
         };
         let g = filter_matrix(tile);
@@ -235,9 +252,9 @@ impl Convolution {
         let weight =
             constant(&[a, b], (g.stored_at(coordinates(&[b, width.tap])) * down).reduced(Binary::Add, vec![width.tap]));
 
-        let mut source = coordinates(&with_depth(None, &[tile_row, tile_column, a, b, channel]));
+        let mut source = coordinates(&with_depth(None, &[tile_row, tile_column, a, b, group, channel]));
         source.splice(self.batch.len()..self.batch.len(), self.depth.map(|depth| Dim::from(depth.at) + depth.tap));
-        let product_axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, tile_column, a, b, filter]);
+        let product_axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, tile_column, a, b, group, filter]);
         let products = output.store(
             &product_axes,
             (spread.stored_at(source) * weight).reduced(Binary::Add, [depth_tap.as_slice(), &[channel]].concat()),
@@ -253,11 +270,14 @@ impl Convolution {
         let result = body
             .replace(self.sum, both_ways(transform_output, tile + 2, product, i, j))
             .substitute(&[inside(height, tile_row, i), inside(width, tile_column, j)]);
-        let axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, i, tile_column, j, filter]);
+        let axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, i, tile_column, j, group, filter]);
         let digits = |slide: Slide, outer: Var, inner: Var| {
             [(outer, Dim::from(slide.at) / tile), (inner, Dim::from(slide.at) % tile)]
         };
-        let place = [digits(height, tile_row, i), digits(width, tile_column, j)].concat();
+        let in_groups =
+            [group, filter].into_iter().zip(Dim::from(filters).unflatten(&[group.extent(), filter.extent()]));
+        let place: Vec<_> =
+            digits(height, tile_row, i).into_iter().chain(digits(width, tile_column, j)).chain(in_groups).collect();
         let replacement = Replacement {
             tensor: output.store(&axes, result),
             index: axes.iter().map(|&var| Dim::from(var).substitute(&place)).collect(),

@@ -10,11 +10,13 @@
 //! convolutional networks channels-last; any other map takes the axis along which its loads are
 //! cheapest, and so inherits from its neighbours. A pinned map that wants another order gets a copy.
 
-mod axes;
 mod contraction;
 mod strides;
 
-use super::rewriter::{Output, Replacement, rewrite_maps};
+use super::{
+    axes,
+    rewriter::{Output, Replacement, rewrite_maps},
+};
 use crate::{Dim, Expr, Machine, Tensor, Var, graph::Graph, lower::is_vectorizable, schedule::RegisterTiles};
 use contraction::Contraction;
 use strides::{LANE_COST, load_cost, reduces_rows, with_contiguous_loads};

@@ -1,8 +1,10 @@
 //! What a map's loads cost along each axis, and transposed copies that make them contiguous.
 
-use super::axes;
 use crate::{
-    Dim, Expr, Machine, Node, Tensor, Var, evaluate::steps, lower::certain_reductions, passes::rewriter::Output,
+    Dim, Expr, Machine, Node, Tensor, Var,
+    evaluate::steps,
+    lower::certain_reductions,
+    passes::{axes, rewriter::Output},
 };
 
 /// The cost of a strided load per lane, where a contiguous one costs 1 per vector.
@@ -42,11 +44,26 @@ fn is_worth_transposing(source: Tensor, loads: &[(Tensor, Vec<Dim>, f64)], count
     source.is_constant() || reads >= 2.0 * source.estimated_count()
 }
 
+/// The indices of a load that does not follow `var` one for one, with `var` last, if they have far
+/// fewer values than the map's `count`. A group's statistic is such a load; it is cheap to store per channel.
+fn small_domain(source: Tensor, index: &[Dim], var: Var, formula: Expr, count: f64) -> Option<Vec<Var>> {
+    let mut vars: Vec<Var> = source.stored_at(index.to_vec()).vars().iter().filter(|var| var.is_index()).collect();
+    vars.sort_by_key(|&other| other == var);
+    let is_irregular = vars.last() == Some(&var)
+        && following_axis(index, var).is_none()
+        && axes::stride(source, index, var) != Some(1);
+    let is_small = vars.iter().map(|var| var.extent().estimate() as f64).product::<f64>() * 16.0 <= count;
+    let is_safe = || index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
+    (is_irregular && is_small && vars.iter().all(|&var| formula.uses(var) && !var.extent().has_index()) && is_safe())
+        .then_some(vars)
+}
+
 /// The cost of one vector of `formula` along `var`.
 pub fn load_cost(formula: Expr, var: Var, count: f64, lanes: f64) -> f64 {
     let loads = weighted_loads(formula);
     let cost = |(source, index, repeats): &(Tensor, Vec<Dim>, f64)| match axes::stride(*source, index, var) {
         Some(0 | 1) => *repeats,
+        _ if small_domain(*source, index, var, formula, count).is_some() => *repeats,
         _ if following_axis(index, var).is_some() && source.is_constant() => *repeats,
         _ if following_axis(index, var).is_some() && is_worth_transposing(*source, &loads, count) => {
             repeats + LANE_COST * lanes * source.estimated_count() / count / loads.len() as f64
@@ -83,6 +100,10 @@ fn load_from(copy: Tensor, index: &[Dim], axis: usize) -> Expr {
 pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut Output) -> Expr {
     let (loads, mut copies) = (weighted_loads(formula), rustc_hash::FxHashMap::default());
     formula.rewrite_loads(|source, index| {
+        if let Some(vars) = small_domain(source, index, var, formula, count) {
+            let spread = output.store_or_fold(&vars, source.stored_at(index.to_vec()));
+            return Some(spread.stored_at(vars.into_iter().map(Dim::from).collect()));
+        }
         let axis = following_axis(index, var)
             .filter(|_| axes::stride(source, index, var) != Some(1) && is_worth_transposing(source, &loads, count))?;
         Some(load_from(
