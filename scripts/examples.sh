@@ -23,8 +23,12 @@ pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$ou
 python examples/python/main.py
 python -m unittest discover --start-directory python/tests
 
-# With the same versions, profile and target directory, the example reuses the Cranelift that is already
-# built. Only aotc's own crates are built again, and its model is too small to need them optimized.
-cp Cargo.lock examples/rust
-unoptimized=(--config=profile.dev.package.aotc{,-codegen,-frontend,-ir,-runtime-stub}.opt-level=0)
-cargo run --manifest-path examples/rust/Cargo.toml --target-dir "$target" "${unoptimized[@]}"
+# Cargo would compile Cranelift a second time for a build dependency. So a copy of the example, without
+# that dependency and its profiles, is given the aotc crate that is already built.
+mkdir "$out/rust"
+cp -r examples/models "$out"
+cp -r examples/rust/{Cargo.toml,build.rs,src} Cargo.lock "$out/rust"
+sed -i -e '/^\[build-dependencies\]/,/^\[workspace\]/c [workspace]' -e "s|\.\./\.\./loader|$PWD/loader|" \
+    "$out/rust/Cargo.toml"
+CARGO_ENCODED_RUSTFLAGS="--extern=aotc=$target/debug/libaotc.rlib"$'\x1f'"-Ldependency=$target/debug/deps" \
+    cargo run --manifest-path "$out/rust/Cargo.toml" --target-dir "$out/rust/target"
