@@ -29,9 +29,12 @@ ROOT = Path(__file__).resolve().parent.parent
 KNOWN_REFUSALS = ROOT / "tools" / "known_refusals.txt"
 TIME_LIMIT_S = 300
 
-# Cases that no correct compiler need match: the first expect numpy's random numbers, and the
-# graphs of the second lose the expected digits by the way they are written.
-UNJUDGED = re.compile(r"bernoulli|training_dropout(?!_zero_ratio)|small_log_probability.*_expanded")
+# Cases that no correct compiler need match.
+UNJUDGED = re.compile(
+    r"bernoulli|training_dropout(?!_zero_ratio)"  # they expect numpy's random numbers
+    r"|small_log_probability.*_expanded"  # the graph as written loses the expected digits
+    r"|test_dft_inverse(_opset19)?$"  # where the answer is 0, they expect numpy's 1.9e-7 to within 1e-7
+)
 
 # The expected values of 16-bit floats were rounded after every step, and aotc's only once.
 LEAST_RTOL = {"float16": 2**-8, "bfloat16": 2**-6}

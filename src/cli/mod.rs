@@ -96,6 +96,11 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     pipeline::isolated(|| execute(&command)).and_then(print).unwrap_or_else(|error| {
         eprintln!("error: {error}");
-        ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+        ExitCode::from(match error {
+            Error::Usage(_) => 2,
+            // EX_SOFTWARE, so that no test mistakes a fault in aotc for a refusal.
+            Error::Internal(_) => 70,
+            _ => 1,
+        })
     })
 }

@@ -12,7 +12,8 @@ use aotc_ir::{Binary, DType, Dim, Expr, Tensor, graph::Result, scalar};
 
 pub const OPERATORS: &[Operator] = &[
     op("AveragePool", average_pool).limited(
-        "With `ceil_mode`, a window's overhang past the padding never counts, as in PyTorch and ONNX Runtime.",
+        "With `ceil_mode`, a window's overhang past the padding never counts, as in PyTorch and ONNX Runtime. \
+         With dilations and `count_include_pad`, where implementations disagree, an overhang is refused.",
     ),
     op("GlobalAveragePool", global_average_pool),
     op("GlobalLpPool", global_lp_pool),
@@ -110,6 +111,13 @@ fn max_pool(n: &mut Node) -> Result<Outputs> {
 
 fn average_pool(n: &mut Node) -> Result<Outputs> {
     let (x, pool, counts_padding) = (n.float_input(0)?, Pool::new(n)?, n.flag("count_include_pad", false)?);
+    for (axis, window) in pool.windows.iter().enumerate().filter(|(_, window)| counts_padding && window.dilation > 1) {
+        // PyTorch has no dilation to settle this, and ONNX Runtime and the spec's own test divide differently.
+        let end = (pool.shape[2 + axis] - 1) * window.stride + window.span();
+        n.require((window.before + x.dim(2 + axis) + window.after).at_least(end), || {
+            "with dilations and count_include_pad, ceil_mode must not make a window overhang the padding".into()
+        })?;
+    }
     let sums = pool.reduce(n, Binary::Add, x);
     // The taps of one axis that count. An overhang past the padding never does.
     let taps = |window: &Window, at: Dim, size: Dim| {
