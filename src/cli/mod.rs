@@ -91,7 +91,7 @@ fn print(report: Report) -> Result<ExitCode, Error> {
     }
 }
 
-/// Exits with 0 when done, 2 on bad usage, and 1 on any other failure.
+/// Exits with 0 when done, 2 on bad usage, 70 on a fault in aotc, and 1 on any other failure.
 pub fn main() -> ExitCode {
     let command = Command::parse();
     pipeline::isolated(|| execute(&command)).and_then(print).unwrap_or_else(|error| {
