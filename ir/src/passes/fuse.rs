@@ -13,6 +13,7 @@
 use super::rewriter::rewrite_formulas;
 use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    evaluate::steps,
     graph::{Graph, Step},
     lower::is_vectorizable,
     tensor::Origin,
@@ -26,6 +27,8 @@ const MOST_NODES: usize = 160;
 const MOST_REPEATED_NODES: usize = 32;
 /// A constant that is larger than its sources is folded only up to this size.
 const MOST_GROWN_BYTES: f64 = 256.0 * 1024.0;
+/// Constant reductions with more steps than this, a few seconds' worth, are left to run time.
+const MOST_FOLDED_STEPS: f64 = (1u64 << 28) as f64;
 /// Narrow weights with more elements than this stay narrow.
 const MOST_WIDENED_ELEMENTS: f64 = 4096.0;
 /// A border test is worth making once per this many steps of a contraction, or less often.
@@ -166,12 +169,13 @@ fn is_folded(tensor: Tensor) -> bool {
         return false;
     }
     let (mut sources, mut pending, mut seen) = (Vec::new(), vec![tensor], FxHashSet::default());
-    let mut largest = 0f64;
+    let (mut largest, mut work) = (0f64, 0f64);
     while let Some(next) = pending.pop() {
         match next.definition() {
             _ if !seen.insert(next) => {}
             Definition::Map(body) => {
                 largest = largest.max(next.estimated_bytes());
+                work += next.estimated_count() * (steps(body) - 1.0);
                 pending.extend(body.loads().into_iter().map(|(source, _)| source));
             }
             _ => sources.push(next),
@@ -184,7 +188,10 @@ fn is_folded(tensor: Tensor) -> bool {
             && source.dtype().bytes() as f64 * allowance < tensor.dtype().bytes() as f64
     };
     let budget = sources.iter().map(|source| source.estimated_bytes() * allowance).sum::<f64>().max(MOST_GROWN_BYTES);
-    tensor.estimated_bytes() <= budget && largest <= 8.0 * budget && !sources.iter().any(is_widened)
+    tensor.estimated_bytes() <= budget
+        && largest <= 8.0 * budget
+        && work <= MOST_FOLDED_STEPS
+        && !sources.iter().any(is_widened)
 }
 
 /// Masks and broadcasts: little arithmetic, on far less data than the result has.
