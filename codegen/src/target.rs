@@ -165,8 +165,8 @@ impl Cpu {
             Self::X86V3 => (8, 16, 512),
             Self::X86V4 => (16, 32, 1024),
             Self::Armv8 | Self::Armv82Dot => (4, 32, 512),
-            // What V8 leaves of x86's sixteen registers.
-            Self::Simd128 | Self::RelaxedSimd => (4, 14, 512),
+            // V8 has fifteen on x86, but may load all of a step's operands before it uses any.
+            Self::Simd128 | Self::RelaxedSimd => (4, 12, 512),
         };
         Machine {
             lanes,

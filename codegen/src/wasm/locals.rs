@@ -53,7 +53,7 @@ impl Locals {
 }
 
 /// Calls `visit` on each value that the statement, or a block in it, reads.
-fn each_use(statement: &Statement, visit: &mut impl FnMut(Value)) {
+pub fn each_use(statement: &Statement, visit: &mut impl FnMut(Value)) {
     statement.operands().into_iter().for_each(&mut *visit);
     for block in statement.blocks() {
         block.statements.iter().for_each(|inner| each_use(inner, visit));

@@ -6,6 +6,7 @@
 //!
 //! There is one thread and no recursion, so each function's frame has a fixed address.
 
+mod fence;
 mod function;
 mod locals;
 mod math;
@@ -133,7 +134,7 @@ pub fn compile(module: &loops::Module, cpu: crate::Cpu, weight_bytes: u64) -> Bi
     let (mut declarations, mut code, mut names) = (FunctionSection::new(), CodeSection::new(), NameMap::new());
     for (index, &(name, function)) in (first_function..).zip(&functions) {
         declarations.function(symbols.signature(function.parameters, function.has_result));
-        code.function(&function::translate(function, frame, &mut symbols));
+        code.function(&function::translate(&fence::with_fences(function), frame, &mut symbols));
         names.append(index, name);
         frame += frame_bytes(function);
     }
