@@ -28,7 +28,7 @@ pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
 
     progress.stage("running under Node");
     let done = Command::new("node").current_dir(folder.path()).arg("caller.mjs").output();
-    let done = done.map_err(|error| Error::Data(format!("cannot start node: {error}; install Node.js 18 or later")))?;
+    let done = done.map_err(|error| Error::Data(format!("cannot start node: {error}; install Node.js 20 or later")))?;
     let message = String::from_utf8_lossy(&done.stderr);
     match done.status.code() {
         Some(0) => take_outputs(job, &done.stdout),

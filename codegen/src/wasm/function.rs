@@ -202,12 +202,7 @@ impl Translator<'_> {
                 self.emit([I::Call(index)]);
                 self.emit(takes_bits.then_some(I::F64ReinterpretI64));
             }
-            // Engines that predate the standard read the same opcode as `a + b × c`.
-            Callee::Intrinsic(Intrinsic::CpuIsSupported) if self.symbols.has_relaxed_simd => {
-                self.emit([2.0f32, 3.0, 4.0].into_iter().flat_map(|x| [I::F32Const(x.into()), I::F32x4Splat]));
-                self.emit([I::F32x4RelaxedMadd, I::F32x4ExtractLane(0)]);
-                self.emit([I::F32Const(10.0.into()), I::F32Eq, I::I64ExtendI32U]);
-            }
+            // An engine that lacks an instruction rejects the whole module.
             Callee::Intrinsic(Intrinsic::CpuIsSupported) => self.emit([I::I64Const(1)]),
             // There is only one floating-point mode.
             Callee::Intrinsic(Intrinsic::EnterFloatMode) => self.emit([I::I64Const(0)]),

@@ -49,7 +49,6 @@ struct Symbols {
     data: u64,
     weights: u64,
     heap: u64,
-    has_relaxed_simd: bool,
 }
 
 impl Symbols {
@@ -108,7 +107,7 @@ fn data_section(symbols: &Symbols, data: &[u8], weight_bytes: u64) -> Vec<u8> {
 }
 
 /// The result is valid only within [`MEMORY_BYTES`] and [`LONGEST_FILE`].
-pub fn compile(module: &loops::Module, cpu: crate::Cpu, weight_bytes: u64) -> Binary {
+pub fn compile(module: &loops::Module, weight_bytes: u64) -> Binary {
     let mut functions: Vec<_> = module.functions.iter().map(|each| (each.name.as_str(), &each.function)).collect();
     let called = library_calls(functions.iter().map(|&(_, function)| function));
     let supplied: BTreeMap<_, _> = called.keys().filter_map(|&name| Some((name, math::supplied(name)?))).collect();
@@ -128,7 +127,6 @@ pub fn compile(module: &loops::Module, cpu: crate::Cpu, weight_bytes: u64) -> Bi
         data: PAGE_BYTES,
         weights,
         heap: (weights + weight_bytes).next_multiple_of(PAGE_BYTES),
-        has_relaxed_simd: cpu.machine().has_fma,
     };
 
     let (mut declarations, mut code, mut names) = (FunctionSection::new(), CodeSection::new(), NameMap::new());

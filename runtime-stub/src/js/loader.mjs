@@ -18,9 +18,8 @@ const PACKED_BITS = { 21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6 };
 
 // The fields of aotc_tensor, in which pointers and sizes have 64 bits.
 const [DATA, CAPACITY, SHAPE, RANK, DTYPE, TENSOR_BYTES] = [0, 8, 16, 24, 28, 32];
-const UNSUPPORTED_CPU = 5n;
 const ALIGNMENT = 64;
-const ENGINE_HINT = "the engine must have WebAssembly SIMD, and relaxed SIMD for a model compiled with --cpu relaxed-simd";
+const ENGINE_HINT = "the engine needs WebAssembly SIMD, and for --cpu relaxed-simd also relaxed SIMD";
 
 export const arrayOf = (dtype) => ARRAYS[dtype] ?? Uint8Array;
 const bytesOf = (view) => new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
@@ -60,10 +59,6 @@ class Model {
     const { inputs, outputs } = JSON.parse(this.#string(exports.info()));
     this.inputs = inputs;
     this.outputs = outputs;
-    // The CPU is checked before the arguments, so this call computes nothing.
-    if (exports.run(this.#context, 0n, -1n, 0n, -1n) === UNSUPPORTED_CPU) {
-      throw new Error(`${this.#string(exports.error(this.#context))}; ${ENGINE_HINT}`);
-    }
   }
 
   get memoryBytes() {
@@ -145,11 +140,12 @@ class Model {
   }
 }
 
-function read(location) {
-  // Not an import, which bundlers would try to resolve for the browser.
-  const files = globalThis.process?.getBuiltinModule?.("node:fs/promises");
-  if (!files || /^(https?|data|blob):/i.test(location)) return fetch(location);
-  return files.readFile(/^file:/i.test(location) ? new URL(location) : location);
+async function read(location) {
+  if (!globalThis.process?.versions?.node || /^(https?|data|blob):/i.test(location)) return fetch(location);
+  // Hidden from bundlers, which would try to resolve it for the browser.
+  const files = "node:fs/promises";
+  const { readFile } = await import(/* webpackIgnore: true */ /* @vite-ignore */ files);
+  return readFile(/^file:/i.test(location) ? new URL(location) : location);
 }
 
 async function compile(source) {
