@@ -9,7 +9,12 @@ aarch64) install_packages gcc-x86-64-linux-gnu libc6-dev-amd64-cross ;;
 *) install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
 esac
 install_packages gcc g++ libc6-dev qemu-user elfutils musl-tools valgrind
+install_packages chromium fonts-dejavu-core
+# Playwright needs Node 20, which Debian has from 13 on.
+command -v npm >/dev/null || install_packages nodejs npm
+npm ci --prefix tests/wasm --ignore-scripts --no-audit --no-fund
 use_python tools/requirements.txt
 
 cargo test --locked --workspace --no-fail-fast
+AOTC=$(realpath "$target/debug/aotc") node --test tests/wasm/*.test.mjs
 python tools/conformance.py --aotc "$target/debug/aotc"
