@@ -19,7 +19,8 @@ class ShiftedWindowAttention(nn.Module):
 
     def partition(self, x: Tensor) -> Tensor:
         """[batch, height, width, channels] to [batch, rows, columns, window², channels]."""
-        return x.unflatten(2, (-1, self.window)).unflatten(1, (-1, self.window)).transpose(2, 3).flatten(3, 4)
+        x = torch.unflatten(torch.unflatten(x, 2, (-1, self.window)), 1, (-1, self.window))
+        return x.transpose(2, 3).flatten(3, 4)
 
     def mask(self, height: int, width: int) -> Tensor:
         """Which pairs of a window's pixels the roll brought together from opposite edges."""
