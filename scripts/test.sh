@@ -18,3 +18,4 @@ use_python tools/requirements.txt
 cargo test --locked --workspace --no-fail-fast
 AOTC=$(realpath "$target/debug/aotc") node --test tests/wasm/*.test.mjs
 python tools/conformance.py --aotc "$target/debug/aotc"
+scripts/examples.sh
