@@ -249,6 +249,17 @@ impl Dim {
         self.terms().iter().map(term_value).fold(0, i64::wrapping_add)
     }
 
+    /// A bound on the absolute value, given one for each variable.
+    pub(crate) fn magnitude(self, limit: &impl Fn(Var) -> i64) -> f64 {
+        let of_atom = |atom: &Atom| match *atom {
+            Atom::Var(var) => limit(var) as f64,
+            Atom::NonNegative(_) => 1.0,
+            _ => atom.operands().iter().map(|operand| operand.magnitude(limit)).fold(1.0, f64::max),
+        };
+        let of_term = |term: &Term| (term.coefficient as f64).abs() * term.factors.iter().map(of_atom).product::<f64>();
+        self.terms().iter().map(of_term).sum()
+    }
+
     /// A plausible value, for cost models alone.
     pub fn estimate(self) -> i64 {
         self.constant().unwrap_or_else(|| bounds::estimate(self))

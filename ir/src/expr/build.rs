@@ -10,6 +10,12 @@ use std::{ops, rc::Rc};
 /// Polynomials multiply out, so integer arithmetic stays symbolic only while it is this small.
 const MOST_SYMBOLIC_TERMS: usize = 24;
 
+/// TensorFlow's exporters keep shapes in `i32`. To keep those symbolic, no one size is taken to exceed 2²⁸.
+fn is_small_sum_of_sizes(dim: Dim) -> bool {
+    let limit = |var: Var| if var.is_index() { i64::MAX } else { 1 << 28 };
+    dim.magnitude(&limit) <= f64::from(i32::MAX)
+}
+
 /// An operand: a formula, or a number that takes the type of the formula beside it.
 pub trait Operand {
     fn like(self, other: Expr) -> Expr;
@@ -82,11 +88,11 @@ impl Expr {
         dim.constant().map_or_else(|| Expr::new(Node::Index(dim), dtype), |value| Expr::int(dtype, value))
     }
 
-    /// `dim` as a value of `dtype`, if it surely fits. A size is taken to fit in 32 bits.
+    /// `dim` as a value of `dtype`, if it surely fits.
     fn fitting(dtype: DType, dim: Dim) -> Option<Expr> {
         let fits = match dtype {
             DType::Bool | DType::I64 => true,
-            DType::I32 if !dim.has_index() => dim.terms().iter().all(|term| term.coefficient.unsigned_abs() < 1 << 20),
+            DType::I32 if is_small_sum_of_sizes(dim) => true,
             _ => !dtype.is_float() && dim.range().lies_in(dtype.range()),
         };
         (fits && dim.terms().len() <= MOST_SYMBOLIC_TERMS).then(|| Expr::from_dim(dtype, dim))

@@ -101,7 +101,7 @@ impl Run {
         }
         match stride {
             0 => {}
-            1.. => self.limits.push((divisor - first % divisor).div_ceil(stride)),
+            1.. => self.limits.push((divisor.larger(1) - first % divisor).div_ceil(stride)),
             _ => self.limits.push(first % divisor / -stride + 1),
         }
         Some(first / divisor)
