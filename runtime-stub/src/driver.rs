@@ -9,6 +9,7 @@ use crate::{
 };
 use aotc_ir::{
     Binary, DType, Dim, Var,
+    dim::Range,
     graph::Check,
     loops::{Builder, Callee, FunctionId, Module, Op, Type, Value},
     lower::Integers,
@@ -53,6 +54,11 @@ impl AsMut<Builder> for Driver<'_> {
 impl Integers for Driver<'_> {
     fn variable(&mut self, var: Var) -> Value {
         *self.symbols.entry(var).or_insert_with(|| self.code.get(self.context, self.shared.layout.symbol(var)))
+    }
+
+    /// Ranges rest on facts, and the driver is what checks those.
+    fn range_of(&self, _: Dim) -> Range {
+        DType::I64.range()
     }
 
     fn multiply(&mut self, a: Value, b: Value) -> Value {

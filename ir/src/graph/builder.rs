@@ -19,6 +19,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The most elements that are read one by one, as a shape's or an attribute's are.
 const MOST_LISTED: i64 = 1 << 16;
 
+/// Equal constants up to this size become one tensor. Weights are larger, and are not read to compare them.
+const MOST_COMPARED_BYTES: usize = 4096;
+
 /// What identifies the result of a step that need not be repeated.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Key {
@@ -125,7 +128,7 @@ impl Builder {
         if let Some(body) = formula(dtype, shape, &data, &Tensor::coordinates(&dims)) {
             return self.map(&dims, |_| body);
         }
-        if data.len() > 4096 {
+        if data.len() > MOST_COMPARED_BYTES {
             return self.tensor(dtype, &dims, Definition::Data(data));
         }
         let fresh = || Tensor::new(dtype, &dims, Definition::Data(data.clone()), Rc::new([]));
@@ -175,8 +178,8 @@ impl Builder {
         pinned
     }
 
-    /// Demands a condition on symbols. What is not proved now is checked at run time, and is a fact
-    /// from then on. `rule` completes a message that starts with the node's name.
+    /// Demands a condition on symbols. What is not proved now is checked at run time, and, outside
+    /// control flow, is a fact for the whole graph. `rule` completes a message that starts with the node's name.
     pub fn require(&mut self, holds: Dim, rule: impl FnOnce() -> String) -> Result<()> {
         if holds.is(0) {
             return Err(rule());

@@ -15,6 +15,11 @@ pub trait Integers: AsMut<Builder> {
         self.as_mut().mul(a, b)
     }
 
+    /// What a dividend is known to lie in.
+    fn range_of(&self, dim: Dim) -> Range {
+        dim.range()
+    }
+
     /// Like [`Integers::compute`]. A context may remember results here.
     fn integer(&mut self, dim: Dim) -> Value {
         self.compute(dim)
@@ -70,7 +75,8 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
             }
             None => {
                 let (quotient, number, divisor) =
-                    (divide(context, number, divisor), context.integer(number), context.integer(divisor.larger(1)));
+                    (divide(context, number, divisor), context.integer(number), context.integer(divisor));
+                let divisor = context.as_mut().max(divisor, 1);
                 let whole = context.as_mut().mul(quotient, divisor);
                 context.as_mut().sub(number, whole)
             }
@@ -93,7 +99,7 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
 }
 
 fn divide<C: Integers + ?Sized>(context: &mut C, number: Dim, divisor: Dim) -> Value {
-    let (range, value, by) = (number.range(), context.integer(number), context.integer(divisor));
+    let (range, value, by) = (context.range_of(number), context.integer(number), context.integer(divisor));
     let builder = context.as_mut();
     match divisor.constant() {
         Some(power) if power.count_ones() == 1 => builder.shr(value, i64::from(power.ilog2())),

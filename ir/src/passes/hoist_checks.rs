@@ -1,24 +1,44 @@
-//! Moves each check of the outermost region up to where its symbols have their values.
+//! Moves each check up, within its region, to where its symbols have their values.
 //!
-//! A check became a fact for the whole graph, so no kernel may run between its symbols and it. Those
-//! on the inputs' sizes come to stand before every kernel.
+//! A check of the outermost region became a fact for the whole graph, so no kernel may run between its
+//! symbols and it. Those on the inputs' sizes come to stand before every kernel.
 
-use crate::graph::{Graph, Step};
+use crate::{
+    Dim,
+    dim::Term,
+    graph::{Check, Graph, Step},
+};
 use rustc_hash::FxHashMap;
 
 pub fn hoist_checks(graph: &Graph) -> Graph {
+    Graph { steps: hoisted(&graph.steps), ..graph.clone() }
+}
+
+fn hoisted(steps: &[Step]) -> Vec<Step> {
     let mut bound_at = FxHashMap::default();
-    let mut keyed = Vec::new();
-    for (position, step) in (1..).zip(&graph.steps) {
+    let mut keyed: Vec<(usize, Step)> = Vec::new();
+    for (position, step) in (1..).zip(steps) {
         step.walk(&mut |inner| bound_at.extend(inner.bound_symbols().into_iter().map(|var| (var, position))));
-        let key: usize = match step {
-            Step::Check(check) => {
-                check.holds.vars().iter().filter_map(|var| bound_at.get(&var).copied()).max().unwrap_or(0)
+        match step {
+            Step::Check(check) => keyed.extend(conjuncts(check.holds).into_iter().map(|holds| {
+                let ready = holds.vars().iter().filter_map(|var| bound_at.get(&var).copied()).max();
+                (ready.unwrap_or(0), Step::Check(Check { holds, message: check.message.clone() }))
+            })),
+            Step::If(holds, branches) => {
+                keyed.push((position, Step::If(*holds, branches.each_ref().map(|branch| hoisted(branch)))))
             }
-            _ => position,
-        };
-        keyed.push((key, step.clone()));
+            Step::While(holds, body) => keyed.push((position, Step::While(*holds, hoisted(body)))),
+            _ => keyed.push((position, step.clone())),
+        }
     }
     keyed.sort_by_key(|&(key, _)| key);
-    Graph { steps: keyed.into_iter().map(|(_, step)| step).collect(), ..graph.clone() }
+    keyed.into_iter().map(|(_, step)| step).collect()
+}
+
+/// Each factor of a product is a fact by itself, so each is checked as early as it can be.
+fn conjuncts(holds: Dim) -> Vec<Dim> {
+    match &holds.terms()[..] {
+        [Term { factors, coefficient: 1 }] => factors.iter().map(|&atom| atom.into()).collect(),
+        _ => vec![holds],
+    }
 }
