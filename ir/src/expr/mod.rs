@@ -9,6 +9,7 @@ mod rewrite;
 
 pub use build::Operand;
 pub use print::list;
+pub(crate) use rewrite::{certain_nodes, certain_reductions, product_sum};
 
 use crate::{Binary, DType, Dim, Tensor, Unary, Var, dim::Vars, intern::Interner, scalar::Bits};
 use std::{cell::RefCell, rc::Rc};

@@ -1,7 +1,7 @@
 //! Walking and rebuilding formulas. Shared nodes are visited once.
 
 use super::{Expr, Node};
-use crate::{Dim, Tensor, Var};
+use crate::{Binary, Dim, Tensor, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 impl Expr {
@@ -99,4 +99,33 @@ impl Expr {
         }
         visit(self, vars, &Change::new(change), &mut FxHashMap::default())
     }
+}
+
+/// The nodes that are evaluated once whenever `formula` is, operands first.
+pub fn certain_nodes(formula: Expr) -> Vec<Expr> {
+    fn visit(expr: Expr, seen: &mut FxHashSet<Expr>, order: &mut Vec<Expr>) {
+        if seen.insert(expr) {
+            match expr.node() {
+                Node::Reduce(..) | Node::Guard(..) | Node::Lookup { .. } => {}
+                node => node.operands().into_iter().for_each(|operand| visit(operand, seen, order)),
+            }
+            order.push(expr);
+        }
+    }
+    let mut order = Vec::new();
+    visit(formula, &mut FxHashSet::default(), &mut order);
+    order
+}
+
+/// The reductions among [`certain_nodes`].
+pub fn certain_reductions(formula: Expr) -> Vec<Expr> {
+    certain_nodes(formula).into_iter().filter(|expr| matches!(expr.node(), Node::Reduce(..))).collect()
+}
+
+/// If the only reduction in `formula` is a sum of products: that sum, its indices and the two factors.
+pub fn product_sum(formula: Expr) -> Option<(Expr, Vec<Var>, [Expr; 2])> {
+    let [sum] = certain_reductions(formula)[..] else { return None };
+    let Node::Reduce(Binary::Add, vars, product) = sum.node() else { return None };
+    let Node::Binary(Binary::Mul, a, b) = product.node() else { return None };
+    Some((sum, vars, [a, b]))
 }

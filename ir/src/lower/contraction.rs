@@ -14,10 +14,10 @@ use super::{
     emitter::{Emitter, as_load},
     integer::Integers,
     map::{CHAIN_NODES, CHAINS, Store},
-    reduction::certain_reductions,
 };
 use crate::{
     Binary, DType, Dim, Expr, Node, Tensor, Var,
+    expr::product_sum,
     loops::{Address, Op, Statement, Type, Value},
     schedule::RegisterTile,
 };
@@ -40,8 +40,7 @@ impl Emitter<'_> {
     /// Performs `store` for every value of `vars` and `column`, whose extents are at least 1.
     /// The product's second operand can be read for whole panels, even past the last column.
     pub fn contraction(&mut self, vars: &[Var], column: Var, store: Store, tile: RegisterTile) {
-        let sum = certain_reductions(store.value)[0];
-        let (_, _, vector) = factors(sum);
+        let (_, _, [_, vector]) = product_sum(store.value).expect("a contraction sums products");
         let (batch, row_vars): (Vec<Var>, Vec<Var>) = vars.iter().partition(|&&var| vector.uses(var));
         let extents: Vec<Dim> = row_vars.iter().map(|var| var.extent()).collect();
         let row = Var::index("m", Dim::product(&extents));
@@ -64,13 +63,6 @@ impl Emitter<'_> {
     }
 }
 
-/// The indices of a sum of products, its broadcast operand and its vector operand.
-fn factors(sum: Expr) -> (Vec<Var>, Expr, Expr) {
-    let Node::Reduce(_, vars, product) = sum.node() else { unreachable!("a contraction has a sum") };
-    let Node::Binary(_, broadcast, vector) = product.node() else { unreachable!("a contraction sums a product") };
-    (vars, broadcast, vector)
-}
-
 struct Tile {
     store: Store,
     row: Var,
@@ -86,8 +78,7 @@ struct Tile {
 
 impl Tile {
     fn emit(&self, e: &mut Emitter, lane: Dim) {
-        let sum = certain_reductions(self.store.value)[0];
-        let (depth, broadcast, vector) = factors(sum);
+        let (sum, depth, [broadcast, vector]) = product_sum(self.store.value).expect("a contraction sums products");
         let last_row = self.row.extent() - 1;
         // Rows past the end repeat the last one.
         let rows = (0..self.height).map(|at| match (self.first_row + at).smaller(last_row) {

@@ -1,12 +1,19 @@
 //! A kernel or routine as functions, and the arguments that they are launched with.
 
-use super::{emitter::Emitter, integer::Integers, map::Store, math, memory::Memory, value::is_vectorizable};
+use super::{
+    emitter::Emitter,
+    integer::Integers,
+    map::Store,
+    math,
+    memory::Memory,
+    summary::{bytes_of, summary},
+};
 use crate::{
     DType, Dim, Expr, Machine, Node, Tensor, Var,
     graph::{Routine, Statement},
     loops::{Address, Builder, Callee, FunctionId, Module, Op, Type, Value},
     program::{ALIGNMENT, Argument, Launch, Summary},
-    schedule::{Kernel, Stage},
+    schedule::{Kernel, Stage, vectors::is_vectorizable},
 };
 use rustc_hash::FxHashMap;
 
@@ -86,56 +93,6 @@ fn symbol_name(nodes: &[String]) -> String {
     let name = nodes.last().map_or("copy", String::as_str);
     let safe: String = name.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
     format!("kernel.{}", &safe[safe.len().saturating_sub(60)..].trim_matches('_'))
-}
-
-fn bytes_of(tensor: Tensor) -> Dim {
-    tensor.count() * tensor.dtype().bytes()
-}
-
-/// The arithmetic operations in one evaluation of `formula`.
-fn operations(formula: Expr) -> Dim {
-    let (mut total, mut pending, mut seen) = (Dim::from(0), vec![formula], rustc_hash::FxHashSet::default());
-    while let Some(expr) = pending.pop() {
-        match expr.node() {
-            _ if !seen.insert(expr) => {}
-            Node::Reduce(_, vars, body) => {
-                total = total
-                    + vars
-                        .iter()
-                        .map(|var| var.extent())
-                        .filter(|extent| !extent.has_index())
-                        .fold(operations(body) + 1, |work, extent| work * extent)
-            }
-            // Only one case of a choice by index is computed.
-            Node::Select(holds, _, otherwise) if holds.as_dim().is_some() => pending.push(otherwise),
-            node => {
-                total = total
-                    + i64::from(matches!(node, Node::Unary(..) | Node::Binary(..)))
-                    + 2 * i64::from(matches!(node, Node::MulAdd(..)));
-                pending.extend(node.operands());
-            }
-        }
-    }
-    total
-}
-
-fn summary(kernel: &Kernel) -> Summary {
-    let (mut nodes, mut touched, mut work) = (Vec::new(), std::collections::BTreeSet::new(), Dim::from(0));
-    for stage in &kernel.stages {
-        let body = stage.tensor.body().expect("a stage is a map");
-        let fresh: Vec<String> =
-            stage.tensor.origin().iter().map(|node| node.to_string()).filter(|node| !nodes.contains(node)).collect();
-        nodes.extend(fresh);
-        touched.extend(body.loads().into_iter().map(|(source, _)| source).chain([stage.tensor]));
-        work = work + operations(body) * stage.tensor.count();
-    }
-    touched.retain(|&tensor| !kernel.stages.iter().any(|stage| stage.is_local && stage.tensor == tensor));
-    Summary {
-        nodes,
-        stages: kernel.stages.len(),
-        operations: work,
-        bytes: touched.into_iter().fold(0.into(), |sum: Dim, tensor| sum + bytes_of(tensor)),
-    }
 }
 
 /// The place in scratch of each local stage, and the size of it all. A stage takes over the place

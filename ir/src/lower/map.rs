@@ -3,15 +3,16 @@
 use super::{
     emitter::{Emitter, as_load},
     integer::Integers,
-    reduction::{self, certain_nodes, certain_reductions, combinations},
+    reduction::{self, combinations},
     runs::Run,
-    transpose::source_axis,
 };
-use crate::{DType, Dim, Expr, Node, Var, loops::Builder};
+use crate::{
+    DType, Dim, Expr, Node, Var,
+    expr::{certain_nodes, certain_reductions},
+    loops::Builder,
+    schedule::vectors::{case_axes, source_axis},
+};
 
-/// An axis that only chooses between cases is written out if it has at most this many.
-const MOST_CASES: i64 = 6;
-const MOST_COPIES: i64 = 36;
 /// Vectors that are computed side by side, when each is a long chain of dependent operations.
 pub const CHAINS: usize = 4;
 /// The formulas that count as such a chain, in nodes. A longer one is not worth repeating.
@@ -36,25 +37,6 @@ impl Store {
 
 fn substituted(stores: &[Store], var: Var, value: Dim) -> Vec<Store> {
     stores.iter().map(|store| store.substitute(&[(var, value)])).collect()
-}
-
-/// The axes, of `vars`, that are best written out: their selects then vanish, and what the cases
-/// have in common is computed once.
-pub fn case_axes(vars: &[Var], formula: Expr) -> Vec<Var> {
-    let condition = |expr: Expr| match expr.node() {
-        Node::Select(holds, ..) => holds.as_dim(),
-        Node::Guard(holds, ..) => Some(holds),
-        _ => None,
-    };
-    let tested: Vec<Dim> =
-        formula.nodes().into_iter().filter_map(condition).flat_map(Dim::atoms).map(Dim::from).collect();
-    let mut copies = 1;
-    let is_case = |var: &Var| {
-        let cases = var.extent().constant().filter(|&cases| cases <= MOST_CASES && copies * cases <= MOST_COPIES);
-        let decides = |test: &Dim| test.as_var().is_none() && test.vars().iter().eq([*var]);
-        cases.filter(|_| tested.iter().any(decides)).inspect(|cases| copies *= cases).is_some()
-    };
-    vars.iter().rev().copied().filter(is_case).collect()
 }
 
 /// Joins the two innermost loops if every index is still affine in the result.

@@ -2,7 +2,7 @@
 //!
 //! Each is within a few units in the last place, and handles infinities and NaN as libm does.
 
-use crate::{DType, Expr, Node, Operand, Unary};
+use crate::{DType, Expr, Node, Operand, Unary, schedule::vectors::is_expanded};
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
@@ -10,10 +10,6 @@ const LN2_HIGH: f64 = 0.693_359_375;
 const LN2_LOW: f64 = std::f64::consts::LN_2 - LN2_HIGH;
 /// Adding this rounds a float to an integer, which is then in its low bits.
 const ROUNDER: f64 = 12_582_912.0;
-
-pub fn is_expanded(op: Unary) -> bool {
-    matches!(op, Unary::Exp | Unary::Expm1 | Unary::Log | Unary::Log1p | Unary::Tanh | Unary::Erf)
-}
 
 pub fn expand(formula: Expr) -> Expr {
     let mut done = rustc_hash::FxHashMap::default();

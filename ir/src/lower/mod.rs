@@ -11,11 +11,11 @@ mod memory;
 mod reduction;
 mod routine;
 mod runs;
+mod summary;
 mod transpose;
 mod value;
 
 pub use integer::Integers;
-pub(crate) use {map::case_axes, reduction::certain_reductions, transpose::source_axis, value::is_vectorizable};
 
 use crate::{
     Dim, Machine, Tensor,

@@ -1,18 +1,19 @@
 //! Reductions as loops. Those over the same indices share one loop, which hides their latency.
 
-use super::{emitter::Emitter, integer::Integers, value::is_lane_type};
+use super::{emitter::Emitter, integer::Integers};
 use crate::{
     Binary, DType, Dim, Expr, Node, Var,
+    expr::certain_reductions,
     loops::{Op, Value},
     scalar,
+    schedule::vectors::is_lane_type,
 };
-use rustc_hash::FxHashSet;
 
 /// A reduction of at most this many steps is written out, as a 7×7 depthwise window is.
 const MOST_UNROLLED_STEPS: i64 = 49;
 const MOST_UNROLLED_NODES: usize = 400;
 /// Independent partial sums of a reduction along the lanes.
-const CHAINS: usize = 4;
+const PARTIAL_SUMS: usize = 4;
 
 /// Whether a reduction over `vars` is short enough to be written out.
 pub fn is_short(vars: &[Var], body: Expr) -> bool {
@@ -45,27 +46,6 @@ pub fn unroll(formula: Expr) -> Expr {
     })
 }
 
-/// The nodes that are evaluated once whenever `formula` is, operands first.
-pub fn certain_nodes(formula: Expr) -> Vec<Expr> {
-    fn visit(expr: Expr, seen: &mut FxHashSet<Expr>, order: &mut Vec<Expr>) {
-        if seen.insert(expr) {
-            match expr.node() {
-                Node::Reduce(..) | Node::Guard(..) | Node::Lookup { .. } => {}
-                node => node.operands().into_iter().for_each(|operand| visit(operand, seen, order)),
-            }
-            order.push(expr);
-        }
-    }
-    let mut order = Vec::new();
-    visit(formula, &mut FxHashSet::default(), &mut order);
-    order
-}
-
-/// The reductions among [`certain_nodes`].
-pub fn certain_reductions(formula: Expr) -> Vec<Expr> {
-    certain_nodes(formula).into_iter().filter(|expr| matches!(expr.node(), Node::Reduce(..))).collect()
-}
-
 fn parts(reduction: Expr) -> (Binary, Vec<Var>, Expr) {
     let Node::Reduce(op, vars, body) = reduction.node() else { unreachable!("this is a reduction") };
     (op, vars, body)
@@ -79,7 +59,7 @@ impl Emitter<'_> {
         while let Some(&first) = pending.first() {
             let mut alike: Vec<Expr> = pending.extract_if(.., |other| parts(*other).1 == parts(first).1).collect();
             alike.dedup();
-            alike.truncate(2 * CHAINS);
+            alike.truncate(2 * PARTIAL_SUMS);
             for (&reduction, value) in alike.iter().zip(self.reductions(&alike)) {
                 self.remember(reduction, value);
             }
@@ -125,8 +105,8 @@ impl Emitter<'_> {
         let (&inner, outer) = vars.split_last().expect("a reduction has an index");
         let (dtype, lanes, extent) = (body.dtype(), self.lanes(), inner.extent());
         let identity = self.vector_of(Expr::constant(dtype, scalar::identity(op, dtype)));
-        let chains = if extent.estimate() >= 2 * (CHAINS * lanes) as i64 {
-            CHAINS
+        let chains = if extent.estimate() >= 2 * (PARTIAL_SUMS * lanes) as i64 {
+            PARTIAL_SUMS
         } else {
             2.min((extent.estimate() as usize / lanes).max(1))
         };

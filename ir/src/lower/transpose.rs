@@ -6,40 +6,13 @@ use super::{
     map::Store,
 };
 use crate::{
-    DType, Dim, Expr, Node, Var,
+    DType, Dim, Expr, Var,
     loops::{Op, Value},
+    schedule::vectors::is_transposed,
 };
 
-/// The formula is written out once per lane, so it has to be short.
-const MOST_NODES: usize = 24;
-
-/// The one of `outer` along which a load of `formula` is contiguous while it strides along `inner`.
-/// `offset` gives a load's position in memory.
-pub fn source_axis(
-    formula: Expr,
-    outer: &[Var],
-    inner: Var,
-    lanes: usize,
-    offset: impl Fn(Expr) -> Dim,
-) -> Option<Var> {
-    let nodes = formula.nodes();
-    let is_plain = |expr: &Expr| !matches!(expr.node(), Node::Guard(..) | Node::Lookup { .. } | Node::Reduce(..));
-    let is_long = |var: Var| var.extent().estimate() >= lanes as i64;
-    let loads = nodes.iter().filter(|expr| matches!(expr.node(), Node::Load(..)) && expr.dtype() == DType::F32);
-    let along = |offset: Dim| outer.iter().copied().find(|&var| is_long(var) && is_transposed(offset, var, inner));
-    loads
-        .map(|&load| offset(load))
-        .find_map(along)
-        .filter(|_| is_long(inner) && nodes.len() <= MOST_NODES && nodes.iter().all(is_plain))
-}
-
-fn is_transposed(offset: Dim, across: Var, inner: Var) -> bool {
-    let is_contiguous = |var: Var| offset.stride(var).is_some_and(|stride| stride.is(1));
-    is_contiguous(across) && offset.uses(inner) && !is_contiguous(inner)
-}
-
 impl Emitter<'_> {
-    /// Performs `store` for every value of `across`, from [`source_axis`], and of `inner`.
+    /// Performs `store` for every value of `across`, along which it reads, and of `inner`.
     pub fn transposing(&mut self, across: Var, inner: Var, store: Store) {
         let lanes = self.lanes();
         let is_strided = |load: &Expr| {

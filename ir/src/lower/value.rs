@@ -3,32 +3,13 @@
 //! In vector code every `f32` is a vector, and an integer or boolean is a scalar until it differs
 //! between lanes. What has no vector form, such as a strided load, is computed lane by lane.
 
-use super::{emitter::Emitter, integer::Integers, math};
+use super::{emitter::Emitter, integer::Integers};
 use crate::{
     Binary, DType, Dim, Expr, Node, Tensor, Unary, Var,
     dim::Atom,
     loops::{Callee, Op, Type, Value},
+    schedule::vectors::{is_instruction, is_lane_type},
 };
-
-/// Whether values of this type fit a lane.
-pub fn is_lane_type(dtype: DType) -> bool {
-    dtype.bytes() <= 4
-}
-
-fn is_instruction(op: Unary) -> bool {
-    matches!(op, Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round)
-}
-
-/// Whether `formula` can be vector code at all, which has no `f64` and calls nothing.
-pub fn is_vectorizable(formula: Expr) -> bool {
-    let allows = |expr: &Expr| match expr.node() {
-        _ if matches!(expr.dtype(), DType::F64 | DType::U64) => false,
-        Node::Unary(op, _) => is_instruction(op) || math::is_expanded(op),
-        Node::Binary(Binary::Pow | Binary::Rem, ..) => !expr.dtype().is_float(),
-        _ => true,
-    };
-    is_lane_type(formula.dtype()) && formula.nodes().iter().all(allows)
-}
 
 /// Whether lanes can compute `dim`, given that the parts that they share are computed as scalars.
 fn fits_lanes(dim: Dim, lane: Var) -> bool {

@@ -15,7 +15,7 @@ use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
     evaluate::steps,
     graph::{Graph, Step},
-    lower::is_vectorizable,
+    schedule::vectors::is_vectorizable,
     tensor::Origin,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,7 +35,7 @@ const MOST_WIDENED_ELEMENTS: f64 = 4096.0;
 const FEWEST_STEPS_PER_TEST: i64 = 16;
 
 /// A map that is stored.
-struct Kernel {
+struct StoredMap {
     body: Expr,
     region: usize,
     origin: Vec<Origin>,
@@ -54,7 +54,7 @@ struct Site {
 
 #[derive(Default)]
 struct Fusion {
-    kernels: FxHashMap<Tensor, Kernel>,
+    stored: FxHashMap<Tensor, StoredMap>,
     readers: FxHashMap<Tensor, BTreeSet<Tensor>>,
     /// Tensors that a step other than a map needs in memory.
     needed: FxHashSet<Tensor>,
@@ -65,9 +65,9 @@ pub fn fuse(graph: &Graph) -> Graph {
     let mut fusion = Fusion::default();
     fusion.needed.extend(graph.outputs.iter().map(|output| output.storage));
     let live = Graph { steps: fusion.region(&graph.steps), ..graph.clone() };
-    rewrite_formulas(&live, &|tensor| fusion.kernels[&tensor].body, |tensor, body, output| {
+    rewrite_formulas(&live, &|tensor| fusion.stored[&tensor].body, |tensor, body, output| {
         let mut names = FxHashSet::default();
-        let origins = fusion.kernels[&tensor].origin.iter().rev().flat_map(|origin| origin.iter());
+        let origins = fusion.stored[&tensor].origin.iter().rev().flat_map(|origin| origin.iter());
         output.origin = origins.filter(|&name| names.insert(name)).cloned().collect();
         output.keep(tensor, body)
     })
@@ -108,16 +108,15 @@ impl Fusion {
         let readers = self.readers.remove(&tensor).unwrap_or_default();
         if tensor.is_pinned() || self.needed.contains(&tensor) || !self.is_worth_inlining(tensor, &readers, region) {
             let body = tensor.body().expect("a map has a formula");
-            self.kernels.insert(tensor, Kernel { body, region, origin: vec![tensor.origin()] });
+            self.stored.insert(tensor, StoredMap { body, region, origin: vec![tensor.origin()] });
             self.note_reads(tensor, body);
             return true;
         }
         for reader in readers {
-            let kernel = self.kernels.get_mut(&reader).expect("a reader is stored");
-            kernel.body =
-                kernel.body.rewrite_loads(|source, index| (source == tensor).then(|| tensor.inlined_at(index)));
-            kernel.origin.push(tensor.origin());
-            let body = kernel.body;
+            let host = self.stored.get_mut(&reader).expect("a reader is stored");
+            host.body = host.body.rewrite_loads(|source, index| (source == tensor).then(|| tensor.inlined_at(index)));
+            host.origin.push(tensor.origin());
+            let body = host.body;
             self.note_reads(reader, body);
         }
         false
@@ -131,15 +130,15 @@ impl Fusion {
         let body = tensor.body().expect("a map has a formula");
         let size = body.nodes().len();
         readers.iter().all(|&reader| {
-            let kernel = &self.kernels[&reader];
-            let sites = sites(kernel.body, tensor, reader.estimated_count());
-            let fits = kernel.body.nodes().len() + size * sites.len() <= MOST_NODES;
+            let host = &self.stored[&reader];
+            let sites = sites(host.body, tensor, reader.estimated_count());
+            let fits = host.body.nodes().len() + size * sites.len() <= MOST_NODES;
             let is_only_use = readers.len() == 1
-                && kernel.region == region
+                && host.region == region
                 && sites.iter().map(|site| site.evaluations).sum::<f64>() <= tensor.estimated_count();
             // One scalar operation must not cost a large reader its vectors.
-            let keeps_vectors = is_vectorizable(body) == is_vectorizable(kernel.body)
-                || !(body.has_reduction() || kernel.body.has_reduction()) && is_only_use
+            let keeps_vectors = is_vectorizable(body) == is_vectorizable(host.body)
+                || !(body.has_reduction() || host.body.has_reduction()) && is_only_use
                 || is_cheap_to_repeat(tensor) && !body.dtype().is_float();
             fits && keeps_vectors
                 && sites.iter().all(|site| match body.node() {
@@ -151,12 +150,12 @@ impl Fusion {
                     _ if body.has_reduction() => {
                         is_only_use
                             && sites.len() == 1
-                            && !kernel.body.has_reduction()
+                            && !host.body.has_reduction()
                             && !site.is_conditional
                             && keeps_columns(tensor, site)
                     }
                     // Narrow weights are decoded where they are packed.
-                    _ if site.is_reused_factor => tensor.is_constant() && kernel.region == region,
+                    _ if site.is_reused_factor => tensor.is_constant() && host.region == region,
                     _ => is_only_use || is_cheap_to_repeat(tensor),
                 })
         })

@@ -16,9 +16,8 @@ use super::{
     rewriter::{Output, Replacement, rewrite_maps},
 };
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var,
-    graph::Graph,
-    lower::{certain_reductions, is_vectorizable},
+    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var, expr::product_sum, graph::Graph,
+    schedule::vectors::is_vectorizable,
 };
 
 /// F(4, 3) interpolates at 0, ±P, ±Q and infinity. These round about three times better than ±1, ±2.
@@ -135,9 +134,7 @@ fn filter_matrix(tile: usize) -> Tensor {
 impl Convolution {
     /// The sum in `body`, its taps, its data and its constant weight.
     fn parts(body: Expr) -> Option<(Expr, Vec<Var>, Expr, Expr)> {
-        let [sum] = certain_reductions(body)[..] else { return None };
-        let Node::Reduce(Binary::Add, taps, product) = sum.node() else { return None };
-        let Node::Binary(Binary::Mul, data, weight) = product.node() else { return None };
+        let (sum, taps, [data, weight]) = product_sum(body)?;
         let is_constant = matches!(weight.node(), Node::Load(source, _) if source.is_constant());
         (sum.dtype() == DType::F32 && is_constant && data.nodes().len() <= 3).then_some((sum, taps, data, weight))
     }

@@ -3,6 +3,7 @@
 mod group;
 mod register_tile;
 mod tiling;
+pub(crate) mod vectors;
 
 pub use group::kernels;
 pub use register_tile::{RegisterTile, RegisterTiles};

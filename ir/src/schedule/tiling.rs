@@ -3,12 +3,11 @@
 //!
 //! Tiles depend on shapes and the machine alone, so results do not depend on the thread count.
 
-use super::{Kernel, Stage};
-use crate::{
-    Dim, Expr, Machine, Tensor, Var,
-    evaluate::steps,
-    lower::{case_axes, certain_reductions, source_axis},
+use super::{
+    Kernel, Stage,
+    vectors::{case_axes, source_axis},
 };
+use crate::{Dim, Expr, Machine, Tensor, Var, evaluate::steps, expr::product_sum};
 
 /// Large kernels get at least about this many tasks, so that threads finish together.
 const WANTED_TASKS: f64 = 16.0;
@@ -49,7 +48,7 @@ impl Stage {
 
     /// A contraction's packed operand.
     fn packed(&self) -> Option<Expr> {
-        self.register_tile.map(|_| certain_reductions(self.body())[0].node().operands()[0].node().operands()[1])
+        self.register_tile.and_then(|_| product_sum(self.body())).map(|(_, _, [_, packed])| packed)
     }
 
     fn is_row(&self, axis: usize) -> bool {

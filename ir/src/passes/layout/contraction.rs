@@ -2,8 +2,8 @@
 
 use super::strides::transposed;
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var, lower::certain_reductions,
-    passes::rewriter::Output, schedule::RegisterTile,
+    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var, expr::product_sum, passes::rewriter::Output,
+    schedule::RegisterTile,
 };
 
 /// Fewer rows than this do not pay for packing an operand at run time.
@@ -24,11 +24,11 @@ pub struct Contraction {
 impl Contraction {
     /// The best way to see `formula`, over `vars`, as a contraction, if there is one.
     pub fn find(formula: Expr, vars: &[Var], machine: &Machine) -> Option<Self> {
-        let [sum] = certain_reductions(formula)[..] else { return None };
-        let Node::Reduce(Binary::Add, depth, product) = sum.node() else { return None };
-        let Node::Binary(Binary::Mul, a, b) = product.node() else { return None };
+        let (sum, depth, [a, b]) = product_sum(formula)?;
         let is_plain = |expr: &Expr| !matches!(expr.node(), Node::Reduce(..) | Node::Lookup { .. });
-        if !matches!(sum.dtype(), DType::F32 | DType::I32) || !product.nodes().iter().all(is_plain) {
+        if !matches!(sum.dtype(), DType::F32 | DType::I32)
+            || ![a, b].into_iter().flat_map(Expr::nodes).all(|expr| is_plain(&expr))
+        {
             return None;
         }
         let mut candidates = Vec::new();
@@ -131,7 +131,7 @@ impl Contraction {
         }
         *formula = formula.replace(sum, (broadcast * vector).reduced(Binary::Add, depth.clone()));
         // Folding a constant factor can leave no product to tile.
-        has_product_sum(*formula).then_some(tile)
+        product_sum(*formula).map(|_| tile)
     }
 }
 
@@ -142,11 +142,6 @@ fn narrow_panels(source: Tensor, index: &[Dim], vars: &[Var], output: &mut Outpu
     let is_safe = index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
     (panels.is_constant() && is_safe && panels.estimated_count() <= 1.5 * source.estimated_count())
         .then(|| panels.stored_at(used.iter().map(|&var| var.into()).collect()))
-}
-
-fn has_product_sum(formula: Expr) -> bool {
-    let is_product = |body: Expr| matches!(body.node(), Node::Binary(Binary::Mul, ..));
-    matches!(certain_reductions(formula)[..], [sum] if is_product(sum.node().operands()[0]))
 }
 
 fn without_cast(expr: Expr) -> Expr {

@@ -17,7 +17,9 @@ use super::{
     axes,
     rewriter::{Output, Replacement, rewrite_maps},
 };
-use crate::{Dim, Expr, Machine, Tensor, Var, graph::Graph, lower::is_vectorizable, schedule::RegisterTiles};
+use crate::{
+    Dim, Expr, Machine, Tensor, Var, graph::Graph, schedule::RegisterTiles, schedule::vectors::is_vectorizable,
+};
 use contraction::Contraction;
 use strides::{LANE_COST, load_cost, reduces_rows, with_contiguous_loads};
 

@@ -3,7 +3,7 @@
 use crate::{
     Dim, Expr, Machine, Node, Tensor, Var,
     evaluate::steps,
-    lower::certain_reductions,
+    expr::certain_reductions,
     passes::{axes, rewriter::Output},
 };
 

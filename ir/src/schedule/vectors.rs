@@ -1,0 +1,78 @@
+//! How a map's formula can be vectorized. Layouts and tiles are chosen by the same rules that lowering follows.
+
+use crate::{Binary, DType, Dim, Expr, Node, Unary, Var};
+
+/// An axis that only chooses between cases is written out if it has at most this many.
+const MOST_CASES: i64 = 6;
+const MOST_COPIES: i64 = 36;
+/// A transposing formula is written out once per lane, so it has to be short.
+const MOST_TRANSPOSING_NODES: usize = 24;
+
+/// Whether `op` of an `f32` becomes a polynomial.
+pub fn is_expanded(op: Unary) -> bool {
+    matches!(op, Unary::Exp | Unary::Expm1 | Unary::Log | Unary::Log1p | Unary::Tanh | Unary::Erf)
+}
+
+/// Whether values of this type fit a lane.
+pub fn is_lane_type(dtype: DType) -> bool {
+    dtype.bytes() <= 4
+}
+
+pub fn is_instruction(op: Unary) -> bool {
+    matches!(op, Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round)
+}
+
+/// Whether `formula` can be vector code at all, which has no `f64` and calls nothing.
+pub fn is_vectorizable(formula: Expr) -> bool {
+    let allows = |expr: &Expr| match expr.node() {
+        _ if matches!(expr.dtype(), DType::F64 | DType::U64) => false,
+        Node::Unary(op, _) => is_instruction(op) || is_expanded(op),
+        Node::Binary(Binary::Pow | Binary::Rem, ..) => !expr.dtype().is_float(),
+        _ => true,
+    };
+    is_lane_type(formula.dtype()) && formula.nodes().iter().all(allows)
+}
+
+/// The axes, of `vars`, that are best written out: their selects then vanish, and what the cases
+/// have in common is computed once.
+pub fn case_axes(vars: &[Var], formula: Expr) -> Vec<Var> {
+    let condition = |expr: Expr| match expr.node() {
+        Node::Select(holds, ..) => holds.as_dim(),
+        Node::Guard(holds, ..) => Some(holds),
+        _ => None,
+    };
+    let tested: Vec<Dim> =
+        formula.nodes().into_iter().filter_map(condition).flat_map(Dim::atoms).map(Dim::from).collect();
+    let mut copies = 1;
+    let is_case = |var: &Var| {
+        let cases = var.extent().constant().filter(|&cases| cases <= MOST_CASES && copies * cases <= MOST_COPIES);
+        let decides = |test: &Dim| test.as_var().is_none() && test.vars().iter().eq([*var]);
+        cases.filter(|_| tested.iter().any(decides)).inspect(|cases| copies *= cases).is_some()
+    };
+    vars.iter().rev().copied().filter(is_case).collect()
+}
+
+/// The one of `outer` along which a load of `formula` is contiguous while it strides along `inner`.
+/// `offset` gives a load's position in memory.
+pub fn source_axis(
+    formula: Expr,
+    outer: &[Var],
+    inner: Var,
+    lanes: usize,
+    offset: impl Fn(Expr) -> Dim,
+) -> Option<Var> {
+    let nodes = formula.nodes();
+    let is_plain = |expr: &Expr| !matches!(expr.node(), Node::Guard(..) | Node::Lookup { .. } | Node::Reduce(..));
+    let is_long = |var: Var| var.extent().estimate() >= lanes as i64;
+    let loads = nodes.iter().filter(|expr| matches!(expr.node(), Node::Load(..)) && expr.dtype() == DType::F32);
+    let along = |offset: Dim| outer.iter().copied().find(|&var| is_long(var) && is_transposed(offset, var, inner));
+    loads
+        .map(|&load| offset(load))
+        .find_map(along)
+        .filter(|_| is_long(inner) && nodes.len() <= MOST_TRANSPOSING_NODES && nodes.iter().all(is_plain))
+}
+
+pub fn is_transposed(offset: Dim, across: Var, inner: Var) -> bool {
+    let is_contiguous = |var: Var| offset.stride(var).is_some_and(|stride| stride.is(1));
+    is_contiguous(across) && offset.uses(inner) && !is_contiguous(inner)
+}
