@@ -7,6 +7,10 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 /// The interface with the default prefix. It is fixed: later releases only add to it.
 const INTERFACE: &str = include_str!("abi.h");
 
+/// glibc has a function such as `timer_create` for each of these, or a header that ours includes.
+const TAKEN: &str = "aio argp argz cnd epoll gai malloc memfd mtx posix_spawnattr posix_spawn_file_actions \
+                     printf_size sem stddef stdint thrd timer timerfd tss";
+
 /// What the names of a library's functions start with: a C identifier.
 #[derive(Clone, Debug)]
 pub struct Prefix(String);
@@ -21,7 +25,9 @@ impl FromStr for Prefix {
             _ if !is_identifier || text.len() > 200 => Err(format!(
                 "the prefix {text:?} must be a letter followed by at most 199 letters, digits and underscores"
             )),
-            "pthread" => Err("the prefix \"pthread\" would replace pthread_create".into()),
+            _ if TAKEN.split(' ').any(|taken| taken == text) || text.starts_with("pthread") => {
+                Err(format!("the prefix {text:?} would replace a function or a header of the C library"))
+            }
             _ => Ok(Self(text.into())),
         }
     }
