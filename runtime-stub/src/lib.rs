@@ -5,6 +5,7 @@
 
 mod buffer;
 mod context;
+mod cores;
 mod describe;
 mod driver;
 mod entry;

@@ -2,11 +2,8 @@
 //!
 //! Sleeping uses futexes, because an unversioned `pthread_cond_*` binds to an obsolete one in glibc.
 
-use crate::context::{Words, string};
-use aotc_ir::{
-    Binary, DType,
-    loops::{Builder, Callee, Int, Module, Op, Type, Value},
-};
+use crate::context::Words;
+use aotc_ir::loops::{Builder, Callee, Int, Op, Type, Value};
 
 const HUGE_PAGE: i64 = 2 << 20;
 const MADV_HUGEPAGE: i64 = 14;
@@ -15,7 +12,6 @@ const FUTEX_WAKE_PRIVATE: i64 = 129;
 const SIG_SETMASK: i64 = 2;
 const CLOCK_MONOTONIC: i64 = 1;
 const SIGSET_BYTES: usize = 128;
-const CPU_SET_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Linux {
@@ -23,12 +19,12 @@ pub struct Linux {
     futex: i64,
 }
 
-fn call(code: &mut Builder, name: &'static str, arguments: &[Value]) -> Value {
+pub fn call(code: &mut Builder, name: &'static str, arguments: &[Value]) -> Value {
     code.call_for(Type::Int, Callee::Import(name), arguments)
 }
 
 /// Calls a function that returns an `int`, whose register has anything in its upper half.
-fn call_for_int(code: &mut Builder, name: &'static str, arguments: &[Value]) -> Value {
+pub fn call_for_int(code: &mut Builder, name: &'static str, arguments: &[Value]) -> Value {
     let result = call(code, name, arguments);
     code.and(result, 0xffff_ffff)
 }
@@ -113,40 +109,6 @@ impl Linux {
     pub fn wake_all(self, code: &mut Builder, word: Value) {
         self.futex(code, word, FUTEX_WAKE_PRIVATE, i64::from(i32::MAX));
     }
-}
-
-/// The first two numbers in a file. What is missing, or is a word such as "max", is 0.
-fn read_numbers(code: &mut Builder, module: &mut Module, path: &str) -> [Value; 2] {
-    let arguments = [string(code, module, path), string(code, module, "re")];
-    let (file, line, rest) = (call(code, "fopen", &arguments), code.frame(64), code.frame(8));
-    code.store(DType::U8, line, 0, 0);
-    Builder::when(code, file, |code| {
-        let size = code.int(64);
-        call(code, "fgets", &[line, size, file]);
-        call(code, "fclose", &[file]);
-    });
-    let ten = code.int(10);
-    let (first, after) = (call(code, "strtol", &[line, rest, ten]), code.get(rest, 0));
-    [first, call(code, "strtol", &[after, rest, ten])]
-}
-
-/// The cores that this thread may use: its affinity, within the quota of its container's cgroup.
-pub fn usable_cores(code: &mut Builder, module: &mut Module) -> Value {
-    let (set, bytes, zero) = (code.frame(CPU_SET_BYTES), code.int(CPU_SET_BYTES as i64), code.int(0));
-    clear(code, set, bytes);
-    call(code, "sched_getaffinity", &[zero, bytes, set]);
-    let mut cores = call_for_int(code, "__sched_cpucount", &[bytes, set]);
-    let [[old_quota, _], [old_period, _]] =
-        ["quota", "period"].map(|name| read_numbers(code, module, &format!("/sys/fs/cgroup/cpu/cpu.cfs_{name}_us")));
-    for [quota, period] in [read_numbers(code, module, "/sys/fs/cgroup/cpu.max"), [old_quota, old_period]] {
-        let (is_limited, period) = (code.lt(0, quota), code.max(period, 1));
-        let last = code.sub(quota, 1);
-        let whole = code.unsigned(Binary::Div, last, period);
-        let share = code.add(whole, 1);
-        let limited = code.min(cores, share);
-        cores = code.select(is_limited, limited, cores);
-    }
-    code.max(cores, 1)
 }
 
 pub fn atomic_load(code: &mut Builder, word: Value) -> Value {

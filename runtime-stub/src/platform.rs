@@ -1,6 +1,7 @@
 //! What the stub needs from the system that it runs on: memory, and a way to run a kernel's tasks.
 
 use crate::{
+    cores,
     linux::{self, Linux},
     pool::Pool,
     wasm::{self, Wasm},
@@ -73,7 +74,7 @@ impl Platform {
         let Self::Linux(pool) = self else { return wasm::start(code, context) };
         let is_given = code.lt(0, threads);
         let threads = Builder::branch(code, is_given, |code, is_given| {
-            vec![if is_given { threads } else { linux::usable_cores(code, module) }]
+            vec![if is_given { threads } else { cores::usable(code, module) }]
         });
         pool.start(code, context, threads[0]);
     }
