@@ -16,9 +16,10 @@ struct Pending {
 }
 
 impl Pending {
-    fn new(path: PathBuf, mode: u32, model: &Path) -> Result<Self, Error> {
-        if path.canonicalize().is_ok_and(|path| model.canonicalize().is_ok_and(|model| model == path)) {
-            return Err(Error::cannot_write(&path, "that is the model"));
+    fn new(path: PathBuf, mode: u32, compiled: &Compiled) -> Result<Self, Error> {
+        let mut sources = compiled.external_files.iter().chain([&compiled.model]).flat_map(|file| file.canonicalize());
+        if path.canonicalize().is_ok_and(|path| sources.any(|source| source == path)) {
+            return Err(Error::cannot_write(&path, "that is the model or its weights"));
         }
         if path.exists() && !path.is_file() {
             return Err(Error::cannot_write(&path, "it is not a regular file"));
@@ -60,7 +61,7 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
         _ => {}
     }
     let mode = if matches!(extension, Some("o" | "a" | "wasm")) { 0o666 } else { 0o777 };
-    let mut library = Pending::new(path.into(), mode, model)?;
+    let mut library = Pending::new(path.into(), mode, compiled)?;
     let (role, texts) = if cpu.is_wasm() {
         ("loader", wasm::companions(program))
     } else {
@@ -68,7 +69,7 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
     };
     let mut companions = Vec::new();
     for (extension, text) in texts {
-        let mut companion = Pending::new(path.with_file_name(format!("{prefix}.{extension}")), 0o666, model)?;
+        let mut companion = Pending::new(path.with_file_name(format!("{prefix}.{extension}")), 0o666, compiled)?;
         if companion.path == library.path {
             return Err(Error::cannot_write(path, format!("that is the {role}'s name")));
         }

@@ -17,6 +17,8 @@ const STACK_BYTES: usize = 256 << 20;
 
 pub struct Compiled {
     pub model: PathBuf,
+    /// The files that hold its weights.
+    pub external_files: Vec<PathBuf>,
     pub cpu: Cpu,
     pub prefix: Prefix,
     /// The graph after its last pass.
@@ -46,7 +48,7 @@ fn for_one_level(
     let (machine, prefix) = (cpu.machine(), options.prefix.parse().map_err(Error::Usage)?);
 
     // Import has already composed the views and turned shape arithmetic into symbols.
-    let graph = import(model, options)?;
+    let (graph, external_files) = import(model, options)?;
     let graph = passes::hoist_checks(&graph);
     let graph = passes::fuse(&graph);
     // After fusion, so that the output transform takes over the bias and the activation.
@@ -61,7 +63,7 @@ fn for_one_level(
         &Settings { prefix: &prefix, cpu: cpu.name(), is_wasm: cpu.is_wasm(), is_profiled: options.profile },
     );
 
-    Ok(Compiled { model: model.into(), cpu, prefix, graph, program, levels: Vec::new() })
+    Ok(Compiled { model: model.into(), external_files, cpu, prefix, graph, program, levels: Vec::new() })
 }
 
 fn for_several_levels(model: &Path, options: &Options, cpus: &[Cpu]) -> Result<Compiled, Error> {
@@ -80,10 +82,11 @@ fn for_several_levels(model: &Path, options: &Options, cpus: &[Cpu]) -> Result<C
     Ok(Compiled { program: Program { module, weights: shared.weights, ..lowest.program }, levels, ..lowest })
 }
 
-fn import(model: &Path, options: &Options) -> Result<Graph, Error> {
+fn import(model: &Path, options: &Options) -> Result<(Graph, Vec<PathBuf>), Error> {
     let options = options.for_import();
-    let graph = Model::open(model).map_err(Refusal::from).and_then(|model| aotc_frontend::import(&model, &options));
-    graph.map_err(|refusal| Error::Refused(format!("{} {refusal}", model.display())))
+    let import = |model: Model| Ok((aotc_frontend::import(&model, &options)?, model.external_files()));
+    let imported = Model::open(model).map_err(Refusal::from).and_then(import);
+    imported.map_err(|refusal| Error::Refused(format!("{} {refusal}", model.display())))
 }
 
 /// Runs a compilation on a thread of its own. The IR's tables belong to that thread, so they start

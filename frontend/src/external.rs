@@ -5,6 +5,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::{
     cell::RefCell,
+    collections::BTreeSet,
     path::{Component, Path, PathBuf},
 };
 
@@ -36,6 +37,13 @@ impl ExternalData {
             return Err(format!("its external data {location:?} has {} bytes, but {end} are needed", file.len()));
         }
         Ok(file.slice(start..end))
+    }
+
+    /// The files that have been read, and those that hold `tensors`.
+    pub fn paths(&self, tensors: &[TensorProto]) -> BTreeSet<PathBuf> {
+        let entries = tensors.iter().flat_map(|tensor| &tensor.external_data);
+        let named = entries.filter(|entry| entry.key() == "location").map(|entry| self.folder.join(entry.value()));
+        named.chain(self.files.borrow().keys().map(|location| self.folder.join(location))).collect()
     }
 
     fn file(&self, location: &str) -> Result<Bytes, String> {

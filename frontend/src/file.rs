@@ -3,7 +3,11 @@
 use crate::{ElementType, external::ExternalData, limits, proto};
 use bytes::Bytes;
 use prost::Message;
-use std::{fs::File, io, path::Path};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
 pub struct Model {
     pub proto: proto::ModelProto,
@@ -71,6 +75,12 @@ impl Model {
             }
             other => Err(diagnosis(&bytes, other.err())),
         }
+    }
+
+    /// The files beside the model that hold its weights. After an import, that includes subgraphs'.
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        let parts = self.external.iter().zip(&self.proto.graph);
+        parts.flat_map(|(external, graph)| external.paths(&graph.initializer)).collect()
     }
 
     pub fn tensor(&self, tensor: &proto::TensorProto) -> Result<RawTensor, String> {
