@@ -16,7 +16,8 @@ mod data;
 mod error;
 mod options;
 mod output;
-mod pipeline;
+#[doc(hidden)]
+pub mod pipeline;
 mod progress;
 mod runner;
 mod wasm;

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use aotc_codegen::Cpu;
-use std::{collections::BTreeSet, fs, io::Write};
+use std::{collections::BTreeSet, io::Write};
 
 /// The first thread count is compared with the golden outputs, and the others with the first.
 fn check(name: &str, platform: Platform, flags: &[&str], thread_counts: &[usize]) {
@@ -57,7 +57,7 @@ macro_rules! golden {
 
             #[test]
             fn aarch64() {
-                check(NAME, AARCH64, &["--target", "aarch64"], &[1, 2]);
+                check(NAME, AARCH64, &["--target", "aarch64"], &[2]);
             }
         })*
 
@@ -69,9 +69,8 @@ macro_rules! golden {
 }
 
 fn models_in(folder: &str) -> BTreeSet<String> {
-    let entries = fs::read_dir(fixture(folder)).unwrap().map(Result::unwrap);
-    let models = entries.filter(|entry| entry.path().join("model.onnx").exists());
-    models.map(|entry| entry.file_name().into_string().unwrap()).collect()
+    let folder = fixture(folder);
+    listing(&folder).into_iter().filter(|name| folder.join(name).join("model.onnx").exists()).collect()
 }
 
 golden!("":

@@ -2,5 +2,13 @@
 //!
 //! `scripts/test.sh` installs the compilers, emulators and checkers that these tests start.
 
+mod fusion;
 mod golden;
+mod interface;
+mod linking;
+mod machine_code;
+mod names;
+mod options;
+mod output;
+mod refusals;
 mod support;

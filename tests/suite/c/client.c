@@ -2,18 +2,23 @@
  *
  * A caller that forgives nothing. Inputs are read-only, and every buffer touches an unmapped page.
  * Each data set runs into the context's memory, then into buffers that end at such a page, then
- * into buffers that start at one. All three runs must agree to the bit.
+ * into buffers that start at one. All three runs must agree to the bit, though the last two are
+ * made in other rounding modes. They happen on a 128 KB stack, of which half must stay untouched.
  *
  * A job is a count of data sets and, for each, its counts of inputs and outputs and its inputs.
  * The results are all the outputs. A tensor is its dtype, rank, extents, byte count and bytes.
  * Every number is a 64-bit integer. */
-#include "load.h"
+#include "library.h"
+#include <fenv.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_TENSORS = 32, MOST_AXES = 32 };
+enum { MOST_TENSORS = 32, MOST_AXES = 32, STACK_BYTES = 128 << 10 };
 typedef enum { AT_END, AT_START } guard;
+
+static library model;
 
 static int64_t get(void) {
     int64_t word;
@@ -73,7 +78,7 @@ static aotc_tensor write_output(const aotc_tensor *output) {
     return (aotc_tensor){.data = guarded(AT_END, output->data, bytes), .capacity = bytes};
 }
 
-static void run_data_set(library model, model_context *context) {
+static void run_data_set(model_context *context) {
     size_t input_count = get(), output_count = get();
     CHECK(input_count <= MOST_TENSORS && output_count <= MOST_TENSORS);
     aotc_tensor inputs[MOST_TENSORS], outputs[MOST_TENSORS] = {0}, first[MOST_TENSORS];
@@ -88,7 +93,9 @@ static void run_data_set(library model, model_context *context) {
             buffers[i] = guarded(side, NULL, first[i].capacity);
             outputs[i] = (aotc_tensor){.data = buffers[i], .capacity = first[i].capacity};
         }
+        CHECK(fesetround(side == AT_END ? FE_UPWARD : FE_TOWARDZERO) == 0);
         CHECK_THAT(model.run(context, inputs, input_count, outputs, output_count) == AOTC_OK, model.error(context));
+        CHECK(fesetround(FE_TONEAREST) == 0);
         for (size_t i = 0; i < output_count; i++) {
             CHECK(bytes_of(&outputs[i]) == first[i].capacity);
             CHECK(memcmp(buffers[i], first[i].data, first[i].capacity) == 0);
@@ -96,12 +103,24 @@ static void run_data_set(library model, model_context *context) {
     }
 }
 
+static void *run_job(void *context) {
+    for (int64_t sets = get(); sets > 0; sets--) run_data_set(context);
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
-    library model = load(argv[1]);
+    model = load(argv[1]);
     model_context *context = model.create(atoi(argv[2]));
     CHECK(context);
-    for (int64_t sets = get(); sets > 0; sets--) run_data_set(model, context);
+
+    unsigned char *stack = guarded(AT_START, NULL, STACK_BYTES);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstack(&attributes, stack, STACK_BYTES) == 0);
+    CHECK(pthread_create(&thread, &attributes, run_job, context) == 0 && pthread_join(thread, NULL) == 0);
+    for (size_t i = 0; i < STACK_BYTES / 2; i++) CHECK(stack[i] == 0xff);
+
     model.destroy(context);
     return dlclose(model.handle);
 }

@@ -16,7 +16,7 @@ fn client(platform: Platform) -> PathBuf {
     if !built.contains(&platform) {
         let draft = path.with_extension(std::process::id().to_string());
         let (code, interface) = (source("tests/suite/c/client.c"), source("runtime-stub/src"));
-        platform.cc().arg(code).arg("-I").arg(interface).arg("-ldl").arg("-o").arg(&draft).succeeds();
+        platform.cc().arg(code).arg("-I").arg(interface).args(["-ldl", "-lm", "-pthread", "-o"]).arg(&draft).succeeds();
         fs::rename(draft, &path).unwrap();
         built.push(platform);
     }

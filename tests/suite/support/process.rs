@@ -15,6 +15,14 @@ pub trait Run {
     fn succeeds(&mut self) -> String {
         String::from_utf8(self.ends_with(0).stdout).expect("the output is text")
     }
+
+    /// Gives the message of a program that must fail, and print nothing else.
+    #[track_caller]
+    fn fails(&mut self, status: i32) -> String {
+        let output = self.ends_with(status);
+        assert!(output.stdout.is_empty(), "a failure was reported on stdout");
+        String::from_utf8(output.stderr).expect("the message is text")
+    }
 }
 
 impl Run for Command {
@@ -28,5 +36,12 @@ impl Run for Command {
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(status), "{self:?}\nended with {}\n{printed}{complaint}", output.status);
         output
+    }
+}
+
+#[track_caller]
+pub fn assert_says(message: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(message.contains(part), "this does not say {part:?}:\n{message}");
     }
 }

@@ -17,6 +17,11 @@ pub struct DataSet {
 }
 
 impl Tensor {
+    pub fn floats(shape: &[i64], values: &[f32]) -> Self {
+        let data = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        Self { dtype: DataType::Float.into(), shape: shape.into(), data }
+    }
+
     fn read(path: &Path) -> Option<Self> {
         let RawTensor { element, shape, data } = RawTensor::decode(fs::read(path).ok()?.into()).unwrap();
         Some(Self { dtype: element.code().into(), shape, data: data.into() })

@@ -1,0 +1,167 @@
+//! The promises of the C interface, under misuse and load. The C program of each test says what it checks.
+
+use crate::support::*;
+use aotc_frontend::proto::tensor_proto::DataType;
+use serde_json::json;
+use std::{fs, path::PathBuf, process::Command};
+
+/// A model with a little of everything that the interface has to handle. `c/probe.h` calls it.
+pub fn probe(flags: &[&str]) -> Library {
+    let model = Onnx::default()
+        .input("x", "rows, 64")
+        .input("w", "64, 64")
+        .input("gate", "rows, 1")
+        .input("scale", "")
+        .input("state", "past, 64")
+        .typed_input("pick", DataType::Int64, "picks")
+        .weight("w", &[64, 64])
+        .integers("in_pairs", &[-1, 128])
+        .node("product", "MatMul", "x, w")
+        .node("logits", "Mul", "product, scale")
+        .node("shares", "Softmax", "logits")
+        .node("gated", "Mul", "shares, gate")
+        .node("pairs", "Reshape", "gated, in_pairs")
+        .node("next_state", "Concat", "x, state")
+        .int("axis", 0)
+        .node("picked", "Gather", "x, pick")
+        .node("nonzero", "NonZero", "pick")
+        .node("random", "RandomUniformLike", "x");
+    model.outputs("pairs, next_state, picked, nonzero, random").compile(flags)
+}
+
+fn passes_on(platforms: &[Platform], file: &str) {
+    for &platform in platforms {
+        let library = if platform == HOST { probe(&[]) } else { probe(&["--target", platform.0]) };
+        platform.command(&library.link(platform.cc(), file)).succeeds();
+    }
+}
+
+#[test]
+fn bad_arguments_are_named_and_harmless() {
+    passes_on(&[X86_64, AARCH64], "arguments.c");
+}
+
+#[test]
+fn outputs_are_placed_described_and_fed_back() {
+    passes_on(&[X86_64, AARCH64], "outputs.c");
+}
+
+#[test]
+fn the_floating_point_mode_is_the_callers_own() {
+    passes_on(&[X86_64, AARCH64], "float_mode.c");
+}
+
+#[test]
+fn many_contexts_many_threads_and_fork() {
+    passes_on(&[HOST], "contexts.c");
+}
+
+#[test]
+fn workers_inherit_affinity_block_signals_and_sleep() {
+    passes_on(&[HOST], "workers.c");
+}
+
+#[test]
+fn allocations_and_new_threads_may_fail() {
+    passes_on(&[X86_64, AARCH64], "scarcity.c");
+}
+
+fn valgrind(program: PathBuf) -> Command {
+    let mut valgrind = Command::new("valgrind");
+    valgrind.args(["--quiet", "--error-exitcode=9", "--fair-sched=yes", "--leak-check=full"]).arg(program);
+    valgrind
+}
+
+/// valgrind does not know AVX-512, and `--target` stays below that.
+#[test]
+fn valgrind_finds_no_leak_and_no_bad_access() {
+    let library = probe(&["--target", HOST.0]);
+    for file in ["arguments.c", "outputs.c"] {
+        valgrind(library.link(HOST.cc(), file)).succeeds();
+    }
+}
+
+#[test]
+fn a_library_can_be_loaded_and_unloaded_repeatedly() {
+    let library = Library::of("mlp_tiny", &["--target", HOST.0]);
+    let (code, program) = (source("tests/suite/c/reload.c"), library.folder().join("reload"));
+    HOST.cc().arg(code).arg("-I").arg(source("runtime-stub/src")).args(["-ldl", "-o"]).arg(&program).succeeds();
+    valgrind(program).arg(library.path()).succeeds();
+}
+
+#[test]
+fn a_cpu_without_the_instructions_gets_a_status() {
+    let cases: [(Platform, &str, &[&str], &[&str]); 5] = [
+        (X86_64, "x86-64-v2", &["Nehalem"], &["qemu64", "core2duo"]),
+        (X86_64, "x86-64-v3", &["Haswell"], &["qemu64", "SandyBridge", "Haswell,-fma", "Haswell,-xsave"]),
+        (X86_64, "x86-64-v4", &[], &["qemu64", "Haswell"]),
+        (AARCH64, "armv8-a", &["cortex-a53"], &[]),
+        (AARCH64, "armv8.2-a+dotprod", &["neoverse-n1"], &["cortex-a53"]),
+    ];
+    for (platform, level, enough, too_old) in cases {
+        let library = probe(&["--cpu", level]);
+        let program = library.link(platform.cc(), "old_cpu.c");
+        for cpu in enough {
+            assert_eq!(platform.emulated(cpu, &program).succeeds(), "0 ", "{level} on {cpu}");
+        }
+        for cpu in too_old {
+            let answer = platform.emulated(cpu, &program).succeeds();
+            assert!(answer.starts_with("5 ") && answer.contains(level), "{level} on {cpu}: {answer}");
+        }
+    }
+}
+
+#[test]
+fn the_default_thread_count_respects_every_enclosing_cgroup() {
+    let library = probe(&[]);
+    let program = library.link(HOST.cc(), "cores.c");
+    let threads = |membership: &str, limits: &[(&str, &str)]| {
+        let root = scratch();
+        let limits = limits.iter().map(|&(file, text)| (format!("sys/fs/cgroup/{file}"), text));
+        for (file, text) in limits.chain([("proc/self/cgroup".into(), membership)]) {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        Command::new(&program).current_dir(&root).succeeds()
+    };
+    assert_eq!(threads("", &[]), "16");
+    assert_eq!(threads("0::/", &[("cpu.max", "max 100000")]), "16");
+    assert_eq!(threads("0::/", &[("cpu.max", "250000 100000")]), "3");
+    assert_eq!(threads("0::/", &[("cpu.max", "1000 100000")]), "1");
+    assert_eq!(threads("0::/", &[("cpu.max", "9900000 100000")]), "16");
+    // A service in a slice: the tightest limit on the way up counts, and a neighbour's does not.
+    let slice = [("a/cpu.max", "400000 100000"), ("a/b/cpu.max", "600000 100000"), ("a/c/cpu.max", "2000 1000")];
+    assert_eq!(threads("0::/a/b", &slice), "4");
+    assert_eq!(threads("0::/a/c", &slice), "2");
+    assert_eq!(threads("0::/a/b/unlimited", &slice), "4");
+    assert_eq!(threads(&format!("0::/a/{}", "long".repeat(2000)), &slice), "4");
+
+    // Version 1 has a tree for each controller. A container may see only its own part, as the root.
+    let old = [
+        ("cpu/cpu.cfs_quota_us", "700000"),
+        ("cpu/cpu.cfs_period_us", "100000"),
+        ("cpu/a/cpu.cfs_quota_us", "250000"),
+        ("cpu/a/cpu.cfs_period_us", "50000"),
+        ("cpu/b/cpu.cfs_quota_us", "-1"),
+        ("cpu/b/cpu.cfs_period_us", "100000"),
+    ];
+    assert_eq!(threads("3:cpuset:/b\n2:cpu,cpuacct:/a\n1:memory:/b\n0::/", &old), "5");
+    assert_eq!(threads("3:cpuset:/a\n2:cpuacct:/a\n1:cpu:/b", &old), "7");
+    assert_eq!(threads("2:cpuacct,cpu:/docker/0123", &old), "7");
+}
+
+#[test]
+fn info_describes_the_interface() {
+    let info = probe(&[]).info();
+    assert_eq!((&info["abi"], &info["cpu"]), (&json!(1), &json!(aotc_codegen::Cpu::native().unwrap().name())));
+    let inputs = json!([
+        {"name": "x", "dtype": 1, "shape": ["rows", 64]},
+        {"name": "gate", "dtype": 1, "shape": ["rows", 1]},
+        {"name": "scale", "dtype": 1, "shape": []},
+        {"name": "state", "dtype": 1, "shape": ["past", 64]},
+        {"name": "pick", "dtype": 7, "shape": ["picks"]},
+    ]);
+    assert_eq!(info["inputs"], inputs);
+    assert_eq!(info["outputs"][2], json!({"name": "picked", "dtype": 1, "shape": ["picks", 64]}));
+}
