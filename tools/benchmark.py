@@ -73,8 +73,8 @@ def compiled(path: Path, inputs: Arrays, expected: Arrays, threads: int) -> Engi
 
 
 def peers(model: Path, inputs: Arrays, threads: int) -> dict[str, Engine]:
-    import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
-    import openvino  # type: ignore[import-not-found, import-untyped, unused-ignore]
+    import onnxruntime
+    import openvino
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3

@@ -18,7 +18,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnx
-import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import onnxruntime
 from numpy.typing import NDArray
 
 GRAPHS = Path(__file__).parent.parent / "benches" / "models"

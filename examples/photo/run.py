@@ -22,7 +22,7 @@ class FrameClassifier(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.network = timm.create_model(f"hf-hub:{CHECKPOINT}", pretrained=True)
-        config = resolve_model_data_config(self.network)  # type: ignore[no-untyped-call]
+        config = resolve_model_data_config(self.network)  # type: ignore[no-untyped-call, unused-ignore]
         self.mean = nn.Buffer(255 * torch.tensor(config["mean"]))
         self.scale = nn.Buffer(1 / (255 * torch.tensor(config["std"])))
 
@@ -66,7 +66,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
 
     # Chelsea the cat, by Stefan van der Walt (CC0), comes with scikit-image.
-    frame = torch.from_numpy(skimage.data.chelsea())  # type: ignore[no-untyped-call]
+    frame = torch.from_numpy(skimage.data.chelsea())  # type: ignore[no-untyped-call, unused-ignore]
     model = FrameClassifier().eval().requires_grad_(False)
     probabilities, classes = classify(build(model, frame, options.out.resolve(), options.aotc), frame)
 
