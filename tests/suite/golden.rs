@@ -25,7 +25,7 @@ fn check_avx512(name: &str) {
         return check(name, X86_64, &["--cpu", "x86-64-v4"], &[2]);
     }
     // Unlike `eprintln!`, this is shown for a test that passes.
-    writeln!(std::io::stderr(), "SKIPPED {name} on x86-64-v4: this machine lacks AVX-512").unwrap();
+    _ = writeln!(std::io::stderr(), "SKIPPED {name} on x86-64-v4: this machine lacks AVX-512");
 }
 
 macro_rules! golden {

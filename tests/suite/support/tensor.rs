@@ -24,7 +24,7 @@ impl Tensor {
 
     fn read(path: &Path) -> Option<Self> {
         let RawTensor { element, shape, data } = RawTensor::decode(fs::read(path).ok()?.into()).unwrap();
-        Some(Self { dtype: element.code().into(), shape, data: data.into() })
+        Some(Self { dtype: element.code(), shape, data: data.into() })
     }
 
     /// `None` for the types that are compared exactly.
