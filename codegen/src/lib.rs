@@ -15,3 +15,4 @@ pub use link::{shared_library, static_library, static_object};
 pub use listing::assembly;
 pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile, compile_levels};
 pub use target::{Architecture, Cpu};
+pub use wide::compile as wide_code;

@@ -9,6 +9,7 @@ mod evaluate;
 pub mod expr;
 pub mod graph;
 mod intern;
+pub mod interpret;
 pub mod loops;
 pub mod lower;
 mod machine;

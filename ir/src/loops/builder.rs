@@ -345,7 +345,9 @@ impl Builder {
         if !self.function.types.iter().any(|kind| kind.is_vector()) {
             self.function.lanes = 1;
         }
-        Function { body, ..self.function }
+        let function = Function { body, ..self.function };
+        debug_assert_eq!(function.verify(), Ok(()));
+        function
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod builder;
 mod print;
+mod verify;
 
 pub use builder::{Builder, Int};
 

@@ -1,0 +1,255 @@
+//! Runs the kernels of a loop-IR module, at any lane count. The runtime stub's calls to the system
+//! are beyond it.
+
+use super::{Memory, Result, Stop, undefined};
+use crate::{
+    Binary, DType, Unary,
+    loops::{Address, Block, Callee, Function, FunctionId, Module, Op, Statement, Type, Value},
+    scalar::{self, Bits},
+};
+
+const MOST_LANES: usize = 16;
+
+/// A scalar is the first entry. Lanes of `Ints` are sign-extended.
+type Lanes = [Bits; MOST_LANES];
+
+/// Runs a function that has no result in another way, or declines with `None`.
+pub type Substitute<'a> = &'a dyn Fn(&mut Interpreter, FunctionId, &[Bits]) -> Option<Result<()>>;
+
+pub struct Interpreter<'a> {
+    pub memory: Memory,
+    /// The address of [`Module::data`].
+    pub data: u64,
+    module: &'a Module,
+    substitute: Option<Substitute<'a>>,
+}
+
+/// One call of a function.
+struct Activation<'i, 'a> {
+    interpreter: &'i mut Interpreter<'a>,
+    function: &'a Function,
+    values: Vec<Lanes>,
+    frame: u64,
+    /// Set once the function has returned.
+    result: Option<Bits>,
+}
+
+impl<'a> Interpreter<'a> {
+    pub fn new(module: &'a Module, substitute: Option<Substitute<'a>>) -> Self {
+        let mut memory = Memory::default();
+        Self { data: memory.read_only(module.data.clone()), memory, module, substitute }
+    }
+
+    /// Gives 0 for a function that has no result.
+    pub fn call(&mut self, id: FunctionId, arguments: &[Bits]) -> Result<Bits> {
+        let named = &self.module.functions[id.0 as usize];
+        let result = match self.substitute.and_then(|substitute| substitute(self, id, arguments)) {
+            Some(result) => result.map(|()| 0),
+            None => self.interpret(&named.function, arguments),
+        };
+        result.map_err(|stop| match stop {
+            Stop::Undefined(message) => Stop::Undefined(format!("{}: {message}", named.name).into()),
+            stop => stop,
+        })
+    }
+
+    fn interpret(&mut self, function: &'a Function, arguments: &[Bits]) -> Result<Bits> {
+        let mut values = vec![[0; MOST_LANES]; function.types.len()];
+        values.iter_mut().zip(arguments).for_each(|(value, &argument)| value[0] = argument);
+        let frame = self.memory.allocate(function.frame_bytes as usize);
+        let mut activation = Activation { interpreter: self, function, values, frame, result: None };
+        activation.block(&function.body)?;
+        let result = activation.result.unwrap_or(0);
+        self.memory.release(frame);
+        Ok(result)
+    }
+}
+
+/// A function of `f64` from the C library.
+fn import(name: &str, arguments: &[Bits]) -> Result<Bits> {
+    use Unary::*;
+    let unary = [Exp, Expm1, Log, Log1p, Erf, Tanh, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh];
+    match (name, unary.into_iter().find(|op| format!("{op:?}").eq_ignore_ascii_case(name)), arguments) {
+        ("pow", _, &[a, b]) => Ok(scalar::binary(Binary::Pow, DType::F64, a, b)),
+        ("fmod", _, &[a, b]) => Ok(scalar::binary(Binary::Rem, DType::F64, a, b)),
+        (_, Some(op), &[a]) => Ok(scalar::unary(op, DType::F64, a)),
+        _ => undefined(format!("a kernel cannot call {name}")),
+    }
+}
+
+impl Activation<'_, '_> {
+    fn lane(&self, value: Value, lane: usize) -> Bits {
+        self.values[value.0 as usize][lane]
+    }
+
+    fn scalar(&self, value: Value) -> Bits {
+        self.lane(value, 0)
+    }
+
+    fn dtype(&self, value: Value) -> DType {
+        self.function.type_of(value).dtype()
+    }
+
+    fn lanes(&self, kind: Type) -> usize {
+        if kind.is_vector() { self.function.lanes } else { 1 }
+    }
+
+    fn address(&self, address: Address) -> u64 {
+        let index = address.index.map_or(0, |index| self.scalar(index));
+        self.scalar(address.base).wrapping_add(index).wrapping_add_signed(address.offset.into())
+    }
+
+    fn first_lanes(&self, count: Value) -> Result<usize> {
+        match self.scalar(count) as usize {
+            count if count <= self.function.lanes => Ok(count),
+            count => undefined(format!("a vector has no {} lanes", count as i64)),
+        }
+    }
+
+    /// Sets all of `targets` at once.
+    fn assign(&mut self, targets: &[Value], sources: &[Value]) {
+        let values: Vec<Lanes> = sources.iter().map(|source| self.values[source.0 as usize]).collect();
+        targets.iter().zip(values).for_each(|(target, value)| self.values[target.0 as usize] = value);
+    }
+
+    fn block(&mut self, block: &Block) -> Result<()> {
+        for statement in &block.statements {
+            if self.result.is_none() {
+                self.statement(statement)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Result<()> {
+        match statement {
+            Statement::Let(value, op) => self.op(*value, *op)?,
+            Statement::Store(dtype, address, value) => {
+                self.store(dtype.bytes(), *address, *value, self.lanes(self.function.type_of(*value)))?
+            }
+            Statement::StoreFirst(address, value, count) => {
+                self.store(4, *address, *value, self.first_lanes(*count)?)?
+            }
+            Statement::Prefetch(_) => {}
+            Statement::Call { result, callee, arguments } => {
+                let arguments: Vec<Bits> = arguments.iter().map(|&argument| self.scalar(argument)).collect();
+                let bits = match *callee {
+                    Callee::Function(id) => self.interpreter.call(id, &arguments)?,
+                    Callee::Import(name) => import(name, &arguments)?,
+                    _ => return undefined(format!("a kernel cannot call {callee:?}")),
+                };
+                result.iter().for_each(|result| self.values[result.0 as usize][0] = bits);
+            }
+            Statement::If { condition, arms, results } => {
+                let arm = &arms[usize::from(self.scalar(*condition) == 0)];
+                self.block(arm)?;
+                self.assign(results, &arm.yields);
+            }
+            Statement::Loop { carried, initial, body, repeat, results } => {
+                self.assign(carried, initial);
+                self.block(body)?;
+                while self.result.is_none() && self.scalar(*repeat) != 0 {
+                    self.assign(carried, &body.yields);
+                    self.block(body)?;
+                }
+                self.assign(results, &body.yields);
+            }
+            Statement::Return(value) => self.result = Some(value.map_or(0, |value| self.scalar(value))),
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, width: usize, address: Address, value: Value, count: usize) -> Result<()> {
+        let (mut bytes, address) = ([0; 8 * MOST_LANES], self.address(address));
+        (0..count).for_each(|at| bytes[at * width..][..8].copy_from_slice(&self.lane(value, at).to_le_bytes()));
+        self.interpreter.memory.write(address, &bytes[..count * width])
+    }
+
+    /// Gives each lane of `result` the bits that `lane` computes for it.
+    fn define(&mut self, result: Value, lane: impl Fn(&Self, usize) -> Bits) {
+        let kind = self.function.type_of(result);
+        for at in 0..self.lanes(kind) {
+            let bits = lane(self, at);
+            self.values[result.0 as usize][at] = match kind {
+                Type::Ints => bits as i32 as Bits,
+                Type::F32 | Type::Floats => (bits as u32).into(),
+                Type::Int | Type::F64 => bits,
+            };
+        }
+    }
+
+    /// Loads `count` elements. A lane past them gets the element that `beyond` names, or 0.
+    fn load(&mut self, result: Value, dtype: DType, from: Address, count: usize, beyond: Option<usize>) -> Result<()> {
+        // Nothing turns a byte into 0 or 1 but an explicit comparison.
+        let dtype = if dtype == DType::Bool { DType::U8 } else { dtype };
+        let (bytes, mut lanes) = (self.interpreter.memory.read(self.address(from), count * dtype.bytes())?, [0; 16]);
+        (0..count).for_each(|at| lanes[at] = scalar::read(dtype, bytes, at));
+        self.define(result, |_, at| lanes[if at < count { at } else { beyond.unwrap_or(at) }]);
+        Ok(())
+    }
+
+    fn binary(&mut self, result: Value, op: Binary, dtype: DType, a: Value, b: Value) -> Result<()> {
+        let traps = |divisor: i64| divisor == 0 || (divisor == -1 && dtype.is_signed_integer());
+        if matches!(op, Binary::Div | Binary::Rem) && !dtype.is_float() && traps(self.scalar(b) as i64) {
+            return undefined(format!("a division by {}", self.scalar(b) as i64));
+        }
+        let step = usize::from(self.function.type_of(b).is_vector());
+        let is_mask = op.is_comparison() && step == 1;
+        self.define(result, |this, at| {
+            let a = if dtype == DType::U32 { scalar::wrap(dtype, this.lane(a, at)) } else { this.lane(a, at) };
+            let bits = scalar::binary(op, dtype, a, this.lane(b, at * step));
+            if is_mask { bits.wrapping_neg() } else { bits }
+        });
+        Ok(())
+    }
+
+    fn op(&mut self, result: Value, op: Op) -> Result<()> {
+        let (kind, dtype) = (self.function.type_of(result), self.dtype(result));
+        match op {
+            Op::Const(bits) => self.define(result, |_, _| bits),
+            Op::Iota => self.define(result, |_, at| at as Bits),
+            Op::Unary(op, a) => self.define(result, |this, at| scalar::unary(op, dtype, this.lane(a, at))),
+            Op::Binary(op, a, b) => self.binary(result, op, self.dtype(a), a, b)?,
+            Op::Unsigned(op, a, b) => {
+                self.binary(result, op, if kind.is_vector() { DType::U32 } else { DType::U64 }, a, b)?
+            }
+            Op::MulAdd(a, b, c) => self.define(result, |this, at| {
+                scalar::mul_add(dtype, this.lane(a, at), this.lane(b, at), this.lane(c, at))
+            }),
+            Op::DotPairs(a, b) => self.define(result, |this, at| {
+                let half = |value: Value, shift: u32| i64::from((this.lane(value, at) >> shift) as i16);
+                (half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16)) as Bits
+            }),
+            Op::Select(holds, a, b) => {
+                if kind.is_vector() && (0..self.lanes(kind)).any(|at| !matches!(self.lane(holds, at), 0 | Bits::MAX)) {
+                    return undefined("a lane of a mask is neither 0 nor all ones".into());
+                }
+                self.define(result, |this, at| this.lane(if this.lane(holds, at) != 0 { a } else { b }, at))
+            }
+            Op::Convert(a) => {
+                let step = usize::from(self.function.type_of(a).is_vector());
+                self.define(result, |this, at| scalar::cast(this.dtype(a), dtype, this.lane(a, at * step)))
+            }
+            Op::ConvertUnsigned(a) => {
+                let unsigned = |dtype: DType| if dtype.is_float() { dtype } else { DType::U64 };
+                self.define(result, |this, _| scalar::cast(unsigned(this.dtype(a)), unsigned(dtype), this.scalar(a)))
+            }
+            Op::Bitcast(a) => self.define(result, |this, at| this.lane(a, at)),
+            Op::Splat(a) | Op::FirstLane(a) => self.define(result, |this, _| this.scalar(a)),
+            Op::SplatLane(a, lane) => self.define(result, |this, _| this.lane(a, lane.into())),
+            Op::Blend(a, b, chosen) => {
+                self.define(result, |this, at| this.lane(if chosen >> at & 1 == 1 { b } else { a }, at))
+            }
+            Op::SwapLanes(a, distance) => self.define(result, |this, at| this.lane(a, at ^ usize::from(distance))),
+            Op::Load(element, address) => self.load(result, element, address, self.lanes(kind), None)?,
+            Op::LoadSplat(address) => self.load(result, dtype, address, 1, Some(0))?,
+            Op::LoadFirst(address, count) => self.load(result, dtype, address, self.first_lanes(count)?, None)?,
+            Op::Frame(offset) => self.define(result, |this, _| this.frame + u64::from(offset)),
+            Op::Data(offset) => self.define(result, |this, _| this.interpreter.data + u64::from(offset)),
+            Op::Weights | Op::Function(_) | Op::AtomicLoad(_) | Op::AtomicAdd(..) | Op::CompareSwap(..) => {
+                return undefined(format!("a kernel has no {op:?}"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! The ways to run a model file after optimizing it.
+
+use crate::{isolated, x86};
+use aotc::{Options, pipeline};
+use aotc_codegen::Cpu;
+use aotc_frontend::proto::tensor_proto::DataType;
+use aotc_ir::interpret::{Array, Interpreter, Stop, Substitute, run_program};
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum BackEnd {
+    /// The library itself, under qemu if it is for another architecture.
+    Native(Cpu),
+    /// The 16-lane schedules in the loop-IR interpreter.
+    Interpreted,
+    /// The same, with each wide function as AVX-512 instructions in the emulator.
+    Emulated,
+}
+
+/// The outputs, or `None` if the model reported that the inputs are wrong.
+pub type Outcome = Option<Vec<Array>>;
+
+const AARCH64_ROOT: &str = "/usr/aarch64-linux-gnu";
+
+static HOST_RUNNER: LazyLock<Option<PathBuf>> = LazyLock::new(|| build_runner("cc"));
+static AARCH64_RUNNER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    Command::new("qemu-aarch64").arg("--version").output().ok()?;
+    build_runner("aarch64-linux-gnu-gcc")
+});
+
+fn build_runner(compiler: &str) -> Option<PathBuf> {
+    let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")));
+    let (built, runner) =
+        (folder.join(format!("runner.{}", std::process::id())), folder.join(format!("{compiler}-runner")));
+    let built = built.with_added_extension(compiler);
+    let mut command = Command::new(compiler);
+    command.arg(root.join("tests/differential/runner.c")).arg("-I").arg(root.join("runtime-stub/src"));
+    assert!(command.args(["-ldl", "-o"]).arg(&built).status().ok()?.success(), "{compiler} compiles the runner");
+    // Renaming does not disturb another test process that is using the old one.
+    fs::rename(built, &runner).unwrap();
+    Some(runner)
+}
+
+fn runner(cpu: Cpu) -> Option<Command> {
+    let host = Cpu::native().ok()?;
+    match cpu {
+        _ if cpu.architecture() == host.architecture() => {
+            HOST_RUNNER.as_ref().filter(|_| cpu <= host).map(Command::new)
+        }
+        Cpu::Armv8 | Cpu::Armv82Dot => AARCH64_RUNNER.as_ref().map(|runner| {
+            let mut qemu = Command::new("qemu-aarch64");
+            qemu.args(["-L", AARCH64_ROOT]).arg(runner);
+            qemu
+        }),
+        _ => None,
+    }
+}
+
+fn options(cpu: Cpu) -> Options {
+    let mut options = Options::default();
+    options.cpu = Some(cpu.name().into());
+    options
+}
+
+impl BackEnd {
+    /// `interpreted`, `emulated`, or a name that `--cpu` takes.
+    pub fn named(name: &str) -> Self {
+        match name {
+            "interpreted" => Self::Interpreted,
+            "emulated" => Self::Emulated,
+            cpu => Self::Native(Cpu::select(None, Some(cpu)).unwrap()),
+        }
+    }
+
+    /// All that this machine can run.
+    pub fn available() -> Vec<Self> {
+        let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) =
+            [Cpu::X86V2, Cpu::X86V3, Cpu::X86V4, Cpu::Armv8].into_iter().partition(|&cpu| runner(cpu).is_some());
+        println!("skipped, since this machine cannot run them: {lacks:?}");
+        runs.into_iter().map(Self::Native).chain([Self::Interpreted, Self::Emulated]).collect()
+    }
+
+    /// Compiles `model` once, and runs it on each list of inputs.
+    pub fn run(
+        self,
+        model: &Path,
+        runs: &[Vec<Array>],
+        types: &[DataType],
+        outputs: usize,
+    ) -> Result<Vec<Outcome>, String> {
+        match self {
+            Self::Native(cpu) => run_library(cpu, model, runs, types, outputs),
+            _ => isolated(|| self.interpret(model, runs))?,
+        }
+    }
+
+    fn interpret(self, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
+        let program = pipeline::compile(model, &options(Cpu::X86V4)).map_err(|error| error.to_string())?.program;
+        let functions = program.module.functions.iter().map(|each| &each.function);
+        let code: Vec<_> =
+            functions.map(|each| (self == Self::Emulated && each.lanes > 4).then(|| x86::Routine::new(each))).collect();
+        let emulate: Substitute = &|interpreter: &mut Interpreter, id, arguments| {
+            Some(code[id.0 as usize].as_ref()?.run(&mut interpreter.memory, interpreter.data, arguments))
+        };
+        let run = |inputs: &Vec<Array>| match run_program(&program, inputs, Some(emulate)) {
+            Err(Stop::Undefined(message)) => Err(message.to_string()),
+            result => Ok(result.ok()),
+        };
+        runs.iter().map(run).collect()
+    }
+}
+
+/// See `runner.c` for the formats.
+fn run_library(
+    cpu: Cpu,
+    model: &Path,
+    runs: &[Vec<Array>],
+    types: &[DataType],
+    outputs: usize,
+) -> Result<Vec<Outcome>, String> {
+    let (library, request) = (model.with_file_name("libmodel.so"), model.with_file_name("request"));
+    aotc::compile(model, &library, &options(cpu)).map_err(|error| error.to_string())?;
+    let mut bytes: Vec<u8> = [types.len(), outputs, runs.len()].into_iter().flat_map(usize::to_le_bytes).collect();
+    for (input, &kind) in runs.iter().flat_map(|inputs| inputs.iter().zip(types)) {
+        let header = [&[kind as i64, input.shape.len() as i64], &input.shape[..], &[input.bytes.len() as i64]].concat();
+        bytes.extend(header.into_iter().flat_map(i64::to_le_bytes).chain(input.bytes.iter().copied()));
+    }
+    fs::write(&request, bytes).unwrap();
+    let mut runner = runner(cpu).unwrap_or_else(|| panic!("this machine cannot run code for {cpu:?}"));
+    let ended = runner.arg(library).stdin(File::open(request).unwrap()).output().unwrap();
+    if !ended.status.success() {
+        return Err(format!("the run ended with {} {}", ended.status, String::from_utf8_lossy(&ended.stderr)));
+    }
+    let reply = &mut &ended.stdout[..];
+    let outcome = |_| match take_number(reply) {
+        0 => Ok(Some((0..outputs).map(|_| take_array(reply)).collect())),
+        1 | 2 => Ok(None),
+        status => Err(format!("model_run gave the status {status}")),
+    };
+    runs.iter().map(outcome).collect()
+}
+
+fn take_number(reply: &mut &[u8]) -> i64 {
+    i64::from_le_bytes(reply.split_off(..8).unwrap().try_into().unwrap())
+}
+
+fn take_array(reply: &mut &[u8]) -> Array {
+    let shape = (0..take_number(reply)).map(|_| take_number(reply)).collect();
+    let size = take_number(reply) as usize;
+    Array { shape, bytes: reply.split_off(..size).unwrap().into() }
+}

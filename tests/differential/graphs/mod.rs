@@ -1,0 +1,138 @@
+//! Random ONNX graphs: the optimized code of each back end against the unoptimized graph in the interpreter.
+
+mod arithmetic;
+mod case;
+mod generator;
+mod layers;
+mod shrink;
+mod views;
+
+use crate::{back_end::BackEnd, compare::same_outputs, isolated, seeds};
+use aotc_ir::{
+    interpret::{Array, Stop, run_graph},
+    passes::hoist_checks,
+};
+use case::Case;
+use std::{collections::BTreeMap, fs, path::Path};
+
+/// Relative to an output's largest element. Winograd's rounding comes closest to it.
+const TOLERANCE: f64 = 1e-4;
+
+/// What the interpreter makes of a case.
+struct Reference {
+    runs: Vec<Vec<Array>>,
+    results: Vec<Expected>,
+}
+
+enum Expected {
+    Outputs(Vec<Array>),
+    Failure(String),
+    /// A bad index goes unnoticed if fusion has dropped the element that it was for.
+    AnythingButACrash,
+}
+
+fn shapes(inputs: &[Array]) -> Vec<&[i64]> {
+    inputs.iter().map(|input| &input.shape[..]).collect()
+}
+
+impl Reference {
+    /// `None` if the importer refuses the model.
+    fn new(case: &Case) -> Result<Option<Self>, String> {
+        let runs = case.runs();
+        let results = isolated(|| {
+            let graph = hoist_checks(&case.import().ok()?);
+            let run = |inputs: &Vec<Array>| match run_graph(&graph, inputs) {
+                Ok(outputs) => Ok(Expected::Outputs(outputs)),
+                Err(Stop::Check(message)) => Ok(Expected::Failure(message.to_string())),
+                Err(Stop::Lookup(_)) => Ok(Expected::AnythingButACrash),
+                Err(Stop::Undefined(message)) => Err(format!("{message}, for inputs of {:?}", shapes(inputs))),
+            };
+            Some(runs.iter().map(run).collect::<Result<Vec<_>, String>>())
+        })?;
+        Ok(results.transpose()?.map(|results| Self { runs, results }))
+    }
+
+    fn check(&self, case: &Case, back_end: BackEnd) -> Result<(), String> {
+        let folder = tempfile::tempdir().unwrap();
+        let model = folder.path().join("model.onnx");
+        fs::write(&model, case.encode()).unwrap();
+        let outcomes = back_end.run(&model, &self.runs, &case.input_types(), case.outputs.len())?;
+        for ((inputs, expected), actual) in self.runs.iter().zip(&self.results).zip(outcomes) {
+            let verdict = match (expected, actual) {
+                (Expected::Outputs(expected), Some(actual)) => {
+                    same_outputs(expected, &actual, &case.output_types(), TOLERANCE)
+                }
+                (Expected::Outputs(_), None) => Err("the run fails".into()),
+                (Expected::Failure(message), Some(_)) => Err(format!("the run succeeds in spite of: {message}")),
+                _ => Ok(()),
+            };
+            verdict.map_err(|fault| format!("{fault}, for inputs of {:?}", shapes(inputs)))?;
+        }
+        Ok(())
+    }
+}
+
+/// What is wrong with a case, in the interpreter alone if there is no back end.
+fn fault(case: &Case, back_end: Option<BackEnd>) -> Option<String> {
+    match Reference::new(case) {
+        Ok(reference) => reference?.check(case, back_end?).err(),
+        Err(fault) => back_end.is_none().then_some(fault),
+    }
+}
+
+fn report(seed: u64, case: Case, back_end: Option<BackEnd>, message: String) {
+    let (case, message) = shrink::shrink(case, message, |smaller| fault(smaller, back_end));
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed-{seed}.onnx"));
+    fs::write(&path, case.encode()).unwrap();
+    println!("seed {seed} fails on {back_end:?}: {message}\n{case}  saved as {}", path.display());
+}
+
+#[test]
+fn random_graphs_agree_with_the_interpreter() {
+    let chosen = std::env::var("AOTC_BACK_ENDS").map(|names| names.split(',').map(BackEnd::named).collect::<Vec<_>>());
+    let (available, mut failed) = (BackEnd::available(), Vec::new());
+    let mut counts = BTreeMap::<String, usize>::new();
+    for seed in seeds(0..120) {
+        let case = isolated(|| generator::generate(seed)).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+        // Unless told otherwise, each graph gets the two wide back ends and one of the others in turn.
+        let back_ends = chosen.clone().unwrap_or_else(|_| {
+            let is_wide = |each: &BackEnd| [BackEnd::named("x86-64-v3"), BackEnd::Emulated].contains(each);
+            let (wide, others): (Vec<BackEnd>, Vec<BackEnd>) = available.iter().copied().partition(is_wide);
+            [wide, vec![others[seed as usize % others.len()]]].concat()
+        });
+        let mut count = |what: String| *counts.entry(what).or_default() += 1;
+        let failure = match Reference::new(&case) {
+            Err(message) => Some((None, message)),
+            Ok(None) => {
+                count("refused".into());
+                None
+            }
+            Ok(Some(reference)) => {
+                count(
+                    if matches!(reference.results[0], Expected::Outputs(_)) {
+                        "graphs"
+                    } else {
+                        "graphs that fail their checks"
+                    }
+                    .into(),
+                );
+                if let (Some(folder), Expected::Outputs(outputs)) =
+                    (std::env::var_os("AOTC_KEEP"), &reference.results[0])
+                {
+                    case.keep(&Path::new(&folder).join(format!("seed_{seed}")), &reference.runs[0], outputs);
+                }
+                back_ends.into_iter().find_map(|back_end| {
+                    count(format!("{back_end:?}"));
+                    Some((Some(back_end), reference.check(&case, back_end).err()?))
+                })
+            }
+        };
+        if let Some((back_end, message)) = failure {
+            report(seed, case, back_end, message);
+            failed.push(seed);
+        }
+    }
+    println!("{counts:?}");
+    assert_eq!(failed, [0; 0], "these seeds fail");
+    assert!(counts.contains_key("graphs"), "no graph ran");
+}

@@ -1,0 +1,46 @@
+//! Whole networks as AVX-512 code, on any machine.
+
+use crate::{back_end::BackEnd, compare::same_outputs};
+use aotc_frontend::proto::TensorProto;
+use aotc_ir::interpret::Array;
+use prost::Message;
+use std::{fs, path::Path};
+
+/// A small model may be larger than the emulator has time for.
+const MOST_QUICK_BYTES: u64 = 100_000;
+
+fn tensors(folder: &Path, role: &str) -> Vec<TensorProto> {
+    let files = (0..).map_while(|number| fs::read(folder.join(format!("test_data_set_0/{role}_{number}.pb"))).ok());
+    files.map(|bytes| TensorProto::decode(&bytes[..]).unwrap()).collect()
+}
+
+#[test]
+fn emulated_networks_agree_with_the_interpreter() {
+    let given = std::env::var_os("AOTC_MODELS");
+    let root = given.clone().map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models"), Into::into);
+    let mut count = 0;
+    for folder in fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()) {
+        let (model, inputs, outputs) =
+            (folder.join("model.onnx"), tensors(&folder, "input"), tensors(&folder, "output"));
+        if outputs.is_empty() || (given.is_none() && model.metadata().unwrap().len() > MOST_QUICK_BYTES) {
+            continue;
+        }
+        let array = |tensor: &TensorProto| Array { shape: tensor.dims.clone(), bytes: tensor.raw_data().into() };
+        let kind = |tensor: &TensorProto| tensor.data_type().try_into().unwrap();
+        let (runs, types): (_, Vec<_>) = ([inputs.iter().map(array).collect()], outputs.iter().map(kind).collect());
+        let [interpreted, emulated] = [BackEnd::Interpreted, BackEnd::Emulated].map(|back_end| {
+            let outcomes = back_end.run(&model, &runs, &[], outputs.len());
+            outcomes
+                .unwrap_or_else(|fault| panic!("{}: {fault}", model.display()))
+                .remove(0)
+                .expect("the inputs are valid")
+        });
+        assert_eq!(same_outputs(&interpreted, &emulated, &types, 0.0), Ok(()), "{}", model.display());
+        // Quantized networks round differently from engine to engine, so only a gross error shows here.
+        let expected: Vec<Array> = outputs.iter().map(array).collect();
+        assert_eq!(same_outputs(&expected, &emulated, &types, 0.05), Ok(()), "{}", model.display());
+        println!("{} agrees", folder.display());
+        count += 1;
+    }
+    assert!(count > 0, "no model was found");
+}
