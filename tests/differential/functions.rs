@@ -210,7 +210,8 @@ impl Writer<'_> {
         }
         self.depth -= 1;
         let share = self.rng.u8(..100);
-        for (kind, value) in self.values[outer..].to_vec() {
+        let inner = self.values[outer..].to_vec();
+        for (kind, value) in inner {
             if self.rng.u8(..100) < share {
                 self.store(kind, value);
             }
