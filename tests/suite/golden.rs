@@ -86,7 +86,7 @@ mod edge {
         average_pool_ceil_divisor awkward_names col2im_3d conv3d_end_padding conv_transpose_same_upper empty_linear
         gather_negative integer_division_signs nms_swapped_corners_huge_limit output_is_input_or_constant
         resize_nearest_fractional scatter_nd_negative slice_backwards zero_pad_before_max_pool
-        empty_tile_before_concat grouped_winograd_ragged int32_size_wraps
+        empty_tile_before_concat grouped_winograd_ragged int32_size_wraps reflect_one_element
     );
 }
 
