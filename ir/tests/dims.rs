@@ -101,6 +101,7 @@ fn random_expressions_agree_with_enumeration() {
             let (sign, symbolic, numeric) = OPERATIONS[rng.usize(..OPERATIONS.len() + 4).min(rng.usize(11..13))];
             // The rules take a symbolic divisor to be positive, as an extent is wherever it has an index.
             if matches!(sign, "/" | "%") && b.dim.constant().is_none() && b.values.iter().any(|&value| value < 1) {
+                assert!(!b.dim.can_divide(a.dim), "{} can divide {}", b.text, a.text);
                 continue;
             }
             let sample = Sample {

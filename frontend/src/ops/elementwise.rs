@@ -1,7 +1,10 @@
 //! Arithmetic and logic: one formula per element, with numpy's broadcasting.
 
 use super::{Operator, op};
-use crate::node::{Node, Outputs, axis_of};
+use crate::{
+    limits::MOST_AXES,
+    node::{Node, Outputs, axis_of},
+};
 use aotc_ir::{DType, Expr, Operand, Tensor, Unary, graph::Result};
 
 pub const OPERATORS: &[Operator] = &[
@@ -23,7 +26,8 @@ pub const OPERATORS: &[Operator] = &[
     op("Clip", clip),
     op("Cos", |n| function(n, Unary::Cos)),
     op("Cosh", |n| function(n, Unary::Cosh)),
-    op("Div", |n| arithmetic(n, |a, b| a / b)).limited("Integer division by zero gives 0."),
+    op("Div", |n| division(n, |a, b| a / b))
+        .limited("Integer division by zero gives 0, or fails the run where both operands are sizes."),
     op("Equal", |n| binary(n, Expr::equals)),
     op("Erf", |n| function(n, Unary::Erf)),
     op("Exp", |n| function(n, Unary::Exp)),
@@ -109,6 +113,23 @@ fn arithmetic(n: &mut Node, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<
     binary(n, formula)
 }
 
+/// A quotient of sizes stays symbolic only if its divisor is known to be positive, so that is checked.
+fn division(n: &mut Node, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Outputs> {
+    let operands = [n.numeric_input(0)?, n.input(1)?];
+    let is_shape = |x: &Tensor| {
+        x.dtype().is_signed_integer()
+            && x.count().constant().is_some_and(|count| (1..=MOST_AXES as i64).contains(&count))
+    };
+    if operands.iter().all(is_shape) && n.elements(operands[0])?.iter().all(|element| element.as_dim().is_some()) {
+        for size in n.elements(operands[1])?.into_iter().filter_map(Expr::as_dim) {
+            if size.constant().is_none() && size.is_non_negative() {
+                n.require(size.at_least(1), || format!("the divisor {size} must not be 0"))?;
+            }
+        }
+    }
+    binary(n, formula)
+}
+
 fn bitwise(n: &mut Node, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Outputs> {
     n.integer_input(0)?;
     binary(n, formula)
@@ -170,9 +191,9 @@ fn is_inf(n: &mut Node) -> Result<Outputs> {
 /// With `fmod` the result has the dividend's sign, and without it the divisor's.
 fn modulo(n: &mut Node) -> Result<Outputs> {
     let follows_dividend = n.flag("fmod", false)?;
-    arithmetic(n, |a, b| match (a.as_dim(), b.as_dim()) {
+    division(n, |a, b| match (a.as_dim(), b.as_dim()) {
         _ if follows_dividend => a % b,
-        (Some(x), Some(y)) if y.is_non_negative() && !x.is_huge() && !y.is_huge() => (x % y).like(a),
+        (Some(x), Some(y)) if !x.is_huge() && !y.is_huge() && y.can_divide(x) => (x % y).like(a),
         _ => {
             let rest = a % b;
             let signed_zero = b.less(0).select((-0.0).like(a), 0);

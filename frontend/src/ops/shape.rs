@@ -134,7 +134,7 @@ fn pad(n: &mut Node) -> Result<Outputs> {
                 "edge" => at.clamped(0, size - 1),
                 "wrap" => at % size,
                 _ if at.larger(-at).never_exceeds(size * 2 - 2) => mirrored(at.larger(-at)),
-                // An axis of one element has no period, and the rules for `%` take its divisor to be positive.
+                // An axis of one element has no period.
                 _ => mirrored(at % (size * 2 - 2).larger(1)),
             }
     };

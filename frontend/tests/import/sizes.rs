@@ -5,6 +5,8 @@ use aotc_frontend::proto::{GraphProto, NodeProto, TensorProto, tensor_proto::Dat
 use aotc_ir::{
     Node,
     graph::{Graph, Step},
+    interpret::{Array, Stop, run_graph},
+    passes::hoist_checks,
 };
 
 /// `inputs` are float tensors of `rank` whose sizes are all unknown and unrelated.
@@ -43,4 +45,30 @@ fn unrelated_sizes_are_broadcast_once() {
         node("Add", "e, c", "y", &[]),
     ];
     assert_eq!(count(&dynamic("a, b", 1, nodes, Vec::new()), |step| matches!(step, Step::Check(_))), 1);
+}
+
+#[test]
+fn a_size_that_may_be_zero_is_no_divisor() {
+    let nodes = |dividend: &str| {
+        vec![
+            node("Shape", "x", "size", &[]),
+            node("Range", "zero, size, one", "all", &[]),
+            node("Mod", &format!("{dividend}, size"), "wrapped", &[]),
+            node("Gather", "x, wrapped", "y", &[]),
+        ]
+    };
+    let constants = || vec![integers("some", &[3, 4, 5]), integers("zero", &[0]), integers("one", &[1])];
+    let run = |graph: &Graph, values: &[f32]| {
+        let x =
+            Array { shape: vec![values.len() as i64], bytes: values.iter().flat_map(|x| x.to_le_bytes()).collect() };
+        let y = run_graph(&hoist_checks(graph), &[x])?.remove(0);
+        Ok(y.bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect::<Vec<_>>())
+    };
+    let graph = dynamic("x", 1, nodes("some"), constants());
+    assert_eq!(run(&graph, &[-1.0, 7.0]), Ok(vec![7.0, -1.0, 7.0]));
+    assert!(matches!(run(&graph, &[]), Err(Stop::Check(message)) if message.contains("must not be 0")));
+    // Nothing is divided where the dividend is as empty, and the Gather is still a view.
+    let graph = dynamic("x", 1, nodes("all"), constants());
+    assert_eq!(run(&graph, &[]), Ok(vec![]));
+    assert!(graph.outputs[0].storage.body().is_some_and(|body| matches!(body.node(), Node::Load(..))), "{graph}");
 }

@@ -2,6 +2,9 @@
 //!
 //! With `w < W`, `(h × W + w) / W` is `h`, and `(i / 8) × 8 + i % 8` is `i`. These two are why a
 //! chain of reshapes and transposes costs nothing.
+//!
+//! The rules take a symbolic divisor to be positive, so whoever divides must know that it is wherever
+//! the result is used: by a check, or because it is a factor of the extent of an index. See [`Dim::can_divide`].
 
 use super::{Atom, Dim, Term};
 use std::ops;
@@ -47,6 +50,13 @@ impl Dim {
             return (quotient + carry, rest - carry.wrapping_mul(divisor));
         }
         if rest.terms().len() > self.terms().len() { (0.into(), self) } else { (quotient, rest) }
+    }
+
+    /// Whether this is positive wherever `number` has a value, which needs each of its indices to exist.
+    pub fn can_divide(self, number: Dim) -> bool {
+        let implies = |extent: Dim| extent.never_exceeds(self) || extent.exact_quotient(self).is_some();
+        self.at_least(1).is(1)
+            || (self.is_non_negative() && number.vars().iter().any(|var| var.is_index() && implies(var.extent())))
     }
 
     /// The quotient, if the division leaves nothing whatever the variables are.

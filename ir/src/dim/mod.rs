@@ -18,7 +18,7 @@ use std::{cell::RefCell, ops, rc::Rc};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Dim(u32);
 
-/// What a polynomial cannot express. Division rounds down, and a divisor below 1 counts as 1.
+/// What a polynomial cannot express. Division rounds down. A divisor below 1 does not trap, but the result means nothing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub enum Atom {
     Var(Var),

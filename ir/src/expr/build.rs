@@ -162,7 +162,7 @@ impl Expr {
         let is_bool = self.dtype() == DType::Bool;
         // Truncation is flooring with the sign taken out.
         let sign = || a.at_least(0).select(1, -1);
-        let divides = || b.is_non_negative() && !b.is(0) && (!b.has_index() || b.range().low > 0);
+        let divides = || b.can_divide(a);
         Some(match op {
             Binary::Add if !is_bool => a + b,
             Binary::Sub if !is_bool => a - b,
