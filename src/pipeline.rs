@@ -50,6 +50,7 @@ fn for_one_level(
     // Import has already composed the views and turned shape arithmetic into symbols.
     let (graph, external_files) = import(model, options)?;
     let graph = passes::hoist_checks(&graph);
+    let graph = passes::byte_products(&graph, &machine);
     let graph = passes::fuse(&graph);
     // After fusion, so that the output transform takes over the bias and the activation.
     let graph = if options.winograd { passes::winograd(&graph, &machine) } else { graph };

@@ -2,7 +2,7 @@
 
 use crate::object_file::Symbols;
 use aotc_ir::{
-    Binary, DType, Unary,
+    Binary, DType, Dot, Unary,
     loops::{self, Address, Callee, Op, Statement, Type},
 };
 use cranelift_codegen::{
@@ -218,7 +218,7 @@ impl Translator<'_> {
     }
 
     fn op(&mut self, kind: Type, op: Op) -> Value {
-        let (result, is_load) = (clif_type(kind), matches!(op, Op::Load(..) | Op::LoadSplat(_)));
+        let (result, is_load) = (clif_type(kind), matches!(op, Op::Load(..) | Op::LoadPairs(_) | Op::LoadSplat(_)));
         let operands = if is_load { Vec::new() } else { self.all(&op.operands()) };
         let from = op.operands().first().map_or(kind, |&first| self.source.type_of(first));
         let [a, b, c] = [0, 1, 2].map(|position| operands.get(position).copied().unwrap_or(Value::from_u32(0)));
@@ -235,15 +235,7 @@ impl Translator<'_> {
             Op::Binary(op, ..) => self.integer_binary(op, a, b, from, true),
             Op::Unsigned(op, ..) => self.integer_binary(op, a, b, from, false),
             Op::MulAdd(..) => self.code.ins().fma(a, b, c),
-            Op::DotPairs(..) => {
-                let [a, b] = [a, b].map(|pairs| self.cast(types::I16X8, pairs));
-                let [low, high] = [
-                    [a, b].map(|pairs| self.code.ins().swiden_low(pairs)),
-                    [a, b].map(|pairs| self.code.ins().swiden_high(pairs)),
-                ];
-                let [low, high] = [low, high].map(|[a, b]| self.code.ins().imul(a, b));
-                self.code.ins().iadd_pairwise(low, high)
-            }
+            Op::Dot(dot, ..) => self.dot(dot, [a, b], c),
             Op::Select(..) if kind.is_vector() => {
                 let mask = self.cast(result, a);
                 self.code.ins().bitselect(mask, b, c)
@@ -279,6 +271,11 @@ impl Translator<'_> {
             }
             Op::SwapLanes(_, distance) => self.shuffle(a, a, |lane| lane ^ distance),
             Op::Load(dtype, address) => self.load(dtype, address, kind),
+            Op::LoadPairs(address) => {
+                let pointer = self.pointer(address);
+                let pairs = self.code.ins().sload8x8(MEMORY, pointer, address.offset);
+                self.cast(result, pairs)
+            }
             Op::LoadSplat(address) => {
                 let pointer = self.pointer(address);
                 let element = self.code.ins().load(result.lane_type(), MEMORY, pointer, address.offset);
@@ -297,6 +294,33 @@ impl Translator<'_> {
             Op::AtomicAdd(..) => self.code.ins().atomic_rmw(result, MemFlagsData::trusted(), AtomicRmwOp::Add, a, b),
             Op::CompareSwap(..) => self.code.ins().atomic_cas(MemFlagsData::trusted(), a, b, c),
         }
+    }
+
+    /// Cranelift has no such operation, but knows these trees as `pmaddwd` and `sdot`.
+    fn dot(&mut self, dot: Dot, factors: [Value; 2], sum: Value) -> Value {
+        let narrow = match dot {
+            Dot::Pairs => types::I16X8,
+            Dot::SignedQuads => types::I8X16,
+            Dot::MixedQuads => unreachable!("no Cranelift target claims unsigned bytes"),
+        };
+        let [a, b] = factors.map(|factor| {
+            let factor = self.cast(narrow, factor);
+            self.widened_halves(factor)
+        });
+        let [low, high] = [0, 1].map(|half| {
+            let products = self.code.ins().imul(a[half], b[half]);
+            if dot == Dot::Pairs {
+                return products;
+            }
+            let [low, high] = self.widened_halves(products);
+            self.code.ins().iadd_pairwise(low, high)
+        });
+        let products = self.code.ins().iadd_pairwise(low, high);
+        self.code.ins().iadd(products, sum)
+    }
+
+    fn widened_halves(&mut self, narrow: Value) -> [Value; 2] {
+        [self.code.ins().swiden_low(narrow), self.code.ins().swiden_high(narrow)]
     }
 
     fn symbol(&mut self, data: cranelift_module::DataId, offset: u32) -> Value {
@@ -389,7 +413,15 @@ impl Translator<'_> {
     fn load(&mut self, dtype: DType, address: Address, kind: Type) -> Value {
         let (pointer, result, is_signed) = (self.pointer(address), clif_type(kind), dtype.is_signed_integer());
         if dtype.bytes() == kind.dtype().bytes() {
-            return self.code.ins().load(result, MEMORY, pointer, address.offset);
+            // The cast is free, but keeps Cranelift from folding the load into its user. It would do so
+            // even for some SSE instructions, such as `cmpps`, that fault on an unaligned operand.
+            let loaded = self.code.ins().load(
+                if kind.is_vector() { types::I8X16 } else { result },
+                MEMORY,
+                pointer,
+                address.offset,
+            );
+            return self.cast(result, loaded);
         }
         let bits = self.code.ins().load(
             integer_type(dtype.bytes() * result.lane_count() as usize),

@@ -59,23 +59,28 @@ fn x86(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u8> {
 
 fn x86_check(code: &mut Assembler, cpu: Cpu) {
     let bits = |bits: &[u32]| bits.iter().fold(0u32, |mask, bit| mask | 1 << bit);
-    // (instruction, its argument, the register with the answer, the bits that must be set)
-    let mut tests = vec![(Cpuid, 1u32, ECX, bits(&[0, 9, 19, 20, 23]))]; // SSE3, SSSE3, SSE4.1, SSE4.2, POPCNT
+    // (instruction, its arguments, the register with the answer, the bits that must be set)
+    let mut tests = vec![(Cpuid, [1u32, 0], ECX, bits(&[0, 9, 19, 20, 23]))]; // SSE3, SSSE3, SSE4.1, SSE4.2, POPCNT
     if cpu >= Cpu::X86V3 {
-        tests.push((Cpuid, 1, ECX, bits(&[12, 27, 28]))); // FMA, OSXSAVE, AVX
-        tests.push((Xgetbv, 0, EAX, bits(&[1, 2]))); // the system saves YMM state
-        tests.push((Cpuid, 7, EBX, bits(&[3, 5, 8]))); // BMI1, AVX2, BMI2
-        tests.push((Cpuid, 0x8000_0001, ECX, bits(&[5]))); // LZCNT
+        tests.push((Cpuid, [1, 0], ECX, bits(&[12, 27, 28]))); // FMA, OSXSAVE, AVX
+        tests.push((Xgetbv, [0, 0], EAX, bits(&[1, 2]))); // the system saves YMM state
+        tests.push((Cpuid, [7, 0], EBX, bits(&[3, 5, 8]))); // BMI1, AVX2, BMI2
+        tests.push((Cpuid, [0x8000_0001, 0], ECX, bits(&[5]))); // LZCNT
     }
     if cpu >= Cpu::X86V4 {
-        tests.push((Xgetbv, 0, EAX, bits(&[5, 6, 7]))); // and ZMM state
-        tests.push((Cpuid, 7, EBX, bits(&[16, 17, 30, 31]))); // AVX-512 F, DQ, BW, VL
+        tests.push((Xgetbv, [0, 0], EAX, bits(&[5, 6, 7]))); // and ZMM state
+        tests.push((Cpuid, [7, 0], EBX, bits(&[16, 17, 30, 31]))); // AVX-512 F, DQ, BW, VL
+    }
+    match cpu {
+        Cpu::X86V3Vnni => tests.push((Cpuid, [7, 1], EAX, bits(&[4]))),
+        Cpu::X86V4Vnni => tests.push((Cpuid, [7, 0], ECX, bits(&[11]))),
+        _ => {}
     }
     code.add(Instruction::with1(Push_r64, RBX));
     let mut failures = Vec::new();
-    for (instruction, argument, answer, needed) in tests {
-        code.add(Instruction::with2(Mov_r32_imm32, EAX, argument));
-        code.add(Instruction::with2(Xor_r32_rm32, ECX, ECX));
+    for (instruction, [leaf, subleaf], answer, needed) in tests {
+        code.add(Instruction::with2(Mov_r32_imm32, EAX, leaf));
+        code.add(Instruction::with2(Mov_r32_imm32, ECX, subleaf));
         code.plain(instruction);
         code.add(Instruction::with1(Not_rm32, answer));
         code.add(Instruction::with2(Test_rm32_imm32, answer, needed));

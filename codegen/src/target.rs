@@ -1,6 +1,6 @@
 //! The CPUs that aotc writes code for.
 
-use aotc_ir::Machine;
+use aotc_ir::{Dot, Machine};
 use cranelift_codegen::{
     isa::{self, OwnedTargetIsa},
     settings::{self, Configurable},
@@ -15,22 +15,26 @@ pub enum Architecture {
     Wasm32,
 }
 
-/// A level of an architecture. Each later level of one architecture includes the earlier ones.
+/// A level of an architecture. Each later level of one architecture is faster than the earlier ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Cpu {
     X86V2,
     X86V3,
+    X86V3Vnni,
     X86V4,
+    X86V4Vnni,
     Armv8,
     Armv82Dot,
     Simd128,
     RelaxedSimd,
 }
 
-const NAMES: [(&str, Cpu); 7] = [
+const NAMES: [(&str, Cpu); 9] = [
     ("x86-64-v2", Cpu::X86V2),
     ("x86-64-v3", Cpu::X86V3),
+    ("x86-64-v3+vnni", Cpu::X86V3Vnni),
     ("x86-64-v4", Cpu::X86V4),
+    ("x86-64-v4+vnni", Cpu::X86V4Vnni),
     ("armv8-a", Cpu::Armv8),
     ("armv8.2-a+dotprod", Cpu::Armv82Dot),
     ("simd128", Cpu::Simd128),
@@ -38,10 +42,12 @@ const NAMES: [(&str, Cpu); 7] = [
 ];
 
 /// Common cores, by the names that GCC and Clang have for them.
-const CORES: [(Cpu, &str); 5] = [
+const CORES: [(Cpu, &str); 7] = [
     (Cpu::X86V2, "nehalem westmere sandybridge ivybridge silvermont goldmont goldmont-plus tremont"),
-    (Cpu::X86V3, "haswell broadwell skylake alderlake raptorlake gracemont znver1 znver2 znver3"),
-    (Cpu::X86V4, "skylake-avx512 cascadelake icelake-client icelake-server tigerlake sapphirerapids znver4 znver5"),
+    (Cpu::X86V3, "haswell broadwell skylake znver1 znver2 znver3"),
+    (Cpu::X86V3Vnni, "alderlake raptorlake meteorlake gracemont"),
+    (Cpu::X86V4, "skylake-avx512"),
+    (Cpu::X86V4Vnni, "cascadelake icelake-client icelake-server tigerlake sapphirerapids znver4 znver5"),
     (Cpu::Armv8, "cortex-a34 cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73"),
     (
         Cpu::Armv82Dot,
@@ -121,23 +127,33 @@ impl Cpu {
 
     /// The highest level that this machine has.
     pub fn native() -> Result<Self, String> {
+        let best = NAMES.iter().map(|&(_, cpu)| cpu).filter(|cpu| cpu.runs_here()).max();
+        best.ok_or_else(|| "aotc has no code generator for this machine; give --target".into())
+    }
+
+    /// Whether this machine has the level's instructions.
+    pub fn runs_here(self) -> bool {
         #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::is_x86_feature_detected as has;
-            let v3 = has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt");
-            let v4 = v3 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-            return Ok(if v4 {
-                Self::X86V4
-            } else if v3 {
-                Self::X86V3
-            } else {
-                Self::X86V2
-            });
+        use std::arch::is_x86_feature_detected as has;
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::X86V2 => true,
+            #[cfg(target_arch = "x86_64")]
+            Self::X86V3 => has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt"),
+            #[cfg(target_arch = "x86_64")]
+            Self::X86V3Vnni => Self::X86V3.runs_here() && has!("avxvnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::X86V4 => {
+                Self::X86V3.runs_here() && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")
+            }
+            #[cfg(target_arch = "x86_64")]
+            Self::X86V4Vnni => Self::X86V4.runs_here() && has!("avx512vnni"),
+            #[cfg(target_arch = "aarch64")]
+            Self::Armv8 => true,
+            #[cfg(target_arch = "aarch64")]
+            Self::Armv82Dot => std::arch::is_aarch64_feature_detected!("dotprod"),
+            _ => false,
         }
-        #[cfg(target_arch = "aarch64")]
-        return Ok(if std::arch::is_aarch64_feature_detected!("dotprod") { Self::Armv82Dot } else { Self::Armv8 });
-        #[allow(unreachable_code, reason = "it is reached on other hosts")]
-        Err("aotc has no code generator for this machine; give --target".into())
     }
 
     pub fn name(self) -> &'static str {
@@ -146,7 +162,7 @@ impl Cpu {
 
     pub fn architecture(self) -> Architecture {
         match self {
-            Self::X86V2 | Self::X86V3 | Self::X86V4 => Architecture::X86_64,
+            Self::X86V2 | Self::X86V3 | Self::X86V3Vnni | Self::X86V4 | Self::X86V4Vnni => Architecture::X86_64,
             Self::Armv8 | Self::Armv82Dot => Architecture::Aarch64,
             Self::Simd128 | Self::RelaxedSimd => Architecture::Wasm32,
         }
@@ -162,8 +178,8 @@ impl Cpu {
         let (lanes, vector_registers, l2_kilobytes) = match self {
             // Cranelift's two-operand SSE needs a register to copy through.
             Self::X86V2 => (4, 15, 256),
-            Self::X86V3 => (8, 16, 512),
-            Self::X86V4 => (16, 32, 1024),
+            Self::X86V3 | Self::X86V3Vnni => (8, 16, 512),
+            Self::X86V4 | Self::X86V4Vnni => (16, 32, 1024),
             Self::Armv8 | Self::Armv82Dot => (4, 32, 512),
             // V8 has fifteen on x86, but may load all of a step's operands before it uses any.
             Self::Simd128 | Self::RelaxedSimd => (4, 12, 512),
@@ -175,6 +191,12 @@ impl Cpu {
             has_fma_by_lane: self.architecture() == Architecture::Aarch64,
             has_masked_memory: lanes > 4,
             has_prefetch: lanes > 4,
+            dot: match self {
+                Self::X86V3Vnni | Self::X86V4Vnni => Dot::MixedQuads,
+                // Without `sdot`, NEON still multiplies bytes faster than pairs.
+                Self::Armv8 | Self::Armv82Dot => Dot::SignedQuads,
+                _ => Dot::Pairs,
+            },
             l1_bytes: 32 << 10,
             l2_bytes: l2_kilobytes << 10,
         }
@@ -187,8 +209,9 @@ impl Cpu {
         let features = match self {
             _ if is_baseline => Vec::new(),
             Self::X86V2 => V2.to_vec(),
-            Self::X86V3 | Self::X86V4 => [&V2[..], &V3].concat(),
-            Self::Armv8 | Self::Armv82Dot => Vec::new(),
+            Self::X86V3 | Self::X86V3Vnni | Self::X86V4 | Self::X86V4Vnni => [&V2[..], &V3].concat(),
+            Self::Armv8 => Vec::new(),
+            Self::Armv82Dot => vec!["has_dotprod"],
             Self::Simd128 | Self::RelaxedSimd => unreachable!("WebAssembly does not go through Cranelift"),
         };
         let mut flags = settings::builder();

@@ -22,6 +22,6 @@ mod tensor;
 pub use dim::{Dim, Var};
 pub use dtype::DType;
 pub use expr::{Expr, Node, Operand};
-pub use machine::Machine;
+pub use machine::{Dot, Machine};
 pub use scalar::{Binary, Unary};
 pub use tensor::{Definition, Tensor};

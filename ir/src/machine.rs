@@ -1,5 +1,7 @@
 //! A target, as the numbers that schedules are derived from.
 
+use crate::DType;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Machine {
     /// 32-bit lanes per vector.
@@ -12,7 +14,47 @@ pub struct Machine {
     /// Whether the first `n` lanes of a vector can be loaded and stored without touching the rest.
     pub has_masked_memory: bool,
     pub has_prefetch: bool,
+    /// Its best instruction for products of bytes.
+    pub dot: Dot,
     /// Bytes of data cache that one core can count on.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
+}
+
+/// An instruction that multiplies the narrow integers in each lane of two vectors, and adds the products to a third.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Dot {
+    /// Two `i16` by two `i16`. Every machine has it.
+    Pairs,
+    /// Four `i8` by four `i8`.
+    SignedQuads,
+    /// Four `u8` by four `i8`.
+    MixedQuads,
+}
+
+impl Dot {
+    pub fn operands(self) -> [DType; 2] {
+        match self {
+            Self::Pairs => [DType::I16; 2],
+            Self::SignedQuads => [DType::I8; 2],
+            Self::MixedQuads => [DType::U8, DType::I8],
+        }
+    }
+
+    /// How many products it adds to a lane.
+    pub fn group(self) -> usize {
+        4 / self.operands()[0].bytes()
+    }
+}
+
+impl Machine {
+    /// The instruction that multiplies a broadcast and a vector of these types, if there is one.
+    /// For pairs, bytes are widened as they are loaded.
+    pub fn dot_for(&self, broadcast: DType, vector: DType) -> Option<Dot> {
+        if [[broadcast, vector], [vector, broadcast]].contains(&self.dot.operands()) {
+            return Some(self.dot);
+        }
+        let fits = matches!(broadcast, DType::I16 | DType::I8 | DType::U8) && matches!(vector, DType::I16 | DType::I8);
+        fits.then_some(Dot::Pairs)
+    }
 }

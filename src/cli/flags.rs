@@ -9,7 +9,7 @@ pub struct Flags {
     /// x86_64, aarch64, a Linux triple of either, or wasm32 [default: this machine]
     #[arg(long)]
     target: Option<String>,
-    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a, armv8.2-a+dotprod, or a core such as cortex-a76;
+    /// native, x86-64-v2, x86-64-v3[+vnni], x86-64-v4[+vnni], armv8-a, armv8.2-a+dotprod, or a core such as cortex-a76;
     /// for wasm32, simd128 or relaxed-simd. With several, joined by commas, a library picks the best that runs
     #[arg(long)]
     cpu: Option<String>,

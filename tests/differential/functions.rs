@@ -6,7 +6,7 @@ use crate::{isolated, seeds, x86};
 use aotc_codegen::Cpu;
 use aotc_ir::{
     Binary::*,
-    DType, Unary,
+    DType, Dot, Unary,
     interpret::Interpreter,
     loops::{Address, Builder, FunctionId, Module, Op, Statement, Type, Value},
 };
@@ -30,6 +30,7 @@ struct Writer<'a> {
     code: Builder,
     module: &'a mut Module,
     rng: Rng,
+    dot: Dot,
     values: Vec<(Kind, Value)>,
     output_bytes: i32,
     depth: usize,
@@ -169,7 +170,8 @@ impl Writer<'_> {
             (_, 4 | 5) => Op::Load(self.one_of(&NARROW), self.source()),
             (_, 6) => Op::Convert(self.pick(Kind::Floats)),
             (_, 7) => Op::Splat(self.pick(Kind::Int)),
-            (_, 8) => Op::DotPairs(a, b),
+            (_, 8) if self.rng.u8(..4) == 0 => Op::LoadPairs(self.source()),
+            (_, 8) => Op::Dot(self.one_of(&[Dot::Pairs, self.dot]), a, b, c),
             (_, 9) => {
                 let amount = self.code.int(self.rng.i64(0..32));
                 self.one_of(&[Op::Binary(Shl, a, amount), Op::Binary(Shr, a, amount), Op::Unsigned(Shr, a, amount)])
@@ -275,7 +277,8 @@ fn check(seed: u64, cpu: Cpu) {
     let (code, number) = (Builder::new(3, cpu.machine().lanes), rng.u64(..));
     let input: Vec<u8> = (0..INPUT_BYTES / 4).flat_map(|_| random_word(&mut rng).to_le_bytes()).collect();
     let values = vec![(Kind::Int, Value(2))];
-    let mut writer = Writer { code, module: &mut module, rng, values, output_bytes: 0, depth: 0 };
+    let mut writer =
+        Writer { code, module: &mut module, rng, dot: cpu.machine().dot, values, output_bytes: 0, depth: 0 };
     writer.block(&[], &[]);
     let (size, function) = (writer.output_bytes as usize, writer.code.finish());
     let routine = (function.lanes > 4).then(|| x86::Routine::new(&function));
@@ -295,7 +298,7 @@ fn check(seed: u64, cpu: Cpu) {
         routine.run(&mut interpreter.memory, interpreter.data, &[from, emulated, number]).unwrap();
         compare(interpreter.memory.read(emulated, size).unwrap(), "in the emulator");
     }
-    if Cpu::native().is_ok_and(|host| host.architecture() == cpu.architecture() && cpu <= host) {
+    if cpu.runs_here() {
         run_natively(&module, cpu, &input, &mut native, number);
         compare(&native, "on this CPU");
     }
@@ -304,7 +307,7 @@ fn check(seed: u64, cpu: Cpu) {
 #[test]
 fn random_functions_agree_with_the_interpreter() {
     for seed in seeds(0..300) {
-        for cpu in [Cpu::X86V3, Cpu::X86V4] {
+        for cpu in [[Cpu::X86V3, Cpu::X86V4], [Cpu::X86V3Vnni, Cpu::X86V4Vnni]][seed as usize % 2] {
             assert!(isolated(|| check(seed, cpu)).is_ok(), "seed {seed} fails on {}", cpu.name());
         }
     }

@@ -21,7 +21,7 @@ fn check(name: &str, platform: Platform, flags: &[&str], thread_counts: &[usize]
 
 /// qemu does not emulate AVX-512, so this is the one configuration that depends on the machine.
 fn check_avx512(name: &str) {
-    if Cpu::native() == Ok(Cpu::X86V4) {
+    if Cpu::X86V4.runs_here() {
         return check(name, X86_64, &["--cpu", "x86-64-v4"], &[2]);
     }
     // Unlike `eprintln!`, this is shown for a test that passes.

@@ -47,7 +47,7 @@ impl Fencer {
     }
 
     fn is_load(&self, value: Value) -> bool {
-        matches!(self.definition(value), Some(Op::Load(..) | Op::LoadSplat(_)))
+        matches!(self.definition(value), Some(Op::Load(..) | Op::LoadPairs(_) | Op::LoadSplat(_)))
     }
 
     /// The carried value that counts up from 0, and so is never negative.

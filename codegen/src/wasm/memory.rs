@@ -33,9 +33,9 @@ impl Translator<'_> {
         MemArg { offset: displacement as u64, align: 0, target: MemArgTarget::Memory(0), ordering: None }
     }
 
-    pub fn load_splat(&mut self, address: Address) {
+    pub fn load_with(&mut self, instruction: fn(MemArg) -> I<'static>, address: Address) {
         let at = self.address(address);
-        self.emit([I::V128Load32Splat(at)]);
+        self.emit([instruction(at)]);
     }
 
     pub fn load(&mut self, dtype: DType, address: Address, kind: ValType) {

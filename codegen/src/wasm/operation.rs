@@ -2,7 +2,7 @@
 
 use super::function::Translator;
 use aotc_ir::{
-    Binary, Unary,
+    Binary, Dot, Unary,
     loops::{Op, Type, Value},
 };
 use wasm_encoder::{
@@ -161,7 +161,11 @@ impl Translator<'_> {
                 self.apply(&[a, b], by_float_type(kind, float_binary(Binary::Mul)));
                 self.apply(&[c], by_float_type(kind, float_binary(Binary::Add)));
             }
-            Op::DotPairs(a, b) => self.apply(&[a, b], I::I32x4DotI16x8S),
+            Op::Dot(Dot::Pairs, a, b, sum) => {
+                self.apply(&[a, b], I::I32x4DotI16x8S);
+                self.apply(&[sum], I::I32x4Add);
+            }
+            Op::Dot(..) => unreachable!("this target multiplies pairs"),
             Op::Select(mask, a, b) if self.source.type_of(mask).is_vector() => {
                 self.apply(&[a, b, mask], I::V128Bitselect)
             }
@@ -183,7 +187,8 @@ impl Translator<'_> {
             Op::Blend(a, b, lanes) => self.apply(&[a, b], shuffle(|lane| lane + 4 * (lanes >> lane & 1) as u8)),
             Op::SwapLanes(a, distance) => self.apply(&[a, a], shuffle(|lane| lane ^ distance)),
             Op::Load(dtype, address) => self.load(dtype, address, held),
-            Op::LoadSplat(address) => self.load_splat(address),
+            Op::LoadPairs(address) => self.load_with(I::V128Load8x8S, address),
+            Op::LoadSplat(address) => self.load_with(I::V128Load32Splat, address),
             Op::Frame(_) | Op::Data(_) | Op::Weights | Op::Function(_) => unreachable!("a symbol is a constant"),
             Op::LoadFirst(..) | Op::AtomicLoad(_) | Op::AtomicAdd(..) | Op::CompareSwap(..) => {
                 unreachable!("this target has no masks or threads")

@@ -2,7 +2,7 @@
 
 use super::{Emitter, Source};
 use aotc_ir::{
-    Binary, DType, Unary,
+    Binary, DType, Dot, Unary,
     loops::{Address, Op, Type, Value},
 };
 use iced_x86::{Code, Code::*, IcedError, Instruction, MemoryOperand, Register, Register::*};
@@ -173,6 +173,24 @@ impl Emitter<'_> {
         self.op3(self.form(forms), to, second, third);
     }
 
+    fn dot(&mut self, result: Value, dot: Dot, a: Value, b: Value, sum: Value) {
+        const PAIRS: Forms = (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512);
+        const QUADS: Forms = (VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32);
+        let (first, second) = self.operands(a, b);
+        match dot {
+            Dot::Pairs => {
+                let (products, to) = (self.temporary(), self.output_from(result, sum));
+                self.op3(self.form(PAIRS), products, first, second);
+                self.op3(self.form(forms(Binary::Add, Type::Ints)), to, to, Source::Register(products));
+            }
+            Dot::MixedQuads => {
+                let to = self.output_from(result, sum);
+                self.op3(self.form(QUADS), to, first, second);
+            }
+            Dot::SignedQuads => unreachable!("no x86 level claims signed bytes"),
+        }
+    }
+
     fn set_mask_from_eax(&mut self) {
         self.code.add(Instruction::with2(VEX_Kmovw_kr_r32, K1, EAX));
     }
@@ -238,9 +256,7 @@ impl Emitter<'_> {
                 self.binary(result, forms(op, kind), a, b, !matches!(op, Binary::Sub | Binary::Div))
             }
             Op::MulAdd(a, b, c) => self.mul_add(result, a, b, c),
-            Op::DotPairs(a, b) => {
-                self.binary(result, (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512), a, b, true)
-            }
+            Op::Dot(dot, a, b, sum) => self.dot(result, dot, a, b, sum),
             Op::Select(mask, then, otherwise) if self.is_avx512() => {
                 // The truth table of "first ? second : third".
                 let ((then, otherwise), to) = (self.operands(then, otherwise), self.output_from(result, mask));
@@ -297,6 +313,9 @@ impl Emitter<'_> {
                     _ => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512),
                 },
             ),
+            Op::LoadPairs(address) => {
+                self.load(result, address, (VEX_Vpmovsxbw_ymm_xmmm128, EVEX_Vpmovsxbw_zmm_k1z_ymmm256))
+            }
             Op::LoadSplat(address) => self.load(result, address, (VEX_Vbroadcastss_ymm_m32, BROADCAST.1)),
             Op::LoadFirst(address, count) => {
                 let (mask, from, to) = (self.first_lanes(count), self.memory(address), self.output(result, &[]));

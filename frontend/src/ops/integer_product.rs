@@ -1,7 +1,7 @@
 //! Matrix products and convolutions of 8-bit integers.
 //!
-//! All take one form, which back ends map to integer dot instructions. Each operand is a tensor of
-//! `i16` that holds `code − zero point`, so padding is 0, and the products are summed in `i32`.
+//! All take one form, which a pass turns into products of bytes. Each operand is a tensor of `i16`
+//! that holds `code − zero point`, so padding is 0, and the products are summed in `i32`.
 //! A float contraction of two dequantized operands takes that form too, followed by their scales.
 
 use super::{

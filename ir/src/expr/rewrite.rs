@@ -24,6 +24,16 @@ impl Expr {
         self.nodes().into_iter().filter_map(load).collect()
     }
 
+    /// Whether all that it loads is known at compile time.
+    pub(crate) fn is_constant(self) -> bool {
+        self.loads().iter().all(|(source, _)| source.is_constant())
+    }
+
+    /// The operand, if this is a cast.
+    pub(crate) fn without_cast(self) -> Expr {
+        if let Node::Cast(operand) = self.node() { operand } else { self }
+    }
+
     pub fn has_reduction(self) -> bool {
         self.nodes().iter().any(|expr| matches!(expr.node(), Node::Reduce(..)))
     }

@@ -216,9 +216,13 @@ impl Activation<'_, '_> {
             Op::MulAdd(a, b, c) => self.define(result, |this, at| {
                 scalar::mul_add(dtype, this.lane(a, at), this.lane(b, at), this.lane(c, at))
             }),
-            Op::DotPairs(a, b) => self.define(result, |this, at| {
-                let half = |value: Value, shift: u32| i64::from((this.lane(value, at) >> shift) as i16);
-                (half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16)) as Bits
+            Op::Dot(dot, a, b, sum) => self.define(result, |this, at| {
+                let member = |value: Value, side: usize, position: usize| {
+                    scalar::read(dot.operands()[side], &this.lane(value, at).to_le_bytes(), position)
+                };
+                let products =
+                    (0..dot.group()).map(|position| member(a, 0, position).wrapping_mul(member(b, 1, position)));
+                products.fold(this.lane(sum, at), Bits::wrapping_add)
             }),
             Op::Select(holds, a, b) => {
                 if kind.is_vector() && (0..self.lanes(kind)).any(|at| !matches!(self.lane(holds, at), 0 | Bits::MAX)) {
@@ -242,6 +246,11 @@ impl Activation<'_, '_> {
             }
             Op::SwapLanes(a, distance) => self.define(result, |this, at| this.lane(a, at ^ usize::from(distance))),
             Op::Load(element, address) => self.load(result, element, address, self.lanes(kind), None)?,
+            Op::LoadPairs(address) => {
+                self.load(result, DType::U16, address, self.lanes(kind), None)?;
+                let half = |byte: Bits| Bits::from(byte as i8 as u16);
+                self.define(result, |this, at| half(this.lane(result, at)) | half(this.lane(result, at) >> 8) << 16)
+            }
             Op::LoadSplat(address) => self.load(result, dtype, address, 1, Some(0))?,
             Op::LoadFirst(address, count) => self.load(result, dtype, address, self.first_lanes(count)?, None)?,
             Op::Frame(offset) => self.define(result, |this, _| this.frame + u64::from(offset)),

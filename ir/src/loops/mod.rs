@@ -9,7 +9,7 @@ mod verify;
 
 pub use builder::{Builder, Int};
 
-use crate::{Binary, DType, Unary, scalar::Bits};
+use crate::{Binary, DType, Dot, Unary, scalar::Bits};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -54,8 +54,8 @@ pub enum Op {
     Unsigned(Binary, Value, Value),
     /// `a × b + c` of floats, rounded once. Only where the machine has it.
     MulAdd(Value, Value, Value),
-    /// Each lane of both operands is two `i16`. Gives the sum of their two products.
-    DotPairs(Value, Value),
+    /// The third operand, plus the products of the narrow integers in each lane of the other two.
+    Dot(Dot, Value, Value, Value),
     /// By an `Int` between scalars, or by a mask between vectors.
     Select(Value, Value, Value),
     /// Between numbers, or between `Floats` and `Ints`. Integers saturate, and NaN becomes 0.
@@ -77,6 +77,8 @@ pub enum Op {
     SwapLanes(Value, u8),
     /// One element, or a vector of consecutive elements, extended to the result's type.
     Load(DType, Address),
+    /// Two consecutive `i8` for each lane, extended to `i16`.
+    LoadPairs(Address),
     /// One 32-bit element in every lane.
     LoadSplat(Address),
     /// The first lanes, as many as the `Int` says, of 32-bit elements; the rest are 0.
@@ -259,13 +261,13 @@ impl Op {
             | Self::FirstLane(a)
             | Self::SwapLanes(a, _)
             | Self::AtomicLoad(a) => smallvec![a],
-            Self::Binary(_, a, b)
-            | Self::Unsigned(_, a, b)
-            | Self::DotPairs(a, b)
-            | Self::Blend(a, b, _)
-            | Self::AtomicAdd(a, b) => smallvec![a, b],
-            Self::MulAdd(a, b, c) | Self::Select(a, b, c) | Self::CompareSwap(a, b, c) => smallvec![a, b, c],
-            Self::Load(_, address) | Self::LoadSplat(address) => address.operands(),
+            Self::Binary(_, a, b) | Self::Unsigned(_, a, b) | Self::Blend(a, b, _) | Self::AtomicAdd(a, b) => {
+                smallvec![a, b]
+            }
+            Self::MulAdd(a, b, c) | Self::Dot(_, a, b, c) | Self::Select(a, b, c) | Self::CompareSwap(a, b, c) => {
+                smallvec![a, b, c]
+            }
+            Self::Load(_, address) | Self::LoadPairs(address) | Self::LoadSplat(address) => address.operands(),
             Self::LoadFirst(address, count) => address.operands().into_iter().chain([count]).collect(),
         }
     }

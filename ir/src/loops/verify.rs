@@ -145,7 +145,7 @@ impl Verifier<'_> {
                 matches!(op, Binary::Div | Binary::Rem | Binary::Lt | Binary::Le) && keeps_type && result == Int
             }
             Op::MulAdd(..) => keeps_type && is_float(result),
-            Op::DotPairs(..) => keeps_type && result == Ints,
+            Op::Dot(..) => keeps_type && result == Ints,
             Op::Select(..) => operands == [if result.is_vector() { Ints } else { Int }, result, result],
             Op::Convert(_) => matches!(
                 (operands[0], result),
@@ -163,6 +163,7 @@ impl Verifier<'_> {
                 keeps_type && result.is_vector() && distance.is_power_of_two() && usize::from(distance) < lanes
             }
             Op::Load(dtype, address) => self.is_address(address) && holds(result, dtype),
+            Op::LoadPairs(address) => self.is_address(address) && result == Ints,
             Op::LoadSplat(_) | Op::LoadFirst(..) => operands.iter().all(|&kind| kind == Int) && result.is_vector(),
             Op::Frame(offset) => result == Int && offset <= self.function.frame_bytes,
             Op::Data(_) | Op::Weights | Op::Function(_) => result == Int,

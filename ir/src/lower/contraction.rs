@@ -11,18 +11,19 @@
 //! its own, so im2col, borders, rolls and window partitions cost a few instructions per tap.
 
 use super::{
+    dot::Grouped,
     emitter::{Emitter, as_load},
     integer::Integers,
     map::{CHAIN_NODES, CHAINS, Store},
 };
 use crate::{
-    Binary, DType, Dim, Expr, Node, Tensor, Var,
+    Binary, DType, Dim, Expr, Tensor, Var,
     expr::product_sum,
     loops::{Address, Op, Statement, Type, Value},
     schedule::RegisterTile,
 };
 
-/// Steps of the innermost index per iteration: the lanes of one vector on a machine that multiplies by lane.
+/// Steps, or groups of them, per iteration: the lanes of one vector on a machine that multiplies by lane.
 const UNROLL: usize = 4;
 /// An innermost index this short is written out.
 const MOST_WRITTEN_OUT: i64 = 8;
@@ -156,9 +157,16 @@ impl Tile {
                 |formulas: &[Expr]| formulas.iter().map(|&formula| e.choose_pointers(formula, inner)).collect();
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
-            let unroll = if operands.are_pairs(e, inner) { 2 * UNROLL } else { UNROLL };
-            let unroll =
-                extent.constant().filter(|&steps| steps <= MOST_WRITTEN_OUT).map_or(unroll, |steps| steps as usize);
+            let grouped = Grouped::find(e, operands.rows[0], &operands.vectors, inner);
+            let size = grouped.map_or(1, |grouped| grouped.dot.group());
+            let steps = |e: &mut Emitter, first: Dim, count: usize, sums: &[Value]| match grouped {
+                Some(grouped) => operands.groups(e, grouped, first, count, sums),
+                None => operands.steps(e, inner, first, count, sums),
+            };
+            let unroll = extent
+                .constant()
+                .filter(|&steps| steps <= MOST_WRITTEN_OUT)
+                .map_or(UNROLL * size, |steps| steps as usize);
             let group = Var::index("k", extent / unroll);
             let ahead = self.prefetch_offset(e, &operands, depth, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
@@ -166,14 +174,14 @@ impl Tile {
                     let address = e.address(pointer, offset + Dim::from(group) * step);
                     e.code.push(Statement::Prefetch(address));
                 }
-                operands.steps(e, inner, Dim::from(group) * unroll, unroll, sums)
+                steps(e, Dim::from(group) * unroll, unroll, sums)
             });
             let done = group.extent() * unroll;
             match (extent - done).constant() {
-                Some(rest) => operands.steps(e, inner, done, rest as usize, &sums),
+                Some(rest) => steps(e, done, rest as usize, &sums),
                 None => {
-                    let single = Var::index("k", extent % unroll);
-                    e.over(single, false, &sums, |e, sums| operands.steps(e, inner, done + single, 1, sums))
+                    let single = Var::index("k", (extent % unroll).div_ceil(size));
+                    e.over(single, false, &sums, |e, sums| steps(e, done + Dim::from(single) * size, 1, sums))
                 }
             }
         })
@@ -188,8 +196,8 @@ impl Tile {
         depth: &[Var],
         unroll: usize,
     ) -> Option<(Tensor, Dim, usize)> {
-        let (pointer, offset) =
-            narrow_load(operands.vectors[0]).filter(|_| e.machine.has_prefetch && self.shape.streams_weights)?;
+        let (pointer, offset) = as_load(operands.vectors[0].without_cast())
+            .filter(|_| e.machine.has_prefetch && self.shape.streams_weights)?;
         let (inner, line) = (depth[depth.len() - 1], CACHE_LINE / pointer.dtype().bytes());
         let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * self.width;
         let part = if self.shape.keeps_rows { panel * self.panel.extent() } else { panel };
@@ -199,52 +207,24 @@ impl Tile {
     }
 }
 
-/// The tensor and offset of a load, which may be widened.
-fn narrow_load(formula: Expr) -> Option<(Tensor, Dim)> {
-    as_load(if let Node::Cast(narrow) = formula.node() { narrow } else { formula })
-}
-
 impl Operands {
-    /// Whether both operands are `i16`, with each even step of `var` beside the next.
-    fn are_pairs(&self, e: &Emitter, var: Var) -> bool {
-        let (pair, member) = (Var::index("k", var.extent().div_ceil(2)), Var::index("g", 2));
-        let offset = |formula: Expr| {
-            narrow_load(formula.substitute(&[(var, Dim::from(pair) * 2 + member)]))
-                .filter(|(pointer, _)| pointer.dtype() == DType::I16)
-                .map(|(_, offset)| offset)
-        };
-        let has_stride = |formula: Expr, var: Var, stride: i64| {
-            offset(formula).and_then(|offset| offset.stride(var)).is_some_and(|own| own.is(stride))
-        };
-        self.rows[0].dtype() == DType::I32
-            && self.rows.iter().all(|&row| has_stride(row, member, 1))
-            && self
-                .vectors
-                .iter()
-                .all(|&vector| has_stride(vector, member, 1) && e.lane.is_some_and(|lane| has_stride(vector, lane, 2)))
+    /// Like [`Operands::steps`], a group at a time. `first` starts one.
+    fn groups(&self, e: &mut Emitter, grouped: Grouped, first: Dim, count: usize, sums: &[Value]) -> Vec<Value> {
+        let mut sums = sums.to_vec();
+        for step in (0..count).step_by(grouped.dot.group()) {
+            self.update(&mut sums, false, |row, vector, sum| grouped.add(e, [row, vector], first + step, sum));
+        }
+        sums
     }
 
-    /// Adds `count` steps of `var`, from `first`, to the sums. With more than one, `first` is even.
+    /// Adds `count` steps of `var`, from `first`, to the sums.
     fn steps(&self, e: &mut Emitter, var: Var, first: Dim, count: usize, sums: &[Value]) -> Vec<Value> {
         let (mut sums, lanes, lane) = (sums.to_vec(), e.lanes(), e.lane.expect("a tile is vector code"));
         let at = |formula: Expr, step: Dim| formula.substitute(&[(var, first + step)]);
         let is_contiguous =
             as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
         let by_lane = e.machine.has_fma_by_lane && is_contiguous && self.rows[0].dtype() == DType::F32;
-        let paired = if self.are_pairs(e, var) { count / 2 * 2 } else { 0 };
-        for step in (0..paired).step_by(2) {
-            let pairs = |e: &mut Emitter, formula: Expr, load: fn(Address) -> Op| {
-                let (pointer, offset) = narrow_load(at(formula, step.into())).expect("pairs are loads");
-                let address = e.address(pointer, offset.substitute(&[(lane, 0.into())]));
-                e.read(pointer, Type::Ints, load(address))
-            };
-            self.update(&mut sums, false, |row, vector, sum| {
-                let (b, a) = (pairs(e, vector, |address| Op::Load(DType::I32, address)), pairs(e, row, Op::LoadSplat));
-                let products = e.code.pure(Type::Ints, Op::DotPairs(a, b));
-                e.code.binary(Binary::Add, sum, products)
-            });
-        }
-        for step in paired..count {
+        for step in 0..count {
             self.update(&mut sums, by_lane, |row, vector, sum| {
                 let b = e.vector_of(at(vector, step.into()));
                 let a = if by_lane && step / lanes < count / lanes {

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod contraction;
+mod dot;
 mod emitter;
 mod integer;
 mod kernel;

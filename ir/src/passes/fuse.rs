@@ -12,7 +12,7 @@
 
 use super::rewriter::rewrite_formulas;
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    Binary, Definition, Dim, Expr, Node, Tensor, Var,
     evaluate::steps,
     graph::{Graph, Step},
     schedule::vectors::is_vectorizable,
@@ -180,13 +180,12 @@ fn is_folded(tensor: Tensor) -> bool {
             _ => sources.push(next),
         }
     }
-    // Integer contractions take their weights as 16 bits, less the zero point.
-    let allowance = if tensor.dtype() == DType::I16 { 2.0 } else { 1.0 };
     let is_widened = |source: &Tensor| {
         source.estimated_count() > MOST_WIDENED_ELEMENTS
-            && source.dtype().bytes() as f64 * allowance < tensor.dtype().bytes() as f64
+            && source.dtype().bytes() < tensor.dtype().bytes()
+            && source.estimated_bytes() < tensor.estimated_bytes()
     };
-    let budget = sources.iter().map(|source| source.estimated_bytes() * allowance).sum::<f64>().max(MOST_GROWN_BYTES);
+    let budget = sources.iter().map(|source| source.estimated_bytes()).sum::<f64>().max(MOST_GROWN_BYTES);
     tensor.estimated_bytes() <= budget
         && largest <= 8.0 * budget
         && work <= MOST_FOLDED_STEPS

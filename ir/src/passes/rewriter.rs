@@ -36,6 +36,11 @@ impl Output<'_> {
         tensor
     }
 
+    /// Adds a map whose axes are `vars`, in that order, for fusion to decide on.
+    pub fn map(&mut self, vars: &[Var], body: Expr) -> Tensor {
+        self.push(Tensor::over(vars, body, Definition::Map, self.origin.clone()))
+    }
+
     /// Adds a stored map whose axes are `vars`, in that order.
     pub fn store(&mut self, vars: &[Var], body: Expr) -> Tensor {
         self.push(Tensor::over(vars, body, Definition::Stored, self.origin.clone()))

@@ -1,6 +1,6 @@
 //! The shape of a contraction's innermost tile, derived from the machine's registers.
 
-use crate::{DType, Dim, Machine, Tensor};
+use crate::{DType, Dim, Dot, Machine, Tensor};
 
 /// Rows have a pointer each, and x86 has few registers for those.
 const MOST_ROWS: usize = 8;
@@ -23,10 +23,15 @@ pub struct RegisterTile {
 pub type RegisterTiles = rustc_hash::FxHashMap<Tensor, RegisterTile>;
 
 impl RegisterTile {
-    pub fn choose(machine: &Machine, rows: i64, columns: i64, dtype: DType) -> Self {
-        let machine = &Machine { has_fma: machine.has_fma && dtype.is_float(), ..*machine };
+    pub fn choose(machine: &Machine, rows: i64, columns: i64, dtype: DType, dot: Option<Dot>) -> Self {
+        // NEON's integer broadcasts come from a general register, one per cycle, in which four products can start.
+        let most_rows = if machine.has_fma_by_lane && dot.is_some() { 6 } else { MOST_ROWS };
+        let machine = &match dtype {
+            DType::F32 => *machine,
+            _ => Machine { has_fma: dot.is_some_and(|dot| dot != Dot::Pairs), has_fma_by_lane: false, ..*machine },
+        };
         let shapes = (1..=MOST_VECTORS).flat_map(|vectors| {
-            (1..=MOST_ROWS).map(move |rows| Self { rows, vectors, streams_weights: false, keeps_rows: false })
+            (1..=most_rows).map(move |rows| Self { rows, vectors, streams_weights: false, keeps_rows: false })
         });
         let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
         shapes

@@ -137,6 +137,10 @@ impl Cpu<'_> {
             Vpmaddwd => {
                 integers(|a, b| (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16)))
             }
+            Vpdpbusd => {
+                let (sums, product) = (source(0)?, |at: usize| i32::from(byte(&a, at)) * i32::from(byte(&b, at) as i8));
+                from_fn(|lane| sums[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum()))
+            }
             Vpslld => a.map(|bits| bits.unbounded_shl(immediate as u32)),
             Vpsrld => a.map(|bits| bits.unbounded_shr(immediate as u32)),
             Vpsrad => a.map(|bits| (bits as i32 >> immediate.min(31)) as u32),
@@ -183,6 +187,7 @@ impl Cpu<'_> {
                 index => byte(&a, at / 16 * 16 + index % 16),
             }),
 
+            Vpmovsxbw => from_bytes(|at| i16::from(byte(&a, at / 2) as i8).to_le_bytes()[at % 2]),
             Vpmovsxbd => from_fn(|at| byte(&a, at) as i8 as u32),
             Vpmovzxbd => from_fn(|at| byte(&a, at).into()),
             Vpmovsxwd => from_fn(|at| word(&a, at) as i16 as u32),

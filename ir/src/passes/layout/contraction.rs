@@ -2,7 +2,7 @@
 
 use super::strides::transposed;
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var, expr::product_sum, passes::rewriter::Output,
+    Binary, DType, Definition, Dim, Dot, Expr, Machine, Node, Tensor, Var, expr::product_sum, passes::rewriter::Output,
     schedule::RegisterTile,
 };
 
@@ -37,7 +37,7 @@ impl Contraction {
                 .iter()
                 .filter(|&&var| !vector.uses(var))
                 .fold(1i64, |rows, var| rows.saturating_mul(var.extent().estimate().max(1)));
-            let is_weight = is_constant(vector) && matches!(without_cast(vector).node(), Node::Load(..));
+            let is_weight = vector.is_constant() && matches!(vector.without_cast().node(), Node::Load(..));
             let packed: f64 =
                 vector.vars().iter().filter(|var| var.is_index()).map(|var| var.extent().estimate() as f64).product();
             let expands = packed > 4.0 * vector.loads().iter().map(|(source, _)| source.estimated_count()).sum::<f64>();
@@ -57,9 +57,9 @@ impl Contraction {
             let columns = each.column.extent().estimate().max(1) as f64;
             let filled = columns / (columns / machine.lanes as f64).ceil() / machine.lanes as f64;
             // Later candidates win ties, and they are the ones in the model's own order.
-            (filled >= 0.3, is_constant(each.vector), filled >= 0.7)
+            (filled >= 0.3, each.vector.is_constant(), filled >= 0.7)
         };
-        candidates.into_iter().max_by_key(merit).filter(|best| merit(best).0 || is_constant(best.vector))
+        candidates.into_iter().max_by_key(merit).filter(|best| merit(best).0 || best.vector.is_constant())
     }
 
     /// Makes the vector operand panels of whole register tiles, and the product `broadcast × vector`.
@@ -73,12 +73,14 @@ impl Contraction {
         let &Self { sum, mut broadcast, mut vector, column, rows, .. } = self;
         let (depth, columns) = (&self.depth, column.extent());
         let inner = depth[depth.len() - 1];
-        let mut tile = RegisterTile::choose(machine, rows, columns.estimate(), sum.dtype());
-        let (width, operand) = (tile.vectors * machine.lanes, without_cast(vector));
+        let dot = machine.dot_for(broadcast.without_cast().dtype(), vector.without_cast().dtype());
+        let dot = dot.filter(|_| sum.dtype() == DType::I32 && vector.uses(inner));
+        let mut tile = RegisterTile::choose(machine, rows, columns.estimate(), sum.dtype(), dot);
+        let (width, operand) = (tile.vectors * machine.lanes, vector.without_cast());
         let is_contiguous = matches!(operand.node(), Node::Load(source, index) if Dim::flatten(&index, &source.shape()).stride(column).is_some_and(|stride| stride.is(1)));
-        if is_constant(operand)
+        if operand.is_constant()
             || !is_contiguous
-            || operand.dtype() == DType::I16
+            || dot.is_some()
             || !(columns % width).is(0)
             || (rows >= MANY_ROWS && inner.extent().estimate() >= MANY_ROWS)
         {
@@ -86,15 +88,15 @@ impl Contraction {
             let used = |vars: &[Var]| {
                 vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>()
             };
-            // Integer instructions multiply two neighbouring steps at once, so those lie side by side.
-            let group = if operand.dtype() == DType::I16 && operand.uses(inner) { 2 } else { 1 };
+            // Integer instructions multiply neighbouring steps at once, so those lie side by side.
+            let group = dot.map_or(1, Dot::group);
             let (steps, member) = (Var::index("k", inner.extent().div_ceil(group)), Var::index("g", group));
             let outer = [used(order), vec![panel], used(&depth[..depth.len() - 1])].concat();
             let vars = [
                 outer,
                 operand.uses(inner).then_some(steps).into_iter().collect(),
                 vec![lane],
-                vec![member; group as usize - 1],
+                dot.map(|_| member).into_iter().collect(),
             ]
             .concat();
             // The last panel repeats the last column, whose extra results are never stored.
@@ -142,12 +144,4 @@ fn narrow_panels(source: Tensor, index: &[Dim], vars: &[Var], output: &mut Outpu
     let is_safe = index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
     (panels.is_constant() && is_safe && panels.estimated_count() <= 1.5 * source.estimated_count())
         .then(|| panels.stored_at(used.iter().map(|&var| var.into()).collect()))
-}
-
-fn without_cast(expr: Expr) -> Expr {
-    if let Node::Cast(narrow) = expr.node() { narrow } else { expr }
-}
-
-fn is_constant(expr: Expr) -> bool {
-    expr.loads().iter().all(|(source, _)| source.is_constant())
 }

@@ -1,0 +1,64 @@
+//! The operands of integer dot instructions: a few neighbouring steps of a sum, side by side in each lane.
+
+use super::emitter::{Emitter, as_load};
+use crate::{
+    DType, Dim, Dot, Expr, Var,
+    loops::{Address, Op, Type, Value},
+};
+
+/// A product of two widened factors that `dot` computes a group of steps of `var` at a time.
+#[derive(Clone, Copy)]
+pub struct Grouped {
+    pub dot: Dot,
+    var: Var,
+}
+
+impl Grouped {
+    /// `None` unless the machine has an instruction for these types, and each vector is packed for it.
+    pub fn find(e: &Emitter, broadcast: Expr, vectors: &[Expr], var: Var) -> Option<Self> {
+        let dot = e.machine.dot_for(broadcast.without_cast().dtype(), vectors[0].without_cast().dtype())?;
+        let (this, lane) = (Self { dot, var }, e.lane?);
+        let is_packed = |&vector: &Expr| {
+            this.group_offset(vector).and_then(|offset| offset.stride(lane)) == Some(dot.group().into())
+        };
+        (broadcast.dtype() == DType::I32 && vectors.iter().all(is_packed)).then_some(this)
+    }
+
+    /// Where the members of any group lie, if `factor` is a load that has them side by side.
+    fn group_offset(self, factor: Expr) -> Option<Dim> {
+        let size = self.dot.group();
+        let (group, member) = (Var::index("k", self.var.extent().div_ceil(size)), Var::index("g", size));
+        let (_, offset) = as_load(factor.without_cast().substitute(&[(self.var, Dim::from(group) * size + member)]))?;
+        offset.stride(member).is_some_and(|stride| stride.is(1)).then_some(offset)
+    }
+
+    /// Adds the group that starts at step `first` to `sum`. Steps past the end of the sum add nothing.
+    pub fn add(self, e: &mut Emitter, [broadcast, vector]: [Expr; 2], first: Dim, sum: Value) -> Value {
+        let widens = vector.without_cast().dtype().bytes() * self.dot.group() < 4;
+        let b = self.load(e, vector, first, if widens { Op::LoadPairs } else { |at| Op::Load(DType::I32, at) });
+        let a = self.splat(e, broadcast, first);
+        let [a, b] = if vector.without_cast().dtype() == DType::U8 { [b, a] } else { [a, b] };
+        e.code.pure(Type::Ints, Op::Dot(self.dot, a, b, sum))
+    }
+
+    fn load(self, e: &mut Emitter, factor: Expr, first: Dim, op: fn(Address) -> Op) -> Value {
+        let start = factor.without_cast().substitute(&[(self.var, first), (e.lane.expect("vector code"), 0.into())]);
+        let (pointer, offset) = as_load(start).expect("a group is a load");
+        let address = e.address(pointer, offset);
+        e.read(pointer, Type::Ints, op(address))
+    }
+
+    fn splat(self, e: &mut Emitter, factor: Expr, first: Dim) -> Value {
+        let (size, extent) = (self.dot.group(), self.var.extent());
+        let is_whole = (first + size).never_exceeds(extent) && factor.without_cast().dtype().bytes() * size == 4;
+        if is_whole && self.group_offset(factor).is_some() {
+            return self.load(e, factor, first, Op::LoadSplat);
+        }
+        let bits = 32 / size;
+        let member = |at: usize| {
+            let value = Expr::guard((first + at).below(extent), factor.substitute(&[(self.var, first + at)]), 0);
+            (value & ((1i64 << bits) - 1)) << (at * bits) as i64
+        };
+        e.vector_of((1..size).fold(member(0), |word, at| word | member(at)))
+    }
+}

@@ -1,0 +1,133 @@
+//! Takes the zero points out of integer contractions, so that their operands stay bytes.
+//!
+//! ```text
+//! a'[i, k] = i16(a[i, k] - p)
+//! b'[k, j] = i16(b[k, j] - q[j])        →   y[i, j] = sum(k: a[i, k] * b[k, j]) - q[j] * rows[i] - p * columns[j]
+//! y[i, j] = sum(k: a'[i, k] * b'[k, j])     rows[i] = sum(k: a[i, k])      columns[j] = sum(k: b[k, j] - q[j])
+//! ```
+//!
+//! Both sides are equal modulo 2³². Bytes get the signedness that the machine's [`Dot`] wants by a flip
+//! of their top bit, which moves their zero point by 128, and padding becomes the zero point. A machine
+//! that multiplies pairs keeps 16 bits for all but weights.
+//!
+//! A zero point must not vary along the sum. This runs before fusion, which drops the forms that go unused.
+
+use super::rewriter::{Output, Replacement, rewrite_maps};
+use crate::{
+    Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
+    graph::{Graph, Step},
+};
+use rustc_hash::FxHashMap;
+
+/// `code − zero`, where `zero` is an `i32` that the type of `code` can hold.
+#[derive(Clone, Copy)]
+struct Offset {
+    code: Expr,
+    zero: Expr,
+}
+
+/// For each `i16` map that is a difference of bytes, its elements as signed and as unsigned codes.
+type Forms = FxHashMap<(Tensor, DType), Offset>;
+
+pub fn byte_products(graph: &Graph, machine: &Machine) -> Graph {
+    let mut has_products = false;
+    let is_product = |step: &Step| matches!(step, Step::Map(map) if map.body().and_then(factors).is_some());
+    graph.steps.iter().for_each(|step| step.walk(&mut |step| has_products |= is_product(step)));
+    if !has_products {
+        return graph.clone();
+    }
+    let mut forms = Forms::default();
+    rewrite_maps(graph, |old, body, output| {
+        let body = without_zero_points(body, &old.axes(), machine.dot, &forms, output).unwrap_or(body);
+        if old.is_pinned() {
+            return output.keep(old, body);
+        }
+        let new = output.map(&old.axes(), body);
+        for dtype in [DType::I8, DType::U8] {
+            if let Some(Offset { code, zero }) = Offset::of(body, dtype, &forms) {
+                let code = output.map(&old.axes(), code).at(&Tensor::coordinates(&old.shape()));
+                forms.insert((new, dtype), Offset { code, zero });
+            }
+        }
+        Replacement::same_layout(new)
+    })
+}
+
+/// The indices and the two `i16` factors of an integer sum of products.
+fn factors(formula: Expr) -> Option<(Vec<Var>, [Expr; 2])> {
+    let Node::Reduce(Binary::Add, depth, product) = formula.node() else { return None };
+    let Node::Binary(Binary::Mul, a, b) = product.node() else { return None };
+    let factors = [a, b].map(Expr::without_cast);
+    (formula.dtype() == DType::I32 && factors.iter().all(|factor| factor.dtype() == DType::I16))
+        .then_some((depth, factors))
+}
+
+impl Offset {
+    /// The `i16` formula `value`, with a code of `dtype`.
+    fn of(value: Expr, dtype: DType, forms: &Forms) -> Option<Self> {
+        match value.node() {
+            _ if value.dtype() != DType::I16 => None,
+            Node::Load(source, index) => {
+                let (Self { code, zero }, place) = (forms.get(&(source, dtype))?, source.axes().into_iter().zip(index));
+                let place: Vec<(Var, Dim)> = place.collect();
+                Some(Self { code: code.substitute(&place), zero: zero.substitute(&place) })
+            }
+            Node::Guard(holds, inside, fill) if fill.as_constant() == Some(0) => {
+                let Self { code, zero } = Self::of(inside, dtype, forms)?;
+                let is_uniform = !zero.vars().iter().any(Var::is_index);
+                is_uniform.then(|| Self { code: Expr::guard(holds, code, zero.cast(dtype)), zero })
+            }
+            Node::Cast(wide) => Some(Self::of_difference(wide)?.converted(dtype)),
+            _ => None,
+        }
+    }
+
+    fn of_difference(value: Expr) -> Option<Self> {
+        let (code, zero) = match value.node() {
+            Node::Binary(Binary::Sub, code, zero) if value.dtype() == DType::I32 => (code.without_cast(), zero),
+            _ => (value, Expr::int(DType::I32, 0)),
+        };
+        let fits = match zero.as_dim() {
+            Some(known) => known.range().lies_in(code.dtype().range()),
+            None => zero.without_cast().dtype() == code.dtype(),
+        };
+        (matches!(code.dtype(), DType::I8 | DType::U8) && fits).then_some(Self { code, zero })
+    }
+
+    fn converted(self, dtype: DType) -> Self {
+        let shift = (dtype.range().low - self.code.dtype().range().low) as i64;
+        Self { code: (self.code.cast(DType::I32) + shift).cast(dtype), zero: self.zero + shift }
+    }
+}
+
+fn without_zero_points(formula: Expr, axes: &[Var], dot: Dot, forms: &Forms, output: &mut Output) -> Option<Expr> {
+    let (depth, mut factors) = factors(formula)?;
+    // The second operand of every instruction is signed, as weights usually are.
+    factors.sort_by_key(|factor| factor.is_constant());
+    let dtypes = [dot.operands()[0], if factors[1].is_constant() { DType::I8 } else { dot.operands()[1] }];
+    let [a, b] = [0, 1].map(|side| {
+        let (value, other) = (factors[side], factors[1 - side]);
+        let offset = Offset::of(value, dtypes[side], forms).filter(|offset| {
+            let zero = offset.zero;
+            zero.as_constant() == Some(0) || (depth.iter().all(|&var| !zero.uses(var)) && is_cheap_to_sum(other, axes))
+        });
+        offset.unwrap_or(Offset { code: value, zero: Expr::int(DType::I32, 0) })
+    });
+    let sum = |term: Expr| term.reduced(Binary::Add, depth.clone());
+    let (a_code, b_code) = (a.code.cast(DType::I32), b.code.cast(DType::I32));
+    let mut result = sum(a_code * b_code);
+    for (zero, term) in [(b.zero, a_code), (a.zero, b_code - b.zero)] {
+        if zero.as_constant() != Some(0) {
+            let total = sum(term);
+            let used: Vec<Var> = axes.iter().copied().filter(|&axis| total.uses(axis)).collect();
+            result =
+                result - zero * output.map(&used, total).at(&used.iter().map(|&axis| axis.into()).collect::<Vec<_>>());
+        }
+    }
+    Some(result)
+}
+
+/// Whether summing `factor` alone takes far less than the product, which it does not in a grouped convolution.
+fn is_cheap_to_sum(factor: Expr, axes: &[Var]) -> bool {
+    factor.is_constant() || axes.iter().any(|&axis| !factor.uses(axis) && !axis.extent().is(1))
+}
