@@ -14,12 +14,12 @@ use std::{
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum BackEnd {
-    /// The library itself, under qemu if it is for another architecture.
+    /// The library itself, under qemu or Node if it is for another architecture.
     Native(Cpu),
     /// The 16-lane schedules in the loop-IR interpreter.
     Interpreted,
-    /// The same, with each wide function as AVX-512 instructions in the emulator.
-    Emulated,
+    /// The same for an AVX-512 level, with each wide function as instructions in the emulator.
+    Emulated(Cpu),
 }
 
 /// The outputs, or `None` if the model reported that the inputs are wrong.
@@ -32,6 +32,8 @@ static AARCH64_RUNNER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     Command::new("qemu-aarch64").arg("--version").output().ok()?;
     build_runner("aarch64-linux-gnu-gcc")
 });
+
+static HAS_NODE: LazyLock<bool> = LazyLock::new(|| Command::new("node").arg("--version").output().is_ok());
 
 fn build_runner(compiler: &str) -> Option<PathBuf> {
     let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")));
@@ -47,11 +49,9 @@ fn build_runner(compiler: &str) -> Option<PathBuf> {
 }
 
 fn runner(cpu: Cpu) -> Option<Command> {
-    let host = Cpu::native().ok()?;
     match cpu {
-        _ if cpu.architecture() == host.architecture() => {
-            HOST_RUNNER.as_ref().filter(|_| cpu <= host).map(Command::new)
-        }
+        _ if cpu.runs_here() => HOST_RUNNER.as_ref().map(Command::new),
+        Cpu::Simd128 => HAS_NODE.then(|| Command::new("node")),
         Cpu::Armv8 | Cpu::Armv82Dot => AARCH64_RUNNER.as_ref().map(|runner| {
             let mut qemu = Command::new("qemu-aarch64");
             qemu.args(["-L", AARCH64_ROOT]).arg(runner);
@@ -68,21 +68,27 @@ fn options(cpu: Cpu) -> Options {
 }
 
 impl BackEnd {
-    /// `interpreted`, `emulated`, or a name that `--cpu` takes.
+    /// `interpreted`, `emulated`, `emulated+vnni`, or a name that `--cpu` takes.
     pub fn named(name: &str) -> Self {
         match name {
             "interpreted" => Self::Interpreted,
-            "emulated" => Self::Emulated,
+            "emulated" => Self::Emulated(Cpu::X86V4),
+            "emulated+vnni" => Self::Emulated(Cpu::X86V4Vnni),
             cpu => Self::Native(Cpu::select(None, Some(cpu)).unwrap()),
         }
     }
 
-    /// All that this machine can run.
+    /// All that this machine can run, its own level first.
     pub fn available() -> Vec<Self> {
-        let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) =
-            [Cpu::X86V2, Cpu::X86V3, Cpu::X86V4, Cpu::Armv8].into_iter().partition(|&cpu| runner(cpu).is_some());
+        use Cpu::*;
+        let mut levels = [X86V2, X86V3, X86V3Vnni, X86V4, X86V4Vnni, Armv8, Armv82Dot, Simd128];
+        levels.sort_by_key(|&cpu| Ok(cpu) != Cpu::native());
+        let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) = levels.into_iter().partition(|&cpu| runner(cpu).is_some());
         println!("skipped, since this machine cannot run them: {lacks:?}");
-        runs.into_iter().map(Self::Native).chain([Self::Interpreted, Self::Emulated]).collect()
+        runs.into_iter()
+            .map(Self::Native)
+            .chain([Self::Interpreted, Self::Emulated(X86V4), Self::Emulated(X86V4Vnni)])
+            .collect()
     }
 
     /// Compiles `model` once, and runs it on each list of inputs.
@@ -100,10 +106,12 @@ impl BackEnd {
     }
 
     fn interpret(self, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
-        let program = pipeline::compile(model, &options(Cpu::X86V4)).map_err(|error| error.to_string())?.program;
+        let cpu = if let Self::Emulated(cpu) = self { cpu } else { Cpu::X86V4 };
+        let program = pipeline::compile(model, &options(cpu)).map_err(|error| error.to_string())?.program;
         let functions = program.module.functions.iter().map(|each| &each.function);
-        let code: Vec<_> =
-            functions.map(|each| (self == Self::Emulated && each.lanes > 4).then(|| x86::Routine::new(each))).collect();
+        let code: Vec<_> = functions
+            .map(|each| (self != Self::Interpreted && each.lanes > 4).then(|| x86::Routine::new(each)))
+            .collect();
         let emulate: Substitute = &|interpreter: &mut Interpreter, id, arguments| {
             Some(code[id.0 as usize].as_ref()?.run(&mut interpreter.memory, interpreter.data, arguments))
         };
@@ -123,7 +131,8 @@ fn run_library(
     types: &[DataType],
     outputs: usize,
 ) -> Result<Vec<Outcome>, String> {
-    let (library, request) = (model.with_file_name("libmodel.so"), model.with_file_name("request"));
+    let library = model.with_file_name(if cpu.is_wasm() { "model.wasm" } else { "libmodel.so" });
+    let request = model.with_file_name("request");
     aotc::compile(model, &library, &options(cpu)).map_err(|error| error.to_string())?;
     let mut bytes: Vec<u8> = [types.len(), outputs, runs.len()].into_iter().flat_map(usize::to_le_bytes).collect();
     for (input, &kind) in runs.iter().flat_map(|inputs| inputs.iter().zip(types)) {
@@ -132,7 +141,15 @@ fn run_library(
     }
     fs::write(&request, bytes).unwrap();
     let mut runner = runner(cpu).unwrap_or_else(|| panic!("this machine cannot run code for {cpu:?}"));
-    let ended = runner.arg(library).stdin(File::open(request).unwrap()).output().unwrap();
+    let program = if cpu.is_wasm() {
+        let script = model.with_file_name("runner.mjs");
+        fs::write(&script, include_str!("runner.mjs")).unwrap();
+        script
+    } else {
+        library
+    };
+    let ended =
+        runner.arg(program).current_dir(model.parent().unwrap()).stdin(File::open(request).unwrap()).output().unwrap();
     if !ended.status.success() {
         return Err(format!("the run ended with {} {}", ended.status, String::from_utf8_lossy(&ended.stderr)));
     }

@@ -1,6 +1,7 @@
 //! Whole networks as AVX-512 code, on any machine.
 
 use crate::{back_end::BackEnd, compare::same_outputs};
+use aotc_codegen::Cpu;
 use aotc_frontend::proto::TensorProto;
 use aotc_ir::interpret::Array;
 use prost::Message;
@@ -28,7 +29,7 @@ fn emulated_networks_agree_with_the_interpreter() {
         let array = |tensor: &TensorProto| Array { shape: tensor.dims.clone(), bytes: tensor.raw_data().into() };
         let kind = |tensor: &TensorProto| tensor.data_type().try_into().unwrap();
         let (runs, types): (_, Vec<_>) = ([inputs.iter().map(array).collect()], outputs.iter().map(kind).collect());
-        let [interpreted, emulated] = [BackEnd::Interpreted, BackEnd::Emulated].map(|back_end| {
+        let [interpreted, emulated] = [BackEnd::Interpreted, BackEnd::Emulated(Cpu::X86V4Vnni)].map(|back_end| {
             let outcomes = back_end.run(&model, &runs, &[], outputs.len());
             outcomes
                 .unwrap_or_else(|fault| panic!("{}: {fault}", model.display()))

@@ -1,20 +1,9 @@
 //! A test case: a small ONNX graph, and the data to run it on.
 
-use aotc_frontend::{
-    Model, Options,
-    proto::{
-        AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, TensorShapeProto,
-        TypeProto, ValueInfoProto,
-        attribute_proto::AttributeType,
-        tensor_proto::DataType,
-        tensor_shape_proto::{Dimension, dimension},
-        type_proto,
-    },
-};
-use aotc_ir::{DType, graph::Graph, interpret::Array, scalar};
+use aotc_frontend::proto::tensor_proto::DataType;
+use aotc_ir::{DType, interpret::Array, scalar};
 use fastrand::Rng;
-use prost::Message;
-use std::{collections::BTreeMap, fmt, fs, path::Path};
+use std::{fmt, ops::RangeInclusive};
 
 /// A position in [`Case::values`].
 pub type Id = usize;
@@ -25,6 +14,22 @@ pub enum Attribute {
     Float(f32),
     Ints(Vec<i64>),
     Text(&'static str),
+    Graph(Body),
+}
+
+/// A subgraph. It holds the nodes from `first` to its last result. Until a node takes it, they are
+/// the graph's own, and its parameters are inputs.
+#[derive(Clone, Debug)]
+pub struct Body {
+    pub parameters: Vec<Id>,
+    pub first: Id,
+    pub results: Vec<Id>,
+}
+
+impl Body {
+    pub fn nodes(&self) -> RangeInclusive<Id> {
+        self.first..=self.results.iter().copied().max().expect("a body has a result")
+    }
 }
 
 pub type Attributes = Vec<(&'static str, Attribute)>;
@@ -35,6 +40,8 @@ pub enum Data {
     Noise(f64),
     /// Noise with a few NaNs and infinities.
     Hostile,
+    /// The least and the greatest integer of the type.
+    Extreme,
     Between(i64, i64),
     Listed(Vec<f64>),
 }
@@ -60,6 +67,19 @@ pub struct Value {
     pub source: Source,
     /// Whether every back end must give the same bits. Only then may it be rounded or compared.
     pub is_exact: bool,
+}
+
+impl Value {
+    pub fn bodies(&self) -> impl Iterator<Item = &Body> {
+        let attributes = if let Source::Node { attributes, .. } = &self.source { &attributes[..] } else { &[] };
+        attributes.iter().filter_map(|(_, value)| if let Attribute::Graph(body) = value { Some(body) } else { None })
+    }
+
+    /// The node's inputs, and the results of its bodies.
+    pub fn operands(&self) -> impl Iterator<Item = Id> {
+        let inputs = if let Source::Node { inputs, .. } = &self.source { &inputs[..] } else { &[] };
+        inputs.iter().flatten().chain(self.bodies().flat_map(|body| &body.results)).copied()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -92,6 +112,7 @@ impl Data {
         match self {
             Self::Listed(values) => scalar::from_f64(dtype, values[position]),
             Self::Between(low, high) => integer(rng.i64(low..=high)),
+            Self::Extreme => integer(if rng.bool() { dtype.range().low } else { dtype.range().high } as i64),
             Self::Hostile if dtype.is_float() && rng.u8(..40) == 0 => {
                 scalar::from_f64(dtype, [f64::NAN, f64::INFINITY, f64::NEG_INFINITY][rng.usize(..3)])
             }
@@ -112,29 +133,8 @@ impl Data {
     }
 }
 
-fn name(id: Id) -> String {
+pub fn name(id: Id) -> String {
     format!("v{id}")
-}
-
-fn tensor(id: Id, kind: DataType, array: Array) -> TensorProto {
-    let (name, data_type, raw_data) = (Some(name(id)), Some(kind.into()), Some(array.bytes.into()));
-    TensorProto { name, data_type, dims: array.shape, raw_data, ..Default::default() }
-}
-
-fn attribute((name, value): &(&str, Attribute)) -> AttributeProto {
-    let of = |kind: AttributeType| AttributeProto {
-        name: Some(name.to_string()),
-        r#type: Some(kind.into()),
-        ..Default::default()
-    };
-    match value.clone() {
-        Attribute::Int(value) => AttributeProto { i: Some(value), ..of(AttributeType::Int) },
-        Attribute::Float(value) => AttributeProto { f: Some(value), ..of(AttributeType::Float) },
-        Attribute::Ints(ints) => AttributeProto { ints, ..of(AttributeType::Ints) },
-        Attribute::Text(text) => {
-            AttributeProto { s: Some(text.as_bytes().to_vec().into()), ..of(AttributeType::String) }
-        }
-    }
 }
 
 impl Case {
@@ -142,16 +142,27 @@ impl Case {
     pub fn live(&self) -> Vec<Id> {
         let mut is_live: Vec<bool> = (0..self.values.len()).map(|id| self.outputs.contains(&id)).collect();
         for id in (0..self.values.len()).rev() {
-            if let (true, Source::Node { inputs, .. }) = (is_live[id], &self.values[id].source) {
-                inputs.iter().flatten().for_each(|&input| is_live[input] = true);
+            if is_live[id] {
+                self.values[id].operands().for_each(|operand| is_live[operand] = true);
             }
         }
         (0..self.values.len()).filter(|&id| is_live[id]).collect()
     }
 
-    fn inputs(&self) -> impl Iterator<Item = (Id, &Data, &[Option<String>])> {
-        self.live().into_iter().filter_map(|id| match &self.values[id].source {
-            Source::Input(data, names) => Some((id, data, &names[..])),
+    /// The live nodes among `ids` that no body of another of them holds.
+    pub fn outermost_nodes(&self, ids: RangeInclusive<Id>) -> Vec<Id> {
+        let is_node = |id: &Id| ids.contains(id) && matches!(self.values[*id].source, Source::Node { .. });
+        let nodes: Vec<Id> = self.live().into_iter().filter(is_node).collect();
+        let bodies: Vec<&Body> = nodes.iter().flat_map(|&id| self.values[id].bodies()).collect();
+        nodes.iter().copied().filter(|id| !bodies.iter().any(|body| body.nodes().contains(id))).collect()
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = (Id, &Data, &[Option<String>])> {
+        let live = self.live();
+        let bodies = live.iter().flat_map(|&id| self.values[id].bodies());
+        let parameters: Vec<Id> = bodies.flat_map(|body| body.parameters.clone()).collect();
+        live.into_iter().filter_map(move |id| match &self.values[id].source {
+            Source::Input(data, names) if !parameters.contains(&id) => Some((id, data, &names[..])),
             _ => None,
         })
     }
@@ -164,7 +175,7 @@ impl Case {
         self.outputs.iter().map(|&id| self.values[id].kind).collect()
     }
 
-    fn array(&self, id: Id, data: &Data, shape: Vec<i64>) -> Array {
+    pub fn array(&self, id: Id, data: &Data, shape: Vec<i64>) -> Array {
         data.array(self.values[id].kind, shape, self.seed << 16 | id as u64)
     }
 
@@ -190,67 +201,6 @@ impl Case {
             self.inputs().map(input).collect()
         };
         (0..if is_dynamic { 4 } else { 1 }).map(run).collect()
-    }
-
-    fn declaration(&self, id: Id, names: Option<&[Option<String>]>) -> ValueInfoProto {
-        let dim = |(&size, name): (&i64, &Option<String>)| Dimension {
-            value: Some(name.clone().map_or(dimension::Value::DimValue(size), dimension::Value::DimParam)),
-            ..Default::default()
-        };
-        let shape =
-            names.map(|names| TensorShapeProto { dim: self.values[id].shape.iter().zip(names).map(dim).collect() });
-        let tensor = type_proto::Tensor { elem_type: Some(self.values[id].kind.into()), shape };
-        let kind = TypeProto { value: Some(type_proto::Value::TensorType(tensor)), ..Default::default() };
-        let is_known = self.values[id].kind != DataType::Undefined;
-        ValueInfoProto { name: Some(name(id)), r#type: is_known.then_some(kind), ..Default::default() }
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        let output = self.outputs.iter().map(|&id| self.declaration(id, None)).collect();
-        let mut graph = GraphProto { name: Some("random".into()), output, ..Default::default() };
-        for id in self.live() {
-            let value = &self.values[id];
-            match &value.source {
-                Source::Input(_, names) => graph.input.push(self.declaration(id, Some(names))),
-                Source::Constant(data) => {
-                    graph.initializer.push(tensor(id, value.kind, self.array(id, data, value.shape.clone())))
-                }
-                Source::Node { operator, inputs, attributes, result } => {
-                    let results = if *operator == "TopK" { 2 } else { result + 1 };
-                    graph.node.push(NodeProto {
-                        op_type: Some(operator.to_string()),
-                        input: inputs.iter().map(|input| input.map(name).unwrap_or_default()).collect(),
-                        output: (0..results)
-                            .map(|at| if at == *result { name(id) } else { format!("unused{id}_{at}") })
-                            .collect(),
-                        attribute: attributes.iter().map(attribute).collect(),
-                        ..Default::default()
-                    })
-                }
-            }
-        }
-        let opset_import = vec![OperatorSetIdProto { domain: Some(String::new()), version: Some(21) }];
-        ModelProto { ir_version: Some(10), opset_import, graph: Some(graph), ..Default::default() }.encode_to_vec()
-    }
-
-    pub fn import(&self) -> Result<Graph, String> {
-        let model = Model::decode(self.encode().into(), None)?;
-        aotc_frontend::import(&model, &Options::default()).map_err(|refusal| refusal.to_string())
-    }
-
-    /// Writes the model and one run in the layout of ONNX's own tests, for other engines to check.
-    pub fn keep(&self, folder: &Path, inputs: &[Array], outputs: &[Array]) {
-        fs::create_dir_all(folder.join("test_data_set_0")).unwrap();
-        fs::write(folder.join("model.onnx"), self.encode()).unwrap();
-        let input_ids: Vec<Id> = self.inputs().map(|(id, ..)| id).collect();
-        for (role, (ids, arrays)) in
-            BTreeMap::from([("input", (&input_ids, inputs)), ("output", (&self.outputs, outputs))])
-        {
-            for (number, (&id, array)) in ids.iter().zip(arrays).enumerate() {
-                let bytes = tensor(id, self.values[id].kind, array.clone()).encode_to_vec();
-                fs::write(folder.join(format!("test_data_set_0/{role}_{number}.pb")), bytes).unwrap();
-            }
-        }
     }
 }
 

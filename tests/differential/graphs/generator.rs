@@ -3,9 +3,13 @@
 use super::{
     arithmetic,
     case::{Attribute, Attributes, Case, Data, Id, Source, Value, dtype},
-    layers, views,
+    control, integers, layers, views,
 };
 use aotc_frontend::proto::tensor_proto::DataType::{self, *};
+use aotc_ir::{
+    interpret::{Stop, run_graph},
+    passes::hoist_checks,
+};
 use fastrand::Rng;
 
 /// Below, at and above the lane counts and the edges of register tiles.
@@ -23,6 +27,8 @@ pub struct Generator {
     pool: Vec<Id>,
     most_elements: i64,
     noise: Data,
+    /// How many bodies are open.
+    depth: usize,
 }
 
 pub fn count(shape: &[i64]) -> i64 {
@@ -30,10 +36,11 @@ pub fn count(shape: &[i64]) -> i64 {
 }
 
 pub fn generate(seed: u64) -> Case {
-    let mut rng = Rng::with_seed(seed);
-    let most_elements = [60, 600, 600, 3000, 3000, 3000, 3000, 12_000, 12_000, 50_000][rng.usize(..10)];
-    let noise = if rng.u8(..20) == 0 { Data::Hostile } else { Data::Noise(2.0) };
-    let mut g = Generator { rng, case: Case { seed, ..Case::default() }, pool: Vec::new(), most_elements, noise };
+    let mut g = Generator::new(seed, 0);
+    g.most_elements = g.one_of(&[60, 600, 600, 3000, 3000, 3000, 3000, 12_000, 12_000, 50_000]);
+    if g.chance(5) {
+        g.noise = Data::Hostile;
+    }
     let first = match g.chance(2).then(|| layers::large_convolution(&mut g)).flatten() {
         Some(result) => result,
         None => {
@@ -44,20 +51,56 @@ pub fn generate(seed: u64) -> Case {
             g.input(kind, &shape)
         }
     };
-    g.pool.push(first);
-    let (steps, length) = ([views::STEPS, arithmetic::STEPS, layers::STEPS], g.rng.usize(2..12));
-    for _ in 0..4 * length {
-        let (x, before) = (if g.chance(80) { g.pool[g.pool.len() - 1] } else { g.any_value() }, g.case.values.len());
-        let family = g.one_of(&steps);
-        match g.one_of(family)(&mut g, x).filter(|_| g.pool.len() < length) {
-            Some(result) => g.pool.push(result),
-            None => g.case.values.truncate(before),
-        }
-    }
+    let length = g.rng.usize(1..11);
+    g.extend(first, length);
     g.finish()
 }
 
 impl Generator {
+    pub fn new(seed: u64, most_elements: i64) -> Self {
+        let (rng, case) = (Rng::with_seed(seed), Case { seed, ..Case::default() });
+        Self { rng, case, pool: Vec::new(), most_elements, noise: Data::Noise(2.0), depth: 0 }
+    }
+
+    /// Adds `first` to the pool, and the results of up to `length` steps.
+    fn extend(&mut self, first: Id, length: usize) {
+        self.pool.push(first);
+        let end = self.pool.len() + length;
+        for _ in 0..4 * length + 4 {
+            if self.pool.len() == end {
+                break;
+            }
+            let (x, before) =
+                (if self.chance(80) { self.pool[self.pool.len() - 1] } else { self.any_value() }, self.next_id());
+            let family = match self.rng.u8(..100) {
+                0..6 if self.depth < 2 => control::STEPS,
+                0..14 => integers::STEPS,
+                _ => self.one_of(&[views::STEPS, arithmetic::STEPS, layers::STEPS]),
+            };
+            match self.one_of(family)(self, x) {
+                Some(result) => self.pool.push(result),
+                None => self.case.values.truncate(before),
+            }
+        }
+    }
+
+    /// The result of a few steps from `x`, which later steps cannot read.
+    pub fn nested(&mut self, x: Id) -> Option<Id> {
+        let (outer, length) = (self.pool.len(), self.rng.usize(..4));
+        self.depth += 1;
+        self.extend(x, length);
+        self.depth -= 1;
+        self.pool.drain(outer..).next_back()
+    }
+
+    pub fn next_id(&self) -> Id {
+        self.case.values.len()
+    }
+
+    pub fn with_outputs(self, outputs: Vec<Id>) -> Case {
+        Case { outputs, ..self.case }
+    }
+
     fn finish(mut self) -> Case {
         self.case.outputs.clear();
         for id in self.pool.clone().into_iter().rev() {
@@ -226,12 +269,20 @@ impl Generator {
         attributes: Attributes,
         result: usize,
     ) -> Option<Id> {
-        let is_exact = inputs.iter().flatten().all(|&input| self.is_exact(input));
         let y = self.add(Undefined, &[], Source::Node { operator, inputs, attributes, result });
+        let is_exact = self.case.values[y].operands().all(|operand| self.is_exact(operand));
         self.case.outputs = vec![y];
-        let port = self.case.import().ok()?.outputs.remove(0);
-        // A size that depends on data gets a guess, on which later steps may fail their checks.
-        let shape: Vec<i64> = port.shape.iter().map(|extent| extent.constant().unwrap_or(2)).collect();
+        let graph = self.case.import().ok()?;
+        let port = &graph.outputs[0];
+        let shape: Vec<i64> = match port.shape.iter().map(|extent| extent.constant()).collect() {
+            Some(shape) => shape,
+            // The step stays if the interpreter faults on it, so that the test reports that.
+            None => match run_graph(&hoist_checks(&graph), &self.case.runs()[0]) {
+                Ok(mut outputs) => outputs.remove(0).shape,
+                Err(Stop::Undefined(_)) => vec![1; port.shape.len()],
+                Err(_) => return None,
+            },
+        };
         let (fits, value) = (count(&shape) <= 2 * self.most_elements && shape.len() <= 6, &mut self.case.values[y]);
         (value.kind, value.shape) = (port.element.code.try_into().unwrap(), shape);
         value.is_exact = is_exact || !dtype(value.kind).is_float();

@@ -22,31 +22,29 @@ pub const STEPS: &[Step] = &[
     softmax,
     norm,
     norm,
-    quantized,
 ];
 
 fn weights(g: &mut Generator, kind: DataType, shape: &[i64], terms: i64) -> Id {
     g.operand(kind, shape, Data::Noise(1.5 / (terms.max(1) as f64).sqrt()), 75)
 }
 
-fn matmul(g: &mut Generator, x: Id) -> Option<Id> {
-    let (shape, kind, other, is_left) = (g.shape(x), g.kind(x), g.size(), g.chance(25));
-    (g.affords(count(&shape) * other) && (g.is_float(x) || [Int32, Int64, Int8, Uint8].contains(&kind)))
-        .then_some(())?;
+/// The shape of a factor for `x`, and whether it stands on the left.
+pub fn matrix_for(g: &mut Generator, x: Id) -> Option<(Vec<i64>, bool)> {
+    let (shape, other, is_left) = (g.shape(x), g.size(), g.chance(25));
+    g.affords(count(&shape) * other).then_some(())?;
     let (batch, matrix) = shape.split_at(shape.len().saturating_sub(2));
     let depth = *if is_left { matrix.first() } else { matrix.last() }?;
     let mut own: Vec<i64> =
         batch[g.rng.usize(..=batch.len())..].iter().map(|&size| g.one_of(&[size, size, 1])).collect();
     own.extend(if is_left { [other, depth] } else { [depth, other] });
-    let own = if g.chance(5) { vec![depth] } else { own };
-    if [Int8, Uint8].contains(&kind) {
-        let narrow = g.one_of(&[Int8, Uint8]);
-        let (w, zeros) = (weights(g, narrow, &own, depth), [kind, narrow].map(|kind| weights(g, kind, &[], 1)));
-        let inputs = if is_left { [w, x, zeros[1], zeros[0]] } else { [x, w, zeros[0], zeros[1]] };
-        let used = g.one_of(&[2, 3, 4]);
-        return g.node("MatMulInteger", &inputs[..used], vec![]);
-    }
-    let w = weights(g, kind, &own, depth);
+    Some((if g.chance(5) { vec![depth] } else { own }, is_left))
+}
+
+fn matmul(g: &mut Generator, x: Id) -> Option<Id> {
+    (g.is_float(x) || [Int32, Int64].contains(&g.kind(x))).then_some(())?;
+    let (shape, is_left) = matrix_for(g, x)?;
+    let depth = shape[shape.len().saturating_sub(if is_left { 1 } else { 2 })];
+    let w = weights(g, g.kind(x), &shape, depth);
     g.rounded("MatMul", &if is_left { [w, x] } else { [x, w] }, vec![])
 }
 
@@ -109,17 +107,22 @@ fn groups(g: &mut Generator, channels: i64) -> [i64; 3] {
     [groups, channels / groups, if groups == 1 { g.size() } else { g.one_of(&[1, 1, 1, 2, 3, 4, 8, 17]) }]
 }
 
-fn convolution(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((kernel, mut attributes), shape, kind) = (window(g, x, false)?, g.shape(x), g.kind(x));
-    let ([groups, channels, filters], is_narrow) = (groups(g, shape[1]), [Int8, Uint8].contains(&kind));
+/// The shape of a convolution's weight for `x`, and its attributes.
+pub fn filters_for(g: &mut Generator, x: Id) -> Option<(Vec<i64>, Attributes)> {
+    let ((kernel, mut attributes), shape) = (window(g, x, false)?, g.shape(x));
+    let [groups, channels, filters] = groups(g, shape[1]);
     let padded: i64 = shape[2..].iter().map(|size| size + 2).product();
-    ((g.is_float(x) || is_narrow) && g.affords(shape[0].max(1) * shape[1] * padded * count(&kernel) * filters / 2))
-        .then_some(())?;
+    g.affords(shape[0].max(1) * shape[1] * padded * count(&kernel) * filters / 2).then_some(())?;
     attributes.push(("group", Int(groups)));
-    let w = weights(g, kind, &[&[groups * filters, channels], &kernel[..]].concat(), channels * count(&kernel));
-    let third = if is_narrow { weights(g, kind, &[], 1) } else { weights(g, kind, &[groups * filters], 1) };
+    Some(([&[groups * filters, channels], &kernel[..]].concat(), attributes))
+}
+
+fn convolution(g: &mut Generator, x: Id) -> Option<Id> {
+    g.is_float(x).then_some(())?;
+    let (shape, attributes) = filters_for(g, x)?;
+    let (w, bias) = (weights(g, g.kind(x), &shape, count(&shape[1..])), weights(g, g.kind(x), &shape[..1], 1));
     let used = g.one_of(&[2, 3, 3]);
-    g.rounded(if is_narrow { "ConvInteger" } else { "Conv" }, &[x, w, third][..used], attributes)
+    g.rounded("Conv", &[x, w, bias][..used], attributes)
 }
 
 fn transposed_convolution(g: &mut Generator, x: Id) -> Option<Id> {
@@ -194,16 +197,4 @@ fn norm(g: &mut Generator, x: Id) -> Option<Id> {
         inputs.extend([weights(g, kind, parameters, 1), g.constant(kind, parameters, Data::Between(1, 3))]);
     }
     g.rounded(operator, &inputs, attributes)
-}
-
-/// Quantizes floats, or dequantizes bytes. The scale is a power of two, so both are exact.
-fn quantized(g: &mut Generator, x: Id) -> Option<Id> {
-    let (scale, narrow) = (g.scalar(DataType::Float, 1.0 / 64.0), g.one_of(&[Int8, Uint8]));
-    let (operator, narrow) = match g.kind(x) {
-        DataType::Float if g.is_exact(x) => ("QuantizeLinear", narrow),
-        Int8 | Uint8 => ("DequantizeLinear", g.kind(x)),
-        _ => return None,
-    };
-    let zero = weights(g, narrow, &[], 1);
-    g.node(operator, &[x, scale, zero], vec![])
 }

@@ -2,8 +2,13 @@
 
 mod arithmetic;
 mod case;
+mod control;
+mod encode;
+mod findings;
 mod generator;
+mod integers;
 mod layers;
+mod math;
 mod shrink;
 mod views;
 
@@ -89,16 +94,18 @@ fn report(seed: u64, case: Case, back_end: Option<BackEnd>, message: String) {
 
 #[test]
 fn random_graphs_agree_with_the_interpreter() {
-    let chosen = std::env::var("AOTC_BACK_ENDS").map(|names| names.split(',').map(BackEnd::named).collect::<Vec<_>>());
+    let chosen = std::env::var("AOTC_BACK_ENDS").map(|names| match &names[..] {
+        "all" => BackEnd::available(),
+        names => names.split(',').map(BackEnd::named).collect(),
+    });
     let (available, mut failed) = (BackEnd::available(), Vec::new());
     let mut counts = BTreeMap::<String, usize>::new();
     for seed in seeds(0..120) {
         let case = isolated(|| generator::generate(seed)).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
-        // Unless told otherwise, each graph gets the two wide back ends and one of the others in turn.
+        // Unless told otherwise, each graph gets this machine's own level, and two of the others in turn.
         let back_ends = chosen.clone().unwrap_or_else(|_| {
-            let is_wide = |each: &BackEnd| [BackEnd::named("x86-64-v3"), BackEnd::Emulated].contains(each);
-            let (wide, others): (Vec<BackEnd>, Vec<BackEnd>) = available.iter().copied().partition(is_wide);
-            [wide, vec![others[seed as usize % others.len()]]].concat()
+            let (own, others) = available.split_first().expect("this machine can run something");
+            vec![*own, others[2 * seed as usize % others.len()], others[(2 * seed as usize + 1) % others.len()]]
         });
         let mut count = |what: String| *counts.entry(what).or_default() += 1;
         let failure = match Reference::new(&case) {

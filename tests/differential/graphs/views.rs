@@ -90,8 +90,7 @@ fn slice_by_data(g: &mut Generator, x: Id) -> Option<Id> {
     let (_, axis) = g.axis(x)?;
     let (start, end, axis) = (g.operand(Int64, &[1], Data::Between(-3, 3), 0), g.list(&[i64::MAX]), g.list(&[axis]));
     let y = g.node("Slice", &[x, start, end, axis], vec![])?;
-    let y = g.node("ReduceMax", &[y, axis], vec![])?;
-    g.chance(50).then_some(y)
+    if g.chance(50) { Some(y) } else { g.node("ReduceMax", &[y, axis], vec![]) }
 }
 
 fn pad(g: &mut Generator, x: Id) -> Option<Id> {

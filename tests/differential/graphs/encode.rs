@@ -1,0 +1,107 @@
+//! A case as an ONNX model.
+
+use super::case::{Attribute, Body, Case, Id, Source, Value, name};
+use aotc_frontend::{
+    Model, Options,
+    proto::{
+        AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, TensorShapeProto,
+        TypeProto, ValueInfoProto,
+        attribute_proto::AttributeType,
+        tensor_proto::DataType,
+        tensor_shape_proto::{Dimension, dimension},
+        type_proto,
+    },
+};
+use aotc_ir::{graph::Graph, interpret::Array};
+use prost::Message;
+use std::{fs, path::Path};
+
+fn tensor(id: Id, kind: DataType, array: Array) -> TensorProto {
+    let (name, data_type, raw_data) = (Some(name(id)), Some(kind.into()), Some(array.bytes.into()));
+    TensorProto { name, data_type, dims: array.shape, raw_data, ..Default::default() }
+}
+
+impl Case {
+    fn attribute(&self, (name, value): &(&str, Attribute)) -> AttributeProto {
+        let of = |kind: AttributeType| AttributeProto {
+            name: Some(name.to_string()),
+            r#type: Some(kind.into()),
+            ..Default::default()
+        };
+        match value.clone() {
+            Attribute::Int(value) => AttributeProto { i: Some(value), ..of(AttributeType::Int) },
+            Attribute::Float(value) => AttributeProto { f: Some(value), ..of(AttributeType::Float) },
+            Attribute::Ints(ints) => AttributeProto { ints, ..of(AttributeType::Ints) },
+            Attribute::Graph(body) => AttributeProto { g: Some(self.subgraph(&body)), ..of(AttributeType::Graph) },
+            Attribute::Text(text) => {
+                AttributeProto { s: Some(text.as_bytes().to_vec().into()), ..of(AttributeType::String) }
+            }
+        }
+    }
+
+    fn declaration(&self, id: Id, names: Option<&[Option<String>]>) -> ValueInfoProto {
+        let dim = |(&size, name): (&i64, &Option<String>)| Dimension {
+            value: Some(name.clone().map_or(dimension::Value::DimValue(size), dimension::Value::DimParam)),
+            ..Default::default()
+        };
+        let shape =
+            names.map(|names| TensorShapeProto { dim: self.values[id].shape.iter().zip(names).map(dim).collect() });
+        let tensor = type_proto::Tensor { elem_type: Some(self.values[id].kind.into()), shape };
+        let kind = TypeProto { value: Some(type_proto::Value::TensorType(tensor)), ..Default::default() };
+        let is_known = self.values[id].kind != DataType::Undefined;
+        ValueInfoProto { name: Some(name(id)), r#type: is_known.then_some(kind), ..Default::default() }
+    }
+
+    fn node(&self, id: Id) -> NodeProto {
+        let Source::Node { operator, inputs, attributes, result } = &self.values[id].source else { unreachable!() };
+        let results = if matches!(*operator, "TopK" | "Loop") { 2 } else { result + 1 };
+        NodeProto {
+            op_type: Some(operator.to_string()),
+            input: inputs.iter().map(|input| input.map(name).unwrap_or_default()).collect(),
+            output: (0..results).map(|at| if at == *result { name(id) } else { format!("unused{id}_{at}") }).collect(),
+            attribute: attributes.iter().map(|each| self.attribute(each)).collect(),
+            ..Default::default()
+        }
+    }
+
+    fn subgraph(&self, body: &Body) -> GraphProto {
+        let declared = |ids: &[Id]| ids.iter().map(|&id| self.declaration(id, None)).collect();
+        GraphProto {
+            name: Some(format!("from{}", body.first)),
+            input: declared(&body.parameters),
+            node: self.outermost_nodes(body.nodes()).into_iter().map(|id| self.node(id)).collect(),
+            output: declared(&body.results),
+            ..Default::default()
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut graph = self.subgraph(&Body { parameters: vec![], first: 0, results: self.outputs.clone() });
+        graph.input = self.inputs().map(|(id, _, names)| self.declaration(id, Some(names))).collect();
+        for id in self.live() {
+            if let Value { kind, shape, source: Source::Constant(data), .. } = &self.values[id] {
+                graph.initializer.push(tensor(id, *kind, self.array(id, data, shape.clone())));
+            }
+        }
+        let opset_import = vec![OperatorSetIdProto { domain: Some(String::new()), version: Some(21) }];
+        ModelProto { ir_version: Some(10), opset_import, graph: Some(graph), ..Default::default() }.encode_to_vec()
+    }
+
+    pub fn import(&self) -> Result<Graph, String> {
+        let model = Model::decode(self.encode().into(), None)?;
+        aotc_frontend::import(&model, &Options::default()).map_err(|refusal| refusal.to_string())
+    }
+
+    /// Writes the model and one run in the layout of ONNX's own tests, for other engines to check.
+    pub fn keep(&self, folder: &Path, inputs: &[Array], outputs: &[Array]) {
+        fs::create_dir_all(folder.join("test_data_set_0")).unwrap();
+        fs::write(folder.join("model.onnx"), self.encode()).unwrap();
+        let input_ids: Vec<Id> = self.inputs().map(|(id, ..)| id).collect();
+        for (role, (ids, arrays)) in [("input", (&input_ids, inputs)), ("output", (&self.outputs, outputs))] {
+            for (number, (&id, array)) in ids.iter().zip(arrays).enumerate() {
+                let bytes = tensor(id, self.values[id].kind, array.clone()).encode_to_vec();
+                fs::write(folder.join(format!("test_data_set_0/{role}_{number}.pb")), bytes).unwrap();
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What random graphs have found, and its kin, on every back end.
+
+use super::{
+    Reference,
+    case::{Attribute::*, Data, Id},
+    generator::Generator,
+};
+use crate::{back_end::BackEnd, isolated};
+use aotc_frontend::proto::tensor_proto::DataType::{Float, Int8, Int32, Uint8};
+
+/// `build` gives the outputs.
+fn agrees(build: impl FnOnce(&mut Generator) -> Option<Vec<Id>> + Send) {
+    let built = isolated(|| {
+        let mut g = Generator::new(0, 1 << 20);
+        let outputs = build(&mut g).expect("the importer takes every node");
+        g.with_outputs(outputs)
+    });
+    let case = built.unwrap();
+    let reference = Reference::new(&case).unwrap().expect("the importer takes the graph");
+    for back_end in BackEnd::available() {
+        assert_eq!(reference.check(&case, back_end), Ok(()), "on {back_end:?}:\n{case}");
+    }
+}
+
+/// An SSE instruction faults on an operand in memory that is not aligned to 16 bytes.
+#[test]
+fn operands_need_no_alignment() {
+    agrees(|g| {
+        let mut outputs = Vec::new();
+        for kind in [Float, Int32] {
+            for operator in ["Less", "Greater", "Equal", "LessOrEqual", "Add", "Sub", "Mul", "Min", "Max"] {
+                let operands = [g.input(kind, &[3, 13]), g.input(kind, &[3, 13])];
+                outputs.push(g.node(operator, &operands, vec![])?);
+            }
+        }
+        Some(outputs)
+    });
+}
+
+/// Two such products overflow 16 bits, and every depth leaves another part of a group over.
+#[test]
+fn products_of_extreme_bytes_are_exact() {
+    agrees(|g| {
+        let mut outputs = Vec::new();
+        for (depth, kinds) in (61..).zip([[Uint8, Int8], [Uint8, Uint8], [Int8, Int8], [Int8, Uint8]]) {
+            for weights_percent in [0, 100] {
+                let x = g.operand(kinds[0], &[1, depth, 3, 5], Data::Extreme, 0);
+                let w = g.operand(kinds[1], &[19, depth, 3, 3], Data::Extreme, weights_percent);
+                let x_zero = g.operand(kinds[0], &[], Data::Extreme, weights_percent);
+                let w_zero = g.operand(kinds[1], &[19], Data::Extreme, weights_percent);
+                outputs.push(g.node("ConvInteger", &[x, w, x_zero, w_zero], vec![("pads", Ints(vec![1, 0, 2, 1]))])?);
+                let a = g.operand(kinds[0], &[7, depth], Data::Extreme, 0);
+                let b = g.operand(kinds[1], &[depth, 19], Data::Extreme, weights_percent);
+                outputs.push(g.node("MatMulInteger", &[a, b, x_zero, w_zero], vec![])?);
+            }
+        }
+        Some(outputs)
+    });
+}

@@ -1,0 +1,76 @@
+//! Quantized layers. Their bytes and zero points take every value, so sums reach their extremes.
+
+use super::{
+    case::{Attribute::*, Data, Id},
+    generator::{Generator, Step, count},
+    layers::{filters_for, matrix_for},
+};
+use aotc_frontend::proto::tensor_proto::DataType::{self, Int8, Uint8};
+
+pub const STEPS: &[Step] = &[quantize, product, product, product];
+
+fn is_byte(g: &Generator, x: Id) -> bool {
+    [Int8, Uint8].contains(&g.kind(x))
+}
+
+/// One zero point in all, or one for each of `channels`. Symmetric weights have the middle of their range.
+fn zero_point(g: &mut Generator, kind: DataType, channels: Option<i64>) -> Id {
+    let shape = channels.filter(|_| g.chance(40));
+    let middle = if kind == Uint8 { 128 } else { 0 };
+    let data = if g.chance(30) { Data::Between(middle, middle) } else { Data::Noise(2.0) };
+    g.operand(kind, shape.as_slice(), data, 70)
+}
+
+/// Quantizes floats, or dequantizes bytes. The scale is a power of two, so both are exact.
+fn quantize(g: &mut Generator, x: Id) -> Option<Id> {
+    if is_byte(g, x) {
+        let zero = zero_point(g, g.kind(x), None);
+        return dequantized(g, x, zero, 0);
+    }
+    (g.kind(x) == DataType::Float && g.is_exact(x)).then_some(())?;
+    let (scale, narrow) = (g.scalar(DataType::Float, 1.0 / 64.0), g.one_of(&[Int8, Uint8]));
+    let zero = zero_point(g, narrow, None);
+    g.node("QuantizeLinear", &[x, scale, zero], vec![])
+}
+
+fn dequantized(g: &mut Generator, x: Id, zero: Id, axis: i64) -> Option<Id> {
+    let shape = g.shape(zero);
+    let scale = g.constant(DataType::Float, &shape, Data::Listed(vec![1.0 / 256.0; count(&shape) as usize]));
+    g.node("DequantizeLinear", &[x, scale, zero], vec![("axis", Int(axis))])
+}
+
+/// A matrix product or a convolution: of integers, of dequantized operands, or requantized.
+fn product(g: &mut Generator, x: Id) -> Option<Id> {
+    let x = if is_byte(g, x) { x } else { quantize(g, x)? };
+    let convolution = g.chance(50).then(|| filters_for(g, x)).flatten();
+    let (operators, shape, attributes, is_left) = match convolution {
+        Some((shape, attributes)) => (["ConvInteger", "Conv", "QLinearConv"], shape, attributes, false),
+        None => {
+            let (shape, is_left) = matrix_for(g, x)?;
+            (["MatMulInteger", "MatMul", "QLinearMatMul"], shape, vec![], is_left)
+        }
+    };
+    let is_convolution = !attributes.is_empty();
+    let axis = if is_convolution { 0 } else { shape.len().checked_sub(1 + usize::from(is_left)).unwrap_or(0) };
+    let (kind, values) = (g.one_of(&[Int8, Int8, Uint8]), if g.chance(20) { Data::Extreme } else { Data::Noise(2.0) });
+    let w = g.operand(kind, &shape, values, 75);
+    let channels = (is_convolution || shape.len() == 2).then_some(shape[axis]);
+    let (x_zero, w_zero) = (zero_point(g, g.kind(x), None), zero_point(g, kind, channels));
+    let ordered = |first: Id, second: Id| if is_left { [second, first] } else { [first, second] };
+    let ([a, b], [a_zero, b_zero]) = (ordered(x, w), ordered(x_zero, w_zero));
+    match g.rng.u8(..4) {
+        0 => {
+            let operands = ordered(dequantized(g, x, x_zero, 0)?, dequantized(g, w, w_zero, axis as i64)?);
+            g.rounded(operators[1], &operands, attributes)
+        }
+        1 => {
+            let (one, step) = (g.scalar(DataType::Float, 1.0), g.scalar(DataType::Float, 1024.0));
+            let zero = zero_point(g, g.kind(a), None);
+            g.node(operators[2], &[a, one, a_zero, b, one, b_zero, step, zero], attributes)
+        }
+        _ => {
+            let used = g.one_of(&[2, 3, 4, 4]);
+            g.node(operators[0], &[a, b, a_zero, b_zero][..used], attributes)
+        }
+    }
+}
