@@ -33,7 +33,6 @@ TIME_LIMIT_S = 300
 UNJUDGED = re.compile(
     r"bernoulli|training_dropout(?!_zero_ratio)"  # they expect numpy's random numbers
     r"|small_log_probability.*_expanded"  # the graph as written loses the expected digits
-    r"|test_dft_inverse(_opset19)?$"  # where the answer is 0, they expect numpy's 1.9e-7 to within 1e-7
 )
 
 # The expected values of 16-bit floats were rounded after every step, and aotc's only once.

@@ -1,6 +1,6 @@
 //! Tensors: immutable definitions, referred to by small handles. All are dense and row-major.
 
-use crate::{DType, Dim, Expr, Node, Var, scalar};
+use crate::{Binary, DType, Dim, Expr, Node, Var, scalar};
 use bytes::Bytes;
 use std::{cell::RefCell, fmt, rc::Rc};
 
@@ -162,7 +162,17 @@ impl Tensor {
         match body.node() {
             Node::Const(_) | Node::Index(_) | Node::Load(..) => true,
             _ => {
-                body.weight() < 4 * SMALL as u32 && body.loads().is_empty() && (is_small() || !self.dtype().is_float())
+                // A table of sines or powers is better computed once, at compile time.
+                let is_table = || {
+                    self.is_constant()
+                        && body
+                            .nodes()
+                            .iter()
+                            .any(|expr| matches!(expr.node(), Node::Unary(..) | Node::Binary(Binary::Pow, ..)))
+                };
+                body.weight() < 4 * SMALL as u32
+                    && body.loads().is_empty()
+                    && (!self.dtype().is_float() || (is_small() && !is_table()))
             }
         }
     }

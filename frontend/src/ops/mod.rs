@@ -11,6 +11,7 @@ mod detection;
 mod determinant;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod gather;
 mod gguf;
 mod heap;

@@ -1,10 +1,9 @@
 //! Fourier transforms, windows and the mel filter bank.
-//!
-//! A short transform is a product with a constant matrix, which runs at the speed of any other. A
-//! long one is split into short ones, as by Cooley and Tukey.
 
 use super::{
-    Operator, op,
+    Operator,
+    fourier::Transform,
+    op,
     shape::{extents, require_sizes},
 };
 use crate::{
@@ -18,7 +17,7 @@ use aotc_ir::{
 };
 use std::f64::consts::TAU;
 
-const QUADRATIC: &str = "A length that is prime, or known only at run time, takes quadratic time.";
+const QUADRATIC: &str = "Time is quadratic in what is left of the length after its factors 2, 3 and 5, and in a length that is known only at run time.";
 
 pub const OPERATORS: &[Operator] = &[
     op("BlackmanWindow", |n| cosine_window(n, &[0.42, -0.5, 0.08])),
@@ -29,89 +28,8 @@ pub const OPERATORS: &[Operator] = &[
     op("STFT", stft).limited(QUADRATIC),
 ];
 
-/// The longest transform that is not split.
-const MOST_DIRECT: i64 = 256;
-/// The longest transform whose matrix is written out, if it cannot be split.
-const MOST_TABULATED: i64 = 1024;
-
 fn double(value: Dim) -> Expr {
     Expr::index(value).cast(DType::F64)
-}
-
-/// A transform of tensors whose last two axes are the signal and the parts of a number.
-#[derive(Clone, Copy)]
-struct Transform {
-    length: Dim,
-    /// How many outputs are wanted, and of each the real part alone (1) or both (2).
-    bins: Dim,
-    parts: Dim,
-    is_inverse: bool,
-}
-
-impl Transform {
-    /// Indexed by `k`, `to` and `from`: what part `from` of a number adds to part `to` of its product
-    /// with the `k`-th power of the root of unity.
-    fn rotations(&self, n: &mut Node, dtype: DType) -> Tensor {
-        n.map(&[self.length, 2.into(), 2.into()], |at| {
-            let turn = if self.is_inverse { at[0] } else { -at[0] };
-            // The cosine of these quarters of a turn, reduced as integers so that its zeros are exact.
-            let quarters = (turn * 4 + (at[2] - at[1]) * self.length) % (self.length * 4);
-            let from_zero = (quarters - self.length * 2).larger(self.length * 2 - quarters) - self.length;
-            (double(from_zero) / self.length * (TAU / 4.0)).sin().cast(dtype)
-        })
-    }
-
-    fn apply(&self, n: &mut Node, x: Tensor) -> Tensor {
-        let length = self.length.constant().filter(|&length| length > MOST_DIRECT);
-        match length.and_then(|length| (2..=length.isqrt()).rev().find(|factor| length % factor == 0)) {
-            Some(factor) => self.split(n, x, factor),
-            None => self.direct(n, x),
-        }
-    }
-
-    fn direct(&self, n: &mut Node, x: Tensor) -> Tensor {
-        let (lead, rotations) = (x.rank() - 2, self.rotations(n, x.dtype()));
-        let entry = |at: &[Dim]| rotations.at(&[at[0] * at[2] % self.length, at[3], at[1]]);
-        let is_small = self.length.constant().is_some_and(|length| length <= MOST_TABULATED);
-        let (terms, outputs) = ([self.length, x.dim(lead + 1)], [self.bins, self.parts]);
-        // One axis for all outputs gives the product long rows.
-        let matrix = is_small.then(|| {
-            n.map(&[terms[0], terms[1], self.bins * self.parts], |at| {
-                entry(&[&at[..2], &at[2].unflatten(&outputs)].concat())
-            })
-        });
-        let y = n.map(&[&x.shape()[..lead], &[self.bins * self.parts]].concat(), |at| {
-            Expr::sum(&terms, |r| {
-                let factor = matrix.map_or_else(
-                    || entry(&[r, &at[lead].unflatten(&outputs)].concat()),
-                    |matrix| matrix.at(&[r[0], r[1], at[lead]]),
-                );
-                x.at(&[&at[..lead], r].concat()) * factor
-            })
-        });
-        n.reshape(y, &[&x.shape()[..lead], &outputs].concat())
-    }
-
-    /// With `j = j₁ × B + j₂` and `k = k₁ + A × k₂`: transforms over `j₁`, rotates by `j₂ × k₁`, and transforms over `j₂`.
-    fn split(&self, n: &mut Node, x: Tensor, factor: i64) -> Tensor {
-        let (lead, a, b, two) = (x.rank() - 2, Dim::from(factor), self.length / factor, Dim::from(2));
-        let with = |at: &[Dim], tail: &[Dim]| [&at[..lead], tail].concat();
-        let columns = n.map(&with(&x.shape(), &[b, a, x.dim(lead + 1)]), |at| {
-            x.at(&with(at, &[at[lead + 1] * b + at[lead], at[lead + 2]]))
-        });
-        let inner = Self { length: a, bins: a, parts: two, ..*self }.apply(n, columns);
-        let rotations = self.rotations(n, x.dtype());
-        let twiddles = n.map(&[a, b, two, two], |at| rotations.at(&[at[0] * at[1], at[2], at[3]]));
-        let rotated = n.map(&with(&x.shape(), &[a, b, two]), |at| {
-            let (k, j, to) = (at[lead], at[lead + 1], at[lead + 2]);
-            let share = |from: i64| inner.at(&with(at, &[j, k, from.into()])) * twiddles.at(&[k, j, to, from.into()]);
-            share(0) + share(1)
-        });
-        let outer = Self { length: b, bins: self.bins.div_ceil(a), ..*self }.apply(n, rotated);
-        n.map(&with(&x.shape(), &[self.bins, self.parts]), |at| {
-            outer.at(&with(at, &[at[lead] % a, at[lead] / a, at[lead + 1]]))
-        })
-    }
 }
 
 /// The first input, whose last axis holds a real number or the two parts of a complex one.

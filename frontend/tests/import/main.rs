@@ -3,6 +3,7 @@
 mod bad_files;
 mod elements;
 mod external_data;
+mod fourier;
 mod functions;
 mod operators;
 mod quantization;

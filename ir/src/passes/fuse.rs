@@ -15,7 +15,7 @@ use crate::{
     Binary, Definition, Dim, Expr, Node, Tensor, Var,
     evaluate::steps,
     graph::{Graph, Step},
-    schedule::vectors::is_vectorizable,
+    schedule::vectors::{case_axes, is_vectorizable},
     tensor::Origin,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,6 +25,8 @@ use std::collections::BTreeSet;
 const MOST_NODES: usize = 160;
 /// The most nodes of a formula that is computed again at each use.
 const MOST_REPEATED_NODES: usize = 32;
+/// Likewise for one that computes all its cases and keeps one.
+const MOST_CASE_NODES: usize = 12;
 /// A constant that is larger than its sources is folded only up to this size.
 const MOST_GROWN_BYTES: f64 = 256.0 * 1024.0;
 /// Constant reductions with more steps than this, a few seconds' worth, are left to run time.
@@ -129,6 +131,7 @@ impl Fusion {
     fn is_worth_inlining(&self, tensor: Tensor, readers: &BTreeSet<Tensor>, region: usize) -> bool {
         let body = tensor.body().expect("a map has a formula");
         let size = body.nodes().len();
+        let cases = if size > MOST_CASE_NODES { case_axes(&tensor.axes(), body) } else { Vec::new() };
         readers.iter().all(|&reader| {
             let host = &self.stored[&reader];
             let sites = sites(host.body, tensor, reader.estimated_count());
@@ -140,7 +143,16 @@ impl Fusion {
             let keeps_vectors = is_vectorizable(body) == is_vectorizable(host.body)
                 || !(body.has_reduction() || host.body.has_reduction()) && is_only_use
                 || is_cheap_to_repeat(tensor) && !body.dtype().is_float();
+            // Cases that are written out share their arithmetic. Chosen at run time, each would repeat it all.
+            let keeps_cases = |site: &Site| {
+                tensor
+                    .axes()
+                    .iter()
+                    .zip(&site.index)
+                    .all(|(axis, at)| !cases.contains(axis) || !at.has_index() || at.as_var().is_some())
+            };
             fits && keeps_vectors
+                && sites.iter().all(keeps_cases)
                 && sites.iter().all(|site| match body.node() {
                     Node::Guard(holds, load, fill)
                         if matches!(load.node(), Node::Load(..)) && fill.as_constant().is_some() =>

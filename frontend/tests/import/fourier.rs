@@ -1,0 +1,30 @@
+//! The fast Fourier transform against the sum that defines it.
+
+use crate::support::*;
+use aotc_frontend::proto::{GraphProto, tensor_proto::DataType};
+use aotc_ir::interpret::{Array, run_graph};
+use std::f64::consts::TAU;
+
+#[test]
+fn every_mix_of_radices_gives_the_defining_sum() {
+    for (length, parts, inverse) in (1..=36).chain([70, 75, 96, 154]).flat_map(|n| [(n, 2, 0), (n, 2, 1), (n, 1, 0)]) {
+        let nodes = vec![node("DFT", "x", "y", &[int("inverse", inverse)])];
+        let input = vec![input("x", DataType::Double, &[2, length, parts])];
+        let graph = imported(&model(GraphProto { input, ..graph(nodes, Vec::new()) }));
+        let x: Vec<f64> = (0..2 * length * parts).map(|at| ((at * at * 37 + 11) % 101 - 50) as f64).collect();
+        let bytes = x.iter().flat_map(|x| x.to_le_bytes()).collect();
+        let y = run_graph(&graph, &[Array { shape: vec![2, length, parts], bytes }]).unwrap().remove(0);
+        assert_eq!(y.shape, [2, length, 2]);
+        let (turn, scale) = if inverse == 1 { (TAU, 1.0 / length as f64) } else { (-TAU, 1.0) };
+        for (at, &bytes) in (0..).zip(y.bytes.as_chunks().0) {
+            let (signal, bin, part) = (at / 2 / length, at / 2 % length, at % 2);
+            let term = |source: i64| {
+                let angle =
+                    turn * (source / parts * bin) as f64 / length as f64 + TAU / 4.0 * (source % parts - part) as f64;
+                x[(signal * length * parts + source) as usize] * angle.cos()
+            };
+            let (given, exact) = (f64::from_le_bytes(bytes), (0..length * parts).map(term).sum::<f64>() * scale);
+            assert!((given - exact).abs() < 1e-8, "{given} is not {exact}, at {at} of {length} with {parts} parts");
+        }
+    }
+}
