@@ -26,8 +26,7 @@ pub const OPERATORS: &[Operator] = &[
     op("Clip", clip),
     op("Cos", |n| function(n, Unary::Cos)),
     op("Cosh", |n| function(n, Unary::Cosh)),
-    op("Div", |n| division(n, |a, b| a / b))
-        .limited("Integer division by zero gives 0, or fails the run where both operands are sizes."),
+    op("Div", divide).limited("Integer division by zero gives 0, or fails the run where both operands are sizes."),
     op("Equal", |n| binary(n, Expr::equals)),
     op("Erf", |n| function(n, Unary::Erf)),
     op("Exp", |n| function(n, Unary::Exp)),
@@ -114,7 +113,7 @@ fn arithmetic(n: &mut Node, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<
 }
 
 /// A quotient of sizes stays symbolic only if its divisor is known to be positive, so that is checked.
-fn division(n: &mut Node, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Outputs> {
+fn divide(n: &mut Node) -> Result<Outputs> {
     let operands = [n.numeric_input(0)?, n.input(1)?];
     let is_shape = |x: &Tensor| {
         x.dtype().is_signed_integer()
@@ -127,7 +126,7 @@ fn division(n: &mut Node, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Ou
             }
         }
     }
-    binary(n, formula)
+    binary(n, |a, b| a / b)
 }
 
 fn bitwise(n: &mut Node, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Outputs> {
@@ -191,9 +190,9 @@ fn is_inf(n: &mut Node) -> Result<Outputs> {
 /// With `fmod` the result has the dividend's sign, and without it the divisor's.
 fn modulo(n: &mut Node) -> Result<Outputs> {
     let follows_dividend = n.flag("fmod", false)?;
-    division(n, |a, b| match (a.as_dim(), b.as_dim()) {
+    arithmetic(n, |a, b| match (a.as_dim(), b.as_dim()) {
         _ if follows_dividend => a % b,
-        (Some(x), Some(y)) if !x.is_huge() && !y.is_huge() && y.can_divide(x) => (x % y).like(a),
+        (Some(x), Some(y)) if !x.is_huge() && !y.is_huge() && y.is_non_negative() => x.wrapped(y).like(a),
         _ => {
             let rest = a % b;
             let signed_zero = b.less(0).select((-0.0).like(a), 0);

@@ -49,11 +49,11 @@ fn unrelated_sizes_are_broadcast_once() {
 
 #[test]
 fn a_size_that_may_be_zero_is_no_divisor() {
-    let nodes = |dividend: &str| {
+    let nodes = |operator: &str, dividend: &str| {
         vec![
             node("Shape", "x", "size", &[]),
             node("Range", "zero, size, one", "all", &[]),
-            node("Mod", &format!("{dividend}, size"), "wrapped", &[]),
+            node(operator, &format!("{dividend}, size"), "wrapped", &[]),
             node("Gather", "x, wrapped", "y", &[]),
         ]
     };
@@ -64,11 +64,14 @@ fn a_size_that_may_be_zero_is_no_divisor() {
         let y = run_graph(&hoist_checks(graph), &[x])?.remove(0);
         Ok(y.bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect::<Vec<_>>())
     };
-    let graph = dynamic("x", 1, nodes("some"), constants());
+    let graph = dynamic("x", 1, nodes("Mod", "some"), constants());
     assert_eq!(run(&graph, &[-1.0, 7.0]), Ok(vec![7.0, -1.0, 7.0]));
+    assert!(matches!(run(&graph, &[]), Err(Stop::Lookup(_))));
+    let graph = dynamic("x", 1, nodes("Div", "some"), constants());
+    assert_eq!(run(&graph, &[-1.0, 7.0, 2.0, 0.5]), Ok(vec![-1.0, 7.0, 7.0]));
     assert!(matches!(run(&graph, &[]), Err(Stop::Check(message)) if message.contains("must not be 0")));
     // Nothing is divided where the dividend is as empty, and the Gather is still a view.
-    let graph = dynamic("x", 1, nodes("all"), constants());
+    let graph = dynamic("x", 1, nodes("Mod", "all"), constants());
     assert_eq!(run(&graph, &[]), Ok(vec![]));
     assert!(graph.outputs[0].storage.body().is_some_and(|body| matches!(body.node(), Node::Load(..))), "{graph}");
 }

@@ -59,6 +59,15 @@ impl Dim {
             || (self.is_non_negative() && number.vars().iter().any(|var| var.is_index() && implies(var.extent())))
     }
 
+    /// `self % divisor` for a divisor that is at least 0, and 0 where it is 0.
+    pub fn wrapped(self, divisor: Dim) -> Dim {
+        if divisor.can_divide(self) || self.exact_quotient(divisor).is_some() {
+            self % divisor
+        } else {
+            self % divisor.larger(1)
+        }
+    }
+
     /// The quotient, if the division leaves nothing whatever the variables are.
     pub fn exact_quotient(self, divisor: Dim) -> Option<Dim> {
         if divisor.constant().is_some_and(|divisor| divisor < 1) {

@@ -162,13 +162,13 @@ impl Expr {
         let is_bool = self.dtype() == DType::Bool;
         // Truncation is flooring with the sign taken out.
         let sign = || a.at_least(0).select(1, -1);
-        let divides = || b.can_divide(a);
+
         Some(match op {
             Binary::Add if !is_bool => a + b,
             Binary::Sub if !is_bool => a - b,
             Binary::Mul => a * b,
-            Binary::Div if divides() => sign() * (a.larger(-a) / b),
-            Binary::Rem if divides() => sign() * (a.larger(-a) % b),
+            Binary::Div if b.can_divide(a) => sign() * (a.larger(-a) / b),
+            Binary::Rem if b.is_non_negative() => sign() * a.larger(-a).wrapped(b),
             Binary::And if is_bool => a.and(b),
             Binary::Or if is_bool => a.or(b),
             Binary::Xor if is_bool && b.is(1) => a.not(),
