@@ -28,6 +28,14 @@ impl<N: Hash + Eq, S> Interner<N, S> {
         index
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.entries.drain(length..).for_each(|(node, _)| _ = self.indices.remove(&node));
+    }
+
     pub fn node(&self, index: u32) -> Rc<N> {
         self.entries[index as usize].0.clone()
     }

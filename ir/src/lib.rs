@@ -17,6 +17,7 @@ pub mod passes;
 pub mod program;
 pub mod scalar;
 pub mod schedule;
+mod temporary;
 mod tensor;
 
 pub use dim::{Dim, Var};

@@ -78,6 +78,14 @@ impl Tensor {
         shape.iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent).into()).collect()
     }
 
+    pub(crate) fn mark() -> usize {
+        TENSORS.with_borrow(Vec::len)
+    }
+
+    pub(crate) fn forget_since(mark: usize) {
+        TENSORS.with_borrow_mut(|tensors| tensors.truncate(mark));
+    }
+
     fn entry(self) -> Rc<Entry> {
         TENSORS.with_borrow(|tensors| tensors[self.0 as usize].clone())
     }

@@ -233,6 +233,10 @@ impl Dim {
         }
     }
 
+    pub(super) fn forget_bounds(self) {
+        KNOWN.with_borrow_mut(|known| (known.ranges.remove(&self), known.proofs.remove(&self)));
+    }
+
     /// Tells cost models that this symbol is usually about `value`.
     pub fn expect_about(self, value: i64) {
         if let Some(atom) = self.as_atom() {

@@ -133,6 +133,15 @@ impl Dim {
         Self(DIMS.with_borrow_mut(|dims| dims.insert(terms, (constant, vars.into_iter().collect()))))
     }
 
+    pub(crate) fn mark() -> usize {
+        DIMS.with_borrow(Interner::len)
+    }
+
+    pub(crate) fn forget_since(mark: usize) {
+        (mark..Self::mark()).for_each(|index| Self(index as u32).forget_bounds());
+        DIMS.with_borrow_mut(|dims| dims.truncate(mark));
+    }
+
     pub fn terms(self) -> Rc<Terms> {
         DIMS.with_borrow(|dims| dims.node(self.0))
     }

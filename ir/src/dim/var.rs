@@ -15,7 +15,7 @@ enum Kind {
 
 thread_local! {
     static VARS: RefCell<Vec<Kind>> = const { RefCell::new(Vec::new()) };
-    static AXES: RefCell<rustc_hash::FxHashMap<(usize, Dim), Var>> = RefCell::default();
+    static STANDARD: RefCell<rustc_hash::FxHashMap<(char, usize, Dim), Var>> = RefCell::default();
 }
 
 /// No symbol is larger in magnitude, which leaves room for arithmetic on it in 64 bits.
@@ -46,8 +46,26 @@ impl Var {
 
     /// The index that every tensor uses for this axis and extent, so that equal formulas are equal.
     pub fn axis(position: usize, extent: Dim) -> Self {
-        let fresh = || Self::index(&format!("i{position}"), extent);
-        AXES.with_borrow_mut(|axes| *axes.entry((position, extent)).or_insert_with(fresh))
+        Self::standard('i', position, extent)
+    }
+
+    /// Likewise for the indices of reductions, counted through a formula.
+    pub(crate) fn term(position: usize, extent: Dim) -> Self {
+        Self::standard('r', position, extent)
+    }
+
+    fn standard(letter: char, position: usize, extent: Dim) -> Self {
+        let fresh = || Self::index(&format!("{letter}{position}"), extent);
+        STANDARD.with_borrow_mut(|standard| *standard.entry((letter, position, extent)).or_insert_with(fresh))
+    }
+
+    pub(crate) fn mark() -> usize {
+        VARS.with_borrow(Vec::len)
+    }
+
+    pub(crate) fn forget_since(mark: usize) {
+        STANDARD.with_borrow_mut(|standard| standard.retain(|_, var| (var.0 as usize) < mark));
+        VARS.with_borrow_mut(|vars| vars.truncate(mark));
     }
 
     fn kind(self) -> Kind {

@@ -97,6 +97,14 @@ impl Expr {
         Self(EXPRS.with_borrow_mut(|exprs| exprs.insert(key, Summary { vars, weight })))
     }
 
+    pub(crate) fn mark() -> usize {
+        EXPRS.with_borrow(Interner::len)
+    }
+
+    pub(crate) fn forget_since(mark: usize) {
+        EXPRS.with_borrow_mut(|exprs| exprs.truncate(mark));
+    }
+
     pub fn node(self) -> Node {
         EXPRS.with_borrow(|exprs| exprs.node(self.0)).0.clone()
     }

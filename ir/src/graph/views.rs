@@ -121,6 +121,13 @@ impl Builder {
 
     /// Joins at least one tensor of the same type and rank along `axis`.
     pub fn concat(&mut self, pieces: &[Tensor], axis: usize) -> Result<Tensor> {
+        /// Passes look at a formula once for each tensor that it reads, so a longer list is joined in groups.
+        const MOST_PIECES: usize = 64;
+        if pieces.len() > MOST_PIECES {
+            let groups =
+                pieces.chunks(MOST_PIECES).map(|group| self.concat(group, axis)).collect::<Result<Vec<_>>>()?;
+            return self.concat(&groups, axis);
+        }
         let mut shape = pieces[0].shape().to_vec();
         for piece in &pieces[1..] {
             for other in (0..shape.len()).filter(|&other| other != axis) {

@@ -9,9 +9,12 @@ mod kernel;
 mod map;
 mod math;
 mod memory;
+mod prologue;
 mod reduction;
 mod routine;
 mod runs;
+mod scratch;
+mod stage;
 mod summary;
 mod transpose;
 mod value;
@@ -27,10 +30,12 @@ use crate::{
 };
 use memory::{Arena, Memory};
 use rustc_hash::{FxHashMap, FxHashSet};
+use stage::Stages;
 
 struct Lowering<'a> {
     machine: &'a Machine,
     tiles: &'a RegisterTiles,
+    stages: Stages,
     module: Module,
     memory: Memory,
     /// The outputs, until their memory has been found.
@@ -44,7 +49,14 @@ enum Item<'a> {
 
 pub fn lower(graph: &Graph, tiles: &RegisterTiles, machine: &Machine) -> Program {
     let unplaced = Some(graph.outputs.iter().map(|output| output.storage).collect());
-    let mut lowering = Lowering { machine, tiles, module: Module::default(), memory: Memory::new(graph), unplaced };
+    let mut lowering = Lowering {
+        machine,
+        tiles,
+        stages: Stages::default(),
+        module: Module::default(),
+        memory: Memory::new(graph),
+        unplaced,
+    };
     let mut plan = lowering.region(&graph.steps);
     plan.extend(lowering.unplaced.map(|_| Action::PlaceOutputs));
     let Memory { weights, counts, .. } = lowering.memory;
@@ -122,6 +134,7 @@ impl Lowering<'_> {
                         .for_each(|stage| arena.allocate(stage.tensor, &mut self.memory));
                     actions.push(Action::Launch(kernel::kernel(
                         kernel,
+                        &mut self.stages,
                         &mut self.module,
                         &mut self.memory,
                         self.machine,

@@ -14,7 +14,7 @@
 use super::{Kernel, RegisterTiles, Stage, tiling};
 use crate::{Expr, Machine, Node, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 const MOST_STAGES: usize = 32;
 
@@ -39,10 +39,11 @@ pub fn kernels(
             shared,
             is_local,
             register_tile: tiles.get(&tensor).copied(),
+            traits: Rc::new(tiling::Traits::of(tensor, tiles.contains_key(&tensor), machine)),
         };
         let mut stages = vec![stage(root, (0..root.rank()).filter(|&axis| !root.dim(axis).is(1)).collect(), false)];
         let mut candidates = sources(root);
-        while let Some(producer) = candidates.pop_last() {
+        while let Some(producer) = candidates.pop_last().filter(|_| stages.len() < MOST_STAGES) {
             // The kernel runs where its root stood, so the producer's other readers must come later.
             let Some(readers) =
                 readers.get(&producer).filter(|readers| readers.iter().all(|reader| placed.contains(reader)))
@@ -52,9 +53,7 @@ pub fn kernels(
             let is_local =
                 !escapes(producer) && readers.iter().all(|&reader| stages.iter().any(|stage| stage.tensor == reader));
             let grown = joined(&stages, stage(producer, Vec::new(), is_local));
-            if let Some(grown) =
-                grown.filter(|grown| grown.len() <= MOST_STAGES && tiling::is_worth_sharing(grown, machine))
-            {
+            if let Some(grown) = grown.filter(|grown| tiling::is_worth_sharing(grown, machine)) {
                 stages = grown;
                 placed.insert(producer);
                 candidates.extend(sources(producer));

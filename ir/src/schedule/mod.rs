@@ -8,7 +8,8 @@ pub(crate) mod vectors;
 pub use group::kernels;
 pub use register_tile::{RegisterTile, RegisterTiles};
 
-use crate::Tensor;
+use crate::{Expr, Tensor};
+use std::rc::Rc;
 
 /// Maps under shared tile loops. A *task* runs every stage on one tile, and tasks are independent.
 pub struct Kernel {
@@ -25,4 +26,11 @@ pub struct Stage {
     /// Whether only this kernel reads it. One tile of it then exists at a time, in per-thread scratch.
     pub is_local: bool,
     pub register_tile: Option<RegisterTile>,
+    traits: Rc<tiling::Traits>,
+}
+
+impl Stage {
+    pub fn body(&self) -> Expr {
+        self.tensor.body().expect("a stage is a map")
+    }
 }

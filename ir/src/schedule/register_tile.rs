@@ -9,7 +9,7 @@ const MOST_VECTORS: usize = 8;
 const SUMS_IN_FLIGHT: f64 = 8.0;
 
 /// `rows × vectors` sums that stay in registers.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct RegisterTile {
     pub rows: usize,
     pub vectors: usize,

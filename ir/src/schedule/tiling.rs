@@ -26,38 +26,48 @@ pub fn vector_axis(tensor: Tensor) -> Option<usize> {
     (0..tensor.rank()).rfind(|&axis| !tensor.dim(axis).is(1))
 }
 
-impl Stage {
-    fn body(&self) -> Expr {
-        self.tensor.body().expect("a stage is a map")
-    }
-
-    /// A rough time on one core.
-    pub fn cycles(&self, machine: &Machine) -> f64 {
-        let per_vector =
-            if self.register_tile.is_some() { steps(self.body()) / 2.0 + 2.0 } else { steps(self.body()) + 2.0 };
-        self.tensor.estimated_count() * per_vector / machine.lanes as f64
-    }
-
+/// What tiling asks about a map again and again.
+pub struct Traits {
+    extents: Vec<f64>,
+    steps: f64,
+    /// For a contraction, whether its packed operand is the same all along each axis.
+    rows: Option<Vec<bool>>,
+    case_axes: Vec<Var>,
     /// The axis that a transposing map reads along. A tile needs whole cache lines of it.
-    fn transposed_axis(&self, machine: &Machine) -> Option<Var> {
-        let (axes, inner) = (self.tensor.axes(), vector_axis(self.tensor)?);
+    transposed_axis: Option<Var>,
+}
+
+impl Traits {
+    pub fn of(tensor: Tensor, is_contraction: bool, machine: &Machine) -> Self {
+        let (body, axes) = (tensor.body().expect("a stage is a map"), tensor.axes());
         let offset =
             |load: Expr| load.loads().first().map_or(0.into(), |(source, index)| Dim::flatten(index, &source.shape()));
-        source_axis(self.body(), &axes[..inner], axes[inner], machine.lanes, offset)
+        let packed = product_sum(body).filter(|_| is_contraction).map(|(_, _, [_, packed])| packed);
+        Self {
+            extents: tensor.shape().iter().map(|extent| extent.estimate().max(1) as f64).collect(),
+            steps: steps(body),
+            rows: packed.map(|packed| axes.iter().map(|&axis| !packed.uses(axis)).collect()),
+            case_axes: case_axes(&axes, body),
+            transposed_axis: vector_axis(tensor)
+                .and_then(|inner| source_axis(body, &axes[..inner], axes[inner], machine.lanes, offset)),
+        }
     }
+}
 
-    /// A contraction's packed operand.
-    fn packed(&self) -> Option<Expr> {
-        self.register_tile.and_then(|_| product_sum(self.body())).map(|(_, _, [_, packed])| packed)
+impl Stage {
+    /// A rough time on one core.
+    pub fn cycles(&self, machine: &Machine) -> f64 {
+        let per_vector = self.traits.steps / if self.register_tile.is_some() { 2.0 } else { 1.0 } + 2.0;
+        self.traits.extents.iter().product::<f64>() * per_vector / machine.lanes as f64
     }
 
     fn is_row(&self, axis: usize) -> bool {
-        self.packed().is_some_and(|packed| !packed.uses(self.tensor.axes()[axis]))
+        self.traits.rows.as_ref().is_some_and(|rows| rows[axis])
     }
 
     /// The extent of each axis in one tile.
     fn extents(&self, blocks: &[i64]) -> Vec<f64> {
-        let mut extents: Vec<f64> = self.tensor.shape().iter().map(|extent| extent.estimate().max(1) as f64).collect();
+        let mut extents = self.traits.extents.clone();
         self.shared.iter().zip(blocks).for_each(|(&axis, &block)| extents[axis] = extents[axis].min(block as f64));
         extents
     }
@@ -74,16 +84,16 @@ impl Stage {
     /// The bytes of the packed operand that one tile reads.
     fn packed_bytes(&self, blocks: &[i64]) -> f64 {
         let columns = self.extents(blocks).iter().product::<f64>() / self.rows(blocks);
-        self.packed().map_or(0.0, |_| columns * steps(self.body()) * 4.0)
+        self.traits.rows.as_ref().map_or(0.0, |_| columns * self.traits.steps * 4.0)
     }
 
     /// The bytes that one tile writes, and that a contraction reads again for each panel.
     fn working_bytes(&self, blocks: &[i64], is_alone: bool) -> f64 {
         let written = self.extents(blocks).iter().product::<f64>() * self.tensor.dtype().bytes() as f64;
-        match self.packed() {
+        match self.traits.rows {
             // Alone, it finishes with each line that it writes, but wide rows are best written together.
             Some(_) if is_alone => {
-                self.rows(blocks) * steps(self.body()) * 4.0 + written.min(self.rows(blocks) * 1024.0)
+                self.rows(blocks) * self.traits.steps * 4.0 + written.min(self.rows(blocks) * 1024.0)
             }
             _ => written,
         }
@@ -156,14 +166,14 @@ impl<'a> Tiling<'a> {
                 {
                     Some(tile.rows)
                 }
-                None if case_axes(&stage.tensor.axes(), stage.body()).contains(&stage.tensor.axes()[axis]) => None,
+                None if stage.traits.case_axes.contains(&stage.tensor.axes()[axis]) => None,
                 None if Some(axis) == vector_axis(stage.tensor)
                     && stage.tensor.dim(axis).estimate() > 4 * self.machine.lanes as i64 =>
                 {
                     Some(2 * self.machine.lanes)
                 }
                 None if Some(axis) == vector_axis(stage.tensor) => None,
-                None if stage.transposed_axis(self.machine) == Some(stage.tensor.axes()[axis]) => Some(16),
+                None if stage.traits.transposed_axis == Some(stage.tensor.axes()[axis]) => Some(16),
                 _ => Some(1),
             }
         };

@@ -1,0 +1,49 @@
+//! Where a kernel's local stages keep their one tile, in a thread's scratch memory.
+
+use crate::{Dim, Tensor, program::ALIGNMENT, schedule::Kernel};
+use rustc_hash::FxHashMap;
+
+/// A tensor that exists one tile at a time.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Local {
+    pub shape: Vec<Dim>,
+    pub shared: Vec<usize>,
+}
+
+pub struct Scratch {
+    /// Each local tensor, with its offset.
+    pub locals: FxHashMap<Tensor, (Local, Dim)>,
+    pub bytes: Dim,
+}
+
+impl Scratch {
+    /// A stage takes over the place of one of the same size that nothing reads any more.
+    pub fn of(kernel: &Kernel) -> Self {
+        let mut last_read = FxHashMap::default();
+        for (position, stage) in kernel.stages.iter().enumerate() {
+            last_read.extend(stage.body().loads().into_iter().map(|(source, _)| (source, position)));
+        }
+        let mut scratch = Self { locals: FxHashMap::default(), bytes: 0.into() };
+        let mut places: Vec<(Dim, Dim, Tensor)> = Vec::new();
+        for (position, stage) in kernel.stages.iter().enumerate().filter(|(_, stage)| stage.is_local) {
+            let mut shape = stage.tensor.shape().to_vec();
+            stage.shared.iter().zip(&kernel.blocks).for_each(|(&axis, &block)| shape[axis] = block.into());
+            let bytes = (Dim::product(&shape) * stage.tensor.dtype().bytes()).div_ceil(ALIGNMENT) * ALIGNMENT;
+            let is_dead = |tensor: &Tensor| last_read.get(tensor).is_none_or(|&last| last < position);
+            let offset = match places.iter_mut().find(|(_, size, tenant)| is_dead(tenant) && bytes.never_exceeds(*size))
+            {
+                Some((offset, _, tenant)) => {
+                    *tenant = stage.tensor;
+                    *offset
+                }
+                None => {
+                    places.push((scratch.bytes, bytes, stage.tensor));
+                    scratch.bytes = scratch.bytes + bytes;
+                    scratch.bytes - bytes
+                }
+            };
+            scratch.locals.insert(stage.tensor, (Local { shape, shared: stage.shared.clone() }, offset));
+        }
+        scratch
+    }
+}
