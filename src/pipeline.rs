@@ -4,6 +4,7 @@ use crate::{Error, Options};
 use aotc_codegen::Cpu;
 use aotc_frontend::{Model, Refusal};
 use aotc_ir::{
+    Machine,
     graph::Graph,
     loops::Module,
     lower, passes,
@@ -14,6 +15,8 @@ use std::path::{Path, PathBuf};
 
 /// Formulas are walked recursively. Only the part of this that is touched is ever allocated.
 const STACK_BYTES: usize = 256 << 20;
+/// A cache line of floats, which every level's vectors divide.
+const SHARED_PANEL_COLUMNS: usize = 16;
 
 pub struct Compiled {
     pub model: PathBuf,
@@ -31,7 +34,7 @@ pub struct Compiled {
 
 pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
     match Cpu::select_all(options.target.as_deref(), options.cpu.as_deref()).map_err(Error::Usage)?[..] {
-        [cpu] => for_one_level(model, options, cpu, None),
+        [cpu] => for_one_level(model, options, cpu, cpu.machine(), None),
         ref cpus => for_several_levels(model, options, cpus),
     }
 }
@@ -40,12 +43,13 @@ fn for_one_level(
     model: &Path,
     options: &Options,
     cpu: Cpu,
+    machine: Machine,
     shared: Option<&mut SharedWeights>,
 ) -> Result<Compiled, Error> {
     if options.profile && cpu.is_wasm() {
         return Err(Error::Usage("only a native library can be timed kernel by kernel".into()));
     }
-    let (machine, prefix) = (cpu.machine(), options.prefix.parse().map_err(Error::Usage)?);
+    let prefix = options.prefix.parse().map_err(Error::Usage)?;
 
     // Import has already composed the views and turned shape arithmetic into symbols.
     let (graph, external_files) = import(model, options)?;
@@ -72,8 +76,11 @@ fn for_several_levels(model: &Path, options: &Options, cpus: &[Cpu]) -> Result<C
         return Err(Error::Usage("kernels are timed for one --cpu at a time".into()));
     }
     let (mut shared, mut levels, mut lowest) = (SharedWeights::default(), Vec::new(), None);
+    // Levels with the same vectors pack weights alike anyway.
+    let differ = cpus.iter().any(|cpu| cpu.machine().lanes != cpus[0].machine().lanes);
     for &cpu in cpus {
-        let mut compiled = for_one_level(model, options, cpu, Some(&mut shared))?;
+        let machine = Machine { panel_columns: differ.then_some(SHARED_PANEL_COLUMNS), ..cpu.machine() };
+        let mut compiled = for_one_level(model, options, cpu, machine, Some(&mut shared))?;
         levels.push((cpu, std::mem::take(&mut compiled.program.module)));
         lowest.get_or_insert(compiled);
     }

@@ -16,6 +16,8 @@ pub struct Machine {
     pub has_prefetch: bool,
     /// Its best instruction for products of bytes.
     pub dot: Dot,
+    /// The width of packed weights, where other machines read them too. Otherwise it is that of a register tile.
+    pub panel_columns: Option<usize>,
     /// Bytes of data cache that one core can count on.
     pub l1_bytes: usize,
     pub l2_bytes: usize,

@@ -34,8 +34,13 @@ impl RegisterTile {
             (1..=most_rows).map(move |rows| Self { rows, vectors, streams_weights: false, keeps_rows: false })
         });
         let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
+        // A tile reads whole vectors past the last column, but not past the last panel.
+        let stays_inside = |tile: &Self| {
+            let padded = |width: usize| (columns.max(1) as usize).next_multiple_of(width);
+            machine.panel_columns.is_none_or(|panel| padded(tile.vectors * machine.lanes) <= padded(panel))
+        };
         shapes
-            .filter(|tile| tile.registers(machine) <= machine.vector_registers)
+            .filter(|tile| tile.registers(machine) <= machine.vector_registers && stays_inside(tile))
             .min_by(|a, b| cost(a).total_cmp(&cost(b)))
             .expect("a 1×1 tile fits")
     }

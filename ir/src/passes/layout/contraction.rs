@@ -75,8 +75,12 @@ impl Contraction {
         let inner = depth[depth.len() - 1];
         let dot = machine.dot_for(broadcast.without_cast().dtype(), vector.without_cast().dtype());
         let dot = dot.filter(|_| sum.dtype() == DType::I32 && vector.uses(inner));
+        let machine = &Machine {
+            panel_columns: machine.panel_columns.filter(|_| vector.is_constant() && columns.constant().is_some()),
+            ..*machine
+        };
         let mut tile = RegisterTile::choose(machine, rows, columns.estimate(), sum.dtype(), dot);
-        let (width, operand) = (tile.vectors * machine.lanes, vector.without_cast());
+        let (width, operand) = (machine.panel_columns.unwrap_or(tile.vectors * machine.lanes), vector.without_cast());
         let is_contiguous = matches!(operand.node(), Node::Load(source, index) if Dim::flatten(&index, &source.shape()).stride(column).is_some_and(|stride| stride.is(1)));
         if operand.is_constant()
             || !is_contiguous
