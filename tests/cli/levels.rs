@@ -33,8 +33,8 @@ fn equal_weights_are_stored_once() {
         serde_json::from_str::<serde_json::Value>(&facts).unwrap()["weight_bytes"].as_u64().unwrap()
     };
     assert!(weight_bytes("cortex-a53,cortex-a76") <= weight_bytes("cortex-a53"));
-    let x86 = |cpus: &str| weight_bytes(&format!("{cpus} --no-winograd"));
-    assert!(x86("x86-64-v2,x86-64-v3,x86-64-v4+vnni") <= x86("x86-64-v3") * 5 / 4);
+
+    assert!(weight_bytes("x86-64-v2,x86-64-v3,x86-64-v4+vnni") <= weight_bytes("x86-64-v3") * 5 / 4);
     folder.says(0, &format!("aotc verify {model} --cpu x86-64-v2,x86-64-v3,x86-64-v4"), "outputs match");
     folder.run(&format!("aotc {model}/model.onnx --cpu cortex-a53,cortex-a76"));
     folder.run(&format!("aotc board-check {model}"));

@@ -173,7 +173,7 @@ impl Writer<'_> {
             (_, 8) if self.rng.u8(..4) == 0 => Op::LoadPairs(self.source()),
             (_, 8) => Op::Dot(self.one_of(&[Dot::Pairs, self.dot]), a, b, c),
             (_, 9) => {
-                let amount = self.code.int(self.rng.i64(0..32));
+                let amount = if self.rng.bool() { self.code.int(self.rng.i64(0..32)) } else { self.bounded(31) };
                 self.one_of(&[Op::Binary(Shl, a, amount), Op::Binary(Shr, a, amount), Op::Unsigned(Shr, a, amount)])
             }
             // Through the frame.

@@ -23,6 +23,20 @@ const OR: Forms = (VEX_Vpor_ymm_ymm_ymmm256, EVEX_Vpord_zmm_k1z_zmm_zmmm512b32);
 const XOR: Forms = (VEX_Vpxor_ymm_ymm_ymmm256, EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32);
 const BROADCAST: Forms = (VEX_Vbroadcastss_ymm_xmm, EVEX_Vbroadcastss_zmm_k1z_xmmm32);
 
+/// By an immediate, and by the low lanes of a register.
+const SHIFT_LEFT: [Forms; 2] = [
+    (VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8),
+    (VEX_Vpslld_ymm_ymm_xmmm128, EVEX_Vpslld_zmm_k1z_zmm_xmmm128),
+];
+const SHIFT_SIGNED: [Forms; 2] = [
+    (VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8),
+    (VEX_Vpsrad_ymm_ymm_xmmm128, EVEX_Vpsrad_zmm_k1z_zmm_xmmm128),
+];
+const SHIFT_UNSIGNED: [Forms; 2] = [
+    (VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8),
+    (VEX_Vpsrld_ymm_ymm_xmmm128, EVEX_Vpsrld_zmm_k1z_zmm_xmmm128),
+];
+
 fn forms(op: Binary, kind: Type) -> Forms {
     match (op, kind) {
         (Binary::Add, Type::Floats) => (VEX_Vaddps_ymm_ymm_ymmm256, EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er),
@@ -87,6 +101,16 @@ impl Emitter<'_> {
     fn unary_with_constant(&mut self, result: Value, forms: Forms, a: Value, bits: u32) {
         let (from, to, constant) = (self.input(a), self.output(result, &[a]), self.lanes_of(|_| bits));
         self.op3(self.form(forms), to, from, Source::Memory(constant));
+    }
+
+    fn shift_lanes(&mut self, result: Value, [by_immediate, by_register]: [Forms; 2], a: Value, amount: Value) {
+        if let Some(amount) = self.immediate(amount) {
+            return self.unary_with_immediate(result, by_immediate, a, amount as u32 & 63);
+        }
+        let (from, amount, count) = (self.input(a), self.input(amount).full_register32(), low_part(self.temporary()));
+        self.code.add(Instruction::with2(self.pick(VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32), count, amount));
+        let to = self.output(result, &[a]);
+        self.op3(self.form(by_register), to, from, Source::Register(count));
     }
 
     /// `a` in a register and `b` anywhere.
@@ -219,8 +243,6 @@ impl Emitter<'_> {
         const ROUND: Forms = (VEX_Vroundps_ymm_ymmm256_imm8, EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae);
         const PERMUTE: Forms = (VEX_Vpermilps_ymm_ymmm256_imm8, EVEX_Vpermilps_zmm_k1z_zmmm512b32_imm8);
         let kind = self.function.type_of(result);
-        let amount =
-            |this: &Self, amount: Value| this.immediate(amount).expect("vectors shift by constants") as u32 & 63;
         match op {
             Op::Unary(Unary::Neg, a) => self.unary_with_constant(result, XOR, a, 1 << 31),
             Op::Unary(Unary::Abs, a) => self.unary_with_constant(result, AND, a, !(1 << 31)),
@@ -234,24 +256,9 @@ impl Emitter<'_> {
             Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if kind == Type::Floats => {
                 self.extreme(result, op, a, b)
             }
-            Op::Binary(Binary::Shl, a, b) => self.unary_with_immediate(
-                result,
-                (VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8),
-                a,
-                amount(self, b),
-            ),
-            Op::Binary(Binary::Shr, a, b) => self.unary_with_immediate(
-                result,
-                (VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8),
-                a,
-                amount(self, b),
-            ),
-            Op::Unsigned(Binary::Shr, a, b) => self.unary_with_immediate(
-                result,
-                (VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8),
-                a,
-                amount(self, b),
-            ),
+            Op::Binary(Binary::Shl, a, b) => self.shift_lanes(result, SHIFT_LEFT, a, b),
+            Op::Binary(Binary::Shr, a, b) => self.shift_lanes(result, SHIFT_SIGNED, a, b),
+            Op::Unsigned(Binary::Shr, a, b) => self.shift_lanes(result, SHIFT_UNSIGNED, a, b),
             Op::Binary(op, a, b) => {
                 self.binary(result, forms(op, kind), a, b, !matches!(op, Binary::Sub | Binary::Div))
             }

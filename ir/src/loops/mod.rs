@@ -48,7 +48,7 @@ pub enum Op {
     /// `Neg`, `Abs`, `Sqrt`, `Floor`, `Ceil` or `Round` of floats.
     Unary(Unary, Value),
     /// Integers are signed, and a divisor is neither 0 nor −1. Floats have no `Rem` or `Pow`.
-    /// `Ints` have no `Div` or `Rem`, and are shifted by a constant `Int`.
+    /// `Ints` have no `Div` or `Rem`, and are shifted by an `Int`.
     Binary(Binary, Value, Value),
     /// `Div`, `Rem`, `Lt` or `Le` of `Int`s, or `Shr` of any integers, taken as unsigned.
     Unsigned(Binary, Value, Value),

@@ -10,7 +10,7 @@ use crate::{Binary, DType, Unary};
 
 struct Verifier<'a> {
     function: &'a Function,
-    definitions: Vec<Option<Op>>,
+
     /// `None` until a value is defined, and then whether it is in scope.
     is_visible: Vec<Option<bool>>,
     /// The values in scope, in the order of their definitions.
@@ -124,7 +124,7 @@ impl Verifier<'_> {
 
     fn op(&self, op: Op, operands: &[Type], result: Type) -> bool {
         let lanes = self.function.lanes;
-        let is_constant = |value: Value| matches!(self.definitions[value.0 as usize], Some(Op::Const(_)));
+
         let keeps_type = operands.iter().all(|&kind| kind == result);
         if lanes > 4 && (op.is_atomic() || matches!(result, F32 | F64)) {
             return false;
@@ -137,9 +137,7 @@ impl Verifier<'_> {
                     matches!(op, Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round);
                 exists && keeps_type && is_float(result)
             }
-            Op::Binary(Binary::Shl | Binary::Shr, _, amount) | Op::Unsigned(Binary::Shr, _, amount) => {
-                binary_is_valid(Binary::Shr, operands[0], operands[1], result) && (result == Int || is_constant(amount))
-            }
+            Op::Unsigned(Binary::Shr, ..) => binary_is_valid(Binary::Shr, operands[0], operands[1], result),
             Op::Binary(op, ..) => binary_is_valid(op, operands[0], operands[1], result),
             Op::Unsigned(op, ..) => {
                 matches!(op, Binary::Div | Binary::Rem | Binary::Lt | Binary::Le) && keeps_type && result == Int
@@ -174,13 +172,8 @@ impl Verifier<'_> {
 
 impl Function {
     pub fn verify(&self) -> Result<(), String> {
-        let (definitions, is_visible) = (self.definitions(), vec![None; self.types.len()]);
+        let is_visible = vec![None; self.types.len()];
         let parameters: Vec<Value> = (0..self.parameters).map(Value).collect();
-        Verifier { function: self, definitions, is_visible, scope: Vec::new() }.block(
-            &self.body,
-            &parameters,
-            &[],
-            None,
-        )
+        Verifier { function: self, is_visible, scope: Vec::new() }.block(&self.body, &parameters, &[], None)
     }
 }

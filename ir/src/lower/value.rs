@@ -52,7 +52,7 @@ impl Emitter<'_> {
                     && index[0].stride(lane).is_some_and(|stride| !stride.equals(1).is(0))
             }
             Node::Binary(Binary::Div | Binary::Rem, ..) => expr.dtype().is_float(),
-            Node::Binary(Binary::Shl | Binary::Shr, _, amount) => amount.as_constant().is_some(),
+            Node::Binary(Binary::Shl | Binary::Shr, _, amount) => !amount.uses(lane),
             Node::Guard(holds, ..) => !holds.uses(lane),
             Node::Lookup { position, .. } => !position.uses(lane),
             node => node.operands().iter().all(|operand| is_lane_type(operand.dtype())),

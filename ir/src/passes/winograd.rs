@@ -183,7 +183,8 @@ impl Convolution {
 
     /// The side of the output tile, if one is faster than the direct sum.
     fn best_tile(&self, machine: &Machine) -> Option<usize> {
-        let lanes = machine.lanes as f64;
+        // Machines that share their weights must all choose alike.
+        let lanes = machine.panel_columns.map_or(machine.lanes, |columns| columns / 2) as f64;
         let planes = self.batch.iter().copied().chain(self.depth.map(|depth| depth.at)).map(size).product::<f64>();
         let (channels, filter_vectors) = (size(self.channel), (size(self.filter) / lanes).ceil());
         let steps = channels * if self.depth.is_some() { 3.0 } else { 1.0 };

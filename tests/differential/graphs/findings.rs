@@ -57,3 +57,18 @@ fn products_of_extreme_bytes_are_exact() {
         Some(outputs)
     });
 }
+
+/// A register tile decodes the weights for one row itself, and must not read past the last column.
+#[test]
+fn narrow_weights_of_any_width_serve_one_row() {
+    agrees(|g| {
+        let mut outputs = Vec::new();
+        for (rows, columns, scales) in [(1, 64, 64), (1, 67, 67), (2, 131, 1), (3, 200, 200), (9, 67, 67)] {
+            let (x, w) = (g.input(Float, &[rows, 70]), g.constant(Int8, &[70, columns], Data::Noise(2.0)));
+            let scale = g.constant(Float, &[scales], Data::Noise(0.01));
+            let w = g.node("DequantizeLinear", &[w, scale], vec![])?;
+            outputs.push(g.node("MatMul", &[x, w], vec![])?);
+        }
+        Some(outputs)
+    });
+}

@@ -7,7 +7,7 @@ use super::{
 };
 use aotc_frontend::proto::tensor_proto::DataType::{self, Int8, Uint8};
 
-pub const STEPS: &[Step] = &[quantize, product, product, product];
+pub const STEPS: &[Step] = &[quantize, product, product, product, narrow_weights];
 
 fn is_byte(g: &Generator, x: Id) -> bool {
     [Int8, Uint8].contains(&g.kind(x))
@@ -37,6 +37,17 @@ fn dequantized(g: &mut Generator, x: Id, zero: Id, axis: i64) -> Option<Id> {
     let shape = g.shape(zero);
     let scale = g.constant(DataType::Float, &shape, Data::Listed(vec![1.0 / 256.0; count(&shape) as usize]));
     g.node("DequantizeLinear", &[x, scale, zero], vec![("axis", Int(axis))])
+}
+
+/// A float product with so many bytes as weights that they are decoded at run time.
+fn narrow_weights(g: &mut Generator, x: Id) -> Option<Id> {
+    let (shape, kind) = (g.shape(x), g.one_of(&[Int8, Uint8]));
+    let depth = *shape.last().filter(|&&depth| depth >= 16 && g.kind(x) == DataType::Float)?;
+    let columns = 4200 / depth + g.size();
+    g.affords(count(&shape) * columns).then_some(())?;
+    let (w, zero) = (g.constant(kind, &[depth, columns], Data::Noise(2.0)), zero_point(g, kind, Some(columns)));
+    let w = dequantized(g, w, zero, 1)?;
+    g.rounded("MatMul", &[x, w], vec![])
 }
 
 /// A matrix product or a convolution: of integers, of dequantized operands, or requantized.

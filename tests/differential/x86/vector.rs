@@ -96,6 +96,13 @@ impl Cpu<'_> {
             if operand < instruction.op_count() { self.operand(instruction, operand, active) } else { Ok([0; 16]) }
         };
         let (a, b, immediate) = (source(1)?, source(2)?, usize::from(instruction.immediate8()));
+        let amount = if instruction.op2_kind() == OpKind::Immediate8 {
+            immediate as u32
+        } else if b[1] == 0 {
+            b[0]
+        } else {
+            32
+        };
         let integers = |op: fn(i32, i32) -> i32| from_fn(|at| op(a[at] as i32, b[at] as i32) as u32);
         let floats = |op: fn(f32, f32) -> f32| from_fn(|at| op(float(a[at]), float(b[at])).to_bits());
         let fused =
@@ -141,9 +148,9 @@ impl Cpu<'_> {
                 let (sums, product) = (source(0)?, |at: usize| i32::from(byte(&a, at)) * i32::from(byte(&b, at) as i8));
                 from_fn(|lane| sums[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum()))
             }
-            Vpslld => a.map(|bits| bits.unbounded_shl(immediate as u32)),
-            Vpsrld => a.map(|bits| bits.unbounded_shr(immediate as u32)),
-            Vpsrad => a.map(|bits| (bits as i32 >> immediate.min(31)) as u32),
+            Vpslld => a.map(|bits| bits.unbounded_shl(amount)),
+            Vpsrld => a.map(|bits| bits.unbounded_shr(amount)),
+            Vpsrad => a.map(|bits| (bits as i32 >> amount.min(31)) as u32),
             Vpternlogd => {
                 let first = source(0)?;
                 let row =

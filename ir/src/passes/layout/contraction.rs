@@ -6,7 +6,7 @@ use crate::{
     schedule::RegisterTile,
 };
 
-/// Fewer rows than this do not pay for packing an operand at run time.
+/// Fewer rows than this do not pay for packing an operand at run time, nor for storing decoded weights.
 const FEWEST_PACKED_ROWS: i64 = 4;
 /// With this many rows, even an operand that could be read in place is better packed.
 const MANY_ROWS: i64 = 96;
@@ -37,11 +37,11 @@ impl Contraction {
                 .iter()
                 .filter(|&&var| !vector.uses(var))
                 .fold(1i64, |rows, var| rows.saturating_mul(var.extent().estimate().max(1)));
-            let is_weight = vector.is_constant() && matches!(vector.without_cast().node(), Node::Load(..));
+
             let packed: f64 =
                 vector.vars().iter().filter(|var| var.is_index()).map(|var| var.extent().estimate() as f64).product();
             let expands = packed > 4.0 * vector.loads().iter().map(|(source, _)| source.estimated_count()).sum::<f64>();
-            if (is_weight || rows >= FEWEST_PACKED_ROWS) && !expands {
+            if (vector.is_constant() || rows >= FEWEST_PACKED_ROWS) && !expands {
                 let columns = vars.iter().filter(|&&var| vector.uses(var) && !broadcast.uses(var));
                 candidates.extend(columns.map(|&column| Contraction {
                     sum,
@@ -108,15 +108,21 @@ impl Contraction {
                 (column, (Dim::from(panel) * width + lane).smaller(columns - 1)),
                 (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1)),
             ]);
+            let is_decoded = !matches!(element.node(), Node::Load(..));
+            if is_decoded {
+                element = element.rewrite_loads(|source, index| narrow_panels(source, index, &vars, output));
+            }
+            let has_whole_panels = |(source, index): &(Tensor, Vec<Dim>)| {
+                let offset = Dim::flatten(index, &source.shape());
+                !offset.uses(panel) && !offset.uses(lane) || offset.stride(lane).is_some_and(|stride| stride.is(1))
+            };
             let packed = match element.node() {
                 Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
-                    output.store_or_fold(&vars, source.inlined_at(&index))
+                    Some(output.store_or_fold(&vars, source.inlined_at(&index)))
                 }
-                Node::Load(..) => output.store_or_fold(&vars, element),
-                _ => {
-                    element = element.rewrite_loads(|source, index| narrow_panels(source, index, &vars, output));
-                    output.store(&vars, element)
-                }
+                _ if !is_decoded => Some(output.store_or_fold(&vars, element)),
+                _ if rows < FEWEST_PACKED_ROWS && dot.is_none() && element.loads().iter().all(has_whole_panels) => None,
+                _ => Some(output.store(&vars, element)),
             };
             let place = [
                 (panel, Dim::from(column) / width),
@@ -124,10 +130,10 @@ impl Contraction {
                 (steps, Dim::from(inner) / group),
                 (member, Dim::from(inner) % group),
             ];
-            vector = packed
-                .stored_at(vars.iter().map(|&var| Dim::from(var).substitute(&place)).collect())
-                .cast(vector.dtype());
-            tile.streams_weights = packed.is_constant() && packed.estimated_bytes() > (machine.l2_bytes / 4) as f64;
+            let read = packed.map_or(element, |packed| packed.stored_at(vars.iter().map(|&var| var.into()).collect()));
+            vector = read.substitute(&place).cast(vector.dtype());
+            tile.streams_weights = packed
+                .is_some_and(|packed| packed.is_constant() && packed.estimated_bytes() > (machine.l2_bytes / 4) as f64);
         }
         let panel_bytes =
             depth.iter().fold(operand.dtype().bytes() as f64, |bytes, var| bytes * var.extent().estimate() as f64);
