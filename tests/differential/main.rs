@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | `AOTC_SEEDS=0..10000` | The seeds, for a long run or to repeat a failure |
 //! | `AOTC_BACK_ENDS=x86-64-v3,emulated` | Where every graph runs: `all`, or see [`back_end::BackEnd::named`] |
-//! | `AOTC_KEEP=FOLDER` | Keeps each graph and its data there, laid out as an ONNX test |
+//! | `AOTC_KEEP=FOLDER` | Keeps the graphs and their data there, for `tools/second_opinion.py` |
 //! | `AOTC_MODELS=FOLDER` | Other models, in that layout, to run as AVX-512 code |
 
 mod back_end;

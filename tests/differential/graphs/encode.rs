@@ -1,6 +1,6 @@
 //! A case as an ONNX model.
 
-use super::case::{Attribute, Body, Case, Id, Source, Value, name};
+use super::case::{Attribute, Body, Case, Data, Id, Source, Value, dtype, name};
 use aotc_frontend::{
     Model, Options,
     proto::{
@@ -12,7 +12,7 @@ use aotc_frontend::{
         type_proto,
     },
 };
-use aotc_ir::{graph::Graph, interpret::Array};
+use aotc_ir::{DType, graph::Graph, interpret::Array};
 use prost::Message;
 use std::{fs, path::Path};
 
@@ -65,12 +65,16 @@ impl Case {
     }
 
     fn subgraph(&self, body: &Body) -> GraphProto {
-        let declared = |ids: &[Id]| ids.iter().map(|&id| self.declaration(id, None)).collect();
         GraphProto {
             name: Some(format!("from{}", body.first)),
-            input: declared(&body.parameters),
+            // A loop's iteration number and condition must be declared as scalars.
+            input: body
+                .parameters
+                .iter()
+                .map(|&id| self.declaration(id, self.values[id].shape.is_empty().then_some(&[])))
+                .collect(),
             node: self.outermost_nodes(body.nodes()).into_iter().map(|id| self.node(id)).collect(),
-            output: declared(&body.results),
+            output: body.results.iter().map(|&id| self.declaration(id, None)).collect(),
             ..Default::default()
         }
     }
@@ -90,6 +94,21 @@ impl Case {
     pub fn import(&self) -> Result<Graph, String> {
         let model = Model::decode(self.encode().into(), None)?;
         aotc_frontend::import(&model, &Options::default()).map_err(|refusal| refusal.to_string())
+    }
+
+    /// Whether ONNX says what it gives. It does not for NaN in most operators, a float that its integer type
+    /// cannot hold, or the shape of what a loop without trips stacks.
+    pub fn is_defined_by_onnx(&self) -> bool {
+        let is_defined = |value: &Value| match &value.source {
+            Source::Input(data, _) => !matches!(data, Data::Hostile),
+            Source::Node { operator: "Cast", inputs, .. } => {
+                let (from, to) = (dtype(self.values[inputs[0].unwrap()].kind), dtype(value.kind));
+                !from.is_float() || to.is_float() || to.is_signed_integer() || to == DType::Bool
+            }
+            Source::Node { operator: "Loop", result: 1, .. } => value.shape[0] > 0,
+            _ => true,
+        };
+        self.live().into_iter().all(|id| is_defined(&self.values[id]))
     }
 
     /// Writes the model and one run in the layout of ONNX's own tests, for other engines to check.

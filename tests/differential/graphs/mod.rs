@@ -124,7 +124,7 @@ fn random_graphs_agree_with_the_interpreter() {
                     .into(),
                 );
                 if let (Some(folder), Expected::Outputs(outputs)) =
-                    (std::env::var_os("AOTC_KEEP"), &reference.results[0])
+                    (std::env::var_os("AOTC_KEEP").filter(|_| case.is_defined_by_onnx()), &reference.results[0])
                 {
                     case.keep(&Path::new(&folder).join(format!("seed_{seed}")), &reference.runs[0], outputs);
                 }
