@@ -168,7 +168,9 @@ impl Tensor {
         const SMALL: i64 = 64;
         let is_small = || self.count().constant().is_some_and(|count| count <= SMALL);
         match body.node() {
-            Node::Const(_) | Node::Index(_) | Node::Load(..) => true,
+            Node::Const(_) | Node::Index(_) => true,
+            // A view that folds back at its borders is a pad, on which fusion decides.
+            Node::Load(_, index) => !(self.dtype().is_float() && index.into_iter().any(|at| at.clamps_an_index())),
             _ => {
                 // A table of sines or powers is better computed once, at compile time.
                 let is_table = || {

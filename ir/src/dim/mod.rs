@@ -166,6 +166,13 @@ impl Dim {
         self.vars().iter().any(Var::is_index)
     }
 
+    /// Whether it takes the minimum or maximum of something that depends on an index.
+    pub fn clamps_an_index(self) -> bool {
+        self.atoms()
+            .into_iter()
+            .any(|atom| matches!(atom, Atom::Min(..) | Atom::Max(..)) && Dim::from(atom).has_index())
+    }
+
     pub fn as_atom(self) -> Option<Atom> {
         match &self.terms()[..] {
             [Term { factors, coefficient: 1 }] if factors.len() == 1 => Some(factors[0]),

@@ -153,8 +153,7 @@ impl Tile {
         let (&inner, outer) = depth.split_last().expect("a sum has an index");
         let zeros = vec![e.vector_of(Expr::int(dtype, 0)); operands.rows.len() * operands.vectors.len()];
         e.over_all(outer, false, &zeros, &mut |e, sums| {
-            let mut choose =
-                |formulas: &[Expr]| formulas.iter().map(|&formula| e.choose_pointers(formula, inner)).collect();
+            let mut choose = |formulas: &[Expr]| e.choose_pointers(formulas, inner);
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
             let grouped = Grouped::find(e, operands.rows[0], &operands.vectors, inner);

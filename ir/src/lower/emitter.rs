@@ -11,9 +11,6 @@ use crate::{
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
-/// The longest row of padding that is kept in the library, in bytes.
-const LONGEST_FILL: i64 = 1 << 16;
-
 #[derive(Default)]
 struct Known {
     values: FxHashMap<Expr, Value>,
@@ -194,35 +191,17 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    pub fn read(&mut self, pointer: Tensor, kind: Type, op: Op) -> Value {
-        if self.pointers[&pointer].1 { self.code.effect(kind, op) } else { self.code.read(kind, op) }
+    /// A pointer to `offset` in `source` where `holds`, and otherwise to `elsewhere`.
+    pub fn pointer_or(&mut self, holds: Dim, source: Tensor, offset: Dim, elsewhere: Value) -> Tensor {
+        let (start, is_written) = self.pointers[&source];
+        let (holds, bytes) = (self.integer(holds), self.integer(offset * source.dtype().bytes()));
+        let inside = self.code.add(start, bytes);
+        let chosen = self.code.select(holds, inside, elsewhere);
+        self.pointer(source.dtype(), chosen, is_written)
     }
 
-    /// Turns each padded load whose condition stays the same over `inner` into a plain one, from a
-    /// pointer that is chosen now: into the tensor, or to a row of the padding value.
-    pub fn choose_pointers(&mut self, formula: Expr, inner: Var) -> Expr {
-        formula.rewrite(&mut |expr| {
-            let Node::Guard(holds, load, fill) = expr.node() else { return None };
-            let ((source, offset), fill) = (as_load(load)?, fill.as_constant()?);
-            let step = offset.filtered(|term| term.uses(inner) || self.lane.is_some_and(|lane| term.uses(lane)));
-            let (start, reach, width) = (offset - step, step.range(), source.dtype().bytes());
-            let is_ready =
-                |dim: Dim| dim.vars().iter().all(|var| var != inner && Some(var) != self.lane && formula.uses(var));
-            if !is_ready(holds)
-                || !is_ready(start)
-                || reach.low < 0
-                || reach.high >= i128::from(LONGEST_FILL) / width as i128
-            {
-                return None;
-            }
-            let row = fill.to_le_bytes()[..width].repeat((reach.high as usize + 1).next_power_of_two().max(64));
-            let row = self.module.bytes(&row);
-            let (holds, bytes, row) =
-                (self.integer(holds), self.integer(start * width), self.code.pure(Type::Int, row));
-            let inside = self.code.add(self.pointers[&source].0, bytes);
-            let chosen = self.code.select(holds, inside, row);
-            Some(Expr::load(self.pointer(source.dtype(), chosen, self.pointers[&source].1), vec![step]))
-        })
+    pub fn read(&mut self, pointer: Tensor, kind: Type, op: Op) -> Value {
+        if self.pointers[&pointer].1 { self.code.effect(kind, op) } else { self.code.read(kind, op) }
     }
 
     /// Writes `value` to the element that the flat load `place` names, or to those of all its lanes.

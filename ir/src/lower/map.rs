@@ -5,6 +5,7 @@ use super::{
     integer::Integers,
     reduction::{self, combinations},
     runs::Run,
+    sliding::slides,
 };
 use crate::{
     DType, Dim, Expr, Node, Var,
@@ -98,7 +99,12 @@ impl Emitter<'_> {
                         let others: Vec<Var> = outer.iter().copied().filter(|&var| var != across).collect();
                         self.nest(&others, |this| this.transposing(across, inner, stores[0]));
                     }
-                    None => self.nest(outer, |this| this.vector_loop(inner, &stores)),
+                    None => match outer.split_last().filter(|&(&across, _)| slides(&stores, across)) {
+                        Some((&across, others)) => {
+                            self.nest(others, |this| this.side_by_side(across, inner, stores[0]))
+                        }
+                        None => self.nest(outer, |this| this.vector_loop(inner, &stores)),
+                    },
                 }
             }
             _ => self.nest(&vars, |this| this.perform(&stores)),
@@ -167,8 +173,8 @@ impl Emitter<'_> {
     }
 
     fn vectors(&mut self, var: Var, stores: &[Store]) {
-        let stores: Vec<Store> =
-            stores.iter().map(|&store| Store { value: self.choose_pointers(store.value, var), ..store }).collect();
+        let values = self.choose_pointers(&stores.iter().map(|store| store.value).collect::<Vec<_>>(), var);
+        let stores: Vec<Store> = stores.iter().zip(values).map(|(&store, value)| Store { value, ..store }).collect();
         let (extent, lanes) = (var.extent(), self.lanes());
         let together = vectors_together(&stores, extent, lanes);
         let (width, fills_one) = (together * lanes, self.integer(extent.at_least(lanes)));

@@ -157,7 +157,11 @@ impl Fusion {
                     Node::Guard(holds, load, fill)
                         if matches!(load.node(), Node::Load(..)) && fill.as_constant().is_some() =>
                     {
-                        !site.is_reused_factor || tests_rarely(tensor, holds, site)
+                        !site.is_reused_factor || tests_rarely(tensor, &[holds], site)
+                    }
+                    Node::Load(_, mut index) if index.iter().any(|at| at.clamps_an_index()) => {
+                        index.retain(|at| at.clamps_an_index());
+                        !site.is_reused_factor || tests_rarely(tensor, &index, site)
                     }
                     _ if body.has_reduction() => {
                         is_only_use
@@ -218,10 +222,11 @@ fn is_cheap_to_repeat(tensor: Tensor) -> bool {
     nodes.len() <= MOST_REPEATED_NODES && nodes.iter().all(is_cheap)
 }
 
-/// Whether a contraction would take many steps between two tests of a pad's condition.
-fn tests_rarely(pad: Tensor, holds: Dim, site: &Site) -> bool {
-    let holds = holds.substitute(&pad.axes().into_iter().zip(site.index.iter().copied()).collect::<Vec<_>>());
-    site.reduction.iter().flatten().any(|&var| !holds.uses(var) && var.extent().estimate() >= FEWEST_STEPS_PER_TEST)
+/// Whether a contraction would take many steps between two evaluations of a pad's `borders`.
+fn tests_rarely(pad: Tensor, borders: &[Dim], site: &Site) -> bool {
+    let place: Vec<(Var, Dim)> = pad.axes().into_iter().zip(site.index.iter().copied()).collect();
+    let is_tested = |var: Var| borders.iter().any(|border| border.substitute(&place).uses(var));
+    site.reduction.iter().flatten().any(|&var| !is_tested(var) && var.extent().estimate() >= FEWEST_STEPS_PER_TEST)
 }
 
 /// Whether a reduction, read at `site`, still has the plain axes that its tiles run along. Rows of

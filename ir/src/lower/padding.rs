@@ -1,0 +1,68 @@
+//! Padded loads without branches: from a pointer that leads into the tensor, or to a row of padding.
+
+use super::emitter::{Emitter, as_load};
+use crate::{Dim, Expr, Node, Tensor, Var, loops::Type, scalar::Bits};
+use rustc_hash::FxHashMap;
+
+/// The longest row of padding that is kept in the library, in bytes.
+const LONGEST_FILL: i128 = 1 << 16;
+
+/// Loads from one row can share a pointer. They lie a constant distance apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Row {
+    holds: Dim,
+    source: Tensor,
+    start: Dim,
+    fill: Bits,
+}
+
+impl Emitter<'_> {
+    /// Turns each padded load whose condition stays the same over `inner` into a plain one, from a
+    /// pointer that is chosen now.
+    pub fn choose_pointers(&mut self, formulas: &[Expr], inner: Var) -> Vec<Expr> {
+        let mut loads = Vec::new();
+        for &formula in formulas {
+            let padded = |expr: Expr| Some((expr, self.padded_load(expr, formula, inner)?));
+            loads.extend(formula.nodes().into_iter().filter_map(padded));
+        }
+        loads.sort_by_key(|(_, (_, step))| step.constant_term());
+        let (mut firsts, mut pointers, mut plain) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+        for (expr, (row, step)) in loads {
+            let (width, first) = (row.source.dtype().bytes(), firsts.entry(row).or_insert(step.constant_term()));
+            let fits = |first: i64| {
+                (step - first).range().low >= 0 && (step - first).range().high < LONGEST_FILL / width as i128
+            };
+            if !fits(*first) {
+                *first = step.constant_term();
+            }
+            if fits(*first) {
+                let length = pointers.entry((row, *first)).or_insert(64);
+                *length = ((step - *first).range().high as usize + 1).next_power_of_two().max(*length);
+                plain.insert(expr, (row, *first, step - *first));
+            }
+        }
+        let mut load = |expr: Expr| {
+            let &(row, first, step) = plain.get(&expr)?;
+            let padding = row.fill.to_le_bytes()[..row.source.dtype().bytes()].repeat(pointers[&(row, first)]);
+            let padding = self.module.bytes(&padding);
+            let padding = self.code.pure(Type::Int, padding);
+            Some(Expr::load(self.pointer_or(row.holds, row.source, row.start + first, padding), vec![step]))
+        };
+        let mut chosen = FxHashMap::default();
+        formulas
+            .iter()
+            .map(|formula| formula.rewrite(&mut |expr| *chosen.entry(expr).or_insert_with(|| load(expr))))
+            .collect()
+    }
+
+    /// The row that `expr` loads from and its place there, if that row is known before `inner` and the rest of `formula`.
+    fn padded_load(&self, expr: Expr, formula: Expr, inner: Var) -> Option<(Row, Dim)> {
+        let Node::Guard(holds, load, fill) = expr.node() else { return None };
+        let ((source, offset), fill) = (as_load(load)?, fill.as_constant()?);
+        let is_later = |var: Var| var == inner || Some(var) == self.lane;
+        let start =
+            offset.filtered(|term| !term.factors.is_empty() && !Dim::from(term.clone()).vars().iter().any(is_later));
+        let is_ready = |dim: Dim| dim.vars().iter().all(|var| !is_later(var) && formula.uses(var));
+        (is_ready(holds) && is_ready(start)).then_some((Row { holds, source, start, fill }, offset - start))
+    }
+}
