@@ -182,7 +182,8 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
     Ok(graph.finish(inputs, outputs))
 }
 
-/// The type and shape of a tensor that becomes an input. Extents that are not fixed are its own.
+/// The type and shape of a tensor that becomes an input. An extent that is one of the model's named dimensions
+/// keeps that name. Any other that is not fixed is its own.
 fn cut<'m>(
     model: &'m Model,
     proto: &'m GraphProto,
@@ -200,7 +201,10 @@ fn cut<'m>(
     // Annotations are often stale, so they count only where the nodes before the cut cannot be imported.
     let (element, extents) = match import(model, &before) {
         Ok(graph) => {
-            let extent = |dim: &Dim| dim.constant().map_or(Extent::Unknown, Extent::Fixed);
+            let extent = |dim: &Dim| match dim.constant() {
+                Some(size) => Extent::Fixed(size),
+                None => declared_name(proto, &graph, *dim).map_or(Extent::Unknown, Extent::Named),
+            };
             (
                 ElementType::from_code(graph.outputs[0].element.code.into())?,
                 Some(graph.outputs[0].shape.iter().map(extent).collect()),
@@ -212,4 +216,15 @@ fn cut<'m>(
         }
     };
     Ok((name, element, shapes.of(name, extents)?))
+}
+
+/// What the file calls `dim`, if that is an extent of one of the graph's inputs.
+fn declared_name<'m>(proto: &'m GraphProto, graph: &Graph, dim: Dim) -> Option<&'m str> {
+    graph.inputs.iter().find_map(|port| {
+        let (_, extents) = declared(proto.input.iter().find(|input| input.name() == port.name)?).ok()?;
+        extents?.into_iter().zip(&port.shape).find_map(|(extent, size)| match extent {
+            Extent::Named(name) if *size == dim => Some(name),
+            _ => None,
+        })
+    })
 }

@@ -58,6 +58,7 @@ fn a_cut_computes_only_its_part() {
     let check = |flags: &[&str], input: &str, outputs: Vec<Tensor>| {
         let (library, set) = (model.compile(flags), [DataSet { inputs: vec![applied(|x| x)], outputs }]);
         assert_eq!(library.info()["inputs"][0]["name"], input);
+        assert_eq!(library.info()["inputs"][0]["shape"][0], "n");
         assert_eq!(run_model(&library, HOST, 1, &set)[0], set[0].outputs, "{flags:?}");
     };
     check(&["--to", "negated", "--to", "doubled"], "x", vec![applied(|x| -2.0 * x), applied(|x| 2.0 * x)]);
