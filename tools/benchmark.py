@@ -7,7 +7,6 @@ its outputs match the stored ones.
 """
 
 import argparse
-import ctypes
 import math
 import os
 import statistics
@@ -28,21 +27,15 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+# The checkout's package, whether or not one is installed.
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "python"))
+from aotc._ffi import Library, Tensor
+
 Arrays = Sequence[NDArray[Any]]
 Engine = Callable[[], Arrays]
 PEERS = ("ONNX Runtime", "OpenVINO")
 ROUND_SECONDS = 0.15
 REST_SECONDS = 0.1  # for the last engine's threads to stop spinning
-
-
-class Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("capacity", ctypes.c_size_t),
-        ("shape", ctypes.c_void_p),
-        ("rank", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-    )
 
 
 def stored(folder: Path, role: str) -> Arrays:
@@ -51,22 +44,19 @@ def stored(folder: Path, role: str) -> Arrays:
 
 
 def compiled(path: Path, inputs: Arrays, expected: Arrays, threads: int) -> Engine:
-    library = ctypes.CDLL(str(path))
-    library.model_create.restype = ctypes.c_void_p
-    context = ctypes.c_void_p(library.model_create(threads))
+    """Calls the C interface itself, with outputs that are allocated once."""
+    library = Library(path, "model")
+    context = library.create(threads)
     outputs = [np.empty_like(array) for array in expected]
-    shapes = {id(array): np.array(array.shape, np.int64) for array in (*inputs, *outputs)}
 
     def tensor(array: NDArray[Any]) -> Tensor:
-        dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        return Tensor(array.ctypes.data, array.nbytes, shapes[id(array)].ctypes.data, array.ndim, dtype)
+        return Tensor.over(array, array.shape, onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
 
     given, wanted = ((Tensor * len(arrays))(*map(tensor, arrays)) for arrays in (inputs, outputs))
-    counts = ctypes.c_size_t(len(inputs)), ctypes.c_size_t(len(outputs))
 
     def run() -> Arrays:
-        if status := library.model_run(context, given, counts[0], wanted, counts[1]):
-            raise RuntimeError(f"model_run returned {status} for shapes {list(shapes.values())}")
+        if library.run(context, given, len(inputs), wanted, len(outputs)):
+            raise RuntimeError(library.error(context).decode())
         return outputs
 
     return run

@@ -6,7 +6,6 @@ there whose case now passes or no longer exists.
 """
 
 import argparse
-import ctypes
 import multiprocessing
 import re
 import subprocess
@@ -24,6 +23,10 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
+
+# The checkout's package, whether or not one is installed.
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "python"))
+from aotc import RunError, load
 
 ROOT = Path(__file__).resolve().parent.parent
 KNOWN_REFUSALS = ROOT / "tools" / "known_refusals.txt"
@@ -46,44 +49,13 @@ class Refused(Exception):
     """aotc or the compiled model gave an error message."""
 
 
-class Tensor(ctypes.Structure):
-    """`aotc_tensor` of the C interface."""
-
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("capacity", ctypes.c_size_t),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("rank", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-    )
-
-
-def read_output(tensor: Tensor) -> np.ndarray:
-    shape = tensor.shape[: tensor.rank]
-    blank = np.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.dtype))
-    proto = numpy_helper.from_array(blank)
-    if proto.raw_data:
-        proto.raw_data = ctypes.string_at(tensor.data, len(proto.raw_data))
-    return numpy_helper.to_array(proto)
-
-
-def run(library: Path, inputs: Arrays, output_count: int) -> Arrays:
-    model = ctypes.CDLL(str(library))
-    model.model_create.restype = ctypes.c_void_p
-    model.model_error.restype = ctypes.c_char_p
-    context = ctypes.c_void_p(model.model_create(1))
-    given, results = (Tensor * len(inputs))(), (Tensor * output_count)()
-    protos = [numpy_helper.from_array(array) for array in inputs]
-    buffers = [np.frombuffer(proto.raw_data, np.uint8).copy() for proto in protos]
-    for position, (proto, buffer) in enumerate(zip(protos, buffers)):
-        shape = (ctypes.c_int64 * len(proto.dims))(*proto.dims)
-        given[position] = Tensor(buffer.ctypes.data, buffer.size, shape, len(shape), proto.data_type)
-    try:
-        if model.model_run(context, given, ctypes.c_size_t(len(given)), results, ctypes.c_size_t(output_count)):
-            raise Refused(model.model_error(context).decode())
-        return [read_output(result) for result in results]
-    finally:
-        model.model_destroy(context)
+def run(library: Path, inputs: Arrays) -> Arrays:
+    with load(library, threads=1) as model:
+        try:
+            results = model.run({port.name: array for port, array in zip(model.inputs, inputs, strict=True)})
+        except RunError as error:
+            raise Refused(str(error)) from None
+        return [results[port.name] for port in model.outputs]
 
 
 def outputs(aotc: Path, original: onnx.ModelProto, inputs: Arrays) -> Arrays:
@@ -104,7 +76,7 @@ def outputs(aotc: Path, original: onnx.ModelProto, inputs: Arrays) -> Arrays:
             raise Refused(done.stderr)
         if done.returncode:
             raise RuntimeError(f"aotc ended with status {done.returncode}: {done.stderr}")
-        return run(library, variable, len(model.graph.output))
+        return run(library, variable)
 
 
 def assert_close(actual: np.ndarray, expected: np.ndarray, case: TestCase) -> None:

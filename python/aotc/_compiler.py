@@ -41,7 +41,7 @@ def compile(
     prefix: str = "model",
     winograd: bool = True,
 ) -> Path:
-    """Compile an ONNX file or `onnx.ModelProto` to a .so, .a or .o file, and return that file's absolute path.
+    """Compile an ONNX file or `onnx.ModelProto` to a .so, .a, .o or .wasm file, and return that file's absolute path.
 
     The header goes beside it. The keywords are the command's flags. Raises `CompileError`.
     """

@@ -4,7 +4,11 @@ import ctypes
 import os
 import platform
 import struct
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Self
+
+from numpy.typing import NDArray
 
 from aotc._errors import LoadError
 
@@ -13,6 +17,8 @@ _MACHINES = {"x86_64": 62, "aarch64": 183}
 
 
 class Tensor(ctypes.Structure):
+    """`aotc_tensor`."""
+
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("capacity", ctypes.c_size_t),
@@ -20,6 +26,11 @@ class Tensor(ctypes.Structure):
         ("rank", ctypes.c_int32),
         ("dtype", ctypes.c_int32),
     )
+
+    @classmethod
+    def over(cls, memory: NDArray[Any], shape: Sequence[int], dtype: int) -> Self:
+        """The caller keeps `memory` alive."""
+        return cls(memory.ctypes.data, memory.nbytes, (ctypes.c_int64 * len(shape))(*shape), len(shape), dtype)
 
 
 class Library:

@@ -1,8 +1,5 @@
 """Calling a compiled model on NumPy arrays."""
 
-import contextlib
-import ctypes
-import importlib
 import json
 import os
 import threading
@@ -15,31 +12,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aotc import _ffi
-from aotc._errors import Error, LoadError, RunError
+from aotc import _arrays, _ffi
+from aotc._errors import Error, RunError
 
 _BAD_ARGUMENT, _OUT_OF_MEMORY = 1, 4
-# By their numbers in ONNX. Those from 16 on come from the ml_dtypes package.
-_DTYPES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    4: "uint16",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    9: "bool",
-    10: "float16",
-    11: "float64",
-    12: "uint32",
-    13: "uint64",
-    16: "bfloat16",
-    17: "float8_e4m3fn",
-    18: "float8_e4m3fnuz",
-    19: "float8_e5m2",
-    20: "float8_e5m2fnuz",
-    24: "float8_e8m0fnu",
-}
 
 
 @dataclass(frozen=True)
@@ -52,26 +28,7 @@ class Port:
 
 
 def _port(info: Mapping[str, Any]) -> Port:
-    name, code = info["name"], info["dtype"]
-    if code not in _DTYPES:
-        raise LoadError(f"{name!r} has a type of under 8 bits, which NumPy does not pack; cast it inside the model")
-    if code >= 16:
-        with contextlib.suppress(ImportError):
-            importlib.import_module("ml_dtypes")
-    try:
-        return Port(name, np.dtype(_DTYPES[code]), tuple(info["shape"]))
-    except TypeError:
-        raise LoadError(f"{name!r} is {_DTYPES[code]}, which needs the ml_dtypes package") from None
-
-
-def _dense(value: ArrayLike) -> NDArray[Any]:
-    """The same memory, unless it is strided, misaligned or byte-swapped."""
-    array = np.asarray(value)
-    if array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1:
-        array = np.asarray(array.view(np.uint8) != 0)  # a view of other bytes; kernels count on 0 and 1
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
-        return array
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
+    return Port(info["name"], _arrays.dtype(info["dtype"], info["name"]), tuple(info["shape"]))
 
 
 def _release(library: _ffi.Library, context: int) -> None:
@@ -95,19 +52,22 @@ class Model:
         self.inputs = tuple(map(_port, info["inputs"]))
         self.outputs = tuple(map(_port, info["outputs"]))
         self._codes = {port.dtype: each["dtype"] for port, each in zip(self.inputs, info["inputs"], strict=True)}
+        self._output_codes = [each["dtype"] for each in info["outputs"]]
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """Run the model, without the GIL. The results are new arrays. Raises `RunError`."""
         names = [port.name for port in self.inputs]
+        if not isinstance(inputs, Mapping):
+            raise TypeError(f"the inputs must be a dict with the keys {names}, not {type(inputs).__name__}")
         if inputs.keys() != set(names):
             raise RunError(f"the model takes the inputs {names}, but got {list(inputs)}", _BAD_ARGUMENT)
-        arrays = [_dense(inputs[name]) for name in names]
-        given, results = (_ffi.Tensor * len(arrays))(), (_ffi.Tensor * len(self.outputs))()
-        for tensor, array in zip(given, arrays, strict=True):
-            tensor.data, tensor.capacity, tensor.rank = array.ctypes.data, array.nbytes, array.ndim
-            tensor.shape, tensor.dtype = (ctypes.c_int64 * array.ndim)(*array.shape), self._codes.get(array.dtype, 0)
+        arrays = [_arrays.dense(inputs[name]) for name in names]
+        codes = [self._codes.get(array.dtype, 0) for array in arrays]
+        stored = list(map(_arrays.packed, arrays, codes))
+        given = (_ffi.Tensor * len(arrays))(*map(_ffi.Tensor.over, stored, (array.shape for array in arrays), codes))
+        results = (_ffi.Tensor * len(self.outputs))()
         # An output of a fixed shape is written in place. Any other is copied out of the context.
-        ready = [_allocate(port, tensor) for port, tensor in zip(self.outputs, results, strict=True)]
+        ready = list(map(_allocate, self.outputs, self._output_codes, results))
         with self._lock:
             if not self._finalizer.alive:
                 raise Error("the model is closed")
@@ -116,7 +76,7 @@ class Model:
                 got = ", ".join(f"{name!r} as {a.dtype}{list(a.shape)}" for name, a in zip(names, arrays, strict=True))
                 raise RunError(f"{message} (got {got})" if status == _BAD_ARGUMENT else message, status)
             return {
-                port.name: _copy(port, tensor) if array is None else array
+                port.name: _arrays.copy(tensor, port.dtype) if array is None else array
                 for port, tensor, array in zip(self.outputs, results, ready, strict=True)
             }
 
@@ -135,18 +95,12 @@ class Model:
         raise TypeError("a loaded model cannot be copied or pickled; load its library again")
 
 
-def _allocate(port: Port, tensor: _ffi.Tensor) -> NDArray[Any] | None:
+def _allocate(port: Port, code: int, tensor: _ffi.Tensor) -> NDArray[Any] | None:
     fixed = [extent for extent in port.shape if isinstance(extent, int)]
-    if len(fixed) < len(port.shape):
+    if len(fixed) < len(port.shape) or _arrays.is_packed(code):
         return None
     array = np.empty(fixed, port.dtype)
     tensor.data, tensor.capacity = array.ctypes.data, array.nbytes
-    return array
-
-
-def _copy(port: Port, tensor: _ffi.Tensor) -> NDArray[Any]:
-    array = np.empty(tensor.shape[: tensor.rank], port.dtype)
-    ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
     return array
 
 

@@ -8,6 +8,7 @@ import tracemalloc
 import unittest
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -48,6 +49,15 @@ class Package(unittest.TestCase):
         y, z = model.run({"x": np.int64(-3)}).values()
         self.assertEqual((y.dtype.name, y.shape, float(y), z.item()), ("bfloat16", (), -3.0, True))
 
+    def test_types_of_under_a_byte(self) -> None:
+        for dtype, values in (ml_dtypes.int4, [-8, 7, -1, 0, 3]), (ml_dtypes.uint4, [15, 1, 8, 0, 3]):
+            name, code = np.dtype(dtype).name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+            ports = f"({name}[n] x, float[5] f) => (float[n] y, {name}[5] z)"
+            model = self.load(f"g {ports} {{ y = Cast<to = 1>(x)  z = Cast<to = {code}>(f) }}")
+            for count in 5, 2, 0:
+                y, z = model.run({"x": np.array(values[:count], dtype), "f": np.array(values, np.float32)}).values()
+                self.assertEqual((y.tolist(), z.tolist(), z.dtype), (values[:count], values, dtype))
+
     def test_copies_no_contiguous_input(self) -> None:
         model, x = self.load("g (float[n] x) => (float[1] y) { y = ReduceMax(x) }"), np.ones(1 << 20, np.float32)
         tracemalloc.start()
@@ -83,6 +93,7 @@ class Package(unittest.TestCase):
             model.run({"x": NOISE, "i": [5]})
         self.assertEqual(raised.exception.status, 2)
         self.assertRaisesRegex(aotc.RunError, "takes the inputs", model.run, {"x": NOISE})
+        self.assertRaisesRegex(TypeError, "a dict with the keys", model.run, NOISE)
         np.testing.assert_array_equal(model.run({"x": NOISE, "i": [-1]})["y"], NOISE[-1:])
 
     def test_loads_the_new_code_after_compiling_again(self) -> None:
@@ -113,3 +124,15 @@ class Package(unittest.TestCase):
             np.testing.assert_array_equal(np.load(self.folder / "y.npy"), -NOISE)
             with np.load(self.folder / "all.npz") as archive:
                 np.testing.assert_array_equal(archive["y"], -NOISE)
+
+    def test_the_command_keeps_the_names_in_an_npz(self) -> None:
+        ports = '(float[1] arr_1, float[1] arr_0) => (float[1] "/head/../größe", float[1] "a b:0")'
+        model = parse(f'g {ports} {{ "/head/../größe" = Sub(arr_1, arr_0)  "a b:0" = Neg(arr_0) }}')
+        onnx.save(model, self.folder / "a model.onnx")
+        np.savez(self.folder / "the inputs.npz", arr_0=np.ones(1, np.float32), arr_1=np.full(1, 5, np.float32))
+        command = [sys.executable, "-m", "aotc", "run", "a model.onnx", "the inputs.npz", "-o", "all.npz"]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+        with np.load(self.folder / "all.npz") as archive:
+            self.assertEqual(
+                {name: array.item() for name, array in archive.items()}, {"/head/../größe": 4, "a b:0": -1}
+            )
