@@ -3,7 +3,7 @@
 use crate::{Error, pipeline::Compiled, progress::Progress, wasm};
 use std::{
     fs::Permissions,
-    io::Write,
+    io::{ErrorKind, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -28,7 +28,11 @@ impl Pending {
             .prefix(".aotc")
             .permissions(Permissions::from_mode(mode))
             .tempfile_in(path.parent().unwrap_or(&path));
-        Ok(Self { file: file.map_err(|error| Error::cannot_write(&path, error.kind()))?, path })
+        let file = file.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::cannot_write(&path, "its folder does not exist"),
+            other => Error::cannot_write(&path, other),
+        })?;
+        Ok(Self { file, path })
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {

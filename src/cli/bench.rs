@@ -29,7 +29,7 @@ pub struct Bench {
     /// Run at this size of a named dimension, which stays dynamic in the library
     #[arg(long = "at", value_name = "NAME=N", value_parser = named_size)]
     sizes: Vec<(String, i64)>,
-    /// 0 means every core
+    /// How many threads run the model; 0 means every core
     #[arg(long, default_value_t = 1)]
     threads: usize,
     /// How long to measure

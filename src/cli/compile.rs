@@ -15,8 +15,9 @@ pub struct Compile {
     /// The ONNX file
     #[arg(required = true)]
     model: Option<PathBuf>,
-    /// The .so, .a, .o or .wasm file to write; the header or loader goes beside it [default: libmodel.so or model.wasm]
-    #[arg(short, long, value_name = "FILE")]
+    /// The .so, .a, .o or .wasm file to write; the header or loader goes beside it
+    /// [default: libmodel.so or model.wasm]
+    #[arg(short, long, value_name = "FILE", verbatim_doc_comment)]
     output: Option<PathBuf>,
     /// Print a stage of the compilation instead of writing a library
     #[arg(long, value_name = "STAGE")]

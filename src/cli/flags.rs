@@ -9,9 +9,10 @@ pub struct Flags {
     /// x86_64, aarch64, a Linux triple of either, or wasm32 [default: this machine]
     #[arg(long)]
     target: Option<String>,
-    /// native, x86-64-v2, x86-64-v3[+vnni], x86-64-v4[+vnni], armv8-a, armv8.2-a+dotprod, or a core such as cortex-a76;
-    /// for wasm32, simd128 or relaxed-simd. With several, joined by commas, a library picks the best that runs
-    #[arg(long)]
+    /// native, x86-64-v2, x86-64-v3[+vnni], x86-64-v4[+vnni], armv8-a, armv8.2-a+dotprod,
+    /// or a core such as cortex-a76; for wasm32, simd128 or relaxed-simd.
+    /// With several, joined by commas, a library picks the best that runs
+    #[arg(long, verbatim_doc_comment)]
     cpu: Option<String>,
     /// Fix a named dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
@@ -28,7 +29,7 @@ pub struct Flags {
     /// What the exported functions and the header are named after
     #[arg(long, default_value = "model")]
     prefix: String,
-    /// Compute 3×3 convolutions directly, which is slower and rounds less
+    /// Compute 3×3 convolutions directly, which is slower, smaller and rounds less
     #[arg(long)]
     no_winograd: bool,
 }
@@ -44,10 +45,17 @@ pub fn named_size(text: &str) -> Result<(String, i64), String> {
 
 fn named_shape(text: &str) -> Result<(String, Vec<i64>), String> {
     let (name, shape) = text.rsplit_once('=').ok_or("expected INPUT=1x3x224x224")?;
-    Ok((name.into(), shape.split_terminator('x').map(size).collect::<Result<_, _>>()?))
+    Ok((name.into(), shape.split_terminator(['x', ',']).map(size).collect::<Result<_, _>>()?))
 }
 
 impl Flags {
+    /// Whether any flag but `--prefix` is given.
+    pub fn change_the_code(&self) -> bool {
+        let Self { target, cpu, dims, input_shapes, from, to, prefix: _, no_winograd } = self;
+        let lists = dims.len() + input_shapes.len() + from.len() + to.len();
+        target.is_some() || cpu.is_some() || lists > 0 || *no_winograd
+    }
+
     pub fn options(&self) -> Options {
         Options {
             target: self.target.clone(),

@@ -12,7 +12,7 @@ mod table;
 mod verify;
 
 use crate::{Error, pipeline};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand, error::ContextKind};
 use std::{io::Write, process::ExitCode};
 
 const EXAMPLES: &str = "\
@@ -24,7 +24,8 @@ Examples:
   aotc run model.onnx image.npy -o result.npz        one run on NumPy arrays
   aotc verify folder --target aarch64                golden outputs, under qemu
 
-Exit status: 0 done; 1 the model is refused, a file is bad or an output is wrong; 2 bad usage.";
+Exit status: 0 done; 1 the model is refused, a file is bad or an output is wrong; 2 bad usage;
+70 a fault in aotc itself.";
 
 /// Compiles an ONNX model into a standalone library and its C header.
 #[derive(Parser)]
@@ -39,6 +40,8 @@ struct Command {
 
 #[derive(Subcommand)]
 enum Tool {
+    /// Compile a model, as aotc does without a command
+    Compile(compile::Compile),
     /// Describe a model, and list what would block its compilation
     Inspect(inspect::Inspect),
     /// Run a model or a compiled library on tensors from files
@@ -50,6 +53,7 @@ enum Tool {
     /// Write a C program and its data, which check a library on the real device
     BoardCheck(board_check::BoardCheck),
     /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(aotc completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 
@@ -65,9 +69,23 @@ impl From<String> for Report {
     }
 }
 
+/// clap takes a misspelt command for the model, and then blames the next word. Parsed as only the form that was
+/// meant, the line gets a message about the right word.
+fn clarified(error: clap::Error) -> clap::Error {
+    if error.get(ContextKind::InvalidSubcommand).is_none() {
+        return error;
+    }
+    let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let is_bare = |word: &String| !word.starts_with('-') && !word.contains(['.', '/']);
+    let means_a_command = words.first().is_some_and(is_bare) || words.iter().any(|word| Tool::has_subcommand(word));
+    let form = if means_a_command { Tool::augment_subcommands } else { compile::Compile::augment_args };
+    form(clap::Command::new("aotc")).try_get_matches().err().unwrap_or(error)
+}
+
 fn execute(command: &Command) -> Result<Report, Error> {
     match &command.tool {
         None => compile::compile(&command.compile).map(Report::from),
+        Some(Tool::Compile(arguments)) => compile::compile(arguments).map(Report::from),
         Some(Tool::Inspect(arguments)) => inspect::inspect(arguments),
         Some(Tool::Run(arguments)) => run::run(arguments).map(Report::from),
         Some(Tool::Verify(arguments)) => verify::verify(arguments),
@@ -93,7 +111,7 @@ fn print(report: Report) -> Result<ExitCode, Error> {
 
 /// Exits with 0 when done, 2 on bad usage, 70 on a fault in aotc, and 1 on any other failure.
 pub fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = Command::try_parse().unwrap_or_else(|error| clarified(error).exit());
     pipeline::isolated(|| execute(&command)).and_then(print).unwrap_or_else(|error| {
         eprintln!("error: {error}");
         ExitCode::from(match error {

@@ -11,6 +11,7 @@ use crate::{
 use aotc_loader::{DType, Library, Port, Tensor};
 use clap::Args;
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::Read,
     path::{Path, PathBuf},
@@ -33,7 +34,7 @@ pub struct Run {
     /// Save an output as .npy or .pb, by name or in order, or save all as .npz
     #[arg(short, long = "output", value_name = "[OUTPUT=]FILE")]
     outputs: Vec<String>,
-    /// 0 means every core
+    /// How many threads run the model; 0 means every core
     #[arg(long, default_value_t = 0)]
     threads: usize,
     #[command(flatten)]
@@ -64,14 +65,20 @@ pub fn run(arguments: &Run) -> Result<String, Error> {
 
 fn load(model: &Path, flags: &Flags) -> Result<Library, Error> {
     let (mut magic, options) = ([0; 4], flags.options());
-    if model.is_file()
-        && File::open(model).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && magic == *b"\x7fELF"
-    {
-        return Ok(Library::open_with_prefix(model, &options.prefix)?);
+    let has_magic = model.is_file() && File::open(model).and_then(|mut file| file.read_exact(&mut magic)).is_ok();
+    match has_magic.then_some(&magic) {
+        Some(b"\x7fELF") => {
+            if flags.change_the_code() {
+                eprintln!("warning: {} is already compiled, so only --prefix applies to it", model.display());
+            }
+            Ok(Library::open_with_prefix(model, &options.prefix)?)
+        }
+        Some(b"!<ar" | b"\0asm") => Err(Error::cannot_read(model, "only an ONNX file or a shared library can be run")),
+        _ => {
+            let progress = Progress::shown();
+            runner::load(&pipeline::compile(model, &options)?, &progress)
+        }
     }
-    let progress = Progress::shown();
-    runner::load(&pipeline::compile(model, &options)?, &progress)
 }
 
 /// Splits `NAME=FILE` into the port's position and the file. Both names and paths may hold a `=`.
@@ -90,23 +97,38 @@ fn unknown(name: &str, ports: &[Port]) -> Error {
     Error::Usage(format!("{name:?} is not one of the names {names:?}"))
 }
 
+/// Whether `numpy.savez` made this name up for a positional argument.
+fn is_made_up(name: &str) -> bool {
+    name.strip_prefix("arr_").is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
 fn read_inputs(arguments: &[String], ports: &[Port]) -> Result<Vec<Array>, Error> {
-    let (mut inputs, mut unnamed) = (vec![None; ports.len()], Vec::new());
+    let position = |name: &str| ports.iter().position(|port| port.name == name);
+    let (mut inputs, mut loose) = (vec![None; ports.len()], Vec::new());
     for argument in arguments {
         let (chosen, path) = split(argument, ports)?;
+        let is_archive = Format::of(path)? == Format::Npz;
         for (name, tensor) in data::read(path)? {
-            let find =
-                |name: String| ports.iter().position(|port| port.name == name).ok_or_else(|| unknown(&name, ports));
-            match chosen.map(Ok).or(name.map(find)).transpose()? {
-                Some(at) if inputs[at].is_some() => {
-                    return Err(Error::Usage(format!("the input {:?} is given twice", ports[at].name)));
+            let at = match chosen {
+                Some(at) => at,
+                None if is_archive && !is_made_up(&name) => position(&name)
+                    .ok_or_else(|| Error::Usage(format!("in {}, {}", path.display(), unknown(&name, ports))))?,
+                None => {
+                    loose.push((position(&name), tensor));
+                    continue;
                 }
-                Some(at) => inputs[at] = Some(tensor),
-                None => unnamed.push(tensor),
+            };
+            if inputs[at].replace(tensor).is_some() {
+                return Err(Error::Usage(format!("the input {:?} is given twice", ports[at].name)));
             }
         }
     }
-    let mut unnamed = unnamed.into_iter();
+    // A name in a `.pb` may be stale, so such names count only if they are just those that are missing.
+    let missing: BTreeSet<_> = (0..ports.len()).filter(|&at| inputs[at].is_none()).map(Some).collect();
+    if missing == loose.iter().map(|(at, _)| *at).collect() {
+        loose.sort_by_key(|(at, _)| *at);
+    }
+    let mut unnamed = loose.into_iter().map(|(_, tensor)| tensor);
     let fill = |(input, port): (Option<Array>, &Port)| {
         let missing = || Error::Usage(format!("give a file for the input {:?}, which is {port}", port.name));
         input.or_else(|| unnamed.next()).ok_or_else(missing)
@@ -122,9 +144,12 @@ fn read_inputs(arguments: &[String], ports: &[Port]) -> Result<Vec<Array>, Error
 
 /// Each file to write, and the positions of the outputs that go into it.
 fn destinations<'a>(arguments: &'a [String], ports: &[Port]) -> Result<Vec<(&'a Path, std::ops::Range<usize>)>, Error> {
-    let mut in_order = 0..ports.len();
+    let (mut in_order, mut paths) = (0..ports.len(), BTreeSet::new());
     let destination = |argument: &'a String| {
         let (chosen, path) = split(argument, ports)?;
+        if !paths.insert(path) {
+            return Err(Error::Usage(format!("{} would be written twice", path.display())));
+        }
         if Format::of(path)? == Format::Npz && chosen.is_none() {
             return Ok((path, 0..ports.len()));
         }
@@ -135,15 +160,21 @@ fn destinations<'a>(arguments: &'a [String], ports: &[Port]) -> Result<Vec<(&'a 
     arguments.iter().map(destination).collect()
 }
 
-/// The first few elements.
+/// The first few elements, or bytes for a type that is only stored.
 fn preview(tensor: &Tensor) -> String {
-    let numbers = data::numbers(tensor).unwrap_or_default();
+    let Some(numbers) = data::numbers(tensor) else {
+        return first_few(tensor.bytes(), |byte| format!("{byte:#04x}"));
+    };
     let text = |&number: &f64| match tensor.dtype() {
         DType::FLOAT32 | DType::FLOAT16 | DType::BFLOAT16 => format!("{:?}", number as f32),
         DType::FLOAT64 => format!("{number:?}"),
         _ if number.abs() >= 2f64.powi(53) => format!("{number:.6e}"),
         _ => number.to_string(),
     };
-    let more = (numbers.len() > VALUES_SHOWN).then(|| "…".into());
-    numbers.iter().take(VALUES_SHOWN).map(text).chain(more).collect::<Vec<_>>().join(" ")
+    first_few(&numbers, text)
+}
+
+fn first_few<T>(values: &[T], text: impl Fn(&T) -> String) -> String {
+    let more = (values.len() > VALUES_SHOWN).then(|| "…".into());
+    values.iter().take(VALUES_SHOWN).map(text).chain(more).collect::<Vec<_>>().join(" ")
 }

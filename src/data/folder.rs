@@ -15,6 +15,9 @@ pub struct DataSet {
 
 /// The entries whose names `wanted` takes, with `_2` before `_10`.
 fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>, Error> {
+    if folder.is_file() {
+        return Err(Error::cannot_read(folder, "it is a file; give the folder that holds test_data_set_0"));
+    }
     let listing = fs::read_dir(folder).map_err(|error| Error::cannot_read(folder, error))?;
     let names = listing.flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let mut names: Vec<String> = names.filter(|name| wanted(name)).collect();

@@ -34,13 +34,13 @@ impl Format {
     }
 }
 
-/// The tensors in a file, each with its name if it is in an `.npz` that gives it one.
-pub fn read(path: &Path) -> Result<Vec<(Option<String>, Array)>, Error> {
+/// The tensors in a file, each with the name that it has there, which may be empty.
+pub fn read(path: &Path) -> Result<Vec<(String, Array)>, Error> {
     let format = Format::of(path)?;
     let decode = |bytes: Vec<u8>| match format {
-        Format::Npy => Ok(vec![(None, npy::decode(&bytes)?)]),
+        Format::Npy => Ok(vec![(String::new(), npy::decode(&bytes)?)]),
         Format::Npz => npz::decode(&bytes),
-        Format::Pb => Ok(vec![(None, decode_proto(bytes)?)]),
+        Format::Pb => Ok(vec![decode_proto(bytes)?]),
     };
     fs::read(path).map_err(Into::into).and_then(decode).map_err(|cause| Error::cannot_read(path, cause))
 }
@@ -60,9 +60,17 @@ pub fn dtype(code: i32) -> DType {
     DType::from_code(code).expect("the loader has every type that the importer has")
 }
 
-fn decode_proto(bytes: Vec<u8>) -> Result<Array> {
+fn decode_proto(bytes: Vec<u8>) -> Result<(String, Array)> {
+    /// The one field of a `TensorProto` that the importer does not keep.
+    #[derive(Message)]
+    struct Named {
+        #[prost(bytes, tag = "8")]
+        name: Vec<u8>,
+    }
+    let name = Named::decode(&*bytes).unwrap_or_default().name;
     let raw = RawTensor::decode(bytes.into())?;
-    Ok(Tensor::from_bytes(dtype(raw.element.code()), &raw.shape, raw.data.to_vec())?)
+    let tensor = Tensor::from_bytes(dtype(raw.element.code()), &raw.shape, raw.data.to_vec())?;
+    Ok((String::from_utf8_lossy(&name).into(), tensor))
 }
 
 fn encode_proto(name: &str, tensor: &Tensor) -> Vec<u8> {

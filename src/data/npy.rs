@@ -4,6 +4,7 @@ use super::{Array, Result};
 use aotc_loader::{DType, Tensor};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+const BYTE_ORDERS: [char; 4] = ['<', '>', '|', '='];
 const TYPES: [(&str, DType); 12] = [
     ("f2", DType::FLOAT16),
     ("f4", DType::FLOAT32),
@@ -25,8 +26,8 @@ pub fn decode(file: &[u8]) -> Result<Array> {
     let entry = |key: &str| Some(header.split_once(&format!("'{key}':"))?.1.trim_start());
     let enclosed = |key: &str, open: char, close: char| Some(entry(key)?.strip_prefix(open)?.split_once(close)?.0);
     let description = enclosed("descr", '\'', '\'').ok_or("it is not an array of plain numbers")?;
-    let known = TYPES.iter().find(|(name, _)| *name == description.trim_start_matches(['<', '>', '|', '=']));
-    let &(_, dtype) = known.ok_or_else(|| format!("its type {description:?} is not one that a model takes"))?;
+    let known = TYPES.iter().find(|(name, _)| *name == description.trim_start_matches(BYTE_ORDERS));
+    let &(_, dtype) = known.ok_or_else(|| unknown_type(description))?;
     let extents = enclosed("shape", '(', ')').ok_or("it has no shape")?.split_terminator(',');
     let shape = extents.map(|extent| extent.trim().parse()).collect::<Result<Vec<i64>, _>>()?;
 
@@ -38,6 +39,15 @@ pub fn decode(file: &[u8]) -> Result<Array> {
         data.chunks_exact_mut(width).for_each(<[u8]>::reverse);
     }
     Ok(Tensor::from_bytes(dtype, &shape, data)?)
+}
+
+fn unknown_type(description: &str) -> String {
+    match description.trim_start_matches(BYTE_ORDERS) {
+        "O" => "it holds pickled Python objects; save one array with numpy.save, or several with numpy.savez".into(),
+        // All that `numpy.save` records of the types of `ml_dtypes`.
+        "V1" | "V2" | "f1" => "NumPy does not record types such as bfloat16; save the tensor as .pb".into(),
+        _ => format!("its type {description:?} is not one that a model takes"),
+    }
 }
 
 /// The header and the data.
@@ -102,7 +112,9 @@ mod tests {
     fn bad_files_get_a_message() {
         for (file, message) in [
             (file("<f4", "False", "2,", &[0; 7]), "cut short"),
-            (file("|O", "False", "1,", &[0; 8]), "its type \"|O\""),
+            (file("|O", "False", "1,", &[0; 8]), "pickled"),
+            (file("<V2", "False", "1,", &[0; 2]), "save the tensor as .pb"),
+            (file("<c8", "False", "1,", &[0; 8]), "its type \"<c8\""),
             (file("<f4", "True", "-1, 2", &[]), "impossible"),
             (file("<f4", "True", "4294967296, 4294967296", &[]), "impossible"),
             (b"1,2,3".to_vec(), "not a .npy"),

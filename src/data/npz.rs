@@ -2,10 +2,10 @@
 
 use super::{Array, Result, npy};
 use aotc_loader::Tensor;
-use rawzip::{CompressionMethod, ZipArchive, ZipArchiveWriter};
+use rawzip::{CompressionMethod, ZipArchive, ZipArchiveWriter, path::EntryPath};
 use std::io::{Read, Write};
 
-pub fn decode(file: &[u8]) -> Result<Vec<(Option<String>, Array)>> {
+pub fn decode(file: &[u8]) -> Result<Vec<(String, Array)>> {
     let archive = ZipArchive::from_slice(file).or(Err("it is not a .npz file, or is cut short"))?;
     let (mut entries, mut arrays) = (archive.entries(), Vec::new());
     while let Some(entry) = entries.next_entry()? {
@@ -24,9 +24,7 @@ pub fn decode(file: &[u8]) -> Result<Vec<(Option<String>, Array)>> {
         let mut checked = Vec::new();
         stored.verifying_reader(content).read_to_end(&mut checked).map_err(|_| format!("{name:?} is damaged"))?;
         let array = npy::decode(&checked).map_err(|cause| format!("{name:?}: {cause}"))?;
-        // `numpy.savez` makes up such names for positional arguments.
-        let is_named = name.strip_prefix("arr_").is_none_or(|number| number.parse::<u32>().is_err());
-        arrays.push((is_named.then(|| name.to_owned()), array));
+        arrays.push((name.to_owned(), array));
     }
     Ok(arrays)
 }
@@ -35,13 +33,23 @@ pub fn encode(tensors: &[(&str, &Tensor)]) -> Result<Vec<u8>> {
     let mut archive = ZipArchiveWriter::new(Vec::new());
     for (name, tensor) in tensors {
         // Zip writers tidy paths, but a name such as "/head/Add_output_0" must stay as it is.
-        let path = format!("{name}.npy");
-        let path = if path.is_ascii() { rawzip::path::EntryPath::verbatim(path.into_bytes()) } else { path.into() };
+        let path = EntryPath::verbatim(format!("{name}.npy").into_bytes());
         let (mut entry, settings) = archive.new_file(path).start()?;
         let mut content = settings.wrap(&mut entry);
         content.write_all(&npy::encode(tensor)?)?;
         let (_, checksum) = content.finish()?;
         entry.finish(checksum)?;
     }
-    Ok(archive.finish()?)
+    with_utf8_names(archive.finish()?)
+}
+
+/// Sets bit 11 of the flags in both headers of each entry, which the writer does only for paths that it has tidied.
+fn with_utf8_names(mut file: Vec<u8>) -> Result<Vec<u8>> {
+    let archive = ZipArchive::from_slice(&file)?;
+    let (mut entries, mut flags) = (archive.entries(), Vec::new());
+    while let Some(entry) = entries.next_entry()? {
+        flags.extend([entry.local_header_offset() + 6, entry.central_directory_offset() + 8]);
+    }
+    flags.into_iter().for_each(|offset| file[offset as usize + 1] |= 1 << 3);
+    Ok(file)
 }

@@ -7,4 +7,5 @@ mod loader;
 mod outputs;
 mod run;
 mod support;
+mod usage;
 mod verify;

@@ -1,6 +1,8 @@
 //! Files that NumPy itself wrote are tested with the Python package.
 
 use crate::support::Folder;
+use aotc_frontend::proto::TensorProto;
+use prost::Message;
 
 const MODEL: &str = "tests/models/mlp_tiny/model.onnx";
 const INPUT: &str = "tests/models/mlp_tiny/test_data_set_0/input_0.pb";
@@ -40,4 +42,30 @@ fn bench_has_a_row_for_each_kernel() {
     let table = folder.run(&format!("aotc bench {model} {sizes} --seconds 0"));
     assert_eq!(facts["kernels"], table.lines().filter(|line| line.contains('%')).count(), "{table}");
     assert!(table.contains("strength") && table.ends_with("of 3 runs\n"), "{table}");
+}
+
+#[test]
+fn names_in_pb_files_count_only_if_they_all_fit() {
+    let folder = Folder::new();
+    let (run, set) = ("aotc run tests/models/edge/integer_division_signs/model.onnx", "test_data_set_0/input");
+    let [a, b] = [0, 1].map(|at| format!("tests/models/edge/integer_division_signs/{set}_{at}.pb"));
+    let renamed = |path: &str, name: &str| {
+        let tensor = TensorProto { name: Some(name.into()), ..TensorProto::decode(&*folder.read(path)).unwrap() };
+        std::fs::write(folder.path(&format!("{name}.pb")), tensor.encode_to_vec()).unwrap();
+    };
+    [(&a, "a"), (&b, "b"), (&b, "stale")].into_iter().for_each(|(path, name)| renamed(path, name));
+    let (straight, swapped) = (folder.run(&format!("{run} a={a} b={b}")), folder.run(&format!("{run} a={b} b={a}")));
+    assert_ne!(straight, swapped);
+    assert_eq!(folder.run(&format!("{run} b.pb a.pb")), straight);
+    assert_eq!(folder.run(&format!("{run} stale.pb a.pb")), swapped);
+}
+
+#[test]
+fn says_what_it_cannot_do_with_a_compiled_file() {
+    let folder = Folder::new();
+    folder.run(&format!("aotc {MODEL} -o libmodel.a"));
+    folder.says(1, &format!("aotc run libmodel.a {INPUT}"), "only an ONNX file or a shared library");
+    folder.run(&format!("aotc {MODEL}"));
+    folder.says(0, &format!("aotc run libmodel.so {INPUT} --no-winograd"), "warning: libmodel.so is already compiled");
+    folder.says(2, &format!("aotc run libmodel.so {INPUT} -o y.npz -o y.npz"), "y.npz would be written twice");
 }
