@@ -4,7 +4,7 @@ import argparse
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import onnx
 import torch
@@ -51,17 +51,8 @@ def randomized(module: Module) -> Module:
 def export(folder: Path, module: nn.Module, samples: Sequence[Sample], inputs: Inputs, outputs: Sequence[str]) -> None:
     """Writes a model folder with PyTorch's default exporter, which sees only the first sample."""
     save_data_sets(folder, module.eval(), samples)
-    torch.onnx.export(
-        module,
-        samples[0],
-        folder / "model.onnx",
-        input_names=list(inputs),
-        output_names=outputs,
-        dynamic_shapes=tuple(dict(axes) for axes in inputs.values()),
-        opset_version=OPSET,
-        external_data=False,
-        verbose=False,
-    )
+    shapes = tuple(dict(axes) for axes in inputs.values())
+    _save_model(folder, module, samples[0], inputs, outputs, dynamic_shapes=shapes, external_data=False, verbose=False)
 
 
 def trace(
@@ -75,15 +66,15 @@ def trace(
     """Like `export`, with the TorchScript exporter. The expected outputs are those of `reference`, if given."""
     module.eval()
     save_data_sets(folder, reference or module, samples)
+    _save_model(folder, module, samples[0], inputs, outputs, dynamic_axes=inputs, dynamo=False)
+
+
+def _save_model(
+    folder: Path, module: nn.Module, example: Sample, inputs: Inputs, outputs: Sequence[str], **options: Any
+) -> None:
+    path = folder / "model.onnx"
     torch.onnx.export(
-        module,
-        samples[0],
-        folder / "model.onnx",
-        input_names=list(inputs),
-        output_names=outputs,
-        dynamic_axes=inputs,
-        opset_version=OPSET,
-        dynamo=False,
+        module, example, path, input_names=list(inputs), output_names=outputs, opset_version=OPSET, **options
     )
 
 
