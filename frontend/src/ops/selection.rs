@@ -91,14 +91,21 @@ fn top_k(n: &mut Node) -> Result<Outputs> {
     let (k, size, input) = (n.integer(k), x.dim(axis), n.describe(0));
     n.require(k.within(size + 1), || format!("k must be between 0 and the size of axis {axis} of {input}"))?;
     let shape = replaced(&x.shape(), axis, k);
-    let (indices, heap) = (n.zeros(DType::I64, &shape), Heap::new(n, k, size));
+    let (indices, heap, threshold) = (n.zeros(DType::I64, &shape), Heap::new(n, k, size), n.zeros(x.dtype(), &[]));
     n.routine(|r| {
         r.for_each(&replaced(&shape, axis, k.smaller(1)), |r, row| {
             let is_worse = |a: Dim, b: Dim| ranks_before(|at| x.at(&replaced(row, axis, at)), is_descending, b, a);
             heap.fill(r, k, |_| Expr::condition(1.into()), &is_worse);
+            let worst = heap.top().lookup(size, INTERNAL, |worst| x.at(&replaced(row, axis, worst)));
+            r.store(threshold, &[], worst);
             r.for_each(&[size - k], |r, at| {
-                let is_better = heap.top().lookup(size, INTERNAL, |worst| is_worse(worst, at[0] + k));
-                r.when(is_better, |r| heap.replace_top(r, Expr::index(at[0] + k), &is_worse));
+                // One comparison turns most elements away.
+                let (value, least) = (x.at(&replaced(row, axis, at[0] + k)), threshold.at(&[]));
+                r.when(!if is_descending { value.at_most(least) } else { value.at_least(least) }, |r| {
+                    let is_better = heap.top().lookup(size, INTERNAL, |worst| is_worse(worst, at[0] + k));
+                    r.when(is_better, |r| heap.replace_top(r, Expr::index(at[0] + k), &is_worse));
+                    r.store(threshold, &[], worst);
+                });
             });
             r.for_each(&[k], |r, at| {
                 r.store(indices, &replaced(row, axis, k - 1 - at[0]), heap.top());
