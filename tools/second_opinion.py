@@ -56,10 +56,9 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def misleads_runtime(node: onnx.NodeProto) -> bool:
-    """Against the specification, ONNX Runtime leaves dilations out of a pool's automatic padding."""
-    given = {attribute.name: attribute for attribute in node.attribute}
-    is_dilated = "dilations" in given and max(given["dilations"].ints) > 1
-    return node.op_type.endswith("Pool") and is_dilated and "auto_pad" in given and b"SAME" in given["auto_pad"].s
+    """ONNX Runtime leaves dilations out of a pool's automatic padding, and has no -inf for a window of padding alone."""
+    is_dilated = any(attribute.name == "dilations" and max(attribute.ints) > 1 for attribute in node.attribute)
+    return node.op_type.endswith("Pool") and is_dilated
 
 
 def judge(case: Path) -> str:

@@ -301,7 +301,7 @@ impl Translator<'_> {
         let narrow = match dot {
             Dot::Pairs => types::I16X8,
             Dot::SignedQuads => types::I8X16,
-            Dot::MixedQuads => unreachable!("no Cranelift target claims unsigned bytes"),
+            Dot::MixedQuads | Dot::SmallQuads => unreachable!("no Cranelift target claims unsigned bytes"),
         };
         let [a, b] = factors.map(|factor| {
             let factor = self.cast(narrow, factor);

@@ -197,6 +197,7 @@ impl Cpu {
                 Self::Armv8 | Self::Armv82Dot => Dot::SignedQuads,
                 _ => Dot::Pairs,
             },
+            has_small_quads: matches!(self, Self::X86V3 | Self::X86V4),
             panel_columns: None,
             l1_bytes: 32 << 10,
             l2_bytes: l2_kilobytes << 10,

@@ -16,6 +16,8 @@ pub struct Machine {
     pub has_prefetch: bool,
     /// Its best instruction for products of bytes.
     pub dot: Dot,
+    /// Whether it also has [`Dot::SmallQuads`], and that is better still.
+    pub has_small_quads: bool,
     /// The width of packed weights, where other machines read them too. Otherwise it is that of a register tile.
     pub panel_columns: Option<usize>,
     /// Bytes of data cache that one core can count on.
@@ -32,6 +34,8 @@ pub enum Dot {
     SignedQuads,
     /// Four `u8` by four `i8`.
     MixedQuads,
+    /// The same where no `i8` exceeds 64 in magnitude, so that two products fit 16 bits.
+    SmallQuads,
 }
 
 impl Dot {
@@ -39,24 +43,12 @@ impl Dot {
         match self {
             Self::Pairs => [DType::I16; 2],
             Self::SignedQuads => [DType::I8; 2],
-            Self::MixedQuads => [DType::U8, DType::I8],
+            Self::MixedQuads | Self::SmallQuads => [DType::U8, DType::I8],
         }
     }
 
     /// How many products it adds to a lane.
     pub fn group(self) -> usize {
         4 / self.operands()[0].bytes()
-    }
-}
-
-impl Machine {
-    /// The instruction that multiplies a broadcast and a vector of these types, if there is one.
-    /// For pairs, bytes are widened as they are loaded.
-    pub fn dot_for(&self, broadcast: DType, vector: DType) -> Option<Dot> {
-        if [[broadcast, vector], [vector, broadcast]].contains(&self.dot.operands()) {
-            return Some(self.dot);
-        }
-        let fits = matches!(broadcast, DType::I16 | DType::I8 | DType::U8) && matches!(vector, DType::I16 | DType::I8);
-        fits.then_some(Dot::Pairs)
     }
 }

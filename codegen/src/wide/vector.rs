@@ -199,12 +199,19 @@ impl Emitter<'_> {
 
     fn dot(&mut self, result: Value, dot: Dot, a: Value, b: Value, sum: Value) {
         const PAIRS: Forms = (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512);
+        const SATURATED: Forms = (VEX_Vpmaddubsw_ymm_ymm_ymmm256, EVEX_Vpmaddubsw_zmm_k1z_zmm_zmmm512);
         const QUADS: Forms = (VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32);
         let (first, second) = self.operands(a, b);
         match dot {
-            Dot::Pairs => {
+            Dot::Pairs | Dot::SmallQuads => {
                 let (products, to) = (self.temporary(), self.output_from(result, sum));
-                self.op3(self.form(PAIRS), products, first, second);
+                if dot == Dot::Pairs {
+                    self.op3(self.form(PAIRS), products, first, second);
+                } else {
+                    let ones = Source::Memory(self.lanes_of(|_| 0x0001_0001));
+                    self.op3(self.form(SATURATED), products, first, second);
+                    self.op3(self.form(PAIRS), products, products, ones);
+                }
                 self.op3(self.form(forms(Binary::Add, Type::Ints)), to, to, Source::Register(products));
             }
             Dot::MixedQuads => {

@@ -156,7 +156,7 @@ impl Tile {
             let mut choose = |formulas: &[Expr]| e.choose_pointers(formulas, inner);
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
-            let grouped = Grouped::find(e, operands.rows[0], &operands.vectors, inner);
+            let grouped = self.shape.dot.and_then(|dot| Grouped::find(e, dot, &operands.vectors, inner));
             let size = grouped.map_or(1, |grouped| grouped.dot.group());
             let steps = |e: &mut Emitter, first: Dim, count: usize, sums: &[Value]| match grouped {
                 Some(grouped) => operands.groups(e, grouped, first, count, sums),

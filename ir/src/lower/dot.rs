@@ -14,14 +14,13 @@ pub struct Grouped {
 }
 
 impl Grouped {
-    /// `None` unless the machine has an instruction for these types, and each vector is packed for it.
-    pub fn find(e: &Emitter, broadcast: Expr, vectors: &[Expr], var: Var) -> Option<Self> {
-        let dot = e.machine.dot_for(broadcast.without_cast().dtype(), vectors[0].without_cast().dtype())?;
+    /// `None` unless each vector is a load of whole groups.
+    pub fn find(e: &Emitter, dot: Dot, vectors: &[Expr], var: Var) -> Option<Self> {
         let (this, lane) = (Self { dot, var }, e.lane?);
         let is_packed = |&vector: &Expr| {
             this.group_offset(vector).and_then(|offset| offset.stride(lane)) == Some(dot.group().into())
         };
-        (broadcast.dtype() == DType::I32 && vectors.iter().all(is_packed)).then_some(this)
+        vectors.iter().all(is_packed).then_some(this)
     }
 
     /// Where the members of any group lie, if `factor` is a load that has them side by side.

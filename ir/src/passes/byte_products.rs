@@ -16,6 +16,7 @@ use super::rewriter::{Output, Replacement, rewrite_maps};
 use crate::{
     Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
     graph::{Graph, Step},
+    schedule::dot::is_small,
 };
 use rustc_hash::FxHashMap;
 
@@ -38,7 +39,7 @@ pub fn byte_products(graph: &Graph, machine: &Machine) -> Graph {
     }
     let mut forms = Forms::default();
     rewrite_maps(graph, |old, body, output| {
-        let body = without_zero_points(body, &old.axes(), machine.dot, &forms, output).unwrap_or(body);
+        let body = without_zero_points(body, &old.axes(), machine, &forms, output).unwrap_or(body);
         if old.is_pinned() {
             return output.keep(old, body);
         }
@@ -100,10 +101,18 @@ impl Offset {
     }
 }
 
-fn without_zero_points(formula: Expr, axes: &[Var], dot: Dot, forms: &Forms, output: &mut Output) -> Option<Expr> {
+fn without_zero_points(
+    formula: Expr,
+    axes: &[Var],
+    machine: &Machine,
+    forms: &Forms,
+    output: &mut Output,
+) -> Option<Expr> {
     let (depth, mut factors) = factors(formula)?;
     // The second operand of every instruction is signed, as weights usually are.
     factors.sort_by_key(|factor| factor.is_constant());
+    let has_small_weights = || Offset::of(factors[1], DType::I8, forms).is_some_and(|weights| is_small(weights.code));
+    let dot = if machine.has_small_quads && has_small_weights() { Dot::SmallQuads } else { machine.dot };
     let dtypes = [dot.operands()[0], if factors[1].is_constant() { DType::I8 } else { dot.operands()[1] }];
     let [a, b] = [0, 1].map(|side| {
         let (value, other) = (factors[side], factors[1 - side]);

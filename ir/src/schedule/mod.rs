@@ -1,5 +1,6 @@
 //! Kernels: which maps run together, and the tiles that they run in.
 
+pub(crate) mod dot;
 mod group;
 mod register_tile;
 mod tiling;

@@ -13,6 +13,8 @@ const SUMS_IN_FLIGHT: f64 = 8.0;
 pub struct RegisterTile {
     pub rows: usize,
     pub vectors: usize,
+    /// The instruction that the vector operand is packed for, if it is one of integers.
+    pub dot: Option<Dot>,
     /// Whether the packed operand is a constant too large to stay in cache.
     pub streams_weights: bool,
     /// Whether all its panels fit the cache together, so that each tile of rows can visit them in turn.
@@ -28,10 +30,14 @@ impl RegisterTile {
         let most_rows = if machine.has_fma_by_lane && dot.is_some() { 6 } else { MOST_ROWS };
         let machine = &match dtype {
             DType::F32 => *machine,
-            _ => Machine { has_fma: dot.is_some_and(|dot| dot != Dot::Pairs), has_fma_by_lane: false, ..*machine },
+            _ => Machine {
+                has_fma: matches!(dot, Some(Dot::SignedQuads | Dot::MixedQuads)),
+                has_fma_by_lane: false,
+                ..*machine
+            },
         };
         let shapes = (1..=MOST_VECTORS).flat_map(|vectors| {
-            (1..=most_rows).map(move |rows| Self { rows, vectors, streams_weights: false, keeps_rows: false })
+            (1..=most_rows).map(move |rows| Self { rows, vectors, dot, streams_weights: false, keeps_rows: false })
         });
         let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
         // A tile reads whole vectors past the last column, but not past the last panel.

@@ -97,7 +97,7 @@ impl Case {
     }
 
     /// Whether ONNX says what it gives. It does not for NaN in most operators, a float that its integer type
-    /// cannot hold, or the shape of what a loop without trips stacks.
+    /// cannot hold, an integer reduction that overflows, or the shape of what a loop without trips stacks.
     pub fn is_defined_by_onnx(&self) -> bool {
         let is_defined = |value: &Value| match &value.source {
             Source::Input(data, _) => !matches!(data, Data::Hostile),
@@ -105,6 +105,7 @@ impl Case {
                 let (from, to) = (dtype(self.values[inputs[0].unwrap()].kind), dtype(value.kind));
                 !from.is_float() || to.is_float() || to.is_signed_integer() || to == DType::Bool
             }
+            Source::Node { operator: "ReduceProd" | "ReduceSum", .. } => dtype(value.kind).is_float(),
             Source::Node { operator: "Loop", result: 1, .. } => value.shape[0] > 0,
             _ => true,
         };

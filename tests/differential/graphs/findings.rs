@@ -72,3 +72,16 @@ fn narrow_weights_of_any_width_serve_one_row() {
         Some(outputs)
     });
 }
+
+/// AVX2 adds two products in 16 bits only where the weights keep that sum from saturating.
+#[test]
+fn weights_on_both_sides_of_seven_bits_are_exact() {
+    agrees(|g| {
+        let (x, mut outputs) = (g.operand(Uint8, &[7, 67], Data::Between(253, 255), 0), Vec::new());
+        for (least, greatest) in [(63, 64), (-64, -63), (64, 65), (-65, -64)] {
+            let w = g.constant(Int8, &[67, 19], Data::Between(least, greatest));
+            outputs.push(g.node("MatMulInteger", &[x, w], vec![])?);
+        }
+        Some(outputs)
+    });
+}

@@ -63,7 +63,8 @@ fn product(g: &mut Generator, x: Id) -> Option<Id> {
     };
     let is_convolution = !attributes.is_empty();
     let axis = if is_convolution { 0 } else { shape.len().checked_sub(1 + usize::from(is_left)).unwrap_or(0) };
-    let (kind, values) = (g.one_of(&[Int8, Int8, Uint8]), if g.chance(20) { Data::Extreme } else { Data::Noise(2.0) });
+    let kind = g.one_of(&[Int8, Int8, Uint8]);
+    let values = g.rng.choice([Data::Extreme, Data::Between(-64, 64), Data::Noise(2.0), Data::Noise(2.0)])?;
     let w = g.operand(kind, &shape, values, 75);
     let channels = (is_convolution || shape.len() == 2).then_some(shape[axis]);
     let (x_zero, w_zero) = (zero_point(g, g.kind(x), None), zero_point(g, kind, channels));

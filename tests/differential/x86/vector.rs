@@ -144,6 +144,10 @@ impl Cpu<'_> {
             Vpmaddwd => {
                 integers(|a, b| (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16)))
             }
+            Vpmaddubsw => from_bytes(|at| {
+                let product = |at: usize| i16::from(byte(&a, at)) * i16::from(byte(&b, at) as i8);
+                product(at & !1).saturating_add(product(at | 1)).to_le_bytes()[at % 2]
+            }),
             Vpdpbusd => {
                 let (sums, product) = (source(0)?, |at: usize| i32::from(byte(&a, at)) * i32::from(byte(&b, at) as i8));
                 from_fn(|lane| sums[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum()))

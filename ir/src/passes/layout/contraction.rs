@@ -2,8 +2,10 @@
 
 use super::strides::transposed;
 use crate::{
-    Binary, DType, Definition, Dim, Dot, Expr, Machine, Node, Tensor, Var, expr::product_sum, passes::rewriter::Output,
-    schedule::RegisterTile,
+    Binary, DType, Definition, Dim, Dot, Expr, Machine, Node, Tensor, Var,
+    expr::product_sum,
+    passes::rewriter::Output,
+    schedule::{RegisterTile, dot::dot_for},
 };
 
 /// Fewer rows than this do not pay for packing an operand at run time, nor for storing decoded weights.
@@ -73,7 +75,7 @@ impl Contraction {
         let &Self { sum, mut broadcast, mut vector, column, rows, .. } = self;
         let (depth, columns) = (&self.depth, column.extent());
         let inner = depth[depth.len() - 1];
-        let dot = machine.dot_for(broadcast.without_cast().dtype(), vector.without_cast().dtype());
+        let dot = dot_for(machine, broadcast.without_cast(), vector.without_cast());
         let dot = dot.filter(|_| sum.dtype() == DType::I32 && vector.uses(inner));
         let machine = &Machine {
             panel_columns: machine.panel_columns.filter(|_| vector.is_constant() && columns.constant().is_some()),
