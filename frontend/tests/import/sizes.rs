@@ -1,7 +1,9 @@
 //! Sizes stay plain arithmetic, so that later operators can still prove things about them.
 
 use crate::support::*;
-use aotc_frontend::proto::{GraphProto, NodeProto, TensorProto, tensor_proto::DataType};
+use aotc_frontend::proto::{
+    AttributeProto, GraphProto, NodeProto, TensorProto, attribute_proto::AttributeType, tensor_proto::DataType,
+};
 use aotc_ir::{
     Node,
     graph::{Graph, Step},
@@ -74,4 +76,20 @@ fn a_size_that_may_be_zero_is_no_divisor() {
     let graph = dynamic("x", 1, nodes("Mod", "all"), constants());
     assert_eq!(run(&graph, &[]), Ok(vec![]));
     assert!(graph.outputs[0].storage.body().is_some_and(|body| matches!(body.node(), Node::Load(..))), "{graph}");
+}
+
+#[test]
+fn a_loop_without_trips_stacks_no_negative_extent() {
+    let body = GraphProto {
+        input: vec![input("trip", DataType::Int64, &[]), input("goes_on", DataType::Bool, &[])],
+        output: vec![input("goes_on", DataType::Bool, &[]), input("cropped", DataType::Float, &[-1])],
+        ..graph(vec![node("Pad", "x, pads", "cropped", &[])], Vec::new())
+    };
+    let body = AttributeProto { g: Some(body), ..attribute("body", AttributeType::Graph) };
+    let nodes = vec![node("Size", "x", "trips", &[]), node("Loop", "trips, ", "y", &[body])];
+    let graph = hoist_checks(&dynamic("x", 1, nodes, vec![integers("pads", &[-2, 0])]));
+    for (size, stacked) in [(0, [0, 0]), (3, [3, 1])] {
+        let x = Array { shape: vec![size], bytes: vec![0; 4 * size as usize] };
+        assert_eq!(run_graph(&graph, &[x]).unwrap()[0].shape, stacked);
+    }
 }

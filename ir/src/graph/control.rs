@@ -183,10 +183,11 @@ impl Builder {
         for &item in items {
             let varies = |extent: &Dim| varying.iter().any(|&var| extent.uses(var));
             let count = self.cell_size(&mut owned);
+            // Without an iteration, the checks that keep an extent from being negative do not run.
             let extents: Vec<Dim> = item
                 .shape()
                 .iter()
-                .map(|extent| if varies(extent) { self.cell_size(&mut owned) } else { *extent })
+                .map(|extent| if varies(extent) { self.cell_size(&mut owned) } else { extent.larger(0) })
                 .collect();
             let stack = self.tensor(item.dtype(), &[&[count], &extents[..]].concat(), Definition::Cell);
             let empty: Vec<Dim> = stack
