@@ -3,7 +3,7 @@
 use super::{
     arithmetic,
     case::{Attribute, Attributes, Case, Data, Id, Source, Value, dtype},
-    control, integers, layers, views,
+    control, integers, layers, sizes, views,
 };
 use aotc_frontend::proto::tensor_proto::DataType::{self, *};
 use aotc_ir::{
@@ -75,6 +75,7 @@ impl Generator {
             let family = match self.rng.u8(..100) {
                 0..6 if self.depth < 2 => control::STEPS,
                 0..14 => integers::STEPS,
+                14..22 => sizes::STEPS,
                 _ => self.one_of(&[views::STEPS, arithmetic::STEPS, layers::STEPS]),
             };
             match self.one_of(family)(self, x) {

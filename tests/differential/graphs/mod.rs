@@ -10,6 +10,7 @@ mod integers;
 mod layers;
 mod math;
 mod shrink;
+mod sizes;
 mod views;
 
 use crate::{back_end::BackEnd, compare::same_outputs, isolated, seeds};
@@ -55,6 +56,15 @@ impl Reference {
             Some(runs.iter().map(run).collect::<Result<Vec<_>, String>>())
         })?;
         Ok(results.transpose()?.map(|results| Self { runs, results }))
+    }
+
+    /// Each run that succeeds becomes a folder of its own.
+    fn keep(&self, case: &Case, stem: &Path) {
+        for (number, (inputs, result)) in self.runs.iter().zip(&self.results).enumerate() {
+            if let Expected::Outputs(outputs) = result {
+                case.keep(&stem.with_extension(number.to_string()), inputs, outputs);
+            }
+        }
     }
 
     fn check(&self, case: &Case, back_end: BackEnd) -> Result<(), String> {
@@ -123,10 +133,8 @@ fn random_graphs_agree_with_the_interpreter() {
                     }
                     .into(),
                 );
-                if let (Some(folder), Expected::Outputs(outputs)) =
-                    (std::env::var_os("AOTC_KEEP").filter(|_| case.is_defined_by_onnx()), &reference.results[0])
-                {
-                    case.keep(&Path::new(&folder).join(format!("seed_{seed}")), &reference.runs[0], outputs);
+                if let Some(folder) = std::env::var_os("AOTC_KEEP").filter(|_| case.is_defined_by_onnx()) {
+                    reference.keep(&case, &Path::new(&folder).join(format!("seed_{seed}")));
                 }
                 back_ends.into_iter().find_map(|back_end| {
                     count(format!("{back_end:?}"));
