@@ -55,22 +55,28 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
             yield from nodes(attribute.g)
 
 
-def misleads_runtime(node: onnx.NodeProto) -> bool:
-    """ONNX Runtime leaves dilations out of a pool's automatic padding, and has no -inf for a window of padding alone."""
-    is_dilated = any(attribute.name == "dilations" and max(attribute.ints) > 1 for attribute in node.attribute)
-    return node.op_type.endswith("Pool") and is_dilated
+def is_undecidable(model: onnx.ModelProto, outputs: Arrays) -> bool:
+    """Whether the graph meets a known fault of the other engines, or an infinity, which either may turn into NaN."""
+    operators = {node.op_type for node in nodes(model.graph)}
+    # ONNX Runtime saturates products of bytes on AVX2, and the reference stacks a loop's outputs wrongly.
+    if "Loop" in operators and operators & {"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}:
+        return True
+    # ONNX Runtime leaves dilations out of a pool's automatic padding.
+    pools = (node for node in nodes(model.graph) if node.op_type.endswith("Pool"))
+    is_dilated = any(each.name == "dilations" and max(each.ints) > 1 for pool in pools for each in pool.attribute)
+    return is_dilated or not all(np.isfinite(output).all() for output in outputs)
 
 
 def judge(case: Path) -> str:
     model, inputs, ours = onnx.load(case / "model.onnx"), arrays(case, "input"), arrays(case, "output")
     named = {port.name: value for port, value in zip(model.graph.input, inputs, strict=True)}
-    if any(map(misleads_runtime, nodes(model.graph))):
+    if is_undecidable(model, ours):
         return "skipped"
 
     def agrees(engine: Engine) -> bool | None:
         try:
             theirs = engine(model, named)
-        except Exception:  # noqa: BLE001: each has many ways to refuse a graph
+        except Exception:  # noqa: BLE001  # each has many ways to refuse a graph
             return None
         return all(same(*pair) for pair in zip(ours, theirs, strict=True))
 

@@ -62,7 +62,7 @@ fn product(g: &mut Generator, x: Id) -> Option<Id> {
         }
     };
     let is_convolution = !attributes.is_empty();
-    let axis = if is_convolution { 0 } else { shape.len().checked_sub(1 + usize::from(is_left)).unwrap_or(0) };
+    let axis = if is_convolution { 0 } else { shape.len().saturating_sub(1 + usize::from(is_left)) };
     let kind = g.one_of(&[Int8, Int8, Uint8]);
     let values = g.rng.choice([Data::Extreme, Data::Between(-64, 64), Data::Noise(2.0), Data::Noise(2.0)])?;
     let w = g.operand(kind, &shape, values, 75);
