@@ -15,6 +15,16 @@ command -v npm >/dev/null || install_packages nodejs npm
 npm ci --prefix tests/wasm --ignore-scripts --no-audit --no-fund
 use_python tools/requirements.txt
 
+# The oldest glibc that a library supports. Without it, the test that needs it prints SKIPPED.
+if [[ ! ${AOTC_SYSROOT:-} ]] && command -v micromamba >/dev/null; then
+    glibc=$(realpath --canonicalize-missing "$target/glibc")
+    sysroot=$glibc/$(uname -m)-conda-linux-gnu/sysroot
+    package=sysroot_linux-$(uname -m | sed s/x86_//)
+    if [[ -d $sysroot ]] || micromamba create --quiet --yes --prefix "$glibc" --channel conda-forge "$package=2.17"; then
+        export AOTC_SYSROOT=$sysroot
+    fi
+fi
+
 cargo test --locked --workspace --no-fail-fast
 AOTC=$(realpath "$target/debug/aotc") node --test tests/wasm/*.test.mjs
 python tools/conformance.py --aotc "$target/debug/aotc"

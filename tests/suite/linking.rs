@@ -1,7 +1,7 @@
 //! A library is a well-formed ELF file that needs only the C library and offers only its interface.
 
 use crate::{interface::probe, support::*};
-use std::{fs, process::Command};
+use std::{fs, io::Write, process::Command};
 
 /// The last word of each line.
 fn last_words(text: &str) -> Vec<&str> {
@@ -41,6 +41,9 @@ fn the_file_is_well_formed() {
             assert_eq!(last_words(&lines("(SONAME)")), ["[libmodel.so]"]);
             assert_eq!(last_words(&lines(" LOAD ")), ["0x10000"; 4], "segments suit 64 KB pages");
             assert_says(&lines("GNU_STACK"), &[" RW "]);
+            let relro = lines("GNU_RELRO");
+            let number = |column| u64::from_str_radix(&relro.split_whitespace().nth(column).unwrap()[2..], 16).unwrap();
+            assert_eq!((number(2) + number(5)) % 0x10000, 0, "the protected part ends with a 64 KB page");
             assert!(["TEXTREL", "RWE", "VERNEED"].iter().all(|word| !report.contains(word)), "{report}");
         }
     }
@@ -52,6 +55,15 @@ fn a_stripped_library_still_runs() {
     let before = run_model(&library, HOST, 1, &sets);
     HOST.tool("strip").arg(library.path()).succeeds();
     assert_eq!(run_model(&library, HOST, 1, &sets), before);
+}
+
+#[test]
+fn nothing_is_writable_after_loading() {
+    let library = probe(&[]);
+    let programs = || [HOST.cc(), Command::new("musl-gcc")].into_iter().map(|cc| library.link(cc, "protection.c"));
+    programs().for_each(|program| _ = Command::new(program).succeeds());
+    HOST.tool("strip").arg(library.path()).succeeds();
+    programs().for_each(|program| _ = Command::new(program).succeeds());
 }
 
 #[test]
@@ -81,11 +93,17 @@ fn the_library_links_and_runs_with_musl() {
 }
 
 #[test]
-#[ignore = "needs AOTC_SYSROOT, such as conda-forge's of glibc 2.17; docs/guarantees.md has the command"]
 fn the_library_links_and_runs_with_an_old_glibc() {
-    let root = std::env::var("AOTC_SYSROOT").expect("AOTC_SYSROOT names a sysroot");
+    let Ok(root) = std::env::var("AOTC_SYSROOT") else {
+        // Unlike `eprintln!`, this is shown for a test that passes.
+        _ = writeln!(
+            std::io::stderr(),
+            "SKIPPED glibc 2.17: no AOTC_SYSROOT; scripts/test.sh gets one with micromamba"
+        );
+        return;
+    };
     let library = probe(&[]);
-    for file in ["arguments.c", "contexts.c"] {
+    for file in ["arguments.c", "contexts.c", "protection.c"] {
         let mut compiler = HOST.cc();
         compiler.args([format!("--sysroot={root}"), format!("-B{root}/usr/lib64"), format!("-L{root}/usr/lib64")]);
         // With today's gcc, any position-independent program that uses stdio crashes on glibc 2.17.

@@ -3,6 +3,7 @@
 //! There are four segments: tables and constants, code, the GOT, and the weights, which come last in
 //! the file so that they can be streamed into it. Each starts 64 KB further on in memory than in the
 //! file, so they load with 4 KB, 16 KB and 64 KB pages and the file needs no padding.
+//! Only the GOT's segment is writable, and only until the loader has filled it.
 
 use crate::Architecture;
 use object::{
@@ -12,7 +13,7 @@ use object::{
 
 const LARGEST_PAGE: u64 = 1 << 16;
 const NEEDED: [&str; 3] = ["libm.so.6", "libpthread.so.0", "libc.so.6"];
-const PROGRAM_HEADERS: usize = 6;
+const PROGRAM_HEADERS: usize = 7;
 const DYNAMIC_ENTRIES: usize = NEEDED.len() + 12;
 
 /// The sections, in the order of the file and of their numbers, which start at 1.
@@ -26,6 +27,8 @@ pub enum Part {
     Text,
     Dynamic,
     Got,
+    /// The loader protects whole pages only, so this extends the GOT to the end of the largest.
+    Padding,
     #[expect(dead_code, reason = "it gives the later sections their numbers")]
     Symbols,
     Names,
@@ -46,7 +49,7 @@ const fn section(name: &'static str, kind: u32, segment: Option<u64>, link: Opti
     Section { name, kind, segment, link, entry_bytes }
 }
 
-const SECTIONS: [Section; 12] = [
+const SECTIONS: [Section; 13] = [
     section(".hash", elf::SHT_HASH, Some(0), Some(Part::DynamicSymbols), 4),
     section(".dynsym", elf::SHT_DYNSYM, Some(0), Some(Part::DynamicNames), 24),
     section(".dynstr", elf::SHT_STRTAB, Some(0), None, 0),
@@ -55,6 +58,7 @@ const SECTIONS: [Section; 12] = [
     section(".text", elf::SHT_PROGBITS, Some(1), None, 0),
     section(".dynamic", elf::SHT_DYNAMIC, Some(2), Some(Part::DynamicNames), 16),
     section(".got", elf::SHT_PROGBITS, Some(2), None, 8),
+    section(".padding", elf::SHT_NOBITS, Some(2), None, 0),
     section(".symtab", elf::SHT_SYMTAB, None, Some(Part::Names), 24),
     section(".strtab", elf::SHT_STRTAB, None, None, 0),
     section(".shstrtab", elf::SHT_STRTAB, None, None, 0),
@@ -126,6 +130,7 @@ impl<'a> Image<'a> {
             text_bytes as usize,
             DYNAMIC_ENTRIES,
             got.len(),
+            0,
             symbols.len() + 1,
             names.0.len(),
             section_names.0.len(),
@@ -139,7 +144,9 @@ impl<'a> Image<'a> {
             end = span.0 + span.1;
             span
         };
-        let spans = SECTIONS.iter().zip(entries).map(place).collect();
+        let mut spans: Vec<_> = SECTIONS.iter().zip(entries).map(place).collect();
+        let (start, size) = &mut spans[Part::Padding as usize];
+        *size = start.next_multiple_of(LARGEST_PAGE) - *start;
         Self { architecture, symbols, locals, globals, got, data, dynamic_names, names, section_names, spans }
     }
 
@@ -177,6 +184,7 @@ impl<'a> Image<'a> {
             code.to_vec(),
             self.dynamic(),
             vec![0; 8 * self.got.len()],
+            Vec::new(),
             self.symbol_table(&all, &self.names),
             self.names.0.clone(),
             self.section_names.0.clone(),
@@ -232,29 +240,23 @@ impl<'a> Image<'a> {
             p_memsz: U64::new(LE, size),
             p_align: U64::new(LE, alignment),
         };
-        let load = |segment: u64| {
-            let spans: Vec<(u64, u64)> = SECTIONS
-                .iter()
-                .zip(&self.spans)
-                .filter(|(section, _)| section.segment == Some(segment))
-                .map(|(_, &span)| span)
-                .collect();
-            let (start, (last, size)) = (if segment == 0 { 0 } else { spans[0].0 }, spans[spans.len() - 1]);
-            header(
-                elf::PT_LOAD,
-                SEGMENT_FLAGS[segment as usize],
-                start,
-                start + segment * LARGEST_PAGE,
-                last + size - start,
-                LARGEST_PAGE,
-            )
+        let segment = |kind: u32, number: u64| {
+            let sections = || SECTIONS.iter().zip(&self.spans).filter(|(section, _)| section.segment == Some(number));
+            let start = sections().next().filter(|_| number > 0).map_or(0, |(_, &(offset, _))| offset);
+            let (last, &(offset, size)) = sections().next_back().expect("a segment has sections");
+            let (flags, alignment) =
+                if kind == elf::PT_LOAD { (SEGMENT_FLAGS[number as usize], LARGEST_PAGE) } else { (elf::PF_R, 1) };
+            let whole = header(kind, flags, start, start + number * LARGEST_PAGE, offset + size - start, alignment);
+            let stored = if last.kind == elf::SHT_NOBITS { 0 } else { size };
+            ProgramHeader64 { p_filesz: U64::new(LE, offset + stored - start), ..whole }
         };
         let ((offset, size), writable) = (self.spans[Part::Dynamic as usize], elf::PF_R | elf::PF_W);
         let others = [
             header(elf::PT_DYNAMIC, writable, offset, self.start(Part::Dynamic), size, 8),
             header(elf::PT_GNU_STACK, writable, 0, 0, 0, 16),
+            segment(elf::PT_GNU_RELRO, 2),
         ];
-        (0..4).map(load).chain(others).collect()
+        (0..4).map(|number| segment(elf::PT_LOAD, number)).chain(others).collect()
     }
 
     fn section_headers(&self) -> Vec<SectionHeader64<LE>> {
