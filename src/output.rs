@@ -62,6 +62,9 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
     match (cpu.is_wasm(), extension) {
         (true, Some("so" | "a" | "o")) => return Err(Error::Usage("wasm32 is written as a .wasm file".into())),
         (false, Some("wasm")) => return Err(Error::Usage("a .wasm file needs --target wasm32".into())),
+        (false, Some("o" | "a")) if program.weights.bytes() > aotc_codegen::MOST_STATIC_WEIGHT_BYTES => {
+            return Err(Error::cannot_write(path, "linkers cannot place over 2 GB of weights; write a shared library"));
+        }
         _ => {}
     }
     let mode = if matches!(extension, Some("o" | "a" | "wasm")) { 0o666 } else { 0o777 };

@@ -11,7 +11,7 @@ mod target;
 pub mod wasm;
 mod wide;
 
-pub use link::{shared_library, static_library, static_object};
+pub use link::{MOST_STATIC_WEIGHT_BYTES, shared_library, static_library, static_object};
 pub use listing::assembly;
 pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile, compile_levels};
 pub use target::{Architecture, Cpu};

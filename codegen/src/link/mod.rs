@@ -7,7 +7,7 @@
 mod elf;
 mod relocatable;
 
-pub use relocatable::{static_library, static_object};
+pub use relocatable::{MOST_STATIC_WEIGHT_BYTES, static_library, static_object};
 
 use crate::{Architecture, WEIGHTS_SYMBOL};
 use elf::{Image, Part, Symbol};

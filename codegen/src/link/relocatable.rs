@@ -13,6 +13,9 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
+/// The user's linker puts the weights between the code and its data, which must be within 2 GiB of each other.
+pub const MOST_STATIC_WEIGHT_BYTES: u64 = 2_000_000_000;
+
 const WEIGHTS_SECTION: &str = ".rodata.aotc.weights";
 const ALIGNMENT: usize = aotc_ir::program::ALIGNMENT;
 const ARCHIVE_MAGIC: &[u8] = b"!<arch>\n";
