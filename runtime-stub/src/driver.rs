@@ -39,6 +39,8 @@ pub struct Driver<'a> {
     pub shared: &'a Shared<'a>,
     pub context: Value,
     symbols: BTreeMap<Var, Value>,
+    /// While an expression is computed, the parts of it that already are.
+    parts: Option<BTreeMap<Dim, Value>>,
     /// While sizes are computed, whether a product has been too large.
     overflow: Option<Value>,
     /// How many launches come before the next one in the plan.
@@ -54,6 +56,15 @@ impl AsMut<Builder> for Driver<'_> {
 impl Integers for Driver<'_> {
     fn variable(&mut self, var: Var) -> Value {
         *self.symbols.entry(var).or_insert_with(|| self.code.get(self.context, self.shared.layout.symbol(var)))
+    }
+
+    /// Parts are shared within one expression only, since symbols change and overflow is not always watched.
+    fn integer(&mut self, dim: Dim) -> Value {
+        let is_whole = self.parts.is_none();
+        let value = self.parts.get_or_insert_default().get(&dim).copied().unwrap_or_else(|| self.compute(dim));
+        self.parts.get_or_insert_default().insert(dim, value);
+        self.parts.take_if(|_| is_whole);
+        value
     }
 
     /// Ranges rest on facts, and the driver is what checks those.
@@ -91,6 +102,7 @@ impl<'a> Driver<'a> {
             shared,
             context: Value(0),
             symbols: BTreeMap::new(),
+            parts: None,
             overflow: None,
             launches: 0,
         }

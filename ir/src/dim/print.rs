@@ -3,58 +3,68 @@
 use super::{Atom, Dim, Term};
 use std::fmt::{self, Display, Formatter};
 
-/// An expression in parentheses, unless it is a number or a variable.
-struct Operand(Dim);
+/// Shared operands are written out at each use, so the text could be exponentially long.
+const MOST_OPERATIONS: usize = 200;
 
-impl Display for Operand {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let is_simple = self.0.constant().is_some() || self.0.as_var().is_some();
-        if is_simple { write!(f, "{}", self.0) } else { write!(f, "({})", self.0) }
-    }
+#[derive(Default)]
+struct Printer {
+    operations: usize,
 }
 
-impl Display for Atom {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        match *self {
-            Self::Var(var) => write!(f, "{var}"),
-            Self::Div(a, b) => write!(f, "{}/{}", Operand(a), Operand(b)),
-            Self::Mod(a, b) => write!(f, "{}%{}", Operand(a), Operand(b)),
-            Self::Min(a, b) => write!(f, "min({a}, {b})"),
-            Self::Max(a, b) => write!(f, "max({a}, {b})"),
-            Self::NonNegative(a) => {
+impl Printer {
+    /// In parentheses, unless it is a number or a variable.
+    fn operand(&mut self, dim: Dim) -> String {
+        let is_simple = dim.constant().is_some() || dim.as_var().is_some();
+        if is_simple { self.dim(dim) } else { format!("({})", self.dim(dim)) }
+    }
+
+    fn atom(&mut self, atom: Atom) -> String {
+        self.operations += usize::from(!matches!(atom, Atom::Var(_)));
+        match atom {
+            Atom::Var(var) => var.to_string(),
+            _ if self.operations > MOST_OPERATIONS => "...".into(),
+            Atom::Div(a, b) => format!("{}/{}", self.operand(a), self.operand(b)),
+            Atom::Mod(a, b) => format!("{}%{}", self.operand(a), self.operand(b)),
+            Atom::Min(a, b) => format!("min({}, {})", self.dim(a), self.dim(b)),
+            Atom::Max(a, b) => format!("max({}, {})", self.dim(a), self.dim(b)),
+            Atom::NonNegative(a) => {
                 let positive = a.filtered(|term| term.coefficient > 0);
-                write!(f, "[{positive} >= {}]", positive - a)
+                format!("[{} >= {}]", self.dim(positive), self.dim(positive - a))
             }
         }
     }
-}
 
-fn write_magnitude(term: &Term, f: &mut Formatter) -> fmt::Result {
-    let magnitude = term.coefficient.unsigned_abs();
-    let mut parts: Vec<String> =
-        (magnitude != 1 || term.factors.is_empty()).then(|| magnitude.to_string()).into_iter().collect();
-    let is_product = parts.len() + term.factors.len() > 1;
-    parts.extend(term.factors.iter().map(|atom| match atom {
-        Atom::Div(..) | Atom::Mod(..) if is_product => format!("({atom})"),
-        _ => atom.to_string(),
-    }));
-    f.write_str(&parts.join("*"))
-}
+    fn magnitude(&mut self, term: &Term) -> String {
+        let magnitude = term.coefficient.unsigned_abs();
+        let mut parts: Vec<String> =
+            (magnitude != 1 || term.factors.is_empty()).then(|| magnitude.to_string()).into_iter().collect();
+        let is_product = parts.len() + term.factors.len() > 1;
+        parts.extend(term.factors.iter().map(|&atom| match atom {
+            Atom::Div(..) | Atom::Mod(..) if is_product => format!("({})", self.atom(atom)),
+            _ => self.atom(atom),
+        }));
+        parts.join("*")
+    }
 
-impl Display for Dim {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let mut terms = self.terms().to_vec();
+    fn dim(&mut self, dim: Dim) -> String {
+        let (mut terms, mut text) = (dim.terms().to_vec(), String::new());
         terms.sort_by_key(|term| (term.factors.is_empty(), term.coefficient < 0, -term.coefficient.saturating_abs()));
         for (position, term) in terms.iter().enumerate() {
-            f.write_str(match (position, term.coefficient < 0) {
+            text += match (position, term.coefficient < 0) {
                 (0, false) => "",
                 (0, true) => "-",
                 (_, false) => " + ",
                 (_, true) => " - ",
-            })?;
-            write_magnitude(term, f)?;
+            };
+            text += &self.magnitude(term);
         }
-        if terms.is_empty() { f.write_str("0") } else { Ok(()) }
+        if terms.is_empty() { "0".into() } else { text }
+    }
+}
+
+impl Display for Dim {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(&Printer::default().dim(*self))
     }
 }
 
