@@ -1,6 +1,6 @@
 //! Reading a model and its tensors from disk. Weights are mapped, never copied.
 
-use crate::{ElementType, external::ExternalData, limits, proto};
+use crate::{ElementType, external::ExternalData, footprint, limits, proto};
 use bytes::Bytes;
 use prost::Message;
 use std::{
@@ -69,6 +69,7 @@ impl Model {
 
     /// Without a `folder`, a model that has external data is refused.
     pub fn decode(bytes: Bytes, folder: Option<&Path>) -> Result<Self, String> {
+        footprint::check(&bytes)?;
         match proto::ModelProto::decode(bytes.clone()) {
             Ok(proto) if proto.graph.is_some() => {
                 Ok(Self { proto, external: folder.map(|folder| ExternalData::new(folder, None)) })

@@ -3,14 +3,14 @@
 use crate::{
     Blocker, Model,
     function::{Frame, Functions, is_standard},
-    limits::MOST_NODES,
+    limits::{MOST_NODES, MOST_STEPS, STEPS_PER_NODE},
     node::Node,
     ops, order,
     proto::{FunctionProto, GraphProto, NodeProto, TensorProto},
     value::Value,
 };
 use aotc_ir::{
-    Definition,
+    Definition, budget,
     graph::{Builder, Result},
 };
 use rustc_hash::FxHashMap;
@@ -177,6 +177,7 @@ impl<'m> Importer<'m> {
     }
 
     fn node(&mut self, node: &'m NodeProto) {
+        budget::refill(STEPS_PER_NODE, MOST_STEPS);
         let outputs = self.outputs(node).unwrap_or_else(|reason| {
             self.block(node, reason);
             None

@@ -8,10 +8,13 @@ use crate::{
     value::Value,
 };
 use aotc_ir::{
-    Dim, Var,
+    Dim, Var, budget,
     graph::{Builder, Graph, Port, Result},
 };
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 #[derive(Clone, Default, Debug)]
 pub struct Options {
@@ -163,23 +166,35 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
     }
 
     let mut importer = Importer::new(model, proto, graph)?;
-    let values = importer.graph(proto, given, &names)?;
-    let Importer { mut graph, blockers, cuts, .. } = importer;
+    let outputs = budget::within(limits::MOST_STEPS, || {
+        let values = importer.graph(proto, given, &names)?;
+        output_ports(&mut importer, &names, values)
+    });
+    let too_complex = || importer.graph.message("its sizes and indices take too long to simplify");
+    let outputs = outputs.ok_or_else(too_complex)??;
+    Ok(importer.graph.finish(inputs, outputs))
+}
+
+fn output_ports(
+    importer: &mut Importer,
+    names: &[&str],
+    values: Vec<Option<Value>>,
+) -> std::result::Result<Vec<Port>, Refusal> {
+    let Importer { graph, blockers, cuts, .. } = importer;
     let Some(values) = values.into_iter().collect::<Option<Vec<Value>>>().filter(|_| blockers.is_empty()) else {
-        return Err(Refusal::Nodes { blockers, cuts });
+        return Err(Refusal::Nodes { blockers: mem::take(blockers), cuts: mem::take(cuts) });
     };
-    let mut outputs = Vec::new();
-    for (name, value) in names.into_iter().zip(values) {
+    let port = |(&name, value): (&&str, Value)| {
         let (tensor, element) =
             value.typed().map_err(|_| format!("the output {name:?}: only tensors can cross the C interface"))?;
-        outputs.push(Port {
+        Ok(Port {
             name: name.into(),
             element: element.interface(),
             shape: tensor.shape().to_vec(),
-            storage: element.encode(&mut graph, tensor),
-        });
-    }
-    Ok(graph.finish(inputs, outputs))
+            storage: element.encode(graph, tensor),
+        })
+    };
+    names.iter().zip(values).map(port).collect()
 }
 
 /// The type and shape of a tensor that becomes an input. An extent that is one of the model's named dimensions

@@ -5,6 +5,7 @@
 mod element;
 mod external;
 mod file;
+mod footprint;
 mod function;
 mod import;
 mod interface;

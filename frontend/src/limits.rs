@@ -6,18 +6,29 @@ use aotc_ir::{Dim, dim::SYMBOL_LIMIT, expr::list, graph::Result};
 pub const MOST_AXES: usize = 32;
 /// Of one tensor, not counting axes that are empty or dynamic.
 pub const MOST_ELEMENTS: i64 = SYMBOL_LIMIT;
+/// Of the polynomial that counts a tensor's elements. Each padded dynamic axis doubles them.
+pub const MOST_TERMS: usize = 1 << 14;
 /// Of subgraphs and function calls together.
 pub const MOST_NESTING: usize = 30;
 /// A function's nodes count once per call.
 pub const MOST_NODES: usize = 1_000_000;
+/// Of the decoded file, without its weights.
+pub const MOST_STRUCTURE_BYTES: usize = 2 << 30;
+/// Of the simplifier, for one node: a few seconds' worth. A fuzzer's instrumented code is slower.
+pub const MOST_STEPS: usize = if cfg!(fuzzing) { 1 << 23 } else { 1 << 27 };
+/// For each node on average, once the first [`MOST_STEPS`] are used.
+pub const STEPS_PER_NODE: usize = MOST_STEPS >> 8;
 
 pub fn check_rank(rank: usize) -> Result<()> {
     if rank > MOST_AXES { Err(format!("a tensor has {rank} axes, and the limit is {MOST_AXES}")) } else { Ok(()) }
 }
 
-/// Refuses a shape that has too many axes or elements, or a negative size.
+/// Refuses a shape that has too many axes, terms or elements, or a negative size.
 pub fn check_shape(shape: &[Dim]) -> Result<()> {
     check_rank(shape.len())?;
+    if shape.iter().fold(1, |terms, extent| extent.terms().len().max(1).saturating_mul(terms)) > MOST_TERMS {
+        return Err(format!("the size of a [{}] multiplies out to more than {MOST_TERMS} terms", list(shape)));
+    }
     let mut fixed = shape.iter().filter_map(|extent| extent.constant()).filter(|&extent| extent != 0);
     match fixed
         .try_fold(1i64, |count, extent| count.checked_mul(extent).filter(|count| (1..=MOST_ELEMENTS).contains(count)))

@@ -3,7 +3,10 @@
 use crate::{
     ElementType,
     function::OPSETS,
-    limits::{MOST_AXES, MOST_ELEMENTS, MOST_NESTING, MOST_NODES},
+    limits::{
+        MOST_AXES, MOST_ELEMENTS, MOST_NESTING, MOST_NODES, MOST_STEPS, MOST_STRUCTURE_BYTES, MOST_TERMS,
+        STEPS_PER_NODE,
+    },
     ops,
 };
 use aotc_ir::expr::list;
@@ -28,5 +31,9 @@ pub fn operator_manual() -> String {
         elements = MOST_ELEMENTS.ilog2(),
         nesting = MOST_NESTING,
         nodes = MOST_NODES,
+        terms = MOST_TERMS,
+        gibibytes = MOST_STRUCTURE_BYTES >> 30,
+        steps = MOST_STEPS.ilog2(),
+        steps_per_node = STEPS_PER_NODE.ilog2(),
     )
 }

@@ -79,11 +79,13 @@ impl Evaluator {
 
     fn small_constant(&mut self, value: Expr) -> Option<Expr> {
         let scalar = Tensor::new(value.dtype(), &[], Definition::Map(value), Rc::new([]));
-        if !scalar.is_constant() || !value.vars().is_empty() || self.work(scalar) > MOST_EAGER_WORK {
-            return None;
-        }
-        let data = self.tensor(scalar).ok()?;
+        let data = value.vars().is_empty().then(|| self.if_cheap(scalar))??;
         Some(Expr::constant(value.dtype(), scalar::read(value.dtype(), &data, 0)))
+    }
+
+    /// The elements of a tensor that is constant and takes little work.
+    pub fn if_cheap(&mut self, tensor: Tensor) -> Option<Bytes> {
+        (tensor.is_constant() && self.work(tensor) <= MOST_EAGER_WORK).then(|| self.tensor(tensor).ok())?
     }
 
     /// The maps that must be computed for `tensor`, itself included, in order.
@@ -117,7 +119,9 @@ impl Evaluator {
     fn compute(&self, tensor: Tensor) -> Result<Bytes> {
         let (mut body, mut outer) = (tensor.body().expect("a pending tensor is a map"), tensor.axes());
         let width = tensor.dtype().bytes();
-        let mut data = Vec::with_capacity(tensor.count().estimate() as usize * width);
+        let mut data = Vec::new();
+        data.try_reserve_exact(tensor.count().estimate() as usize * width)
+            .map_err(|_| format!("there is not enough memory to compute a constant {tensor}"))?;
         if tensor.count().is(0) {
             return Ok(data.into());
         }

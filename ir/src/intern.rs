@@ -3,6 +3,7 @@
 //! The tables are per thread, which keeps handles `Copy` and lets them have operators. A
 //! compilation runs on a thread of its own, and its tables are freed with that thread.
 
+use crate::budget;
 use rustc_hash::FxHashMap;
 use std::{hash::Hash, rc::Rc};
 
@@ -37,10 +38,12 @@ impl<N: Hash + Eq, S> Interner<N, S> {
     }
 
     pub fn node(&self, index: u32) -> Rc<N> {
+        budget::spend(1);
         self.entries[index as usize].0.clone()
     }
 
     pub fn summary(&self, index: u32) -> &S {
+        budget::spend(1);
         &self.entries[index as usize].1
     }
 }

@@ -3,6 +3,7 @@
 //! This crate is internal to aotc and has no stable API. It knows neither ONNX nor any instruction
 //! set; a target is only the numbers in a [`Machine`].
 
+pub mod budget;
 pub mod dim;
 mod dtype;
 mod evaluate;

@@ -1,6 +1,6 @@
 //! A model that cannot be compiled gets status 1 and one message, and bad usage gets status 2.
 
-use crate::support::*;
+use crate::{limits::capped, support::*};
 use std::fs;
 
 /// Three independent blockers, and a node after them that is not to blame.
@@ -72,8 +72,29 @@ fn a_file_that_is_no_model_is_named_for_what_it_is() {
     assert_says(&aotc().current_dir(&folder).arg("bad.onnx").fails(1), &["bad.onnx", "No such file"]);
     for (contents, cause) in cases {
         fs::write(folder.path().join("bad.onnx"), contents).unwrap();
-        assert_says(&aotc().current_dir(&folder).arg("bad.onnx").fails(1), &["bad.onnx", cause]);
+        assert_says(&capped(folder.path()).arg("bad.onnx").fails(1), &["bad.onnx", cause]);
         assert_eq!(listing(folder.path()), ["bad.onnx"]);
+    }
+}
+
+#[test]
+fn a_malformed_model_is_refused_by_its_cause() {
+    let folder = scratch();
+    fs::write(folder.path().join("short"), [1; 8]).unwrap();
+    let x = || Onnx::default().input("x", "3");
+    let plus = |name: &str, length: i64| x().external(name, &[length]).node("y", "Add", &format!("x, {name}"));
+    let cases = [
+        (x().node("z", "Neg", "y").node("y", "Add", "x, z"), "cycle"),
+        (x().node("y", "Add", "x, ghost"), "\"ghost\" is not defined"),
+        (x().node("y", "Softmax", "x").int("axis", 1), "no axis 1"),
+        (x().integers("shape", &[1 << 32, 1 << 32, 3]).node("y", "Expand", "x, shape"), "at most 2^40 elements"),
+        (plus("missing", 3), "\"missing\" cannot be read"),
+        (plus("short", 3), "has 8 bytes, but 12 are needed"),
+        (plus("short", 1 << 40), "has 8 bytes, but 4398046511104 are needed"),
+        (plus("../short", 1), "outside the model's folder"),
+    ];
+    for (model, cause) in cases {
+        assert_says(&capped(folder.path()).arg(model.outputs("y").save(folder.path())).fails(1), &[cause]);
     }
 }
 

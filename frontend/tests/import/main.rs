@@ -5,6 +5,7 @@ mod elements;
 mod external_data;
 mod fourier;
 mod functions;
+mod fuzzed;
 mod operators;
 mod quantization;
 mod real_files;

@@ -11,7 +11,8 @@ mod var;
 pub use bounds::Range;
 pub use var::{SYMBOL_LIMIT, Var, Vars};
 
-use crate::intern::Interner;
+use crate::{budget, intern::Interner};
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use std::{cell::RefCell, ops, rc::Rc};
 
@@ -105,7 +106,7 @@ impl Term {
 
 impl Dim {
     pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Self {
-        let mut terms: Terms = terms.into_iter().collect();
+        let mut terms: Terms = terms.into_iter().inspect(|term| budget::spend(5 + 2 * term.factors.len())).collect();
         terms.sort_by(|a, b| a.factors.cmp(&b.factors));
         terms.dedup_by(|next, kept| {
             let alike = next.factors == kept.factors;
@@ -236,7 +237,7 @@ impl Dim {
         self.substitute_shared(bindings, &mut Default::default())
     }
 
-    pub(crate) fn substitute_shared(self, bindings: &[(Var, Dim)], done: &mut rustc_hash::FxHashMap<Dim, Dim>) -> Dim {
+    pub(crate) fn substitute_shared(self, bindings: &[(Var, Dim)], done: &mut FxHashMap<Dim, Dim>) -> Dim {
         if !bindings.iter().any(|&(var, _)| self.uses(var)) {
             return self;
         }
@@ -255,25 +256,49 @@ impl Dim {
     }
 
     pub fn evaluate(self, value_of: &impl Fn(Var) -> i64) -> i64 {
-        let atom_value = |atom: Atom| match (atom, &atom.operands()[..]) {
-            (Atom::Var(var), _) => value_of(var),
-            (_, &[a, b]) => atom.apply(a.evaluate(value_of), b.evaluate(value_of)),
-            (_, operands) => atom.apply(operands[0].evaluate(value_of), 0),
-        };
-        let term_value =
-            |term: &Term| term.factors.iter().fold(term.coefficient, |p, &a| p.wrapping_mul(atom_value(a)));
-        self.terms().iter().map(term_value).fold(0, i64::wrapping_add)
+        self.fold(0, &mut FxHashMap::default(), &|dim, operand| {
+            let mut atom_value = |atom: Atom| match (atom, &atom.operands()[..]) {
+                (Atom::Var(var), _) => value_of(var),
+                (_, &[a, b]) => atom.apply(operand(a), operand(b)),
+                (_, operands) => atom.apply(operand(operands[0]), 0),
+            };
+            let term_value =
+                |term: &Term| term.factors.iter().fold(term.coefficient, |p, &a| p.wrapping_mul(atom_value(a)));
+            dim.terms().iter().map(term_value).fold(0, i64::wrapping_add)
+        })
     }
 
     /// A bound on the absolute value, given one for each variable.
     pub(crate) fn magnitude(self, limit: &impl Fn(Var) -> i64) -> f64 {
-        let of_atom = |atom: &Atom| match *atom {
-            Atom::Var(var) => limit(var) as f64,
-            Atom::NonNegative(_) => 1.0,
-            _ => atom.operands().iter().map(|operand| operand.magnitude(limit)).fold(1.0, f64::max),
-        };
-        let of_term = |term: &Term| (term.coefficient as f64).abs() * term.factors.iter().map(of_atom).product::<f64>();
-        self.terms().iter().map(of_term).sum()
+        self.fold(0, &mut FxHashMap::default(), &|dim, operand| {
+            let mut of_atom = |atom: &Atom| match *atom {
+                Atom::Var(var) => limit(var) as f64,
+                Atom::NonNegative(_) => 1.0,
+                _ => atom.operands().into_iter().map(&mut *operand).fold(1.0, f64::max),
+            };
+            let of_term =
+                |term: &Term| (term.coefficient as f64).abs() * term.factors.iter().map(&mut of_atom).product::<f64>();
+            dim.terms().iter().map(of_term).sum()
+        })
+    }
+
+    /// What `value` makes of this expression, given a function that does the same for an operand.
+    ///
+    /// Each Slice in a chain uses the size before it several times, so deep operands are remembered.
+    /// Most expressions have none, and then nothing is allocated.
+    fn fold<T: Copy>(
+        self,
+        depth: usize,
+        done: &mut FxHashMap<Dim, T>,
+        value: &impl Fn(Dim, &mut dyn FnMut(Dim) -> T) -> T,
+    ) -> T {
+        done.get(&self).copied().unwrap_or_else(|| {
+            let result = value(self, &mut |operand| operand.fold(depth + 1, done, value));
+            if depth > 3 {
+                done.insert(self, result);
+            }
+            result
+        })
     }
 
     /// A plausible value, for cost models alone.

@@ -18,6 +18,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// The most elements that are read one by one, as a shape's or an attribute's are.
 const MOST_LISTED: i64 = 1 << 16;
+/// From this many on, they are computed in blocks if they can be, which is far faster than simplifying each.
+const FEWEST_IN_BLOCKS: i64 = 64;
 
 /// Equal constants up to this size become one tensor. Weights are larger, and are not read to compare them.
 const MOST_COMPARED_BYTES: usize = 4096;
@@ -241,6 +243,12 @@ impl Builder {
     pub fn elements(&mut self, tensor: Tensor) -> Result<Vec<Expr>> {
         let count = tensor.count().constant().filter(|&count| count <= MOST_LISTED);
         let count = count.ok_or_else(|| format!("a {tensor} must have a small, fixed number of elements here"))?;
+        if count >= FEWEST_IN_BLOCKS
+            && let Some(data) = self.evaluator.if_cheap(tensor)
+        {
+            let element = |position| Expr::constant(tensor.dtype(), scalar::read(tensor.dtype(), &data, position));
+            return Ok((0..count as usize).map(element).collect());
+        }
         Ok((0..count)
             .map(|position| self.simplified(tensor.at(&Dim::from(position).unflatten(&tensor.shape()))))
             .collect())

@@ -43,7 +43,7 @@ pub fn listing(folder: &Path) -> Vec<String> {
 
 /// A compiled model and its header, in a folder of their own.
 pub struct Library {
-    folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Library {

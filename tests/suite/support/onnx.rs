@@ -2,10 +2,10 @@
 
 use super::{Library, scratch};
 use aotc_frontend::proto::{
-    AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, TensorShapeProto, TypeProto,
-    ValueInfoProto,
+    AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, StringStringEntryProto, TensorProto,
+    TensorShapeProto, TypeProto, ValueInfoProto,
     attribute_proto::AttributeType,
-    tensor_proto::DataType,
+    tensor_proto::{DataLocation, DataType},
     tensor_shape_proto::{Dimension, dimension},
     type_proto,
 };
@@ -49,6 +49,14 @@ impl Onnx {
 
     pub fn weight(self, name: &str, shape: &[i64]) -> Self {
         self.constant(name, DataType::Float, shape, TensorProto { float_data: noise(shape), ..Default::default() })
+    }
+
+    /// A weight that is in the file of its name.
+    pub fn external(self, name: &str, shape: &[i64]) -> Self {
+        let external_data = vec![StringStringEntryProto { key: Some("location".into()), value: Some(name.into()) }];
+        let data =
+            TensorProto { external_data, data_location: Some(DataLocation::External.into()), ..Default::default() };
+        self.constant(name, DataType::Float, shape, data)
     }
 
     pub fn integers(self, name: &str, values: &[i64]) -> Self {

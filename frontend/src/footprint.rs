@@ -1,0 +1,90 @@
+//! The memory that a file takes once it is decoded, found without decoding it.
+//!
+//! Two bytes of protobuf can be an empty attribute, which takes over a kilobyte, so a small file
+//! could exhaust the memory before any other limit is checked.
+
+use crate::{limits::MOST_STRUCTURE_BYTES, proto};
+use bytes::Bytes;
+use prost::{
+    DecodeError,
+    encoding::{self, DecodeContext, WireType},
+};
+
+/// prost refuses a file whose messages are nested deeper.
+const MOST_DEPTH: u32 = 100;
+/// The least that an allocator sets aside for a string.
+const SMALLEST_BLOCK: usize = 32;
+
+/// How a message's fields are stored. `build.rs` derives it from the schema.
+trait Layout {
+    fn field(tag: u32) -> Field;
+}
+
+include!(concat!(env!("OUT_DIR"), "/layouts.rs"));
+
+enum Field {
+    /// Takes no more than its place in the message.
+    Inline,
+    Message {
+        bytes: usize,
+        field: fn(u32) -> Field,
+    },
+    Text,
+    /// A list of byte strings, which stay in the file.
+    Slices,
+    Floats,
+    /// A list of integers of this many bytes each.
+    Integers(usize),
+}
+
+impl Field {
+    fn message<M: Layout>(is_list: bool) -> Self {
+        Self::Message { bytes: if is_list { size_of::<M>() } else { 0 }, field: M::field }
+    }
+}
+
+#[derive(Default)]
+struct Footprint {
+    structure: usize,
+    /// Lists of numbers, which may be weights, and so have no limit.
+    numbers: usize,
+}
+
+impl Footprint {
+    /// Adds the next field of a message.
+    fn add(&mut self, field: fn(u32) -> Field, rest: &mut &[u8], depth: u32) -> Result<(), DecodeError> {
+        let (tag, wire) = encoding::decode_key(rest)?;
+        let (kind, start) = (field(tag), *rest);
+        if let (Field::Message { bytes, field }, WireType::LengthDelimited, ..MOST_DEPTH) = (&kind, wire, depth) {
+            self.structure += bytes;
+            let add = |sum: &mut Self, rest: &mut &[u8], _| sum.add(*field, rest, depth + 1);
+            return encoding::merge_loop(self, rest, DecodeContext::default(), add);
+        }
+        encoding::skip_field(wire, tag, rest, DecodeContext::default())?;
+        let encoded = &start[..start.len() - rest.len()];
+        match kind {
+            Field::Inline | Field::Message { .. } => {}
+            Field::Text => self.structure += size_of::<String>() + encoded.len().max(SMALLEST_BLOCK),
+            Field::Slices => self.structure += size_of::<Bytes>(),
+            Field::Floats => self.numbers += encoded.len(),
+            // An integer ends with the first byte whose high bit is clear.
+            Field::Integers(bytes) => self.numbers += bytes * encoded.iter().filter(|&&byte| byte < 0x80).count(),
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a model that is over the limit, or that this process has no room to decode.
+pub fn check(mut model: &[u8]) -> Result<(), String> {
+    let mut sum = Footprint::default();
+    // The decoder stops at the same fault, and reports it.
+    while !model.is_empty() && sum.add(proto::ModelProto::field, &mut model, 0).is_ok() {}
+    if sum.structure > MOST_STRUCTURE_BYTES {
+        let (size, limit) = (sum.structure >> 20, MOST_STRUCTURE_BYTES >> 20);
+        return Err(format!("its nodes, attributes and names take {size} MiB once decoded, and the limit is {limit}"));
+    }
+    // Lists grow by doubling, and from room for four items. A failed allocation in prost would abort.
+    let needed = 3 * (sum.structure + sum.numbers);
+    let has_room = std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(needed).is_ok();
+    has_room.then_some(()).ok_or_else(|| format!("there is not enough memory to decode it ({} MiB)", needed >> 20))
+}
