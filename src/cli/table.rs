@@ -1,6 +1,6 @@
 //! Text in columns.
 
-/// Left-aligns the cells. Names come from the model, so control characters are escaped.
+/// Left-aligns the cells. Names come from the model, so characters that do not print are escaped.
 pub fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
     let widths: [usize; N] =
@@ -14,7 +14,8 @@ pub fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [Str
 }
 
 fn printable(text: &str) -> String {
+    let is_plain = |letter: char| matches!(letter, '"' | '\'' | '\\');
     text.chars()
-        .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
+        .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_debug().to_string() })
         .collect()
 }

@@ -1,7 +1,7 @@
 //! No name from a model or an option can be more than text, in a header, a symbol or a terminal.
 
 use crate::support::*;
-use std::fs;
+use std::{fs, process::Command};
 
 const AWKWARD: [&str; 16] = [
     "*/ #error escaped /*",
@@ -55,6 +55,15 @@ fn the_header_compiles_and_info_keeps_the_names() {
 }
 
 #[test]
+fn a_message_at_run_time_quotes_the_name() {
+    let library = named_awkwardly("Neg").compile(&[]);
+    let messages = Command::new(library.link(HOST.cc(), "messages.c")).succeeds();
+    assert_harmless(&messages);
+    assert_eq!(messages.lines().count(), AWKWARD.len());
+    messages.lines().zip(AWKWARD).for_each(|(message, name)| assert_says(message, &[&format!("{name:?}")]));
+}
+
+#[test]
 fn symbols_are_plain() {
     let library = named_awkwardly("Neg").compile(&[]);
     let symbols = HOST.tool("nm").arg("--just-symbols").arg(library.path()).succeeds();
@@ -69,6 +78,7 @@ fn nothing_printed_can_drive_a_terminal() {
     for stage in ["graph", "loops"] {
         assert_harmless(&aotc().arg(&model).args(["--emit", stage]).succeeds());
     }
+    assert_harmless(&aotc().arg("inspect").arg(&model).succeeds());
     for flags in [["--dim", "other=1"], ["--input-shape", "other=1"], ["--to", "other"]] {
         assert_harmless(&aotc().current_dir(&folder).arg(&model).args(flags).fails(1));
     }
