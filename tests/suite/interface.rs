@@ -66,6 +66,22 @@ fn allocations_and_new_threads_may_fail() {
     passes_on(&[X86_64, AARCH64], "scarcity.c");
 }
 
+#[test]
+fn sizes_that_fit_no_memory_get_a_status() {
+    let model = Onnx::default().input("x", "").typed_input("shape", DataType::Int64, "2");
+    let model = model.node("y", "Expand", "x, shape").outputs("y");
+    for platform in [X86_64, AARCH64] {
+        platform.command(&model.compile(&["--target", platform.0]).link(platform.cc(), "sizes.c")).succeeds();
+    }
+}
+
+#[test]
+fn narrow_types_are_packed() {
+    let model = Onnx::default().typed_input("x", DataType::Int4, "n").node("wide", "Cast", "x").int("to", 6);
+    let model = model.node("negated", "Neg", "wide").node("y", "Cast", "negated").int("to", 22).outputs("y");
+    Command::new(model.compile(&[]).link(HOST.cc(), "packed.c")).succeeds();
+}
+
 fn valgrind(program: PathBuf) -> Command {
     let mut valgrind = Command::new("valgrind");
     valgrind.args(["--quiet", "--error-exitcode=9", "--fair-sched=yes", "--leak-check=full"]).arg(program);

@@ -46,10 +46,23 @@ static void forks(void) {
     model_destroy(context);
 }
 
+/* A context belongs to no thread: one may create it, a second call it and a third destroy it. */
+static void *create(void *threads) { return model_create((intptr_t)threads); }
+static void *use(void *context) { return calls(context, 1), context; }
+
+static void context_changes_hands(void) {
+    pthread_t thread;
+    void *context;
+    CHECK(pthread_create(&thread, NULL, create, (void *)3) == 0 && pthread_join(thread, &context) == 0);
+    CHECK(pthread_create(&thread, NULL, use, context) == 0 && pthread_join(thread, NULL) == 0);
+    model_destroy(context);
+}
+
 int main(void) {
     alarm(600);
     few = expected(FEW_ROWS), many = expected(MANY_ROWS);
     contexts_at_once();
+    context_changes_hands();
     own_context((void *)64);
     for (int round = 0; round < 100; round++) model_destroy(model_create(3));
     forks();

@@ -86,9 +86,21 @@ static void fewer_threads_start(void) {
     }
 }
 
+static void a_failed_call_frees_nothing(void) {
+    model_context *context = model_create(1);
+    result(context, MANY_ROWS);
+    result(context, MANY_ROWS);
+    const int before = allocations;
+    prepare(&c, MANY_ROWS);
+    c.pick[0] = MANY_ROWS;
+    CHECK(run(context, &c) == AOTC_BAD_VALUE && result(context, MANY_ROWS) == right && allocations == before);
+    model_destroy(context);
+}
+
 int main(void) {
     right = expected(MANY_ROWS);
     only_a_larger_call_allocates();
+    a_failed_call_frees_nothing();
     each_allocation_fails();
     fewer_threads_start();
 }

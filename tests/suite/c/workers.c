@@ -74,6 +74,7 @@ int main(void) {
     CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
     starts(1, 1);
     starts(3, 3);
+    starts(INT32_MAX, 1024);
     starts(0, 1);
     starts(-1, 1);
     starts(INT32_MIN, 1);
