@@ -56,6 +56,8 @@ pub struct Builder {
     constants: FxHashMap<(DType, Vec<Dim>, Bytes), Tensor>,
     evaluator: Evaluator,
     symbols: usize,
+    /// How often [`Builder::require`] has failed, which tells sizes that cannot fit from other errors.
+    pub contradictions: usize,
 }
 
 impl Default for Builder {
@@ -67,6 +69,7 @@ impl Default for Builder {
             constants: FxHashMap::default(),
             evaluator: Evaluator::default(),
             symbols: 0,
+            contradictions: 0,
         }
     }
 }
@@ -184,6 +187,7 @@ impl Builder {
     /// control flow, is a fact for the whole graph. `rule` completes a message that starts with the node's name.
     pub fn require(&mut self, holds: Dim, rule: impl FnOnce() -> String) -> Result<()> {
         if holds.is(0) {
+            self.contradictions += 1;
             return Err(rule());
         }
         if !holds.is(1) && self.recall(&Key::Check(holds)).is_none() {
