@@ -6,7 +6,8 @@ use crate::{
     limits::{MOST_NODES, MOST_STEPS, STEPS_PER_NODE},
     node::Node,
     ops, order,
-    proto::{FunctionProto, GraphProto, NodeProto, TensorProto},
+    proto::{FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto},
+    sparse,
     value::Value,
 };
 use aotc_ir::{
@@ -21,7 +22,12 @@ struct Scope<'m> {
     /// `None` marks the output of a node that failed.
     values: FxHashMap<&'m str, Option<Value>>,
     /// Decoded when first read, so that one that nothing needs cannot be a blocker.
-    initializers: FxHashMap<&'m str, &'m TensorProto>,
+    initializers: FxHashMap<&'m str, Initializer<'m>>,
+}
+
+enum Initializer<'m> {
+    Dense(&'m TensorProto),
+    Sparse(&'m SparseTensorProto),
 }
 
 pub struct Importer<'m> {
@@ -69,24 +75,19 @@ impl<'m> Importer<'m> {
         given: Vec<(&'m str, Value)>,
         outputs: &[&str],
     ) -> Result<Vec<Option<Value>>> {
-        if let Some(sparse) = graph.sparse_initializer.first() {
-            let name = sparse.values.as_ref().map_or("", TensorProto::name);
-            return Err(format!("the initializer {name:?} is sparse, which is not supported"));
-        }
-        self.nodes(&graph.node, &graph.initializer, given, outputs)
+        let dense = graph.initializer.iter().map(|tensor| (tensor.name(), Initializer::Dense(tensor)));
+        let sparse = graph.sparse_initializer.iter().map(|tensor| (sparse::name(tensor), Initializer::Sparse(tensor)));
+        self.nodes(&graph.node, dense.chain(sparse).collect(), given, outputs)
     }
 
     fn nodes(
         &mut self,
         nodes: &'m [NodeProto],
-        initializers: &'m [TensorProto],
+        initializers: FxHashMap<&'m str, Initializer<'m>>,
         given: Vec<(&'m str, Value)>,
         outputs: &[&str],
     ) -> Result<Vec<Option<Value>>> {
-        let mut scope = Scope {
-            initializers: initializers.iter().map(|tensor| (tensor.name(), tensor)).collect(),
-            ..Scope::default()
-        };
+        let mut scope = Scope { initializers, ..Scope::default() };
         for (name, value) in given {
             if scope.values.insert(name, Some(value)).is_some() && !name.is_empty() {
                 return Err(format!("two inputs are named {name:?}"));
@@ -143,7 +144,7 @@ impl<'m> Importer<'m> {
             .map(|(inner, outer)| if outer.is_empty() { "" } else { inner })
             .collect();
         let caller = (mem::replace(&mut self.frame, frame), mem::take(&mut self.scopes));
-        let results = self.nodes(&function.node, &[], given, &outputs);
+        let results = self.nodes(&function.node, FxHashMap::default(), given, &outputs);
         (self.frame, self.scopes) = caller;
         Ok(results?.into_iter().collect())
     }
@@ -157,7 +158,11 @@ impl<'m> Importer<'m> {
                 return Ok(value.clone());
             }
             if let Some((&name, tensor)) = scope.initializers.get_key_value(name) {
-                let raw = self.model.tensor(tensor).map_err(|error| format!("the initializer {name:?}: {error}"))?;
+                let raw = match tensor {
+                    Initializer::Dense(tensor) => self.model.tensor(tensor),
+                    Initializer::Sparse(tensor) => sparse::dense(self.model, tensor),
+                };
+                let raw = raw.map_err(|error| format!("the initializer {name:?}: {error}"))?;
                 let value = Value::constant(&mut self.graph, raw);
                 // Subgraphs share plain data, but a formula belongs to the region that it was made in.
                 let is_data = matches!(value.tensor()?.definition(), Definition::Data(_));

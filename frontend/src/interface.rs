@@ -126,7 +126,7 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
     let mut shapes = Shapes::new(options, &proto.input)?;
     let mut graph = Builder::default();
     let (mut inputs, mut given) = (Vec::new(), Vec::new());
-    let initialized: BTreeSet<&str> = proto.initializer.iter().map(|tensor| tensor.name()).collect();
+    let initialized: BTreeSet<&str> = crate::order::initialized(proto).collect();
     let declared_inputs = || proto.input.iter().filter(|input| !initialized.contains(input.name()));
     let mut cuts = Vec::new();
     for name in &options.from {
@@ -185,8 +185,9 @@ fn output_ports(
         return Err(Refusal::Nodes { blockers: mem::take(blockers), cuts: mem::take(cuts) });
     };
     let port = |(&name, value): (&&str, Value)| {
-        let (tensor, element) =
-            value.typed().map_err(|_| format!("the output {name:?}: only tensors can cross the C interface"))?;
+        let (tensor, element) = value
+            .typed()
+            .map_err(|cause| format!("the output {name:?}: only tensors can cross the C interface; {cause}"))?;
         Ok(Port {
             name: name.into(),
             element: element.interface(),

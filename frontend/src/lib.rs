@@ -15,6 +15,7 @@ mod node;
 mod ops;
 mod order;
 mod refusal;
+mod sparse;
 mod stack;
 mod value;
 

@@ -7,25 +7,38 @@ use crate::{
         MOST_AXES, MOST_ELEMENTS, MOST_NESTING, MOST_NODES, MOST_STEPS, MOST_STRUCTURE_BYTES, MOST_TERMS,
         STEPS_PER_NODE,
     },
-    ops,
+    ops::{self, Operator},
 };
 use aotc_ir::expr::list;
+
+const MICROSOFT: &str = "com.microsoft.";
+
+fn name(operator: &Operator) -> &str {
+    operator.name.trim_start_matches(MICROSOFT)
+}
+
+fn plain(operators: &[&Operator]) -> String {
+    list(operators.iter().filter(|operator| operator.limits.is_empty()).map(|operator| name(operator)))
+}
+
+fn limited(operators: &[&Operator]) -> String {
+    let limited = operators.iter().filter(|operator| !operator.limits.is_empty());
+    Vec::from_iter(limited.map(|operator| format!("| {} | {} |", name(operator), operator.limits))).join("\n")
+}
 
 pub fn operator_manual() -> String {
     let mut operators: Vec<_> = ops::all().collect();
     operators.sort_by_key(|operator| operator.name);
-    let (plain, limited): (Vec<&ops::Operator>, Vec<_>) =
-        operators.iter().partition(|operator| operator.limits.is_empty());
+    let (microsoft, standard): (Vec<_>, Vec<_>) =
+        operators.iter().partition(|operator| operator.name.starts_with(MICROSOFT));
     format!(
         include_str!("manual.md"),
-        count = operators.len(),
+        count = standard.len(),
         newest = OPSETS.end(),
-        plain = list(plain.iter().map(|operator| operator.name)),
-        limited = limited
-            .iter()
-            .map(|operator| format!("| {} | {} |", operator.name, operator.limits))
-            .collect::<Vec<_>>()
-            .join("\n"),
+        plain = plain(&standard),
+        limited = limited(&standard),
+        microsoft_plain = plain(&microsoft),
+        microsoft_limited = limited(&microsoft),
         types = list(ElementType::all()),
         axes = MOST_AXES,
         elements = MOST_ELEMENTS.ilog2(),

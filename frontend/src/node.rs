@@ -4,12 +4,13 @@
 //! node, because ignoring one is how an engine gives a wrong answer.
 
 use crate::{
-    ElementType,
+    Blocker, ElementType,
     function::Attributes,
     import::Importer,
     limits,
-    ops::Operator,
+    ops::{Operator, on_both_sides},
     proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
+    sparse,
     value::Value,
 };
 use aotc_ir::{
@@ -57,6 +58,21 @@ impl From<Value> for Outputs {
 impl From<Vec<Value>> for Outputs {
     fn from(values: Vec<Value>) -> Self {
         Self::Values(values)
+    }
+}
+
+/// Why a [`Node::attempt`] failed.
+pub struct Failure {
+    reason: String,
+    blockers: Vec<Blocker>,
+    pub is_in_subgraph: bool,
+    /// Sizes do not fit, so no implementation could run it.
+    pub is_contradiction: bool,
+}
+
+impl Failure {
+    pub fn cause(&self) -> String {
+        self.blockers.first().map_or(self.reason.clone(), |first| format!("{}: {}", first.node, first.reason))
     }
 }
 
@@ -114,9 +130,15 @@ impl<'a, 'm> Node<'a, 'm> {
 
     pub fn import(mut self, operator: &Operator) -> Result<Vec<Value>> {
         self.importer.graph.set_origin(&self.label);
-        let outputs = match (operator.import)(&mut self)? {
-            Outputs::Values(values) => values,
-            Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| self.typed_like_inputs(tensor)).collect(),
+        let import = |n: &mut Node| -> Result<Vec<Value>> {
+            Ok(match (operator.import)(n)? {
+                Outputs::Values(values) => values,
+                Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| n.typed_like_inputs(tensor)).collect(),
+            })
+        };
+        let outputs = match self.inputs.iter().find(|input| matches!(input, Value::Either(..))) {
+            Some(&Value::Either(holds, _)) => on_both_sides(&mut self, holds, import)?,
+            _ => import(&mut self)?,
         };
         if let Some(((unread, _), _)) = self.attributes.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get())
         {
@@ -130,6 +152,27 @@ impl<'a, 'm> Node<'a, 'm> {
             .filter_map(|output| output.tensor().ok())
             .try_for_each(|output| limits::check_shape(&output.shape()))?;
         Ok(outputs)
+    }
+
+    /// Runs `import`, and holds back the blockers that it finds until [`Node::give_up`].
+    pub fn attempt<T>(&mut self, import: impl FnOnce(&mut Self) -> Result<T>) -> std::result::Result<T, Failure> {
+        let (known, before) = (self.importer.blockers.len(), self.contradictions);
+        import(self).map_err(|reason| {
+            let blockers = self.importer.blockers.split_off(known);
+            let contradictions = std::mem::replace(&mut self.contradictions, before) - before;
+            let is_contradiction = contradictions >= blockers.len().max(1);
+            Failure { reason, is_in_subgraph: !blockers.is_empty(), is_contradiction, blockers }
+        })
+    }
+
+    /// Reports the blockers of failed attempts, and gives the first one's reason.
+    pub fn give_up(&mut self, failures: impl IntoIterator<Item = Failure>) -> String {
+        let mut first = None;
+        for Failure { reason, blockers, .. } in failures {
+            self.importer.blockers.extend(blockers);
+            first.get_or_insert(reason);
+        }
+        first.unwrap_or_default()
     }
 
     pub fn typed_like_inputs(&self, tensor: Tensor) -> Value {
@@ -373,6 +416,12 @@ impl<'a, 'm> Node<'a, 'm> {
         };
         let raw = self.importer.model.tensor(tensor).map_err(|error| format!("the attribute {name:?}: {error}"))?;
         Ok(Some(Value::constant(self, raw)))
+    }
+
+    pub fn sparse_attribute(&mut self, name: &str) -> Result<Option<Value>> {
+        let given = self.attribute(name, AttributeType::SparseTensor)?.and_then(|given| given.sparse_tensor.as_ref());
+        let raw = given.map(|given| sparse::dense(self.importer.model, given)).transpose();
+        Ok(raw.map_err(|error| format!("the attribute {name:?}: {error}"))?.map(|raw| Value::constant(self, raw)))
     }
 
     pub fn graph_attribute(&self, name: &str) -> Result<&'m GraphProto> {

@@ -11,12 +11,16 @@ fn reads<'a>(node: &'a NodeProto, names: &mut Vec<&'a str>) {
     }
 }
 
+/// The names of a graph's initializers.
+pub fn initialized(graph: &GraphProto) -> impl Iterator<Item = &str> {
+    graph.initializer.iter().map(|tensor| tensor.name()).chain(graph.sparse_initializer.iter().map(crate::sparse::name))
+}
+
 /// The names that a subgraph takes from the scopes around it.
 fn captures(graph: &GraphProto) -> Vec<&str> {
     let mut names: Vec<&str> = graph.output.iter().map(|output| output.name()).collect();
     graph.node.iter().for_each(|node| reads(node, &mut names));
-    let declared =
-        graph.input.iter().map(|input| input.name()).chain(graph.initializer.iter().map(|tensor| tensor.name()));
+    let declared = graph.input.iter().map(|input| input.name()).chain(initialized(graph));
     let local: rustc_hash::FxHashSet<&str> =
         declared.chain(graph.node.iter().flat_map(|node| &node.output).map(String::as_str)).collect();
     names.retain(|name| !local.contains(name));

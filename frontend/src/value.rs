@@ -2,7 +2,7 @@
 
 use crate::{ElementType, RawTensor};
 use aotc_ir::{
-    Dim, Tensor,
+    Dim, Expr, Tensor,
     graph::{Builder, Result},
 };
 
@@ -16,6 +16,8 @@ pub enum Value {
     Stack(crate::stack::Stack),
     /// An optional that is empty. One that is not is just its content.
     Absent,
+    /// The first of two tensors of different ranks if the condition holds, else the second. One may be absent.
+    Either(Expr, Vec<Value>),
 }
 
 impl Value {
@@ -36,6 +38,7 @@ impl Value {
             Self::Tensor(tensor, element) => Ok((tensor, element)),
             Self::Sequence(_) | Self::Stack(_) => Err("a sequence is given where a tensor is needed".into()),
             Self::Absent => Err("an empty optional is given where a tensor is needed".into()),
+            Self::Either(..) => Err("the rank of a tensor, or whether there is one, depends on a branch".into()),
         }
     }
 

@@ -16,7 +16,7 @@ pub const OPERATORS: &[Operator] = &[
     op("GeGLU", |n| gelu(n).and_then(|gelu| gated(n, gelu))),
     op("Gelu", |n| gelu(n).and_then(|gelu| float(n, gelu))),
     op("HardSigmoid", hard_sigmoid),
-    op("HardSwish", |n| float(n, |x| x * x.mul_add(1.0 / 6.0, 0.5).clamp(0.0, 1.0))),
+    op("HardSwish", |n| float(n, hard_swish)),
     op("LeakyRelu", leaky_relu),
     op("Mish", |n| float(n, |x| x * softplus(x).tanh())),
     op("PRelu", prelu),
@@ -52,11 +52,20 @@ fn selu(n: &mut Node) -> Result<Outputs> {
     float(n, |x| x.less(0.0).select(x.unary(Unary::Expm1) * alpha, x) * gamma)
 }
 
+fn hard_swish(x: Expr) -> Expr {
+    x * x.mul_add(1.0 / 6.0, 0.5).clamp(0.0, 1.0)
+}
+
+pub fn gelu_by_erf(x: Expr) -> Expr {
+    x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0)
+}
+
+pub fn gelu_by_tanh(x: Expr) -> Expr {
+    x * 0.5 * (((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0)
+}
+
 fn gelu(n: &Node) -> Result<fn(Expr) -> Expr> {
-    Ok(match n.choice("approximate", &["none", "tanh"])? {
-        "none" => |x| x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0),
-        _ => |x| x * 0.5 * (((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0),
-    })
+    Ok(if n.choice("approximate", &["none", "tanh"])? == "none" { gelu_by_erf } else { gelu_by_tanh })
 }
 
 fn swish(n: &Node) -> Result<impl Fn(Expr) -> Expr + use<>> {
@@ -118,4 +127,30 @@ fn dropout(n: &mut Node) -> Result<Outputs> {
     }
     let mask_type = if n.opset() < 10 { x.dtype() } else { DType::Bool };
     Ok(vec![x, n.map(&x.shape(), |_| Expr::int(mask_type, 1))].into())
+}
+
+pub type Activation = Box<dyn Fn(Expr) -> Expr>;
+
+/// The activation called `name`. It takes from `alphas` and `betas` only the parameters that it has.
+pub fn named(name: &str, alphas: &mut &[f32], betas: &mut &[f32]) -> Result<Activation> {
+    let next = |values: &mut &[f32], default: f32| f64::from(*values.split_off_first().unwrap_or(&default));
+    let mut with = |alpha: f32, beta: Option<f32>, formula: fn(Expr, f64, f64) -> Expr| -> Activation {
+        let (alpha, beta) = (next(alphas, alpha), beta.map_or(0.0, |beta| next(betas, beta)));
+        Box::new(move |x| formula(x, alpha, beta))
+    };
+    Ok(match name.to_lowercase().as_str() {
+        "relu" => Box::new(|x| x.max(0.0)),
+        "tanh" => Box::new(Expr::tanh),
+        "sigmoid" => Box::new(Expr::sigmoid),
+        "softsign" => Box::new(|x| x / (x.abs() + 1.0)),
+        "softplus" => Box::new(softplus),
+        "hardswish" => Box::new(hard_swish),
+        "affine" => with(1.0, Some(0.0), |x, alpha, beta| x.mul_add(alpha, beta)),
+        "scaledtanh" => with(1.0, Some(1.0), |x, alpha, beta| (x * beta).tanh() * alpha),
+        "hardsigmoid" => with(0.2, Some(0.5), |x, alpha, beta| x.mul_add(alpha, beta).clamp(0.0, 1.0)),
+        "leakyrelu" => with(0.01, None, |x, alpha, _| x.less(0.0).select(x * alpha, x)),
+        "thresholdedrelu" => with(1.0, None, |x, alpha, _| x.greater(alpha).select(x, 0.0)),
+        "elu" => with(1.0, None, |x, alpha, _| x.less(0.0).select(x.unary(Unary::Expm1) * alpha, x)),
+        _ => return Err(format!("there is no activation {name:?}")),
+    })
 }

@@ -1,6 +1,6 @@
 //! Scaled dot-product attention and rotary embeddings. Inside, all is `[batch, head, token, feature]`.
 
-use super::{Operator, gather::index_input, normalization::softmax_over, op};
+use super::{Operator, gather::index_input, normalization::softmax_over, op, shape::extents};
 use crate::{
     ElementType,
     node::{Node, Outputs},
@@ -20,13 +20,17 @@ pub const OPERATORS: &[Operator] = &[
 
 /// The input `[batch, token, heads × feature]` with its heads on an axis of their own.
 pub fn split_heads(n: &mut Node, position: usize, heads: i64) -> Result<Tensor> {
-    let (x, rule) = (
-        n.float_input(position)?,
-        format!("{} must have rank 3 and {heads} heads on its last axis", n.describe(position)),
-    );
-    n.require(if x.rank() == 3 { (x.dim(2) % heads).equals(0) } else { 0.into() }, || rule)?;
+    with_heads(n, position, n.float_input(position)?, heads)
+}
+
+/// Like [`split_heads`], for an `x` that comes from that input.
+pub fn with_heads(n: &mut Node, position: usize, x: Tensor, heads: impl Into<Dim>) -> Result<Tensor> {
+    let heads = heads.into();
+    let rule = format!("{} must have rank 3 and {heads} heads on its last axis", n.describe(position));
+    n.require(if x.rank() == 3 { heads.at_least(1) } else { 0.into() }, || rule.clone())?;
+    n.require((x.dim(2) % heads).equals(0), || rule)?;
     let width = x.dim(2) / heads;
-    Ok(n.map(&[x.dim(0), heads.into(), x.dim(1), width], |at| x.at(&[at[0], at[2], at[1] * width + at[3]])))
+    Ok(n.map(&[x.dim(0), heads, x.dim(1), width], |at| x.at(&[at[0], at[2], at[1] * width + at[3]])))
 }
 
 /// The inverse of [`split_heads`].
@@ -43,7 +47,7 @@ fn heads(n: &mut Node, position: usize, count: &str) -> Result<Tensor> {
 }
 
 /// Demands that the operands agree. Consecutive heads of `q` share a head of `k` and `v`.
-fn require_compatible(n: &mut Node, [q, k, v]: [Tensor; 3]) -> Result<()> {
+pub fn require_compatible(n: &mut Node, [q, k, v]: [Tensor; 3]) -> Result<()> {
     let rule = format!("{}, {} and {} do not fit together", n.describe(0), n.describe(1), n.describe(2));
     if [q, k, v].iter().any(|operand| operand.rank() != 4) || q.dtype() != k.dtype() {
         return Err(rule);
@@ -55,17 +59,17 @@ fn require_compatible(n: &mut Node, [q, k, v]: [Tensor; 3]) -> Result<()> {
 }
 
 /// s[b, h, i, j] = scale × Σ q[b, h, i, d] × k[b, h / group, j, d]
-fn scores(n: &mut Node, q: Tensor, k: Tensor) -> Result<Tensor> {
+pub fn scores(n: &mut Node, q: Tensor, k: Tensor, scale: Option<f64>) -> Tensor {
     let (group, width) = (q.dim(1) / k.dim(1), Expr::index(q.dim(3)).cast(q.dtype()));
-    let scale = n.optional_float("scale")?.map_or(1.like(width) / width.sqrt(), |scale| scale.like(width));
+    let scale = scale.map_or(1.like(width) / width.sqrt(), |scale| scale.like(width));
     let products = n.map(&replaced(&q.shape(), 3, k.dim(2)), |at| {
         Expr::sum(&[q.dim(3)], |d| q.at(&replaced(at, 3, d[0])) * k.at(&[at[0], at[1] / group, at[3], d[0]]))
     });
-    Ok(n.apply(products, |product| product * scale))
+    n.apply(products, |product| product * scale)
 }
 
 /// y[b, h, i, d] = Σ p[b, h, i, j] × v[b, h / group, j, d]
-fn weighted_values(n: &mut Node, p: Tensor, v: Tensor) -> Tensor {
+pub fn weighted_values(n: &mut Node, p: Tensor, v: Tensor) -> Tensor {
     let (p, group) = (n.cast(p, v.dtype()), p.dim(1) / v.dim(1));
     n.map(&replaced(&p.shape(), 3, v.dim(3)), |at| {
         Expr::sum(&[p.dim(3)], |j| p.at(&replaced(at, 3, j[0])) * v.at(&[at[0], at[1] / group, j[0], at[3]]))
@@ -84,7 +88,7 @@ fn softmax_type(n: &Node, scores: Tensor) -> Result<ElementType> {
 }
 
 /// A softmax over the keys that gives zeros for a query that may see none.
-fn masked_softmax(n: &mut Node, x: Tensor) -> Result<Tensor> {
+pub fn masked_softmax(n: &mut Node, x: Tensor) -> Result<Tensor> {
     let largest = n.reduce(Binary::Max, x, &[3]);
     let shift = n.apply(largest, |largest| largest.equals(f64::NEG_INFINITY).select(0.like(largest), largest));
     let powers = n.elementwise([x, shift], |[x, shift]| (x - shift).exp())?;
@@ -154,7 +158,7 @@ fn attention(n: &mut Node) -> Result<Outputs> {
         }
     };
     require_compatible(n, [q, k, v])?;
-    let (raw, cap) = (scores(n, q, k)?, n.float("softcap", 0.0)?);
+    let (raw, cap) = (scores(n, q, k, n.optional_float("scale")?), n.float("softcap", 0.0)?);
     let capped = if cap > 0.0 { n.apply(raw, |score| (score / cap).tanh() * cap) } else { raw };
     let masked = with_mask(n, capped)?;
     let masked = with_window(n, masked, past)?;
@@ -189,7 +193,7 @@ fn modified(n: &mut Node, name: &str, x: Tensor, element: ElementType) -> Result
 fn flex_attention(n: &mut Node) -> Result<Outputs> {
     let (q, k, v) = (n.float_input(0)?, n.float_input(1)?, n.float_input(2)?);
     require_compatible(n, [q, k, v])?;
-    let scores = scores(n, q, k)?;
+    let scores = scores(n, q, k, n.optional_float("scale")?);
     let element = softmax_type(n, scores)?;
     let scores = n.cast(scores, element.computed_as());
     let scores = modified(n, "score_mod", scores, element)?;
@@ -198,30 +202,17 @@ fn flex_attention(n: &mut Node) -> Result<Outputs> {
     Ok(weighted_values(n, probabilities, v).into())
 }
 
-/// The cosines or sines at `position`, as `[batch, token, pair]`.
-fn angles(n: &mut Node, position: usize, x: Tensor, pairs: Dim) -> Result<Tensor> {
-    let (table, shape) = (n.input_like(position, x)?, [x.dim(0), x.dim(2), pairs]);
-    if n.optional(3)?.is_none() {
-        return n.broadcast_to(position, table, &shape);
-    }
-    let (ids, rows) = (index_input(n, 3)?, table.shape().first().copied().unwrap_or(pairs));
+/// The rows of the cosines or sines at `position` for the tokens of `x`, as `[batch, token, pair]`.
+pub fn angles(n: &mut Node, position: usize, x: Tensor, ids: Tensor, pairs: Dim) -> Result<Tensor> {
+    let (table, [rows, _]) = (n.input_like(position, x)?, extents(n, position)?);
     n.require_shape(position, &[rows, pairs])?;
-    let (ids, fault) = (
-        n.broadcast_to(3, ids, &shape[..2])?,
-        n.message(&format!("a position is out of range for {}", n.describe(position))),
-    );
-    Ok(n.map(&shape, |at| ids.at(&at[..2]).lookup(rows, &fault, |row| table.at(&[row, at[2]]))))
+    let fault = n.message(&format!("a position is out of range for {}", n.describe(position)));
+    Ok(n.map(&[x.dim(0), x.dim(2), pairs], |at| ids.at(&at[..2]).lookup(rows, &fault, |row| table.at(&[row, at[2]]))))
 }
 
-/// Turns pairs of features (a, b) into (a cos − b sin, b cos + a sin).
-fn rotary_embedding(n: &mut Node) -> Result<Outputs> {
-    let (x, is_interleaved) = (heads(n, 0, "num_heads")?, n.flag("interleaved", false)?);
-    let width = if n.int("rotary_embedding_dim", 0)? == 0 { x.dim(3) } else { n.count("rotary_embedding_dim")?.into() };
-    n.require((width % 2).equals(0).and(x.dim(3).at_least(width)), || {
-        format!("{width} features of {} cannot be rotated in pairs", x.dim(3))
-    })?;
-    let pairs = width / 2;
-    let (cos, sin) = (angles(n, 1, x, pairs)?, angles(n, 2, x, pairs)?);
+/// Turns the first pairs of features (a, b) into (a cos − b sin, b cos + a sin).
+pub fn rotated(n: &mut Node, x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Result<Tensor> {
+    let (pairs, width) = (cos.dim(2), cos.dim(2) * 2);
     let inner = if is_interleaved { [pairs, 2.into()] } else { [2.into(), pairs] };
     let rotated = n.map(&[&x.shape()[..3], &inner].concat(), |at| {
         let (pair, side) = if is_interleaved { (at[3], at[4]) } else { (at[4], at[3]) };
@@ -233,6 +224,21 @@ fn rotary_embedding(n: &mut Node) -> Result<Outputs> {
     });
     let pieces =
         [n.reshape(rotated, &replaced(&x.shape(), 3, width)), n.slice(x, 3, width, 1.into(), x.dim(3) - width)];
-    let y = n.concat(&pieces, 3)?;
+    n.concat(&pieces, 3)
+}
+
+fn rotary_embedding(n: &mut Node) -> Result<Outputs> {
+    let (x, is_interleaved) = (heads(n, 0, "num_heads")?, n.flag("interleaved", false)?);
+    let width = if n.int("rotary_embedding_dim", 0)? == 0 { x.dim(3) } else { n.count("rotary_embedding_dim")?.into() };
+    n.require((width % 2).equals(0).and(x.dim(3).at_least(width)), || {
+        format!("{width} features of {} cannot be rotated in pairs", x.dim(3))
+    })?;
+    let shape = [x.dim(0), x.dim(2), width / 2];
+    let ids = n.optional(3)?.map(|_| n.broadcast_to(3, index_input(n, 3)?, &shape[..2])).transpose()?;
+    let [cos, sin] = [1, 2].map(|position| match ids {
+        Some(ids) => angles(n, position, x, ids, shape[2]),
+        None => n.broadcast_to(position, n.input_like(position, x)?, &shape),
+    });
+    let y = rotated(n, x, cos?, sin?, is_interleaved)?;
     Ok(if n.input(0)?.rank() == 3 { join_heads(n, y) } else { y }.into())
 }

@@ -15,7 +15,7 @@ pub fn tensors(values: &[Value]) -> Vec<Tensor> {
         Value::Tensor(tensor, _) => vec![*tensor],
         Value::Sequence(items) => tensors(items),
         Value::Stack(stack) => [stack.items].into_iter().chain(stack.sizes.iter().flatten().copied()).collect(),
-        Value::Absent => Vec::new(),
+        Value::Absent | Value::Either(..) => Vec::new(),
     };
     values.iter().flat_map(of).collect()
 }
@@ -30,7 +30,7 @@ pub fn refilled(values: &[Value], tensors: &[Tensor]) -> Vec<Value> {
                 .into_iter()
                 .chain(stack.sizes.iter_mut().flatten())
                 .for_each(|tensor| *tensor = next()),
-            Value::Absent => {}
+            Value::Absent | Value::Either(..) => {}
         }
     }
     let (mut values, mut tensors) = (values.to_vec(), tensors.iter().copied());
@@ -75,7 +75,7 @@ impl Forms {
                 Layout::common([pair.0, pair.1])?.keeping(|size| size.vars().iter().all(|var| var < self.horizon)),
             )),
             _ => Err(format!(
-                "the type of value {position}, and whether it is present, must not depend on the path taken"
+                "the type and rank of value {position}, and whether it is present, must not depend on the path taken"
             )),
         };
         let layouts = first.iter().zip(second).enumerate().map(layout).collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,4 @@
-//! If, Loop and Scan.
+//! Loop and Scan.
 
 use super::{
     Operator,
@@ -19,42 +19,12 @@ use aotc_ir::{
 };
 
 pub const OPERATORS: &[Operator] = &[
-    op("If", r#if).limited("Unless the condition is a constant, both branches must give the same ranks, and the same optionals must be empty."),
     op("Loop", r#loop).limited("A carried value keeps its rank. As in ONNX Runtime, the body's condition counts even if the node has no `cond`."),
     op("Scan", scan),
 ];
 
 /// A loop that carries sequences is unrolled up to this many iterations, so their lengths stay known.
 const MOST_UNROLLED: i64 = 64;
-
-fn r#if(n: &mut Node) -> Result<Outputs> {
-    let holds = n.scalar_input(0)?.ok_or("the condition is missing")?.cast(DType::Bool);
-    let graphs = [n.graph_attribute("then_branch")?, n.graph_attribute("else_branch")?];
-    if let Some(known) = holds.as_constant() {
-        return Ok(n.subgraph(graphs[usize::from(known == 0)], Vec::new())?.into());
-    }
-    let (on_sizes, holds, mut forms) = (holds.as_dim(), n.scalar(holds), Forms::new());
-    loop {
-        let [then, otherwise] = graphs.map(|graph| {
-            n.open_branch();
-            let values = n.subgraph(graph, Vec::new()).and_then(|values| forms.conform(n, &values));
-            let branch = n.close_branch(&values.as_deref().map_or(Vec::new(), tensors));
-            values.map(|values| (values, branch))
-        });
-        let ((values, then), (others, otherwise)) = (then?, otherwise?);
-        // This is how PyTorch exports `squeeze` of a dynamic axis. The rank has to be fixed, so the
-        // library takes only the sizes that lead to the first branch.
-        let ranks = |values: &[Value]| tensors(values).iter().map(|tensor| tensor.rank()).collect::<Vec<_>>();
-        let are_tensors = values.iter().chain(&others).all(|value| value.tensor().is_ok());
-        if let Some(holds) = on_sizes.filter(|_| are_tensors && ranks(&values) != ranks(&others)) {
-            n.require(holds, || "the branches differ in rank, so only sizes that take the first are supported".into())?;
-            return Ok(n.subgraph(graphs[0], Vec::new())?.into());
-        }
-        if !forms.widen(&values, &others)? {
-            return Ok(refilled(&values, &n.branch(holds, then, otherwise)?).into());
-        }
-    }
-}
 
 /// What one iteration gives, and with the items stacked, what the whole loop does.
 pub struct Iteration {
@@ -170,6 +140,10 @@ fn r#loop(n: &mut Node) -> Result<Outputs> {
     let (body, initial) = (n.graph_attribute("body")?, n.inputs.get(2..).unwrap_or_default().to_vec());
     let limit = n.scalar_input(0)?.map_or(SYMBOL_LIMIT.into(), |limit| n.size(limit));
     let enter = n.scalar_input(1)?.map_or(always(), |enter| enter.cast(DType::Bool));
+    // A body that never runs need not fit the sizes, as when it reads a row of an empty tensor.
+    if (limit.is(0) || enter.as_constant() == Some(0)) && n.output_count() <= initial.len() {
+        return Ok(initial.into());
+    }
     let results = iterate(n, limit, enter, &initial, &mut |n, step, state| {
         let inputs =
             [vec![as_declared(n, body, 0, Expr::index(step)), as_declared(n, body, 1, always())], state].concat();

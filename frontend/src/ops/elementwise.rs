@@ -23,7 +23,7 @@ pub const OPERATORS: &[Operator] = &[
     op("BitwiseOr", |n| bitwise(n, |a, b| a | b)),
     op("BitwiseXor", |n| bitwise(n, |a, b| a ^ b)),
     op("Ceil", |n| numeric(n, Expr::ceil)),
-    op("Clip", clip),
+    op("Clip", clip).limited("From opset 11 on, an infinity passes a bound that is left out, as in PyTorch."),
     op("Cos", |n| function(n, Unary::Cos)),
     op("Cosh", |n| function(n, Unary::Cosh)),
     op("Div", divide).limited("Integer division by zero gives 0, or fails the run where both operands are sizes."),

@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod branch;
 mod carried;
 mod cast;
 mod control;
@@ -19,6 +20,7 @@ mod integer_product;
 mod linear_attention;
 mod loss;
 mod matmul;
+mod microsoft;
 mod ngrams;
 mod normalization;
 mod packing;
@@ -29,6 +31,7 @@ mod rearrange;
 mod recurrent;
 mod reduction;
 mod resize;
+mod retired;
 mod sampling;
 mod scatter;
 mod selection;
@@ -36,6 +39,8 @@ mod sequence;
 mod shape;
 mod signal;
 mod window;
+
+pub use branch::on_both_sides;
 
 use crate::node::{Node, Outputs};
 use aotc_ir::graph::Result;
@@ -60,6 +65,7 @@ impl Operator {
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     attention::OPERATORS,
+    branch::OPERATORS,
     cast::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
@@ -74,6 +80,10 @@ const FAMILIES: &[&[Operator]] = &[
     linear_attention::OPERATORS,
     loss::OPERATORS,
     matmul::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::fused::OPERATORS,
+    microsoft::quantized::OPERATORS,
+    microsoft::weights::OPERATORS,
     ngrams::OPERATORS,
     normalization::OPERATORS,
     packing::OPERATORS,
@@ -84,6 +94,7 @@ const FAMILIES: &[&[Operator]] = &[
     recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
+    retired::OPERATORS,
     sampling::OPERATORS,
     scatter::OPERATORS,
     selection::OPERATORS,

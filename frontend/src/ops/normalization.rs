@@ -21,6 +21,7 @@ pub const OPERATORS: &[Operator] = &[
     op("LpNormalization", lp_normalization),
     op("MeanVarianceNormalization", mean_variance_normalization),
     op("RMSNormalization", rms_normalization),
+    op("SimplifiedLayerNormalization", rms_normalization).limited("ONNX Runtime's name for RMSNormalization."),
     op("Softmax", softmax),
 ];
 
@@ -136,13 +137,17 @@ fn layer_normalization(n: &mut Node) -> Result<Outputs> {
     Ok(vec![n.typed_like_inputs(y), mean, reciprocal].into())
 }
 
+pub fn reciprocal_root_mean_square(n: &mut Node, x: Tensor, axes: &[usize], epsilon: f64) -> Tensor {
+    let squares = n.apply(x, |x| x * x);
+    let power = mean(n, squares, axes);
+    n.apply(power, |power| reciprocal_root(power + epsilon))
+}
+
 fn rms_normalization(n: &mut Node) -> Result<Outputs> {
     let (given, scale, epsilon) = (n.float_input(0)?, n.float_input(1)?, n.float("epsilon", 1e-5)?);
     let (_, x) = stashed(n, given)?;
     let axes: Vec<usize> = (n.axis(-1, x.rank())?..x.rank()).collect();
-    let squares = n.apply(x, |x| x * x);
-    let power = mean(n, squares, &axes);
-    let factor = n.apply(power, |power| reciprocal_root(power + epsilon));
+    let factor = reciprocal_root_mean_square(n, x, &axes, epsilon);
     let y = n.elementwise([x, factor, scale], |[x, factor, scale]| (x * factor).cast(scale.dtype()) * scale)?;
     Ok(Value::Tensor(y, n.element_type(1)?).into())
 }

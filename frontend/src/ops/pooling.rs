@@ -19,7 +19,10 @@ pub const OPERATORS: &[Operator] = &[
     op("GlobalLpPool", global_lp_pool),
     op("GlobalMaxPool", global_max_pool),
     op("LpPool", lp_pool),
-    op("MaxPool", max_pool),
+    op("MaxPool", max_pool).limited(
+        "In all pools, sizes under `auto_pad` are the spec's: `ceil_mode` does not change them, dilations count, and \
+         padding is never negative. ONNX Runtime differs on each point.",
+    ),
     op("MaxUnpool", max_unpool),
 ];
 

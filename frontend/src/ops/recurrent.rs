@@ -3,6 +3,7 @@
 
 use super::{
     Operator,
+    activation::{Activation, named},
     carried::tensors,
     control::{Iteration, for_each},
     gather::index_input,
@@ -14,34 +15,9 @@ use crate::{
     proto::attribute_proto::AttributeType,
     value::Value,
 };
-use aotc_ir::{Dim, Expr, Tensor, Unary, graph::Result};
+use aotc_ir::{Dim, Expr, Tensor, graph::Result};
 
 pub const OPERATORS: &[Operator] = &[op("GRU", gru), op("LSTM", lstm), op("RNN", rnn)];
-
-type Activation = Box<dyn Fn(Expr) -> Expr>;
-
-/// The activation called `name`. It takes from `alphas` and `betas` only the parameters that it has.
-fn activation(name: &str, alphas: &mut &[f32], betas: &mut &[f32]) -> Result<Activation> {
-    let next = |values: &mut &[f32], default: f32| f64::from(*values.split_off_first().unwrap_or(&default));
-    let mut with = |alpha: f32, beta: Option<f32>, formula: fn(Expr, f64, f64) -> Expr| -> Activation {
-        let (alpha, beta) = (next(alphas, alpha), beta.map_or(0.0, |beta| next(betas, beta)));
-        Box::new(move |x| formula(x, alpha, beta))
-    };
-    Ok(match name.to_lowercase().as_str() {
-        "relu" => Box::new(|x| x.max(0.0)),
-        "tanh" => Box::new(Expr::tanh),
-        "sigmoid" => Box::new(Expr::sigmoid),
-        "softsign" => Box::new(|x| x / (x.abs() + 1.0)),
-        "softplus" => Box::new(super::activation::softplus),
-        "affine" => with(1.0, Some(0.0), |x, alpha, beta| x.mul_add(alpha, beta)),
-        "scaledtanh" => with(1.0, Some(1.0), |x, alpha, beta| (x * beta).tanh() * alpha),
-        "hardsigmoid" => with(0.2, Some(0.5), |x, alpha, beta| x.mul_add(alpha, beta).clamp(0.0, 1.0)),
-        "leakyrelu" => with(0.01, None, |x, alpha, _| x.less(0.0).select(x * alpha, x)),
-        "thresholdedrelu" => with(1.0, None, |x, alpha, _| x.greater(alpha).select(x, 0.0)),
-        "elu" => with(1.0, None, |x, alpha, _| x.less(0.0).select(x.unary(Unary::Expm1) * alpha, x)),
-        _ => return Err(format!("there is no activation {name:?}")),
-    })
-}
 
 /// The activations of all directions, of which each has as many as `defaults`.
 fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
@@ -54,7 +30,7 @@ fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Act
     }
     let mut alphas = n.floats("activation_alpha")?.unwrap_or_default();
     let mut betas = n.floats("activation_beta")?.unwrap_or_default();
-    names.iter().map(|name| activation(name, &mut alphas, &mut betas)).collect()
+    names.iter().map(|name| named(name, &mut alphas, &mut betas)).collect()
 }
 
 /// What distinguishes the three operators.

@@ -11,7 +11,10 @@ use aotc_ir::{
     scalar,
 };
 
-pub const OPERATORS: &[Operator] = &[op("Resize", resize), op("Upsample", upsample)];
+pub const OPERATORS: &[Operator] = &[op("Resize", resize).limited(
+    "With `sizes`, the nearest element is found exactly; ONNX Runtime's float32 arithmetic takes a neighbour for a few \
+     pairs of sizes. As there, `roi` does not change the size that `scales` give.",
+), op("Upsample", upsample)];
 
 const TRANSFORMS: &[&str] = &[
     "half_pixel",
@@ -61,6 +64,8 @@ struct Axis {
     size: Dim,
     count: Dim,
     scale: Expr,
+    /// The scale as a fraction, if it comes from sizes.
+    ratio: Option<(Dim, Dim)>,
     /// The start and end of `tf_crop_and_resize`, as fractions of the size.
     crop: Option<(Expr, Expr)>,
 }
@@ -80,12 +85,17 @@ fn fraction(scale: Expr) -> Option<(i64, i64)> {
 }
 
 impl Axis {
+    /// Whether a scale of 1 leaves the axis as it is. Only an interpolated image is moved by half an element.
+    fn rests(&self, method: &Method) -> bool {
+        method.transform != "tf_half_pixel_for_nn" || method.filter.is_none() || self.position < 2
+    }
+
     /// Where output position `at` lies in the input.
-    fn source(&self, transform: &str, at: Dim, dtype: DType) -> Expr {
+    fn source(&self, method: &Method, at: Dim, dtype: DType) -> Expr {
         let [at, size, count] = [at, self.size, self.count].map(|value| Expr::index(value).cast(dtype));
         let (scale, is_spread) = (self.scale.cast(dtype), Expr::condition(self.count.at_least(2)));
         let centred = (at + 0.5) / scale - 0.5;
-        match (transform, self.crop) {
+        match (method.transform, self.crop) {
             (_, Some((start, end))) => {
                 let (start, end, last) = (start.cast(dtype), end.cast(dtype), size - 1.0);
                 is_spread.select(start * last + at * (end - start) * last / (count - 1.0), (start + end) * 0.5 * last)
@@ -94,34 +104,46 @@ impl Axis {
             ("half_pixel_symmetric", _) => (size - count / scale) * 0.5 + centred,
             ("pytorch_half_pixel", _) => is_spread.select(centred, 0.0),
             ("align_corners", _) => is_spread.select(at * (size - 1.0) / (count - 1.0), 0.0),
+            ("tf_half_pixel_for_nn", _) if self.rests(method) => scale.equals(1.0).select(at, (at + 0.5) / scale),
             ("tf_half_pixel_for_nn", _) => (at + 0.5) / scale,
             _ => at / scale,
         }
     }
 
-    /// The nearest input position as index arithmetic, where that is exact.
-    fn nearest_index(&self, method: &Method, at: Dim) -> Option<Dim> {
-        let (p, q) = fraction(self.scale)?;
+    /// The nearest input position as index arithmetic, for a scale of `p / q`. Both are positive.
+    fn nearest_index(&self, method: &Method, (p, q): (Dim, Dim), at: Dim) -> Option<Dim> {
+        let centred = (at * 2 + 1) * q - p;
         // The source is `numerator / 2p`.
         let numerator = match method.transform {
             "asymmetric" => at * 2 * q,
-            "tf_half_pixel_for_nn" => (at * 2 + 1) * q,
-            "half_pixel" => (at * 2 + 1) * q - p,
-            "half_pixel_symmetric" | "pytorch_half_pixel" if q == 1 => at * 2 + 1 - p,
+            "tf_half_pixel_for_nn" => centred + p * p.equals(q).not(),
+            "half_pixel" => centred,
+            "half_pixel_symmetric" => centred + self.size * p - self.count * q,
+            "pytorch_half_pixel" if q.is(1) => centred,
+            "pytorch_half_pixel" => centred * self.count.at_least(2),
             _ => return None,
         };
         let rounded = match method.rounding {
-            "round_prefer_floor" => (numerator - p).div_ceil(2 * p),
-            "round_prefer_ceil" => (numerator + p) / (2 * p),
-            "ceil" => numerator.div_ceil(2 * p),
-            "legacy" if p < q => numerator.div_ceil(2 * p),
-            _ => numerator / (2 * p),
+            "round_prefer_floor" => (numerator - p).div_ceil(p * 2),
+            "round_prefer_ceil" => (numerator + p) / (p * 2),
+            "ceil" => numerator.div_ceil(p * 2),
+            "legacy" if p.below(q).is(1) => numerator.div_ceil(p * 2),
+            _ => numerator / (p * 2),
         };
         Some(rounded.clamped(0, self.size - 1))
     }
 
+    /// [`Axis::nearest_index`] where it is simple enough to be computed for every element.
+    fn nearest_view(&self, method: &Method, at: Dim) -> Option<Dim> {
+        let (p, q) = fraction(self.scale)?;
+        self.nearest_index(method, (p.into(), q.into()), at)
+    }
+
     fn nearest_position(&self, method: &Method, at: Dim) -> Expr {
-        let source = self.source(method.transform, at, DType::F32);
+        if let Some(exact) = self.ratio.and_then(|ratio| self.nearest_index(method, ratio, at)) {
+            return Expr::index(exact);
+        }
+        let source = self.source(method, at, DType::F32);
         let rounded = match method.rounding {
             "round_prefer_floor" => (source - 0.5).ceil(),
             "round_prefer_ceil" => (source + 0.5).floor(),
@@ -148,13 +170,13 @@ const EMPTY: &str = "an empty axis cannot be enlarged";
 fn nearest(n: &mut Node, x: Tensor, axis: Axis, method: &Method) -> Tensor {
     let (along, fault) = (axis.position, n.message(EMPTY));
     let shape = replaced(&x.shape(), along, axis.count);
-    let is_view = axis.nearest_index(method, 0.into()).is_some();
+    let is_view = axis.nearest_view(method, 0.into()).is_some();
     let positions = (!is_view).then(|| table(n, &[axis.count], |at| axis.nearest_position(method, at[0])));
     n.map(&shape, |at| {
         let element = |source: Dim| x.at(&replaced(at, along, source));
         match positions {
             Some(positions) => positions.at(&[at[along]]).lookup(axis.size, &fault, element),
-            None => element(axis.nearest_index(method, at[along]).expect("the scale alone decides")),
+            None => element(axis.nearest_view(method, at[along]).expect("the scale alone decides")),
         }
     })
 }
@@ -165,7 +187,7 @@ fn interpolate(n: &mut Node, x: Tensor, axis: Axis, method: &Method, filter: Fil
     // Antialiasing widens the filter by the factor that the axis shrinks by.
     let narrowing = if method.antialias { axis.scale.min(1.0).cast(dtype) } else { Expr::float(dtype, 1.0) };
     let reach = n.size((filter.radius().like(narrowing) / narrowing).ceil());
-    let (taps, source) = (reach * 2, |at: Dim| axis.source(method.transform, at, dtype));
+    let (taps, source) = (reach * 2, |at: Dim| axis.source(method, at, dtype));
     let position = |at: &[Dim]| source(at[1]).floor() + (at[0] + 1 - reach);
     let positions = table(n, &[taps, axis.count], |at| position(at).cast(DType::I64).clamp(0, axis.size - 1));
     let mut weights = table(n, &[taps, axis.count], |at| {
@@ -193,13 +215,9 @@ fn interpolate(n: &mut Node, x: Tensor, axis: Axis, method: &Method, filter: Fil
 }
 
 fn resample(n: &mut Node, x: Tensor, mut axes: Vec<Axis>, method: &Method) -> Result<Outputs> {
-    let is_shifted = method.transform == "tf_half_pixel_for_nn" && method.filter.is_some();
     axes.retain(|axis| {
         let is_whole = axis.crop.is_none_or(|(start, end)| start == 0.0.like(start) && end == 1.0.like(end));
-        !(is_whole
-            && axis.count == axis.size
-            && axis.scale == 1.0.like(axis.scale)
-            && !(is_shifted && axis.position >= 2))
+        !(is_whole && axis.count == axis.size && axis.scale == 1.0.like(axis.scale) && axis.rests(method))
     });
     // The least work, and the innermost axis, whose reads are scattered, on the fewest rows.
     axes.sort_by_key(|axis| {
@@ -223,7 +241,7 @@ fn resample(n: &mut Node, x: Tensor, mut axes: Vec<Axis>, method: &Method) -> Re
     }
     for axis in axes.iter().filter(|axis| axis.crop.is_some()) {
         y = n.map(&y.shape(), |at| {
-            let source = axis.source(method.transform, at[axis.position], DType::F32);
+            let source = axis.source(method, at[axis.position], DType::F32);
             (source.at_least(0.0) & source.at_most(axis.size - 1)).select(y.at(at), method.extrapolation)
         });
     }
@@ -245,7 +263,7 @@ fn by_scales(n: &mut Node, x: Tensor, positions: &[usize], scales: &[Expr]) -> R
         let (size, is_positive) = (x.dim(position), n.size(scale.greater(0.0)));
         n.require(is_positive.at_least(1), || "the scales must be positive".into())?;
         let count = fraction(scale).map_or_else(|| n.size(scale * size), |(p, q)| size * p / q);
-        axes.push(Axis { position, size, count, scale, crop: None });
+        axes.push(Axis { position, size, count, scale, ratio: None, crop: None });
     }
     Ok(axes)
 }
@@ -266,14 +284,24 @@ fn by_sizes(n: &mut Node, x: Tensor, positions: &[usize], counts: &[Dim], policy
             size,
             count: if factor == Some(1.into()) { size } else { count },
             scale,
+            ratio: Some((count.larger(1), size.larger(1))),
             crop: None,
         });
     }
-    let common = axes.iter().map(|axis| axis.scale).reduce(if policy == "not_larger" { Expr::min } else { Expr::max });
-    if let Some(scale) = common.filter(|_| policy != "stretch") {
-        axes.iter_mut().for_each(|axis| *axis = Axis { count: n.size(scale * axis.size + 0.5), scale, ..*axis });
-    }
-    Ok(axes)
+    Ok(if policy == "stretch" { axes } else { with_common_scale(n, axes, policy == "not_larger") })
+}
+
+/// All axes with the least or the greatest of their scales.
+fn with_common_scale(n: &mut Node, axes: Vec<Axis>, takes_least: bool) -> Vec<Axis> {
+    let ratios = axes.iter().map(|axis| (Expr::index(axis.count), Expr::index(axis.size.larger(1))));
+    let common = ratios.reduce(|(p, q), (r, s)| {
+        let takes_first = if takes_least { (p * s).less(r * q) } else { (r * q).less(p * s) };
+        (takes_first.select(p, r), takes_first.select(q, s))
+    });
+    let Some((p, q)) = common.map(|(p, q)| (n.size(p), n.size(q).larger(1))) else { return axes };
+    let (scale, ratio) = (single(p) / single(q), Some((p.larger(1), q)));
+    let count = |size: Dim| (Expr::index(p) * size * 2 + q) / (q * 2);
+    axes.into_iter().map(|axis| Axis { count: n.size(count(axis.size)), scale, ratio, ..axis }).collect()
 }
 
 fn resize(n: &mut Node) -> Result<Outputs> {

@@ -43,6 +43,8 @@ fn constant(n: &mut Node) -> Result<Outputs> {
     let float = |value: f32| u64::from(value.to_bits());
     let tensor = if let Some(value) = n.tensor_attribute("value")? {
         return Ok(value.into());
+    } else if let Some(value) = n.sparse_attribute("sparse_value")? {
+        return Ok(value.into());
     } else if let Some(value) = n.optional_int("value_int")? {
         n.scalar(Expr::index(value))
     } else if let Some(value) = n.optional_float("value_float")? {
@@ -52,7 +54,7 @@ fn constant(n: &mut Node) -> Result<Outputs> {
     } else if let Some(values) = n.floats("value_floats")? {
         n.constant_of(DType::F32, &[values.len() as i64], values.iter().copied().map(float))
     } else {
-        return Err("only dense numeric constants are supported".into());
+        return Err("only numeric constants are supported".into());
     };
     Ok(tensor.into())
 }

@@ -1,6 +1,7 @@
 //! The importer from outside: files go in, and a graph or a refusal comes out.
 
 mod bad_files;
+mod branches;
 mod elements;
 mod external_data;
 mod fourier;

@@ -1,4 +1,4 @@
-//! What ONNX's node tests do not reach: random numbers, long transforms and growing sequences.
+//! What ONNX's node tests do not reach: random numbers, ties in Resize, long transforms and growing sequences.
 
 use crate::support::*;
 use aotc_frontend::proto::{
@@ -71,4 +71,20 @@ fn a_sequence_grows_in_place() {
     let mut in_loop = graph.steps.iter().flat_map(Step::regions).flatten();
     assert!(in_loop.any(|step| matches!(step, Step::Append(_))), "{graph}");
     assert!(graph.outputs[0].shape[1].is(3));
+}
+
+/// The positions that a nearest Resize from `size` to `count` elements reads.
+fn nearest(size: i64, count: i64, rounding: &str) -> Vec<f64> {
+    let modes = [("coordinate_transformation_mode", "asymmetric"), ("nearest_mode", rounding)].map(|(name, mode)| {
+        AttributeProto { s: Some(mode.as_bytes().to_vec().into()), ..attribute(name, AttributeType::String) }
+    });
+    let constants = vec![floats("x", &[size], &Vec::from_iter((0..size).map(|at| at as f32))), integers("n", &[count])];
+    output_values(&imported(&model(graph(vec![node("Resize", "x, , , n", "y", &modes)], constants))))
+}
+
+#[test]
+fn a_resize_by_sizes_meets_its_ties_exactly() {
+    // In f32, 4 / (8 / 7) falls short of 3.5, and 1 / (2 / 14) of 7.
+    assert_eq!(nearest(7, 8, "round_prefer_ceil"), [0.0, 1.0, 2.0, 3.0, 4.0, 4.0, 5.0, 6.0]);
+    assert_eq!(nearest(14, 2, "floor"), [0.0, 7.0]);
 }

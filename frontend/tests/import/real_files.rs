@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{
-    AttributeProto, GraphProto, ModelProto, OperatorSetIdProto, TensorProto, tensor_proto::DataType,
+    AttributeProto, GraphProto, ModelProto, OperatorSetIdProto, SparseTensorProto, TensorProto, tensor_proto::DataType,
 };
 
 #[test]
@@ -77,4 +77,20 @@ fn the_oldest_files_have_no_opset_and_broadcast_by_attribute() {
         ..model(graph(vec![node("Add", "a, b", "y", &attributes)], constants))
     };
     assert_eq!(output_values(&imported(&model)), [11.0, 12.0, 23.0, 24.0]);
+}
+
+#[test]
+fn a_sparse_initializer_has_positions_or_coordinates() {
+    let sparse = |dims: &[i64], shape: &[i64], indices: &[i64]| {
+        let indices = Some(TensorProto { dims: shape.into(), ..integers("", indices) });
+        let tensor = SparseTensorProto { values: Some(floats("y", &[2], &[4.0, -1.0])), indices, dims: dims.into() };
+        model(GraphProto { sparse_initializer: vec![tensor], ..graph(vec![], vec![]) })
+    };
+    for model in [sparse(&[2, 3], &[2], &[1, 5]), sparse(&[2, 3], &[2, 2], &[0, 1, 1, 2])] {
+        assert_eq!(output_values(&imported(&model)), [0.0, 4.0, 0.0, 0.0, 0.0, -1.0]);
+    }
+    assert_refused(&sparse(&[2, 3], &[2], &[1, -1]), "out of range");
+    assert_refused(&sparse(&[2, 3], &[2, 2], &[0, 1, 0, 3]), "out of range");
+    assert_refused(&sparse(&[2, 3], &[1], &[1]), "one integer index for each");
+    assert_refused(&sparse(&[1 << 15, 1 << 15], &[2], &[1, 5]), "at most 1 GiB");
 }

@@ -1,0 +1,146 @@
+//! If, and nodes that read a value whose rank or presence an If has decided.
+
+use super::{
+    Operator,
+    carried::{Forms, refilled, tensors},
+    op,
+};
+use crate::{
+    node::{Failure, Node, Outputs},
+    value::Value,
+};
+use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
+
+pub const OPERATORS: &[Operator] = &[op("If", r#if).limited(
+    "A branch in which the sizes cannot fit fails when it is taken. If the branches differ in rank, or in whether an \
+     optional is empty, later nodes must even that out before an output or the next iteration. Where sizes alone \
+     choose between two ranks, as in PyTorch's `squeeze`, only sizes that take `then_branch` are accepted.",
+)];
+
+fn r#if(n: &mut Node) -> Result<Outputs> {
+    let holds = n.scalar_input(0)?.ok_or("the condition is missing")?.cast(DType::Bool);
+    let graphs = [n.graph_attribute("then_branch")?, n.graph_attribute("else_branch")?];
+    if let Some(known) = holds.as_constant() {
+        return Ok(n.subgraph(graphs[usize::from(known == 0)], Vec::new())?.into());
+    }
+    let is_impossible = |failure: &Failure| failure.is_in_subgraph && failure.is_contradiction;
+    Ok(choose(n, holds, is_impossible, &mut |n, side| n.subgraph(graphs[side], Vec::new()))?.into())
+}
+
+/// Imports a node once for each side of its inputs that are a [`Value::Either`] on `holds`.
+pub fn on_both_sides(
+    n: &mut Node,
+    holds: Expr,
+    import: impl Fn(&mut Node) -> Result<Vec<Value>>,
+) -> Result<Vec<Value>> {
+    let inputs = n.inputs.clone();
+    let is_impossible = |failure: &Failure| !failure.is_in_subgraph || failure.is_contradiction;
+    choose(n, holds, is_impossible, &mut |n, side| {
+        let resolved = |input: &Value| match input {
+            Value::Either(own, sides) if *own == holds => sides[side].clone(),
+            _ => input.clone(),
+        };
+        n.inputs = inputs.iter().map(resolved).collect();
+        import(n)
+    })
+}
+
+/// Imports side 0, for when the condition holds, or side 1.
+type Side<'s, 'a, 'm> = &'s mut dyn FnMut(&mut Node<'a, 'm>, usize) -> Result<Vec<Value>>;
+
+fn choose<'a, 'm>(
+    n: &mut Node<'a, 'm>,
+    holds: Expr,
+    is_impossible: fn(&Failure) -> bool,
+    side: Side<'_, 'a, 'm>,
+) -> Result<Vec<Value>> {
+    let (condition, mut forms, mut unlike) = (n.scalar(holds), Forms::new(), Unlike::default());
+    loop {
+        let sides = [0, 1].map(|which| {
+            n.open_branch();
+            let values = n.attempt(|n| {
+                let values = side(n, which)?;
+                let values = unlike.paired(n, which, values);
+                forms.conform(n, &values)
+            });
+            let branch = n.close_branch(&values.as_deref().map_or(Vec::new(), tensors));
+            values.map(|values| (values, branch))
+        });
+        let ((values, then), (others, otherwise)) = match sides {
+            [Ok(then), Ok(otherwise)] => (then, otherwise),
+            [Ok(_), Err(failure)] if is_impossible(&failure) => return only(n, holds, &failure.cause(), 0, side),
+            [Err(failure), Ok(_)] if is_impossible(&failure) => return only(n, !holds, &failure.cause(), 1, side),
+            sides => return Err(n.give_up(sides.into_iter().filter_map(std::result::Result::err))),
+        };
+        // This is how PyTorch exports `squeeze` of a dynamic axis. Keeping to one side keeps all sizes known.
+        let ranks =
+            |values: &[Value]| values.iter().map(|value| Ok(value.tensor()?.rank())).collect::<Result<Vec<_>>>();
+        if holds.as_dim().is_some() && matches!((ranks(&values), ranks(&others)), (Ok(a), Ok(b)) if a != b) {
+            return only(n, holds, "its result has another rank", 0, side);
+        }
+        if !unlike.find(&values, &others) && !forms.widen(&values, &others)? {
+            let results = refilled(&values, &n.branch(condition, then, otherwise)?);
+            return Ok(unlike.unpaired(holds, results));
+        }
+    }
+}
+
+/// Imports the one side that can be compiled, and makes it an error at run time to take the other.
+fn only<'a, 'm>(
+    n: &mut Node<'a, 'm>,
+    holds: Expr,
+    cause: &str,
+    which: usize,
+    side: Side<'_, 'a, 'm>,
+) -> Result<Vec<Value>> {
+    let holds = holds.as_dim().unwrap_or_else(|| n.size(holds).at_least(1));
+    n.require(holds, || format!("these inputs take a branch that cannot run: {cause}"))?;
+    side(n, which)
+}
+
+/// The positions at which the sides differ in rank or presence, with what each gave there. To fit
+/// the same cells, both sides then give both forms: their own, and zeros in place of the other's.
+#[derive(Default)]
+struct Unlike(Vec<(usize, [Value; 2])>);
+
+impl Unlike {
+    /// Says whether there are new ones.
+    fn find(&mut self, first: &[Value], second: &[Value]) -> bool {
+        let before = self.0.len();
+        for (position, pair) in first.iter().zip(second).enumerate() {
+            let differs = match pair {
+                (Value::Tensor(a, a_type), Value::Tensor(b, b_type)) => a_type == b_type && a.rank() != b.rank(),
+                (Value::Tensor(..), Value::Absent) | (Value::Absent, Value::Tensor(..)) => true,
+                _ => false,
+            };
+            self.0.extend(differs.then(|| (position, [pair.0.clone(), pair.1.clone()])));
+        }
+        self.0.len() > before
+    }
+
+    fn paired(&self, n: &mut Node, side: usize, mut values: Vec<Value>) -> Vec<Value> {
+        for (position, forms) in &self.0 {
+            let mut pair = forms.clone();
+            if let Value::Tensor(other, _) = &mut pair[1 - side] {
+                *other = zeros_like(n, *other);
+            }
+            pair[side] = values[*position].clone();
+            values[*position] = Value::Sequence(pair.into_iter().filter(|form| form.tensor().is_ok()).collect());
+        }
+        values
+    }
+
+    fn unpaired(&self, holds: Expr, mut values: Vec<Value>) -> Vec<Value> {
+        for (position, forms) in &self.0 {
+            let cells = tensors(&values[*position..=*position]);
+            values[*position] = Value::Either(holds, refilled(forms, &cells));
+        }
+        values
+    }
+}
+
+/// Only fixed sizes are kept, because others may have no value outside the branch of `x`.
+fn zeros_like(n: &mut Node, x: Tensor) -> Tensor {
+    let shape: Vec<Dim> = x.shape().iter().map(|extent| extent.constant().unwrap_or(0).into()).collect();
+    n.map(&shape, |_| Expr::int(x.dtype(), 0))
+}

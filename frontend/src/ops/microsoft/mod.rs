@@ -1,0 +1,52 @@
+//! The `com.microsoft` operators that ONNX Runtime's optimizers and quantizers leave in a file.
+//! Each is taken apart into the standard ones that it was fused from.
+
+pub mod attention;
+pub mod fused;
+pub mod quantized;
+pub mod weights;
+
+use crate::{
+    node::{Node, Outputs},
+    value::Value,
+};
+use aotc_ir::{Tensor, graph::Result};
+use std::mem;
+
+/// What the standard operator `name` gives for these inputs and this node's attributes.
+fn all_of(n: &mut Node, name: &str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let own = mem::replace(&mut n.inputs, inputs.iter().copied().map(Value::native).collect());
+    let outputs = (super::find(name).expect("the operator is in the registry").import)(n);
+    n.inputs = own;
+    match outputs? {
+        Outputs::Tensors(tensors) => Ok(tensors),
+        Outputs::Values(values) => values.iter().map(Value::tensor).collect(),
+    }
+}
+
+/// The first of [`all_of`].
+fn standard(n: &mut Node, name: &str, inputs: &[Tensor]) -> Result<Tensor> {
+    Ok(all_of(n, name, inputs)?[0])
+}
+
+/// `x` plus the input at `position`, if that is given.
+fn plus(n: &mut Node, x: Tensor, position: usize) -> Result<Tensor> {
+    let Some(addend) = n.optional_like(position, x)? else { return Ok(x) };
+    let addend = n.broadcast_to(position, addend, &x.shape())?;
+    Ok(n.map(&x.shape(), |at| x.at(at) + addend.at(at)))
+}
+
+/// Refuses the node if it uses one of these inputs, or gives one of these attributes another value.
+fn without(n: &Node, inputs: impl IntoIterator<Item = usize>, attributes: &[(&str, i64)]) -> Result<()> {
+    for position in inputs {
+        if n.optional(position)?.is_some() {
+            return Err(format!("input {position}, {}, is not supported", n.describe(position)));
+        }
+    }
+    for &(name, only) in attributes {
+        if n.int(name, only)? != only {
+            return Err(format!("{name} must be {only}"));
+        }
+    }
+    Ok(())
+}

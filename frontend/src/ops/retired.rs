@@ -1,0 +1,47 @@
+//! Operators that left the standard with opset 10. Models converted from Caffe and Core ML still have them.
+
+use super::{
+    Operator,
+    activation::softplus,
+    elementwise::float,
+    op,
+    shape::{extents, require_sizes},
+    window::per_axis,
+};
+use crate::node::{Node, Outputs};
+use aotc_ir::{DType, Dim, Expr, graph::Result};
+
+const RETIRED: &str = "No longer in the standard.";
+
+pub const OPERATORS: &[Operator] = &[
+    op("Affine", |n| scaled(n, 0.0, |x, alpha, beta| x.mul_add(alpha, beta))).limited(RETIRED),
+    op("Crop", crop).limited(RETIRED),
+    op("ImageScaler", image_scaler).limited(RETIRED),
+    op("ParametricSoftplus", |n| scaled(n, 1.0, |x, alpha, beta| softplus(x * beta) * alpha)).limited(RETIRED),
+    op("ScaledTanh", |n| scaled(n, 1.0, |x, alpha, beta| (x * beta).tanh() * alpha)).limited(RETIRED),
+];
+
+fn scaled(n: &mut Node, default_beta: f32, formula: fn(Expr, f64, f64) -> Expr) -> Result<Outputs> {
+    let (alpha, beta) = (n.float("alpha", 1.0)?, n.float("beta", default_beta)?);
+    float(n, |x| formula(x, alpha, beta))
+}
+
+/// `border` is left, top, right and bottom. `scale` is the height and width to keep, in place of the last two.
+fn crop(n: &mut Node) -> Result<Outputs> {
+    let (x, [batch, channels, height, width], border) = (n.input(0)?, extents(n, 0)?, per_axis(n, "border", 4, 0)?);
+    let kept: Vec<Dim> = match n.ints("scale")? {
+        Some([_, ..]) => per_axis(n, "scale", 2, 0)?.into_iter().map(Dim::from).collect(),
+        _ => vec![height - border[1] - border[3], width - border[0] - border[2]],
+    };
+    require_sizes(n, &[kept[0], kept[1], height - border[1] - kept[0], width - border[0] - kept[1]])?;
+    Ok(n.map(&[batch, channels, kept[0], kept[1]], |at| x.at(&[at[0], at[1], at[2] + border[1], at[3] + border[0]]))
+        .into())
+}
+
+fn image_scaler(n: &mut Node) -> Result<Outputs> {
+    let (x, [_, channels, _, _], scale) = (n.float_input(0)?, extents(n, 0)?, n.float("scale", 1.0)?);
+    let Some(bias @ [_, ..]) = n.floats("bias")? else { return float(n, |x| x * scale) };
+    n.require(channels.equals(bias.len()), || format!("there are {} biases for {channels} channels", bias.len()))?;
+    let bias = n.constant_of(DType::F32, &[bias.len() as i64], bias.iter().map(|value| value.to_bits().into()));
+    Ok(n.map(&x.shape(), |at| x.at(at).mul_add(scale, bias.at(&at[1..2]).cast(x.dtype()))).into())
+}
