@@ -28,4 +28,5 @@ fi
 cargo test --locked --workspace --no-fail-fast
 AOTC=$(realpath "$target/debug/aotc") node --test tests/wasm/*.test.mjs
 python tools/conformance.py --aotc "$target/debug/aotc"
+python -m tools.sweeps --aotc "$target/debug/aotc" --quick
 scripts/examples.sh
