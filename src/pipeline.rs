@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 /// Formulas are walked recursively. Only the part of this that is touched is ever allocated.
 const STACK_BYTES: usize = 256 << 20;
 /// A cache line of floats, which every level's vectors divide.
-const SHARED_PANEL_COLUMNS: usize = 16;
+pub const SHARED_PANEL_COLUMNS: usize = 16;
 
 pub struct Compiled {
     pub model: PathBuf,
@@ -39,7 +39,7 @@ pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
     }
 }
 
-fn for_one_level(
+pub fn for_one_level(
     model: &Path,
     options: &Options,
     cpu: Cpu,

@@ -4,7 +4,10 @@ use crate::{isolated, x86};
 use aotc::{Options, pipeline};
 use aotc_codegen::Cpu;
 use aotc_frontend::proto::tensor_proto::DataType;
-use aotc_ir::interpret::{Array, Interpreter, Stop, Substitute, run_program};
+use aotc_ir::{
+    Machine,
+    interpret::{Array, Interpreter, Stop, Substitute, run_program},
+};
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
@@ -16,9 +19,11 @@ use std::{
 pub enum BackEnd {
     /// The library itself, under qemu or Node if it is for another architecture.
     Native(Cpu),
-    /// The 16-lane schedules in the loop-IR interpreter.
-    Interpreted,
-    /// The same for an AVX-512 level, with each wide function as instructions in the emulator.
+    /// In the loop-IR interpreter.
+    Interpreted(Cpu),
+    /// The same, with weights packed as in a library for several levels.
+    Shared(Cpu),
+    /// An AVX-512 level, with each wide function as instructions in the emulator.
     Emulated(Cpu),
 }
 
@@ -71,7 +76,7 @@ impl BackEnd {
     /// `interpreted`, `emulated`, `emulated+vnni`, or a name that `--cpu` takes.
     pub fn named(name: &str) -> Self {
         match name {
-            "interpreted" => Self::Interpreted,
+            "interpreted" => Self::Interpreted(Cpu::X86V4),
             "emulated" => Self::Emulated(Cpu::X86V4),
             "emulated+vnni" => Self::Emulated(Cpu::X86V4Vnni),
             cpu => Self::Native(Cpu::select(None, Some(cpu)).unwrap()),
@@ -87,7 +92,7 @@ impl BackEnd {
         println!("skipped, since this machine cannot run them: {lacks:?}");
         runs.into_iter()
             .map(Self::Native)
-            .chain([Self::Interpreted, Self::Emulated(X86V4), Self::Emulated(X86V4Vnni)])
+            .chain([Self::Shared(X86V2), Self::Shared(X86V4), Self::Emulated(X86V4), Self::Emulated(X86V4Vnni)])
             .collect()
     }
 
@@ -101,16 +106,20 @@ impl BackEnd {
     ) -> Result<Vec<Outcome>, String> {
         match self {
             Self::Native(cpu) => run_library(cpu, model, runs, types, outputs),
-            _ => isolated(|| self.interpret(model, runs))?,
+            Self::Interpreted(cpu) | Self::Shared(cpu) | Self::Emulated(cpu) => {
+                isolated(|| self.interpret(cpu, model, runs))?
+            }
         }
     }
 
-    fn interpret(self, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
-        let cpu = if let Self::Emulated(cpu) = self { cpu } else { Cpu::X86V4 };
-        let program = pipeline::compile(model, &options(cpu)).map_err(|error| error.to_string())?.program;
+    fn interpret(self, cpu: Cpu, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
+        let panel_columns = (self == Self::Shared(cpu)).then_some(pipeline::SHARED_PANEL_COLUMNS);
+        let machine = Machine { panel_columns, ..cpu.machine() };
+        let compiled = pipeline::for_one_level(model, &options(cpu), cpu, machine, None);
+        let program = compiled.map_err(|error| error.to_string())?.program;
         let functions = program.module.functions.iter().map(|each| &each.function);
         let code: Vec<_> = functions
-            .map(|each| (self != Self::Interpreted && each.lanes > 4).then(|| x86::Routine::new(each)))
+            .map(|each| (self == Self::Emulated(cpu) && each.lanes > 4).then(|| x86::Routine::new(each)))
             .collect();
         let emulate: Substitute = &|interpreter: &mut Interpreter, id, arguments| {
             Some(code[id.0 as usize].as_ref()?.run(&mut interpreter.memory, interpreter.data, arguments))

@@ -29,13 +29,14 @@ fn emulated_networks_agree_with_the_interpreter() {
         let array = |tensor: &TensorProto| Array { shape: tensor.dims.clone(), bytes: tensor.raw_data().into() };
         let kind = |tensor: &TensorProto| tensor.data_type().try_into().unwrap();
         let (runs, types): (_, Vec<_>) = ([inputs.iter().map(array).collect()], outputs.iter().map(kind).collect());
-        let [interpreted, emulated] = [BackEnd::Interpreted, BackEnd::Emulated(Cpu::X86V4Vnni)].map(|back_end| {
-            let outcomes = back_end.run(&model, &runs, &[], outputs.len());
-            outcomes
-                .unwrap_or_else(|fault| panic!("{}: {fault}", model.display()))
-                .remove(0)
-                .expect("the inputs are valid")
-        });
+        let [interpreted, emulated] =
+            [BackEnd::Interpreted(Cpu::X86V4Vnni), BackEnd::Emulated(Cpu::X86V4Vnni)].map(|back_end| {
+                let outcomes = back_end.run(&model, &runs, &[], outputs.len());
+                outcomes
+                    .unwrap_or_else(|fault| panic!("{}: {fault}", model.display()))
+                    .remove(0)
+                    .expect("the inputs are valid")
+            });
         assert_eq!(same_outputs(&interpreted, &emulated, &types, 0.0), Ok(()), "{}", model.display());
         // Quantized networks round differently from engine to engine, so only a gross error shows here.
         let expected: Vec<Array> = outputs.iter().map(array).collect();

@@ -39,7 +39,6 @@ impl Contraction {
                 .iter()
                 .filter(|&&var| !vector.uses(var))
                 .fold(1i64, |rows, var| rows.saturating_mul(var.extent().estimate().max(1)));
-
             let packed: f64 =
                 vector.vars().iter().filter(|var| var.is_index()).map(|var| var.extent().estimate() as f64).product();
             let expands = packed > 4.0 * vector.loads().iter().map(|(source, _)| source.estimated_count()).sum::<f64>();
@@ -83,59 +82,21 @@ impl Contraction {
         };
         let mut tile = RegisterTile::choose(machine, rows, columns.estimate(), sum.dtype(), dot);
         let (width, operand) = (machine.panel_columns.unwrap_or(tile.vectors * machine.lanes), vector.without_cast());
-        let is_contiguous = matches!(operand.node(), Node::Load(source, index) if Dim::flatten(&index, &source.shape()).stride(column).is_some_and(|stride| stride.is(1)));
+        let is_contiguous = match operand.node() {
+            Node::Load(source, index) => Dim::flatten(&index, &source.shape()).stride(column) == Some(1.into()),
+            _ => false,
+        };
         if operand.is_constant()
             || !is_contiguous
             || dot.is_some()
             || !(columns % width).is(0)
             || (rows >= MANY_ROWS && inner.extent().estimate() >= MANY_ROWS)
         {
-            let (panel, lane) = (Var::index("p", columns.div_ceil(width)), Var::index("l", width));
-            let used = |vars: &[Var]| {
-                vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>()
-            };
-            // Integer instructions multiply neighbouring steps at once, so those lie side by side.
-            let group = dot.map_or(1, Dot::group);
-            let (steps, member) = (Var::index("k", inner.extent().div_ceil(group)), Var::index("g", group));
-            let outer = [used(order), vec![panel], used(&depth[..depth.len() - 1])].concat();
-            let vars = [
-                outer,
-                operand.uses(inner).then_some(steps).into_iter().collect(),
-                vec![lane],
-                dot.map(|_| member).into_iter().collect(),
-            ]
-            .concat();
-            // The last panel repeats the last column, whose extra results are never stored.
-            let mut element = operand.substitute(&[
-                (column, (Dim::from(panel) * width + lane).smaller(columns - 1)),
-                (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1)),
-            ]);
-            let is_decoded = !matches!(element.node(), Node::Load(..));
-            if is_decoded {
-                element = element.rewrite_loads(|source, index| narrow_panels(source, index, &vars, output));
-            }
-            let has_whole_panels = |(source, index): &(Tensor, Vec<Dim>)| {
-                let offset = Dim::flatten(index, &source.shape());
-                !offset.uses(panel) && !offset.uses(lane) || offset.stride(lane).is_some_and(|stride| stride.is(1))
-            };
-            let packed = match element.node() {
-                Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
-                    Some(output.store_or_fold(&vars, source.inlined_at(&index)))
-                }
-                _ if !is_decoded => Some(output.store_or_fold(&vars, element)),
-                _ if rows < FEWEST_PACKED_ROWS && dot.is_none() && element.loads().iter().all(has_whole_panels) => None,
-                _ => Some(output.store(&vars, element)),
-            };
-            let place = [
-                (panel, Dim::from(column) / width),
-                (lane, Dim::from(column) % width),
-                (steps, Dim::from(inner) / group),
-                (member, Dim::from(inner) % group),
-            ];
-            let read = packed.map_or(element, |packed| packed.stored_at(vars.iter().map(|&var| var.into()).collect()));
-            vector = read.substitute(&place).cast(vector.dtype());
-            tile.streams_weights = packed
-                .is_some_and(|packed| packed.is_constant() && packed.estimated_bytes() > (machine.l2_bytes / 4) as f64);
+            let packed = self.in_panels(order, width, dot, output);
+            let is_large =
+                |source: Tensor| source.is_constant() && source.estimated_bytes() > (machine.l2_bytes / 4) as f64;
+            tile.streams_weights = matches!(packed.node(), Node::Load(source, _) if is_large(source));
+            vector = packed.cast(vector.dtype());
         }
         let panel_bytes =
             depth.iter().fold(operand.dtype().bytes() as f64, |bytes, var| bytes * var.extent().estimate() as f64);
@@ -146,6 +107,48 @@ impl Contraction {
         *formula = formula.replace(sum, (broadcast * vector).reduced(Binary::Add, depth.clone()));
         // Folding a constant factor can leave no product to tile.
         product_sum(*formula).map(|_| tile)
+    }
+
+    /// The vector operand, without its cast, as it is read from panels of `width` columns.
+    fn in_panels(&self, order: &[Var], width: usize, dot: Option<Dot>, output: &mut Output) -> Expr {
+        let (operand, column, columns) = (self.vector.without_cast(), self.column, self.column.extent());
+        let (&inner, taps) = self.depth.split_last().expect("a sum has an index");
+        let (panel, lane) = (Var::index("p", columns.div_ceil(width)), Var::index("l", width));
+        // Integer instructions multiply neighbouring steps at once, so those lie side by side.
+        let group = dot.map_or(1, Dot::group);
+        let (steps, member) = (Var::index("k", inner.extent().div_ceil(group)), Var::index("g", group));
+        let used =
+            |vars: &[Var]| vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>();
+        let mut vars = [used(order), vec![panel], used(taps)].concat();
+        vars.extend([operand.uses(inner).then_some(steps), Some(lane), dot.map(|_| member)].into_iter().flatten());
+        // The last panel repeats the last column, whose extra results are never stored.
+        let element = operand.substitute(&[
+            (column, (Dim::from(panel) * width + lane).smaller(columns - 1)),
+            (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1)),
+        ]);
+        let load = |packed: Tensor| packed.stored_at(vars.iter().map(|&var| var.into()).collect());
+        let packed = match element.node() {
+            Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
+                load(output.store_or_fold(&vars, source.inlined_at(&index)))
+            }
+            Node::Load(..) => load(output.store_or_fold(&vars, element)),
+            _ => {
+                let decoded = element.rewrite_loads(|source, index| narrow_panels(source, index, &vars, output));
+                let has_whole_panels = |(source, index): &(Tensor, Vec<Dim>)| {
+                    let offset = Dim::flatten(index, &source.shape());
+                    !(offset.uses(panel) || offset.uses(lane)) || offset.stride(lane).is_some_and(|stride| stride.is(1))
+                };
+                let is_decoded_in_place =
+                    self.rows < FEWEST_PACKED_ROWS && dot.is_none() && decoded.loads().iter().all(has_whole_panels);
+                if is_decoded_in_place { decoded } else { load(output.store(&vars, decoded)) }
+            }
+        };
+        packed.substitute(&[
+            (panel, Dim::from(column) / width),
+            (lane, Dim::from(column) % width),
+            (steps, Dim::from(inner) / group),
+            (member, Dim::from(inner) % group),
+        ])
     }
 }
 
