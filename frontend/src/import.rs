@@ -231,6 +231,6 @@ impl<'m> Importer<'m> {
         let opset = opset.ok_or("the model does not say which opset it uses; is the file cut short?")?;
         let (label, attributes) = (self.label(node), self.frame.attributes(node)?);
         let Some(inputs) = self.inputs(node)? else { return Ok(None) };
-        Node::new(self, node, label, opset, attributes, inputs).import(operator).map(Some)
+        Node::new(self, node, label, opset, attributes, inputs).import(|n| ops::apply(n, operator)).map(Some)
     }
 }

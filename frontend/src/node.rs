@@ -8,7 +8,6 @@ use crate::{
     function::Attributes,
     import::Importer,
     limits,
-    ops::{Operator, on_both_sides},
     proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
     sparse,
     value::Value,
@@ -128,18 +127,9 @@ impl<'a, 'm> Node<'a, 'm> {
         Self { importer, proto, label, opset, inputs, attributes, was_read }
     }
 
-    pub fn import(mut self, operator: &Operator) -> Result<Vec<Value>> {
+    pub fn import(mut self, define: impl FnOnce(&mut Self) -> Result<Vec<Value>>) -> Result<Vec<Value>> {
         self.importer.graph.set_origin(&self.label);
-        let import = |n: &mut Node| -> Result<Vec<Value>> {
-            Ok(match (operator.import)(n)? {
-                Outputs::Values(values) => values,
-                Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| n.typed_like_inputs(tensor)).collect(),
-            })
-        };
-        let outputs = match self.inputs.iter().find(|input| matches!(input, Value::Either(..))) {
-            Some(&Value::Either(holds, _)) => on_both_sides(&mut self, holds, import)?,
-            _ => import(&mut self)?,
-        };
+        let outputs = define(&mut self)?;
         if let Some(((unread, _), _)) = self.attributes.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get())
         {
             return Err(format!("the attribute {unread:?} is not supported here"));

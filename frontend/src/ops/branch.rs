@@ -13,7 +13,7 @@ use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
 
 pub const OPERATORS: &[Operator] = &[op("If", r#if).limited(
     "A branch in which the sizes cannot fit fails when it is taken. If the branches differ in rank, or in whether an \
-     optional is empty, later nodes must even that out before an output or the next iteration. Where sizes alone \
+     optional is empty, later nodes must even that out before it leaves its graph. Where sizes alone \
      choose between two ranks, as in PyTorch's `squeeze`, only sizes that take `then_branch` are accepted.",
 )];
 
@@ -27,12 +27,14 @@ fn r#if(n: &mut Node) -> Result<Outputs> {
     Ok(choose(n, holds, is_impossible, &mut |n, side| n.subgraph(graphs[side], Vec::new()))?.into())
 }
 
-/// Imports a node once for each side of its inputs that are a [`Value::Either`] on `holds`.
-pub fn on_both_sides(
-    n: &mut Node,
-    holds: Expr,
-    import: impl Fn(&mut Node) -> Result<Vec<Value>>,
-) -> Result<Vec<Value>> {
+/// Imports a node, once for each side of an input that is a [`Value::Either`].
+pub fn apply(n: &mut Node, operator: &Operator) -> Result<Vec<Value>> {
+    let Some(&Value::Either(holds, _)) = n.inputs.iter().find(|input| matches!(input, Value::Either(..))) else {
+        return Ok(match (operator.import)(n)? {
+            Outputs::Values(values) => values,
+            Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| n.typed_like_inputs(tensor)).collect(),
+        });
+    };
     let inputs = n.inputs.clone();
     let is_impossible = |failure: &Failure| !failure.is_in_subgraph || failure.is_contradiction;
     choose(n, holds, is_impossible, &mut |n, side| {
@@ -41,7 +43,7 @@ pub fn on_both_sides(
             _ => input.clone(),
         };
         n.inputs = inputs.iter().map(resolved).collect();
-        import(n)
+        apply(n, operator)
     })
 }
 

@@ -40,7 +40,7 @@ mod shape;
 mod signal;
 mod window;
 
-pub use branch::on_both_sides;
+pub use branch::apply;
 
 use crate::node::{Node, Outputs};
 use aotc_ir::graph::Result;

@@ -46,3 +46,12 @@ fn ranks_may_differ_until_an_output() {
     assert!(fails_at_run_time(&choice(flattened(), node("Softmax", "z", "y", &[int("axis", 1)])), "no axis 1"));
     assert_refused(&choice(flattened(), node("Neg", "z", "y", &[])), "depends on a branch");
 }
+
+#[test]
+fn one_node_evens_out_the_ranks_of_two_choices() {
+    let mut model = choice(vec![node("Reshape", "x, flat", "a", &[])], node("Not", "c", "other", &[]));
+    let nodes = &mut model.graph.as_mut().unwrap().node;
+    let second = NodeProto { input: names("other"), output: names("w"), ..nodes[0].clone() };
+    nodes.extend([second, node("CastLike", "z, w", "both", &[]), node("Reshape", "both, flat", "y", &[])]);
+    assert!(imported(&model).outputs[0].shape[0].is(6));
+}

@@ -2,7 +2,8 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{
-    AttributeProto, GraphProto, NodeProto, TensorProto, attribute_proto::AttributeType, tensor_proto::DataType,
+    AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto, attribute_proto::AttributeType,
+    tensor_proto::DataType,
 };
 use aotc_ir::{
     Node,
@@ -92,4 +93,23 @@ fn a_loop_without_trips_stacks_no_negative_extent() {
         let x = Array { shape: vec![size], bytes: vec![0; 4 * size as usize] };
         assert_eq!(run_graph(&graph, &[x]).unwrap()[0].shape, stacked);
     }
+}
+
+#[test]
+fn hundreds_of_unrelated_sizes_are_broadcast() {
+    let inputs = (0..300).map(|number| format!("x{number}")).collect::<Vec<_>>().join(",");
+    let graph = hoist_checks(&dynamic(&inputs, 1, vec![node("Sum", &inputs, "y", &[])], Vec::new()));
+    let ones = |size: usize| Array { shape: vec![size as i64], bytes: 1f32.to_le_bytes().repeat(size) };
+    let given: Vec<Array> = (0..300).map(|number| ones(if number % 70 == 25 { 3 } else { 1 })).collect();
+    assert_eq!(run_graph(&graph, &given), Ok(vec![Array { shape: vec![3], bytes: 300f32.to_le_bytes().repeat(3) }]));
+}
+
+#[test]
+fn causal_attention_needs_a_key_for_each_query() {
+    let attributes = [int("num_heads", 2), int("unidirectional", 1)];
+    let nodes = vec![node("com.microsoft.MultiHeadAttention", "q, k, k", "y", &attributes)];
+    let input = vec![input("q", DataType::Float, &[1, 1, 8]), input("k", DataType::Float, &[1, 5, 8])];
+    let mut model = model(GraphProto { input, ..graph(nodes, Vec::new()) });
+    model.opset_import.push(OperatorSetIdProto { domain: Some("com.microsoft".into()), version: Some(1) });
+    assert_refused(&model, "one new key for each query");
 }

@@ -4,6 +4,8 @@ use super::{Builder, Result};
 use crate::{Binary, DType, Dim, Expr, Tensor, expr::list};
 use std::collections::BTreeSet;
 
+const MOST_JOINT_EXTENTS: usize = 16;
+
 impl Builder {
     /// The shape that all of `shapes` broadcast to, as in numpy.
     pub fn broadcast_shape(&mut self, shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
@@ -47,6 +49,12 @@ impl Builder {
     fn joint_extent(&mut self, extents: BTreeSet<Dim>) -> Dim {
         let largest = extents.iter().fold(Dim::from(0), |largest, &extent| largest.larger(extent));
         let joint = largest * extents.iter().fold(Dim::from(1), |least, &extent| least.smaller(extent));
+        // The formula grows with each unrelated size, so now and then a symbol takes its place.
+        if extents.len() > MOST_JOINT_EXTENTS {
+            let stored = self.scalar(Expr::index(joint));
+            let stored = self.pin(stored);
+            return self.size(stored.at(&[]));
+        }
         if !extents.contains(&joint) {
             self.regions.last_mut().expect("a region is open").joint_extents.insert(joint, extents);
         }

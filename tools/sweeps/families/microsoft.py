@@ -235,7 +235,8 @@ def grouped_attentions(d: Draw) -> Case:
     added = d.maybe(d.fast.noise([batch, 1, length, past + length]))
     attributes = {"do_rotary": turns, "rotary_interleaved": d.maybe(1), "local_window_size": d.maybe(-1, 2, 4)}
     attributes |= {"num_heads": heads, "kv_num_heads": shared, "outputs": 3}
-    inputs = *operands, *cache, last, total, *tables, None, added
+    positions = d.maybe(d.fast.between(0, 8, [batch, length])) if turns else None
+    inputs = *operands, *cache, last, total, *tables, positions, added
     return microsoft("GroupQueryAttention", *inputs, scale=d.maybe(0.0, 0.3), softcap=d.maybe(2.0), **attributes)
 
 

@@ -75,6 +75,10 @@ fn attend(
     mask: usize,
     bias: usize,
 ) -> Result<[Tensor; 3]> {
+    let is_causal = n.flag("unidirectional", false)?;
+    if is_causal {
+        n.require_equal(q.dim(2), k.dim(2), || "unidirectional attention needs one new key for each query".into())?;
+    }
     let (k, v, earlier) = match past {
         Some([keys, values]) if [keys, values].iter().all(|x| (x.rank(), x.dtype()) == (4, q.dtype())) => {
             (n.concat(&[keys, k], 2)?, n.concat(&[values, v], 2)?, keys.dim(2))
@@ -84,7 +88,7 @@ fn attend(
     };
     let scores = scaled_scores(n, [q, k, v])?;
     let scores = plus(n, scores, bias)?;
-    let (scores, is_causal) = (with_padding(n, scores, mask)?, n.flag("unidirectional", false)?);
+    let scores = with_padding(n, scores, mask)?;
     let is_seen = |at: &[Dim]| Expr::condition(if is_causal { (earlier + at[2]).at_least(at[3]) } else { 1.into() });
     Ok([attended(n, scores, v, is_seen)?, k, v])
 }
@@ -219,18 +223,24 @@ fn group_query_attention(n: &mut Node) -> Result<Outputs> {
     require_compatible(n, [q, k, v])?;
     let last = n.reshape(last, &[batch]);
     let starts = n.apply(last, |last| (last.cast(DType::I64) + 1 - count).max(0));
-    let is_interleaved = n.flag("rotary_interleaved", false)?;
+    let total = n.scalar_input(6)?.ok_or("the total length is missing")?;
+    let (total, is_interleaved) = (n.size(total), n.flag("rotary_interleaved", false)?);
     if n.flag("do_rotary", false)? {
         let positions = match n.optional(9)? {
-            Some(_) => positions(n, 9, q)?,
+            Some(_) => {
+                // A first prompt counts on from the very first of them.
+                let given = positions(n, 9, q)?;
+                n.map(&given.shape(), |at| {
+                    Expr::guard(total.equals(count), given.at(&[0.into(); 2]) + at[1], given.at(at))
+                })
+            }
             None => n.map(&[batch, count], |at| starts.at(&at[..1]) + at[1]),
         };
         let [_, pairs] = extents(n, 7)?;
         (q, k) =
             (turned(n, q, 7, positions, pairs, is_interleaved)?, turned(n, k, 7, positions, pairs, is_interleaved)?);
     }
-    let total = n.scalar_input(6)?.ok_or("the total length is missing")?;
-    let total = n.size(total);
+
     let (k, v) = (cached(n, 3, k, starts, total)?, cached(n, 4, v, starts, total)?);
     let (scores, cap) = (scaled_scores(n, [q, k, v])?, n.float("softcap", 0.0)?);
     let scores = if cap > 0.0 { n.apply(scores, |score| (score / cap).tanh() * cap) } else { scores };
