@@ -13,7 +13,7 @@ use crate::{
     graph::{Routine, Statement},
     loops::{Builder, Callee, Module},
     program::{Argument, Launch, Summary},
-    schedule::Kernel,
+    schedule::{Kernel, Stage},
 };
 use std::collections::BTreeSet;
 
@@ -55,7 +55,12 @@ pub fn kernel(
         functions.push(function);
     }
     let function = if let [only] = functions[..] { only } else { module.add(&name, calls.finish()) };
-    Launch { function, arguments, tasks: Dim::product(&grid.counts), scratch: scratch.bytes, summary }
+    // An empty tensor may still have very many tiles along its other axes.
+    let has_elements = |stage: &Stage| Dim::all(stage.tensor.shape().iter().map(|extent| extent.at_least(1)));
+    let written =
+        kernel.stages.iter().filter(|stage| !stage.is_local).fold(Dim::from(0), |sum, stage| sum + has_elements(stage));
+    let tasks = Dim::product(&grid.counts) * written.at_least(1);
+    Launch { function, arguments, tasks, scratch: scratch.bytes, summary }
 }
 
 pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, machine: &Machine) -> Launch {

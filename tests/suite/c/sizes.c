@@ -22,6 +22,6 @@ int main(void) {
         CHECK(strstr(model_error(context), "memory") && run(context, 2, 3) == AOTC_OK);
     }
     CHECK(run(context, -1, 3) != AOTC_OK && run(context, INT64_MIN, INT64_MIN) != AOTC_OK);
-    CHECK_THAT(run(context, 1000, 0) == AOTC_OK, model_error(context));
+    CHECK_THAT(run(context, 1ll << 40, 0) == AOTC_OK, model_error(context));
     model_destroy(context);
 }
