@@ -11,10 +11,10 @@ use crate::{Dim, Var};
 /// Whether the next value of `var` repeats a good part of the loads.
 pub fn slides(stores: &[Store], var: Var) -> bool {
     let [store] = stores else { return false };
-    let (loads, extent) = (store.value.loads(), var.extent().estimate() as usize);
+    let (loads, extent) = (store.value.loads(), var.extent().estimate().max(0) as usize);
     let next = store.value.substitute(&[(var, Dim::from(var) + 1)]).loads();
     let shared = next.iter().filter(|load| loads.contains(load));
-    let wastes_little = extent >= CHAINS && extent.next_multiple_of(CHAINS) * 5 <= extent * 6;
+    let wastes_little = extent >= CHAINS && extent.next_multiple_of(CHAINS) - extent <= extent / 5;
     wastes_little && shared.clone().any(|(_, index)| index[0].uses(var)) && 3 * shared.count() >= loads.len()
 }
 

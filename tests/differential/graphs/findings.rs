@@ -2,11 +2,11 @@
 
 use super::{
     Reference,
-    case::{Attribute::*, Data, Id},
+    case::{Attribute::*, Body, Data, Id},
     generator::Generator,
 };
 use crate::{back_end::BackEnd, isolated};
-use aotc_frontend::proto::tensor_proto::DataType::{Float, Int8, Int32, Uint8};
+use aotc_frontend::proto::tensor_proto::DataType::{Bool, Float, Int8, Int32, Uint8};
 
 /// `build` gives the outputs.
 fn agrees(build: impl FnOnce(&mut Generator) -> Option<Vec<Id>> + Send) {
@@ -83,5 +83,19 @@ fn weights_on_both_sides_of_seven_bits_are_exact() {
             outputs.push(g.node("MatMulInteger", &[x, w], vec![])?);
         }
         Some(outputs)
+    });
+}
+
+/// A check in a branch is no fact, so cost models take this window to be longer than its input.
+#[test]
+fn an_extent_may_be_estimated_below_zero() {
+    agrees(|g| {
+        let (holds, x, w) = (g.input(Bool, &[]), g.input(Float, &[31, 64, 3]), g.input(Float, &[3, 64, 5]));
+        let convolved = g.node("Conv", &[x, w], vec![("strides", Ints(vec![2])), ("pads", Ints(vec![1, 1]))])?;
+        let kept = g.node("Identity", &[x], vec![])?;
+        let body = |only: Id| Graph(Body { parameters: vec![], first: only, results: vec![only] });
+        let y = g.node("If", &[holds], vec![("then_branch", body(kept)), ("else_branch", body(convolved))])?;
+        g.make_dynamic(w, 2);
+        Some(vec![y])
     });
 }

@@ -98,6 +98,12 @@ impl Generator {
         self.case.values.len()
     }
 
+    pub fn make_dynamic(&mut self, input: Id, axis: usize) {
+        if let Source::Input(_, names) = &mut self.case.values[input].source {
+            names[axis] = Some(format!("n{input}"));
+        }
+    }
+
     pub fn with_outputs(self, outputs: Vec<Id>) -> Case {
         Case { outputs, ..self.case }
     }
