@@ -8,6 +8,9 @@ use super::{
 };
 use crate::{Dim, Var};
 
+/// A 3×3 window is faster with several vectors of one position at once.
+const FEWEST_SHARED_LOADS: usize = 12;
+
 /// Whether the next value of `var` repeats a good part of the loads.
 pub fn slides(stores: &[Store], var: Var) -> bool {
     let [store] = stores else { return false };
@@ -15,7 +18,9 @@ pub fn slides(stores: &[Store], var: Var) -> bool {
     let next = store.value.substitute(&[(var, Dim::from(var) + 1)]).loads();
     let shared = next.iter().filter(|load| loads.contains(load));
     let wastes_little = extent >= CHAINS && extent.next_multiple_of(CHAINS) - extent <= extent / 5;
-    wastes_little && shared.clone().any(|(_, index)| index[0].uses(var)) && 3 * shared.count() >= loads.len()
+    wastes_little
+        && shared.clone().filter(|(_, index)| index[0].uses(var)).count() >= FEWEST_SHARED_LOADS
+        && 3 * shared.count() >= loads.len()
 }
 
 impl Emitter<'_> {
