@@ -21,6 +21,9 @@ import onnxruntime
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+# ONNX Runtime saturates these on AVX2, so only its agreement means something. The sweeps hold them to the spec.
+BYTE_PRODUCTS = {"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}
+
 Arrays = list[np.ndarray]
 Engine = Callable[[onnx.ModelProto, dict[str, np.ndarray]], Arrays]
 
@@ -57,14 +60,17 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def is_undecidable(model: onnx.ModelProto, outputs: Arrays) -> bool:
     """Whether the graph meets a known fault of the other engines, or an infinity, which either may turn into NaN."""
-    operators = {node.op_type for node in nodes(model.graph)}
-    # ONNX Runtime saturates products of bytes on AVX2, and the reference stacks a loop's outputs wrongly.
-    if "Loop" in operators and operators & {"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}:
-        return True
-    # ONNX Runtime leaves dilations out of a pool's automatic padding.
-    pools = (node for node in nodes(model.graph) if node.op_type.endswith("Pool"))
-    is_dilated = any(each.name == "dilations" and max(each.ints) > 1 for pool in pools for each in pool.attribute)
-    return is_dilated or not all(np.isfinite(output).all() for output in outputs)
+    for node in nodes(model.graph):
+        given = {attribute.name: attribute for attribute in node.attribute}
+        # ONNX Runtime leaves dilations out of a pool's automatic padding.
+        if node.op_type.endswith("Pool") and "dilations" in given and max(given["dilations"].ints) > 1:
+            return True
+        # And it lets that padding be negative, where a stride is longer than the kernel.
+        if "auto_pad" in given and given["auto_pad"].s.startswith(b"SAME") and node.op_type != "Conv":
+            steps = zip(given["strides"].ints, given["kernel_shape"].ints, strict=True)
+            if any(stride > size for stride, size in steps):
+                return True
+    return not all(np.isfinite(output).all() for output in outputs)
 
 
 def judge(case: Path) -> str:
@@ -85,8 +91,12 @@ def judge(case: Path) -> str:
             return "ONNX Runtime refuses"
         case True:
             return "agrees"
+        case _ if agrees(with_reference):
+            return "agrees with the reference alone"
+        case _ if any(node.op_type in BYTE_PRODUCTS for node in nodes(model.graph)):
+            return "undecided"
         case _:
-            return "agrees with the reference alone" if agrees(with_reference) else "differs"
+            return "differs"
 
 
 def main() -> int:
