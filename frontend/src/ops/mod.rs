@@ -12,6 +12,7 @@ mod detection;
 mod determinant;
 mod einsum;
 mod elementwise;
+mod formula;
 mod fourier;
 mod gather;
 mod gguf;

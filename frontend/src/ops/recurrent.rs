@@ -3,9 +3,9 @@
 
 use super::{
     Operator,
-    activation::{Activation, named},
     carried::tensors,
     control::{Iteration, for_each},
+    formula::{Activation, Formula},
     gather::index_input,
     op,
     shape::extents,
@@ -28,9 +28,11 @@ fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Act
     if names.len() < defaults.len() * directions {
         return Err(format!("there must be {} activations per direction", defaults.len()));
     }
-    let mut alphas = n.floats("activation_alpha")?.unwrap_or_default();
-    let mut betas = n.floats("activation_beta")?.unwrap_or_default();
-    names.iter().map(|name| named(name, &mut alphas, &mut betas)).collect()
+    // Each takes from these lists only the parameters that it has.
+    let mut lists =
+        [n.floats("activation_alpha")?, n.floats("activation_beta")?].map(|list| list.into_iter().flatten());
+    let mut next = |position: usize, _: &str| Ok(lists[position].next().map(|&value| value.into()));
+    names.iter().map(|name| Formula::named(name)?.with(&mut next)).collect()
 }
 
 /// What distinguishes the three operators.

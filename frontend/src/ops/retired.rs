@@ -2,29 +2,24 @@
 
 use super::{
     Operator,
-    activation::softplus,
     elementwise::float,
+    formula::{AFFINE, PARAMETRIC_SOFTPLUS, SCALED_TANH},
     op,
     shape::{extents, require_sizes},
     window::per_axis,
 };
 use crate::node::{Node, Outputs};
-use aotc_ir::{DType, Dim, Expr, graph::Result};
+use aotc_ir::{DType, Dim, graph::Result};
 
 const RETIRED: &str = "No longer in the standard.";
 
 pub const OPERATORS: &[Operator] = &[
-    op("Affine", |n| scaled(n, 0.0, |x, alpha, beta| x.mul_add(alpha, beta))).limited(RETIRED),
+    op("Affine", |n| AFFINE.import(n)).limited(RETIRED),
     op("Crop", crop).limited(RETIRED),
     op("ImageScaler", image_scaler).limited(RETIRED),
-    op("ParametricSoftplus", |n| scaled(n, 1.0, |x, alpha, beta| softplus(x * beta) * alpha)).limited(RETIRED),
-    op("ScaledTanh", |n| scaled(n, 1.0, |x, alpha, beta| (x * beta).tanh() * alpha)).limited(RETIRED),
+    op("ParametricSoftplus", |n| PARAMETRIC_SOFTPLUS.import(n)).limited(RETIRED),
+    op("ScaledTanh", |n| SCALED_TANH.import(n)).limited(RETIRED),
 ];
-
-fn scaled(n: &mut Node, default_beta: f32, formula: fn(Expr, f64, f64) -> Expr) -> Result<Outputs> {
-    let (alpha, beta) = (n.float("alpha", 1.0)?, n.float("beta", default_beta)?);
-    float(n, |x| formula(x, alpha, beta))
-}
 
 /// `border` is left, top, right and bottom. `scale` is the height and width to keep, in place of the last two.
 fn crop(n: &mut Node) -> Result<Outputs> {

@@ -72,8 +72,9 @@ def fused_products(d: Draw) -> Case:
     rows, depth, columns = d.fast.ints(1, 9, 3)
     a, b = [rows, depth][:: -1 if attributes["transA"] else 1], [depth, columns][:: -1 if attributes["transB"] else 1]
     if operator == "FusedGemm":
-        attributes["activation"], values = d.choice(activations)
-        attributes |= dict(zip(["activation_alpha", "activation_beta"], values, strict=False))
+        attributes["activation"], values = d.pick(*activations, ("Selu", [1.2, 0.7]), ("Elu", [0.4]))
+        second = "activation_gamma" if attributes["activation"] == "Selu" else "activation_beta"
+        attributes |= dict(zip(["activation_alpha", second], values, strict=False))
         return microsoft(operator, *map(d.fast.noise, (a, b, [columns])), beta=d.maybe(2.0), **attributes)
     batch, attributes["transBatchA"], attributes["transBatchB"] = (
         d.fast.ints(1, 3, d.randint(1, 2)),

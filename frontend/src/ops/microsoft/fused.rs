@@ -5,8 +5,9 @@ use crate::{
     node::{Node, Outputs},
     ops::{
         Operator,
-        activation::{gelu_by_erf, gelu_by_tanh, named},
+        activation::{gelu_by_erf, gelu_by_tanh},
         elementwise::float,
+        formula::Formula,
         gather::index_input,
         integer_product::multiply_reals,
         normalization::{reciprocal_root_mean_square, standardize},
@@ -39,12 +40,14 @@ fn quick_gelu(n: &mut Node) -> Result<Outputs> {
     float(n, |x| x * (x * alpha).sigmoid())
 }
 
-fn activated(n: &mut Node, x: Tensor, parameters: &[f32]) -> Result<Outputs> {
-    let activation = match (n.string("activation")?, parameters) {
-        (None, _) => return Ok(x.into()),
-        (Some("Clip"), &[low, high]) => Box::new(move |x: Expr| x.clamp(f64::from(low), f64::from(high))),
-        (Some(name), _) => named(name, &mut &*parameters, &mut parameters.get(1..).unwrap_or_default())?,
-    };
+/// `parameter` looks one up by its position or its attribute.
+fn activated(
+    n: &mut Node,
+    x: Tensor,
+    parameter: impl Fn(&Node, usize, &str) -> Result<Option<f64>>,
+) -> Result<Outputs> {
+    let Some(name) = n.string("activation")? else { return Ok(x.into()) };
+    let activation = Formula::named(name)?.with(|position, attribute| parameter(n, position, attribute))?;
     Ok(n.apply(x, activation).into())
 }
 
@@ -56,13 +59,13 @@ fn operands(n: &Node) -> Result<Vec<Tensor>> {
 fn fused_conv(n: &mut Node) -> Result<Outputs> {
     let y = standard(n, "Conv", &operands(n)?)?;
     let y = plus(n, y, 3)?;
-    activated(n, y, n.floats("activation_params")?.unwrap_or_default())
+    let parameters = n.floats("activation_params")?.unwrap_or_default();
+    activated(n, y, |_, position, _| Ok(parameters.get(position).map(|&value| value.into())))
 }
 
 fn fused_gemm(n: &mut Node) -> Result<Outputs> {
     let y = standard(n, "Gemm", &operands(n)?)?;
-    let parameters = [n.optional_float("activation_alpha")?, n.optional_float("activation_beta")?];
-    activated(n, y, &Vec::from_iter(parameters.into_iter().map_while(|value| Some(value? as f32))))
+    activated(n, y, |n, _, attribute| n.optional_float(&format!("activation_{attribute}")))
 }
 
 fn fused_matmul(n: &mut Node) -> Result<Outputs> {

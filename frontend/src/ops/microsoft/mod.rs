@@ -13,10 +13,15 @@ use crate::{
 use aotc_ir::{Tensor, graph::Result};
 use std::mem;
 
+/// Imports the node as the standard operator `name`.
+fn renamed(n: &mut Node, name: &str) -> Result<Outputs> {
+    (super::find(name).expect("the operator is in the registry").import)(n)
+}
+
 /// What the standard operator `name` gives for these inputs and this node's attributes.
 fn all_of(n: &mut Node, name: &str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let own = mem::replace(&mut n.inputs, inputs.iter().copied().map(Value::native).collect());
-    let outputs = (super::find(name).expect("the operator is in the registry").import)(n);
+    let outputs = renamed(n, name);
     n.inputs = own;
     match outputs? {
         Outputs::Tensors(tensors) => Ok(tensors),

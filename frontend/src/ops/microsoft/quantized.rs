@@ -1,7 +1,7 @@
 //! Operators on 8-bit codes. Each dequantizes, applies a standard operator and quantizes again.
 //! A product of two dequantized operands is then summed in integers.
 
-use super::{all_of, plus, standard};
+use super::{all_of, plus, renamed, standard};
 use crate::{
     node::{Node, Outputs},
     ops::{
@@ -31,10 +31,6 @@ pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.QLinearWhere", r#where),
     op("com.microsoft.QuantizeLinear", |n| renamed(n, "QuantizeLinear")),
 ];
-
-fn renamed(n: &mut Node, name: &str) -> Result<Outputs> {
-    (crate::ops::find(name).expect("the operator is in the registry").import)(n)
-}
 
 /// The inputs that hold an operand's codes, its scale and its zero point.
 pub type Operand = [usize; 3];
