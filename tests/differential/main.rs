@@ -11,6 +11,8 @@ mod back_end;
 mod compare;
 mod functions;
 mod graphs;
+#[path = "../../frontend/tests/import/messages.rs"]
+pub mod messages;
 mod models;
 mod x86;
 

@@ -3,9 +3,7 @@
 use crate::support::*;
 use aotc_frontend::{
     Model,
-    proto::{
-        AttributeProto, GraphProto, ModelProto, NodeProto, attribute_proto::AttributeType, tensor_proto::DataType,
-    },
+    proto::{GraphProto, ModelProto, NodeProto, tensor_proto::DataType},
 };
 use prost::Message;
 
@@ -97,7 +95,7 @@ fn sizes_cannot_overflow() {
 fn nesting_is_limited() {
     for depth in [31, 200] {
         let nest = (0..depth).fold(graph(vec![], vec![]), |inner, _| {
-            let branch = AttributeProto { g: Some(inner), ..attribute("then_branch", AttributeType::Graph) };
+            let branch = subgraph("then_branch", inner);
             graph(vec![NodeProto { attribute: vec![branch], ..node("If", "x", "y", &[]) }], vec![])
         });
         assert_refused(&model(nest), "nested more than 30 deep");

@@ -1,20 +1,13 @@
 //! Which faults of one branch refuse a model. `tools/sweeps` compares the values of those that compile.
 
 use crate::support::*;
-use aotc_frontend::proto::{
-    AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, attribute_proto::AttributeType,
-    tensor_proto::DataType,
-};
+use aotc_frontend::proto::{GraphProto, ModelProto, NodeProto, tensor_proto::DataType};
 use aotc_ir::graph::Step;
 
 /// `z` is the `a` of `then` if the input `c` holds, and else the input `x`, a float32[2, 3].
 fn choice(then: Vec<NodeProto>, reader: NodeProto) -> ModelProto {
     let branch = |name: &str, nodes: Vec<NodeProto>, output: &str| {
-        let output = vec![ValueInfoProto { name: Some(output.into()), ..Default::default() }];
-        AttributeProto {
-            g: Some(GraphProto { output, ..graph(nodes, vec![]) }),
-            ..attribute(name, AttributeType::Graph)
-        }
+        subgraph(name, GraphProto { output: vec![untyped(output)], ..graph(nodes, vec![]) })
     };
     let branches = [branch("then_branch", then, "a"), branch("else_branch", vec![], "x")];
     let input = vec![input("c", DataType::Bool, &[]), input("x", DataType::Float, &[2, 3])];

@@ -7,6 +7,7 @@ mod external_data;
 mod fourier;
 mod functions;
 mod fuzzed;
+pub mod messages;
 mod operators;
 mod quantization;
 mod real_files;

@@ -1,9 +1,7 @@
 //! What ONNX's node tests do not reach: random numbers, ties in Resize, long transforms and growing sequences.
 
 use crate::support::*;
-use aotc_frontend::proto::{
-    AttributeProto, GraphProto, ValueInfoProto, attribute_proto::AttributeType, tensor_proto::DataType,
-};
+use aotc_frontend::proto::{AttributeProto, GraphProto, attribute_proto::AttributeType, tensor_proto::DataType};
 use aotc_ir::graph::Step;
 use std::f64::consts::TAU;
 
@@ -50,20 +48,13 @@ fn a_split_transform_finds_a_tone() {
 
 #[test]
 fn a_sequence_grows_in_place() {
-    let named = |list: &str| {
-        Vec::from_iter(names(list).into_iter().map(|name| ValueInfoProto { name: Some(name), ..Default::default() }))
-    };
+    let named = |list: &str| Vec::from_iter(names(list).iter().map(|name| untyped(name)));
     let append = vec![node("SequenceInsert", "before, x", "after", &[])];
     let body =
         GraphProto { input: named("step, again, before"), output: named("again, after"), ..graph(append, Vec::new()) };
     let nodes = vec![
         node("SequenceEmpty", "", "empty", &[]),
-        node(
-            "Loop",
-            "count, , empty",
-            "all",
-            &[AttributeProto { g: Some(body), ..attribute("body", AttributeType::Graph) }],
-        ),
+        node("Loop", "count, , empty", "all", &[subgraph("body", body)]),
         node("ConcatFromSequence", "all", "y", &[int("axis", 0), int("new_axis", 1)]),
     ];
     let input = vec![input("x", DataType::Float, &[3]), input("count", DataType::Int64, &[])];

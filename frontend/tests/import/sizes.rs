@@ -1,10 +1,7 @@
 //! Sizes stay plain arithmetic, so that later operators can still prove things about them.
 
 use crate::support::*;
-use aotc_frontend::proto::{
-    AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto, attribute_proto::AttributeType,
-    tensor_proto::DataType,
-};
+use aotc_frontend::proto::{GraphProto, NodeProto, OperatorSetIdProto, TensorProto, tensor_proto::DataType};
 use aotc_ir::{
     Node,
     graph::{Graph, Step},
@@ -86,7 +83,7 @@ fn a_loop_without_trips_stacks_no_negative_extent() {
         output: vec![input("goes_on", DataType::Bool, &[]), input("cropped", DataType::Float, &[-1])],
         ..graph(vec![node("Pad", "x, pads", "cropped", &[])], Vec::new())
     };
-    let body = AttributeProto { g: Some(body), ..attribute("body", AttributeType::Graph) };
+    let body = subgraph("body", body);
     let nodes = vec![node("Size", "x", "trips", &[]), node("Loop", "trips, ", "y", &[body])];
     let graph = hoist_checks(&dynamic("x", 1, nodes, vec![integers("pads", &[-2, 0])]));
     for (size, stacked) in [(0, [0, 0]), (3, [3, 1])] {

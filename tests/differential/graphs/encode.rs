@@ -1,15 +1,12 @@
 //! A case as an ONNX model.
 
 use super::case::{Attribute, Body, Case, Data, Id, Source, Value, dtype, name};
+use crate::messages::{self, DimParam, DimValue};
 use aotc_frontend::{
     Model, Options,
     proto::{
-        AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, TensorShapeProto,
-        TypeProto, ValueInfoProto,
-        attribute_proto::AttributeType,
+        AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, attribute_proto::AttributeType,
         tensor_proto::DataType,
-        tensor_shape_proto::{Dimension, dimension},
-        type_proto,
     },
 };
 use aotc_ir::{DType, graph::Graph, interpret::Array};
@@ -17,39 +14,30 @@ use prost::Message;
 use std::{fs, path::Path};
 
 fn tensor(id: Id, kind: DataType, array: Array) -> TensorProto {
-    let (name, data_type, raw_data) = (Some(name(id)), Some(kind.into()), Some(array.bytes.into()));
-    TensorProto { name, data_type, dims: array.shape, raw_data, ..Default::default() }
+    messages::raw(&name(id), kind, &array.shape, array.bytes)
 }
 
 impl Case {
     fn attribute(&self, (name, value): &(&str, Attribute)) -> AttributeProto {
-        let of = |kind: AttributeType| AttributeProto {
-            name: Some(name.to_string()),
-            r#type: Some(kind.into()),
-            ..Default::default()
-        };
-        match value.clone() {
-            Attribute::Int(value) => AttributeProto { i: Some(value), ..of(AttributeType::Int) },
-            Attribute::Float(value) => AttributeProto { f: Some(value), ..of(AttributeType::Float) },
-            Attribute::Ints(ints) => AttributeProto { ints, ..of(AttributeType::Ints) },
-            Attribute::Graph(body) => AttributeProto { g: Some(self.subgraph(&body)), ..of(AttributeType::Graph) },
-            Attribute::Text(text) => {
-                AttributeProto { s: Some(text.as_bytes().to_vec().into()), ..of(AttributeType::String) }
-            }
+        match value {
+            Attribute::Int(value) => messages::int(name, *value),
+            Attribute::Float(value) => messages::float(name, *value),
+            Attribute::Ints(values) => messages::ints(name, values),
+            Attribute::Graph(body) => messages::subgraph(name, self.subgraph(body)),
+            Attribute::Text(text) => AttributeProto {
+                s: Some(text.as_bytes().to_vec().into()),
+                ..messages::attribute(name, AttributeType::String)
+            },
         }
     }
 
     fn declaration(&self, id: Id, names: Option<&[Option<String>]>) -> ValueInfoProto {
-        let dim = |(&size, name): (&i64, &Option<String>)| Dimension {
-            value: Some(name.clone().map_or(dimension::Value::DimValue(size), dimension::Value::DimParam)),
-            ..Default::default()
-        };
-        let shape =
-            names.map(|names| TensorShapeProto { dim: self.values[id].shape.iter().zip(names).map(dim).collect() });
-        let tensor = type_proto::Tensor { elem_type: Some(self.values[id].kind.into()), shape };
-        let kind = TypeProto { value: Some(type_proto::Value::TensorType(tensor)), ..Default::default() };
-        let is_known = self.values[id].kind != DataType::Undefined;
-        ValueInfoProto { name: Some(name(id)), r#type: is_known.then_some(kind), ..Default::default() }
+        let Value { kind, shape, .. } = &self.values[id];
+        let extent = |(&size, name): (&i64, &Option<String>)| name.clone().map_or(DimValue(size), DimParam);
+        match kind {
+            DataType::Undefined => messages::untyped(&name(id)),
+            _ => messages::typed(&name(id), *kind, names.map(|names| shape.iter().zip(names).map(extent).collect())),
+        }
     }
 
     fn node(&self, id: Id) -> NodeProto {
@@ -87,8 +75,7 @@ impl Case {
                 graph.initializer.push(tensor(id, *kind, self.array(id, data, shape.clone())));
             }
         }
-        let opset_import = vec![OperatorSetIdProto { domain: Some(String::new()), version: Some(21) }];
-        ModelProto { ir_version: Some(10), opset_import, graph: Some(graph), ..Default::default() }.encode_to_vec()
+        messages::model_at(21, graph).encode_to_vec()
     }
 
     pub fn import(&self) -> Result<Graph, String> {
