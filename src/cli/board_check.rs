@@ -35,7 +35,8 @@ pub struct BoardCheck {
 
 pub fn write(BoardCheck { folder, output, prefix }: &BoardCheck) -> Result<String, Error> {
     prefix.parse::<Prefix>().map_err(Error::Usage)?;
-    let data = encode(prefix, &folder::data_sets(folder)?, folder::tolerance(folder)?);
+    let sets = folder::data_sets(folder, &folder::declared_ports(folder))?;
+    let data = encode(prefix, &sets, folder::tolerance(folder)?);
     fs::create_dir_all(output).map_err(|error| Error::cannot_write(output, error))?;
     for (name, content) in [("check.c", PROGRAM.as_bytes()), ("check.data", &data)] {
         let path = output.join(name);

@@ -114,7 +114,7 @@ fn read_inputs(arguments: &[String], ports: &[Port]) -> Result<Vec<Array>, Error
                 None if is_archive && !is_made_up(&name) => position(&name)
                     .ok_or_else(|| Error::Usage(format!("in {}, {}", path.display(), unknown(&name, ports))))?,
                 None => {
-                    loose.push((position(&name), tensor));
+                    loose.push((name, tensor));
                     continue;
                 }
             };
@@ -123,12 +123,8 @@ fn read_inputs(arguments: &[String], ports: &[Port]) -> Result<Vec<Array>, Error
             }
         }
     }
-    // A name in a `.pb` may be stale, so such names count only if they are just those that are missing.
-    let missing: BTreeSet<_> = (0..ports.len()).filter(|&at| inputs[at].is_none()).map(Some).collect();
-    if missing == loose.iter().map(|(at, _)| *at).collect() {
-        loose.sort_by_key(|(at, _)| *at);
-    }
-    let mut unnamed = loose.into_iter().map(|(_, tensor)| tensor);
+    let missing = inputs.iter().zip(ports).filter(|(input, _)| input.is_none()).map(|(_, port)| port.name.clone());
+    let mut unnamed = data::in_order_of(&Vec::from_iter(missing), loose).into_iter();
     let fill = |(input, port): (Option<Array>, &Port)| {
         let missing = || Error::Usage(format!("give a file for the input {:?}, which is {port}", port.name));
         input.or_else(|| unnamed.next()).ok_or_else(missing)

@@ -3,7 +3,10 @@
 use super::{Report, flags::Flags, table};
 use crate::{
     Error, Options,
-    data::{compare::Difference, folder},
+    data::{
+        compare::Difference,
+        folder::{self, Ports},
+    },
     pipeline,
     progress::Progress,
     runner::{self, Job},
@@ -28,10 +31,15 @@ pub struct Verify {
 
 pub fn verify(arguments: &Verify) -> Result<Report, Error> {
     let Verify { folder, threads, sysroot, flags } = arguments;
-    let (model, sets, tolerance) = (folder::model(folder)?, folder::data_sets(folder)?, folder::tolerance(folder)?);
+    let (model, tolerance) = (folder::model(folder)?, folder::tolerance(folder)?);
     let progress = Progress::shown();
     let compiled = pipeline::compile(&model, &Options { prefix: Options::default().prefix, ..flags.options() })?;
     let (inputs, outputs) = (compiled.program.inputs.len(), &compiled.program.outputs);
+    let ports = Ports {
+        inputs: compiled.program.inputs.iter().map(|port| port.name.clone()).collect(),
+        outputs: outputs.iter().map(|port| port.name.clone()).collect(),
+    };
+    let sets = folder::data_sets(folder, &ports)?;
     if let Some(set) = sets.iter().find(|set| (set.inputs.len(), set.outputs.len()) != (inputs, outputs.len())) {
         return Err(Error::Data(format!(
             "{} has {} input and {} output files, but the model needs {inputs} and {}",

@@ -2,10 +2,18 @@
 
 use super::{Array, compare::Tolerance};
 use crate::Error;
+use aotc_frontend::Model;
 use std::{
     fs,
     path::{Path, PathBuf},
 };
+
+/// The names of a model's inputs and outputs, in its order.
+#[derive(Default)]
+pub struct Ports {
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+}
 
 pub struct DataSet {
     pub name: String,
@@ -34,10 +42,18 @@ pub fn model(folder: &Path) -> Result<PathBuf, Error> {
     }
 }
 
-pub fn data_sets(folder: &Path) -> Result<Vec<DataSet>, Error> {
+/// Those of the folder's model, or none if it has none.
+pub fn declared_ports(folder: &Path) -> Ports {
+    let graph = model(folder).ok().and_then(|path| Model::open(&path).ok()?.proto.graph).unwrap_or_default();
+    let is_weight = |name: &String| graph.initializer.iter().any(|weight| weight.name() == name);
+    let inputs = graph.input.iter().map(|port| port.name().into()).filter(|name| !is_weight(name)).collect();
+    Ports { inputs, outputs: graph.output.iter().map(|port| port.name().into()).collect() }
+}
+
+pub fn data_sets(folder: &Path, ports: &Ports) -> Result<Vec<DataSet>, Error> {
     let read = |name: String| {
         let set = folder.join(&name);
-        let (inputs, outputs) = (tensors(&set, "input")?, tensors(&set, "output")?);
+        let (inputs, outputs) = (tensors(&set, "input", &ports.inputs)?, tensors(&set, "output", &ports.outputs)?);
         if outputs.is_empty() {
             return Err(Error::cannot_read(&set, "it has no output_0.pb or output_0.npy"));
         }
@@ -50,14 +66,15 @@ pub fn data_sets(folder: &Path) -> Result<Vec<DataSet>, Error> {
     names.into_iter().map(read).collect()
 }
 
-fn tensors(set: &Path, role: &str) -> Result<Vec<Array>, Error> {
+fn tensors(set: &Path, role: &str, names: &[String]) -> Result<Vec<Array>, Error> {
     let file = |index: usize| {
         ["pb", "npy"]
             .map(|extension| set.join(format!("{role}_{index}.{extension}")))
             .into_iter()
             .find(|path| path.exists())
     };
-    (0..).map_while(file).map(|path| Ok(super::read(&path)?.remove(0).1)).collect()
+    let named = (0..).map_while(file).map(|path| Ok(super::read(&path)?.remove(0)));
+    Ok(super::in_order_of(names, named.collect::<Result<_, Error>>()?))
 }
 
 /// What the folder's `tolerance.json` says, and the default for what it leaves out.
@@ -66,9 +83,9 @@ pub fn tolerance(folder: &Path) -> Result<Tolerance, Error> {
     if !path.exists() {
         return Ok(tolerance);
     }
-    let text = fs::read(&path).map_err(|error| Error::cannot_read(&path, error))?;
-    let given: serde_json::Map<_, _> =
-        serde_json::from_slice(&text).map_err(|error| Error::cannot_read(&path, error))?;
+    let bytes = fs::read(&path).map_err(|error| Error::cannot_read(&path, error))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let given: serde_json::Map<_, _> = serde_json::from_str(&text).map_err(|error| Error::cannot_read(&path, error))?;
     for (key, value) in given {
         match (key.as_str(), value.as_f64().filter(|&bound| bound >= 0.0)) {
             ("rtol", Some(bound)) => tolerance.rtol = bound,

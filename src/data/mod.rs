@@ -9,7 +9,7 @@ use crate::Error;
 use aotc_frontend::{RawTensor, proto::TensorProto};
 use aotc_loader::{DType, Tensor};
 use prost::Message;
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 /// A tensor that owns its data.
 pub type Array = Tensor<'static>;
@@ -43,6 +43,14 @@ pub fn read(path: &Path) -> Result<Vec<(String, Array)>, Error> {
         Format::Pb => Ok(vec![decode_proto(bytes)?]),
     };
     fs::read(path).map_err(Into::into).and_then(decode).map_err(|cause| Error::cannot_read(path, cause))
+}
+
+/// A name in a `.pb` may be stale, so the tensors keep their order unless they bear exactly these names.
+pub fn in_order_of(names: &[String], mut tensors: Vec<(String, Array)>) -> Vec<Array> {
+    if names.iter().collect::<BTreeSet<_>>() == tensors.iter().map(|(name, _)| name).collect() {
+        tensors.sort_by_key(|(name, _)| names.iter().position(|each| each == name));
+    }
+    tensors.into_iter().map(|(_, tensor)| tensor).collect()
 }
 
 pub fn write(path: &Path, tensors: &[(&str, &Tensor)]) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod board_check;
 mod inspect;
 mod levels;
 mod loader;
+mod manual;
 mod outputs;
 mod run;
 mod support;

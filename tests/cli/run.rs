@@ -1,8 +1,6 @@
 //! Files that NumPy itself wrote are tested with the Python package.
 
 use crate::support::Folder;
-use aotc_frontend::proto::TensorProto;
-use prost::Message;
 
 const MODEL: &str = "tests/models/mlp_tiny/model.onnx";
 const INPUT: &str = "tests/models/mlp_tiny/test_data_set_0/input_0.pb";
@@ -49,11 +47,9 @@ fn names_in_pb_files_count_only_if_they_all_fit() {
     let folder = Folder::new();
     let (run, set) = ("aotc run tests/models/edge/integer_division_signs/model.onnx", "test_data_set_0/input");
     let [a, b] = [0, 1].map(|at| format!("tests/models/edge/integer_division_signs/{set}_{at}.pb"));
-    let renamed = |path: &str, name: &str| {
-        let tensor = TensorProto { name: Some(name.into()), ..TensorProto::decode(&*folder.read(path)).unwrap() };
-        std::fs::write(folder.path(&format!("{name}.pb")), tensor.encode_to_vec()).unwrap();
-    };
-    [(&a, "a"), (&b, "b"), (&b, "stale")].into_iter().for_each(|(path, name)| renamed(path, name));
+    for (path, name) in [(&a, "a"), (&b, "b"), (&b, "stale")] {
+        folder.copy_tensor(path, &format!("{name}.pb"), name);
+    }
     let (straight, swapped) = (folder.run(&format!("{run} a={a} b={b}")), folder.run(&format!("{run} a={b} b={a}")));
     assert_ne!(straight, swapped);
     assert_eq!(folder.run(&format!("{run} b.pb a.pb")), straight);

@@ -2,7 +2,12 @@
 
 use aotc_frontend::proto::{ModelProto, TensorProto};
 use prost::Message;
-use std::{fs, os::unix::fs::symlink, path::PathBuf, process::Command};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
 use tempfile::TempDir;
 
 pub const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
@@ -36,7 +41,20 @@ impl Folder {
             local if local.starts_with("./") => self.path(local),
             other => other.into(),
         };
-        let done = Command::new(program).args(words).current_dir(self.0.path()).output().expect(line);
+        self.finish(Command::new(program).args(words), status, line)
+    }
+
+    /// Runs `script` in bash with aotc on the `PATH`, and expects every line to succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let programs = Path::new(env!("CARGO_BIN_EXE_aotc")).parent().unwrap();
+        let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+        self.finish(Command::new("bash").args(["-ec", script]).env("PATH", path), 0, script)
+    }
+
+    #[track_caller]
+    fn finish(&self, command: &mut Command, status: i32, line: &str) -> String {
+        let done = command.current_dir(self.0.path()).output().expect(line);
         let text = String::from_utf8([done.stdout, done.stderr].concat()).unwrap();
         assert_eq!(done.status.code(), Some(status), "{line}\n{text}");
         text
@@ -63,6 +81,12 @@ impl Folder {
         *values.iter_mut().max_by(|a, b| a.total_cmp(b)).unwrap() *= 1.01;
         tensor.raw_data = Some(values.into_iter().flat_map(f32::to_le_bytes).collect());
         fs::write(self.path(name), tensor.encode_to_vec()).unwrap();
+    }
+
+    /// Copies a `.pb` file, and gives its tensor a name.
+    pub fn copy_tensor(&self, from: &str, to: &str, name: &str) {
+        let tensor = TensorProto { name: Some(name.into()), ..TensorProto::decode(&*self.read(from)).unwrap() };
+        fs::write(self.path(to), tensor.encode_to_vec()).unwrap();
     }
 
     /// Writes the edge detector, as `change` leaves it, to `changed.onnx`.

@@ -19,8 +19,28 @@ fn finds_one_wrong_element_on_every_target() {
         let text = folder.exits(1, &format!("aotc verify wrong --target {target}"));
         assert!(text.contains("WRONG in 1 of its") && text.contains("2 of 3 outputs match"), "{text}");
     }
-    fs::write(folder.path("wrong/tolerance.json"), r#"{"rtol": 0.02}"#).unwrap();
-    folder.says(0, "aotc verify wrong", "3 of 3 outputs match");
+    let (plain, marked) = (r#"{"rtol": 0.02}"#, "\u{feff}{\"rtol\": 0.02}\r\n");
+    let from_powershell: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for file in [plain.as_bytes(), marked.as_bytes(), &from_powershell] {
+        fs::write(folder.path("wrong/tolerance.json"), file).unwrap();
+        folder.says(0, "aotc verify wrong", "3 of 3 outputs match");
+    }
+}
+
+#[test]
+fn pairs_named_files_with_their_inputs() {
+    let folder = Folder::new();
+    folder.run("cp -rL tests/models/edge/integer_division_signs model");
+    folder.run("aotc board-check model -o straight");
+    let [first, second] = [0, 1].map(|at| format!("model/test_data_set_0/input_{at}.pb"));
+    folder.copy_tensor(&first, "a.pb", "a");
+    folder.copy_tensor(&second, &first, "b");
+    folder.copy_tensor("a.pb", &second, "a");
+    folder.says(0, "aotc verify model", "outputs match");
+    folder.run("aotc board-check model -o swapped");
+    assert_eq!(folder.read("swapped/check.data"), folder.read("straight/check.data"));
+    folder.copy_tensor("a.pb", &second, "stale");
+    folder.exits(1, "aotc verify model");
 }
 
 #[test]
