@@ -110,10 +110,12 @@ def main() -> int:
         try:
             verdict = worker.submit(judge, case).result()
         except BrokenProcessPool:
+            worker.shutdown()
             verdict, worker = "ONNX Runtime crashes", ProcessPoolExecutor(1)
         counts[verdict] += 1
         if verdict == "differs":
             print(case.name, *(node.op_type for node in nodes(onnx.load(case / "model.onnx").graph)), flush=True)
+    worker.shutdown()
     print(dict(counts))
     return bool(counts["differs"])
 
