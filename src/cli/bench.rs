@@ -1,6 +1,7 @@
 //! `aotc bench`: a model's latency on this machine, and where the time goes.
 
 use super::{
+    files::read_inputs,
     flags::{Flags, named_size},
     sizes::Sizes,
 };
@@ -22,10 +23,15 @@ use std::{
 const LEAST_RUNS: usize = 3;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  aotc bench model.onnx --at batch=1 --threads 4")]
+#[command(
+    after_help = "Examples:\n  aotc bench model.onnx --at batch=1 --threads 4\n  aotc bench detector.onnx image.npy"
+)]
 pub struct Bench {
     /// The ONNX file
     model: PathBuf,
+    /// .npy, .npz or .pb files, as for `run`. Without them the inputs are made up
+    #[arg(value_name = "[INPUT=]FILE", conflicts_with = "sizes")]
+    inputs: Vec<String>,
     /// Run at this size of a named dimension, which stays dynamic in the library
     #[arg(long = "at", value_name = "NAME=N", value_parser = named_size)]
     sizes: Vec<(String, i64)>,
@@ -48,12 +54,19 @@ struct Timings {
 pub fn bench(arguments: &Bench) -> Result<String, Error> {
     let progress = Progress::shown();
     let compiled = pipeline::compile(&arguments.model, &Options { profile: true, ..arguments.flags.options() })?;
-    let (program, sizes) = (&compiled.program, Sizes::new(&compiled.program, &arguments.sizes)?);
-    if !sizes.missing.is_empty() {
-        return Err(Error::Usage(format!("give a size with {}", sizes.missing_flags())));
-    }
-    let inputs = program.inputs.iter().map(|port| sample(port, &sizes)).collect::<Result<Vec<_>, _>>()?;
-    let mut context = runner::load(&compiled, &progress)?.context(arguments.threads)?;
+    let (program, library) = (&compiled.program, runner::load(&compiled, &progress)?);
+    let (inputs, sizes) = if arguments.inputs.is_empty() {
+        let sizes = Sizes::new(program, &arguments.sizes)?;
+        if !sizes.missing.is_empty() {
+            return Err(Error::Usage(format!("give a size with {}, or give input files", sizes.missing_flags())));
+        }
+        (program.inputs.iter().map(|port| sample(port, &sizes)).collect::<Result<_, _>>()?, sizes)
+    } else {
+        let inputs = read_inputs(&arguments.inputs, library.inputs())?;
+        let sizes = Sizes::of(program, &inputs);
+        (inputs, sizes)
+    };
+    let mut context = library.context(arguments.threads)?;
     // Its drawing would disturb the measurement.
     drop(progress);
     let Timings { runs, kernels } = measure(&mut context, &inputs, arguments.seconds)?;

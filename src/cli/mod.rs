@@ -4,6 +4,7 @@ mod bench;
 mod board_check;
 mod compile;
 mod dot;
+mod files;
 mod flags;
 mod inspect;
 mod run;

@@ -1,6 +1,6 @@
 //! `--at`: sizes for a model's dynamic dimensions, at which its formulas become numbers.
 
-use crate::Error;
+use crate::{Error, data::Array};
 use aotc_ir::{Dim, Var, program::Program};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +22,13 @@ impl Sizes {
             given.insert(*var, *size);
         }
         Ok(Self { missing: vars.into_iter().filter(|var| !given.contains_key(var)).collect(), given })
+    }
+
+    /// The sizes that these inputs have.
+    pub fn of(program: &Program, inputs: &[Array]) -> Self {
+        let extents = program.inputs.iter().zip(inputs).flat_map(|(port, input)| port.shape.iter().zip(input.shape()));
+        let given = extents.filter_map(|(extent, &size)| Some((extent.as_var()?, size))).collect();
+        Self { given, missing: BTreeSet::new() }
     }
 
     /// `None` if it depends on a missing size or on the data.

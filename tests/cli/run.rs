@@ -43,6 +43,20 @@ fn bench_has_a_row_for_each_kernel() {
 }
 
 #[test]
+fn bench_takes_its_inputs_and_sizes_from_files() {
+    let folder = Folder::new();
+    let table = folder.run(&format!("aotc bench {MODEL} {INPUT} --seconds 0"));
+    let mut kernels = table.lines().filter(|line| line.contains('%')).peekable();
+    assert!(kernels.peek().is_some() && kernels.all(|line| !line.contains(" - ")), "{table}");
+    folder.says(
+        1,
+        &format!("aotc bench {MODEL} tests/models/edge/integer_division_signs/test_data_set_0/input_0.pb"),
+        "float32",
+    );
+    folder.says(2, &format!("aotc bench {MODEL} {INPUT} --at batch=1"), "cannot be used with");
+}
+
+#[test]
 fn names_in_pb_files_count_only_if_they_all_fit() {
     let folder = Folder::new();
     let (run, set) = ("aotc run tests/models/edge/integer_division_signs/model.onnx", "test_data_set_0/input");
