@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print the coefficients in ir/src/lower/math.rs, fitted by iteratively reweighted least squares."""
+"""Print the coefficients in ir/src/lower/{math,sine}.rs, fitted by iteratively reweighted least squares."""
 
 import math
 from collections.abc import Callable
@@ -42,8 +42,27 @@ def odd(name: str, function: Callable[[float], float], limit: float, degrees: tu
     show(f"{name}_DENOMINATOR", q)
 
 
+def digits_of_inverse_pi(count: int) -> list[int]:
+    """In base 4096, each between -2048 and 2048. Pi is from Machin's formula, in integers."""
+    one = 1 << 400
+
+    def arccot(x: int) -> int:
+        return sum((1 - k % 2 * 2) * (one // ((2 * k + 1) * pow(x, 2 * k + 1))) for k in range(100))
+
+    rest, digits = (one << 12 * count) // (16 * arccot(5) - 4 * arccot(239)), []
+    for _ in range(count):
+        digits.append((rest + 2048) % 4096 - 2048)
+        rest = (rest - digits[-1]) // 4096
+    return digits[::-1]
+
+
 if __name__ == "__main__":
     reduced = np.array([0, *np.linspace(-0.35, 0.35, 4000)])
     show("EXP", fit(reduced, np.exp(reduced), 5, 0)[0])
     odd("TANH", math.tanh, 9.1, (4, 4))
     odd("ERF", math.erf, 4.0, (5, 5))
+    unit, half = np.linspace(1e-9, 1, 4000), np.linspace(1e-9, 0.501, 4000)
+    show("ATAN", fit(unit**2, np.arctan(unit) / unit, 8, 0)[0])
+    show("SINE", fit(half**2, np.sin(half * np.pi / 2) / half, 3, 0)[0])
+    show("COSINE", fit(half**2, np.cos(half * np.pi / 2), 4, 0)[0])
+    print(f"const INVERSE_PI: [i16; 16] = {digits_of_inverse_pi(16)};")

@@ -1,15 +1,16 @@
-//! `exp`, `expm1`, `log`, `log1p`, `tanh` and `erf` of `f32` as formulas, so that they vectorize on every target.
+//! `exp`, `expm1`, `log`, `log1p`, `tanh`, `erf` and `atan` of `f32` as formulas, so that they vectorize on every target.
 //!
 //! Each is within a few units in the last place, and handles infinities and NaN as libm does.
 
+use super::sine;
 use crate::{DType, Expr, Node, Operand, Unary, schedule::vectors::is_expanded};
-use std::f64::consts::FRAC_2_SQRT_PI;
+use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2};
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 const LN2_HIGH: f64 = 0.693_359_375;
 const LN2_LOW: f64 = std::f64::consts::LN_2 - LN2_HIGH;
 /// Adding this rounds a float to an integer, which is then in its low bits.
-const ROUNDER: f64 = 12_582_912.0;
+pub const ROUNDER: f64 = 12_582_912.0;
 
 pub fn expand(formula: Expr) -> Expr {
     let mut done = rustc_hash::FxHashMap::default();
@@ -21,6 +22,8 @@ pub fn expand(formula: Expr) -> Expr {
                 Unary::Log => log(done[&x]),
                 Unary::Log1p => log1p(done[&x]),
                 Unary::Tanh => tanh(done[&x]),
+                Unary::Atan => atan(done[&x]),
+                Unary::Sin | Unary::Cos => sine::expand(op, done[&x]),
                 _ => erf(done[&x]),
             },
             node if node.operands().iter().all(|operand| done[operand] == *operand) => expr,
@@ -32,7 +35,7 @@ pub fn expand(formula: Expr) -> Expr {
 }
 
 /// Coefficients run from the highest power down.
-fn polynomial(x: Expr, coefficients: &[f64]) -> Expr {
+pub fn polynomial(x: Expr, coefficients: &[f64]) -> Expr {
     coefficients[1..].iter().fold(coefficients[0].like(x), |sum, &coefficient| sum.mul_add(x, coefficient))
 }
 
@@ -86,6 +89,14 @@ fn erf(x: Expr) -> Expr {
     odd_rational(x, 4.0, &ERF_NUMERATOR, &ERF_DENOMINATOR)
 }
 
+/// Beyond ±1 it is `±π/2 − atan(1/x)`.
+fn atan(x: Expr) -> Expr {
+    let is_steep = x.abs().greater(1.0);
+    let slope = is_steep.select(1.0.like(x) / x, x);
+    let angle = slope * polynomial(slope * slope, &ATAN);
+    is_steep.select(x.clamp(-1.0, 1.0).mul_add(FRAC_PI_2, -angle), angle)
+}
+
 // Fitted for the least maximum relative error by `tools/fit_math.py`.
 const EXP: [f64; 6] =
     [8.289466090e-03, 4.190252961e-02, 1.666767513e-01, 4.999911547e-01, 9.999996894e-01, 1.000000000e+00];
@@ -96,3 +107,14 @@ const ERF_NUMERATOR: [f64; 6] =
     [1.990933856e-06, 2.838638721e-04, 3.856003883e-03, 5.301882318e-02, 1.929209536e-01, FRAC_2_SQRT_PI];
 const ERF_DENOMINATOR: [f64; 6] =
     [3.742485299e-05, 1.178733419e-03, 1.515323988e-02, 1.150914302e-01, 5.043045642e-01, 1.000000000e+00];
+const ATAN: [f64; 9] = [
+    2.920593214e-03,
+    -1.636756213e-02,
+    4.321131580e-02,
+    -7.552172429e-02,
+    1.066598708e-01,
+    -1.421105139e-01,
+    1.999377242e-01,
+    -3.333315272e-01,
+    1.000000000e+00,
+];

@@ -15,6 +15,7 @@ mod reduction;
 mod routine;
 mod runs;
 mod scratch;
+mod sine;
 mod sliding;
 mod stage;
 mod summary;

@@ -143,7 +143,13 @@ impl Emitter<'_> {
             })[0];
             totals
         });
-        let mut total = totals.into_iter().reduce(|a, b| self.binary(op, dtype, a, b)).expect("there is a chain");
+        let total = totals.into_iter().reduce(|a, b| self.binary(op, dtype, a, b)).expect("there is a chain");
+        self.across_lanes(op, dtype, total)
+    }
+
+    /// Reduces the lanes of `total`. A scalar is its own result.
+    pub fn across_lanes(&mut self, op: Binary, dtype: DType, mut total: Value) -> Value {
+        let lanes = if self.code.type_of(total).is_vector() { self.lanes() } else { 1 };
         for distance in (0..lanes.ilog2()).rev() {
             let swapped = self.code.pure(self.code.type_of(total), Op::SwapLanes(total, 1 << distance));
             total = self.binary(op, dtype, total, swapped);

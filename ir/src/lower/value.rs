@@ -116,6 +116,7 @@ impl Emitter<'_> {
             Node::Index(dim) if varies => self.integer_lanes(if dtype == DType::Bool { -dim } else { dim }),
             Node::Index(dim) => self.integer(dim),
             Node::Load(pointer, index) => self.load(expr, pointer, index[0]),
+            Node::Unary(op @ (Unary::Sin | Unary::Cos), x) if dtype == DType::F32 => self.sine(op, x),
             Node::Unary(op, x) => {
                 let x = self.value(x);
                 if is_instruction(op) {
@@ -148,6 +149,7 @@ impl Emitter<'_> {
                 let cast = self.code.pure(self.uniform_type(dtype), Op::Bitcast(value));
                 self.wrap(cast, dtype)
             }
+
             Node::Select(holds, a, b) => {
                 let (a, b) = (operand(self, a), operand(self, b));
                 let holds = if self.code.type_of(a).is_vector() { self.vector_of(holds) } else { self.value(holds) };

@@ -10,7 +10,8 @@ const MOST_TRANSPOSING_NODES: usize = 24;
 
 /// Whether `op` of an `f32` becomes a polynomial.
 pub fn is_expanded(op: Unary) -> bool {
-    matches!(op, Unary::Exp | Unary::Expm1 | Unary::Log | Unary::Log1p | Unary::Tanh | Unary::Erf)
+    use Unary::*;
+    matches!(op, Exp | Expm1 | Log | Log1p | Tanh | Erf | Atan | Sin | Cos)
 }
 
 /// Whether values of this type fit a lane.

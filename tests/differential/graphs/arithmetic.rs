@@ -50,8 +50,10 @@ fn activation(g: &mut Generator, x: Id) -> Option<Id> {
         0 => (g.one_of(&["Log", "Sqrt", "Reciprocal"]), positive(g, x)?),
         1 => {
             let [low, high] = [-1.5, 0.75].map(|limit| g.scalar(g.kind(x), limit));
-            (g.one_of(&["Exp", "Identity"]), g.node("Clip", &[x, low, high], vec![])?)
+            (g.one_of(&["Exp", "Sin", "Cos", "Identity"]), g.node("Clip", &[x, low, high], vec![])?)
         }
+        // A periodic function would magnify the rounding of a large angle.
+        2 if g.is_exact(x) => (g.one_of(&["Sin", "Cos"]), x),
         _ => (g.one_of(&smooth), x),
     };
     g.rounded(operator, &[x], vec![])

@@ -7,8 +7,15 @@ use aotc_ir::{DType, Unary, scalar};
 
 /// The error allowed, relative to the result, in units of `f32::EPSILON`.
 const UNITS: f32 = 4.0;
-const FUNCTIONS: [(&str, Unary); 4] =
-    [("Exp", Unary::Exp), ("Log", Unary::Log), ("Tanh", Unary::Tanh), ("Erf", Unary::Erf)];
+const FUNCTIONS: [(&str, Unary); 7] = [
+    ("Exp", Unary::Exp),
+    ("Log", Unary::Log),
+    ("Tanh", Unary::Tanh),
+    ("Erf", Unary::Erf),
+    ("Atan", Unary::Atan),
+    ("Sin", Unary::Sin),
+    ("Cos", Unary::Cos),
+];
 
 /// Subnormals are left out, since they may be flushed to zero.
 fn arguments() -> Vec<f32> {
@@ -16,7 +23,17 @@ fn arguments() -> Vec<f32> {
         [0.0, f32::NAN, f32::INFINITY, f32::MAX, f32::MIN_POSITIVE, 1.0, 4.0, 9.1, 87.3, 88.722_83, 88.722_84, 104.0];
     let everywhere = (0..1 << 31).step_by(400_009).map(f32::from_bits);
     let closely = (0..5000).map(|at| (at as f32 * 0.002).powi(2));
-    edges.into_iter().chain(everywhere).chain(closely).filter(|x| !x.is_subnormal()).flat_map(|x| [x, -x]).collect()
+    // Where a sine or cosine is nearly 0, with the closest of all floats first. Large and small angles share vectors.
+    let quarter_turns = (1..3000).map(|at| (f64::from(at * at % 90_001) * std::f64::consts::FRAC_PI_2) as f32);
+    let zeros = [7.729_179e28, 252.898_21, 65535.996, 65536.0].into_iter().chain(quarter_turns);
+    edges
+        .into_iter()
+        .chain(everywhere)
+        .chain(closely)
+        .chain(zeros)
+        .filter(|x| !x.is_subnormal())
+        .flat_map(|x| [x, -x])
+        .collect()
 }
 
 #[test]
