@@ -190,9 +190,7 @@ fn local_response_normalization(n: &mut Node) -> Result<Outputs> {
     let squares = n.apply(x, |x| x * x);
     let padded = n.pad(squares, &pads, Expr::int(x.dtype(), 0));
     let sums = n.map(&x.shape(), |at| Expr::sum(&[size.into()], |r| padded.at(&replaced(at, 1, at[1] + r[0]))));
-    // Roots have vector instructions, unlike a general power.
-    let power = |base: Expr| if beta == 0.75 { base.sqrt() * base.sqrt().sqrt() } else { base.pow(beta) };
-    Ok(n.elementwise([x, sums], |[x, sum]| x / power(sum.mul_add(alpha / size as f64, bias)))?.into())
+    Ok(n.elementwise([x, sums], |[x, sum]| x / sum.mul_add(alpha / size as f64, bias).pow(beta))?.into())
 }
 
 /// Before opset 13, everything from the axis on is one row.

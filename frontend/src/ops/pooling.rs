@@ -156,7 +156,7 @@ fn norm(n: &mut Node, sum: impl FnOnce(&mut Node, Tensor) -> Tensor) -> Result<O
     let (x, p) = (n.float_input(0)?, if n.opset() < 2 { n.float("p", 2.0)? } else { n.int("p", 2)? as f64 });
     let powers = n.apply(x, |x| x.abs().pow(p));
     let sums = sum(n, powers);
-    Ok(n.apply(sums, |sum| if p == 2.0 { sum.sqrt() } else { sum.pow(1.0 / p) }).into())
+    Ok(n.apply(sums, |sum| sum.pow(1.0 / p)).into())
 }
 
 fn lp_pool(n: &mut Node) -> Result<Outputs> {

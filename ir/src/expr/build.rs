@@ -137,7 +137,7 @@ impl Expr {
         }
         let is = |operand: Expr, value: i64| operand == Expr::int(dtype, value);
         match op {
-            Binary::Mul | Binary::Div | Binary::Pow if is(other, 1) => self,
+            Binary::Mul | Binary::Div if is(other, 1) => self,
             Binary::Mul if is(self, 1) => other,
             Binary::Sub | Binary::Shl | Binary::Shr if is(other, 0) => self,
             // For floats, adding 0 would turn −0 into 0.
@@ -147,10 +147,23 @@ impl Expr {
             Binary::And if dtype == DType::Bool && is(self, 1) => other,
             Binary::Min if dtype == DType::Bool => self & other,
             Binary::Max if dtype == DType::Bool => self | other,
-            Binary::Pow if is(other, 2) => self * self,
-            Binary::Pow if is(other, 3) => self * self * self,
+            Binary::Pow if let Some(power) = self.power_by_roots(other) => power,
             _ => Expr::new(Node::Binary(op, self, other), result),
         }
+    }
+
+    /// Products and square roots, which have vector instructions, for a small multiple of ¼ as the exponent.
+    fn power_by_roots(self, exponent: Expr) -> Option<Expr> {
+        let quarters = 4.0 * scalar::to_f64(self.dtype(), exponent.as_constant()?);
+        let count = (quarters.fract() == 0.0 && quarters.abs() <= 16.0).then_some(quarters.abs() as usize)?;
+        // A fractional power of −0 or −∞ is that of its magnitude.
+        let unsigned = || self.equals(f64::NEG_INFINITY).select(f64::INFINITY.like(self), self + 0.0);
+        let base = if count % 4 == 0 { self } else { unsigned() };
+        let factors = [(base, count / 4), (base.sqrt(), count / 2 % 2), (base.sqrt().sqrt(), count % 2)];
+        // Each factor is inverted, since their product may overflow where its inverse does not.
+        let signed = |factor: Expr| if quarters < 0.0 { 1.like(self) / factor } else { factor };
+        let repeated = factors.into_iter().flat_map(|(factor, times)| std::iter::repeat_n(signed(factor), times));
+        Some(repeated.fold(1.like(self), |product, factor| product * factor))
     }
 
     fn symbolic_binary(self, op: Binary, other: Expr) -> Option<Dim> {
