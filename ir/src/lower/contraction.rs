@@ -8,7 +8,8 @@
 //! ```
 //!
 //! Rows are all the axes that only the broadcast operand has, flattened. Each row has a pointer of
-//! its own, so im2col, borders, rolls and window partitions cost a few instructions per tap.
+//! its own, so im2col, borders, rolls and window partitions cost a few instructions per tap. A tap
+//! at which all rows lead to zeros is skipped, which is most of a widely dilated convolution.
 
 use super::{
     dot::Grouped,
@@ -153,6 +154,7 @@ impl Tile {
         let (&inner, outer) = depth.split_last().expect("a sum has an index");
         let zeros = vec![e.vector_of(Expr::int(dtype, 0)); operands.rows.len() * operands.vectors.len()];
         e.over_all(outer, false, &zeros, &mut |e, sums| {
+            let is_needed = if self.shape.skips_padding { e.any_inside(&operands.rows, inner) } else { 1.into() };
             let mut choose = |formulas: &[Expr]| e.choose_pointers(formulas, inner);
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
@@ -166,7 +168,7 @@ impl Tile {
                 .constant()
                 .filter(|&steps| steps <= MOST_WRITTEN_OUT)
                 .map_or(UNROLL * size, |steps| steps as usize);
-            let group = Var::index("k", extent / unroll);
+            let group = Var::index("k", extent / unroll * is_needed);
             let ahead = self.prefetch_offset(e, &operands, depth, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
                 if let Some((pointer, offset, step)) = ahead {
@@ -175,7 +177,7 @@ impl Tile {
                 }
                 steps(e, Dim::from(group) * unroll, unroll, sums)
             });
-            let done = group.extent() * unroll;
+            let done = extent / unroll * unroll;
             match (extent - done).constant() {
                 Some(rest) => steps(e, done, rest as usize, &sums),
                 None => {

@@ -1,6 +1,9 @@
 //! Padded loads without branches: from a pointer that leads into the tensor, or to a row of padding.
 
-use super::emitter::{Emitter, as_load};
+use super::{
+    emitter::{Emitter, as_load},
+    integer::Integers,
+};
 use crate::{Dim, Expr, Node, Tensor, Var, loops::Type, scalar::Bits};
 use rustc_hash::FxHashMap;
 
@@ -53,6 +56,18 @@ impl Emitter<'_> {
             .iter()
             .map(|formula| formula.rewrite(&mut |expr| *chosen.entry(expr).or_insert_with(|| load(expr))))
             .collect()
+    }
+
+    /// 0 if each of `formulas` is a padding of zeros all along `inner`, and otherwise 1.
+    pub fn any_inside(&mut self, formulas: &[Expr], inner: Var) -> Dim {
+        let mut any = self.code.int(0);
+        for &formula in formulas {
+            let padded = self.padded_load(formula.without_cast(), formula, inner);
+            let Some((Row { holds, fill: 0, .. }, _)) = padded else { return 1.into() };
+            let holds = self.integer(holds);
+            any = self.code.or(any, holds);
+        }
+        self.named(2.into(), any)
     }
 
     /// The row that `expr` loads from and its place there, if that row is known before `inner` and the rest of `formula`.

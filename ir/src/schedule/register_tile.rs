@@ -19,6 +19,8 @@ pub struct RegisterTile {
     pub streams_weights: bool,
     /// Whether all its panels fit the cache together, so that each tile of rows can visit them in turn.
     pub keeps_rows: bool,
+    /// Whether a tap may be left out where it meets only zeros of padding.
+    pub skips_padding: bool,
 }
 
 /// The maps that are contractions.
@@ -37,7 +39,14 @@ impl RegisterTile {
             },
         };
         let shapes = (1..=MOST_VECTORS).flat_map(|vectors| {
-            (1..=most_rows).map(move |rows| Self { rows, vectors, dot, streams_weights: false, keeps_rows: false })
+            (1..=most_rows).map(move |rows| Self {
+                rows,
+                vectors,
+                dot,
+                streams_weights: false,
+                keeps_rows: false,
+                skips_padding: false,
+            })
         });
         let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
         // A tile reads whole vectors past the last column, but not past the last panel.

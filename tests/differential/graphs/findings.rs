@@ -99,3 +99,25 @@ fn an_extent_may_be_estimated_below_zero() {
         Some(vec![y])
     });
 }
+
+/// Taps that meet only padding are skipped, unless a weight would make NaN of it or the padding is a zero point.
+#[test]
+fn wide_dilations_mostly_meet_padding() {
+    agrees(|g| {
+        let window = || vec![("dilations", Ints(vec![4, 9])), ("pads", Ints(vec![4, 9, 5, 8]))];
+        let (x, mut outputs) = (g.input(Float, &[2, 35, 5, 14]), Vec::new());
+        let mut one_infinity = vec![0.1; 19 * 35 * 9];
+        one_infinity[0] = f64::INFINITY;
+        for weights in [Data::Noise(0.1), Data::Listed(one_infinity)] {
+            let w = g.constant(Float, &[19, 35, 3, 3], weights);
+            outputs.push(g.node("Conv", &[x, w], window())?);
+        }
+        let (codes, w) = (g.input(Uint8, &[1, 35, 5, 14]), g.constant(Int8, &[19, 35, 3, 3], Data::Extreme));
+        for zero in [0.0, 7.0] {
+            let zero = g.scalar(Uint8, zero);
+            outputs.push(g.node("ConvInteger", &[codes, w, zero], window())?);
+        }
+        g.make_dynamic(x, 3);
+        Some(outputs)
+    });
+}

@@ -12,6 +12,8 @@ use crate::{
 const FEWEST_PACKED_ROWS: i64 = 4;
 /// With this many rows, even an operand that could be read in place is better packed.
 const MANY_ROWS: i64 = 96;
+/// A tap with fewer steps is quicker to compute than to test for padding.
+const FEWEST_SKIPPED_STEPS: i64 = 32;
 
 /// A sum of `broadcast × vector`, in which only `vector` depends on `column`.
 pub struct Contraction {
@@ -98,6 +100,9 @@ impl Contraction {
             tile.streams_weights = matches!(packed.node(), Node::Load(source, _) if is_large(source));
             vector = packed.cast(vector.dtype());
         }
+        tile.skips_padding = matches!(broadcast.without_cast().node(), Node::Guard(..))
+            && inner.extent().estimate() >= FEWEST_SKIPPED_STEPS
+            && is_finite(operand);
         let panel_bytes =
             depth.iter().fold(operand.dtype().bytes() as f64, |bytes, var| bytes * var.extent().estimate() as f64);
         tile.keeps_rows = panel_bytes * columns.estimate() as f64 <= (machine.l2_bytes / 2) as f64;
@@ -159,4 +164,15 @@ fn narrow_panels(source: Tensor, index: &[Dim], vars: &[Var], output: &mut Outpu
     let is_safe = index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
     (panels.is_constant() && is_safe && panels.estimated_count() <= 1.5 * source.estimated_count())
         .then(|| panels.stored_at(used.iter().map(|&var| var.into()).collect()))
+}
+
+/// Whether `factor` is known to give 0 when it is multiplied by 0. Weights that take work to compute are not examined.
+fn is_finite(factor: Expr) -> bool {
+    let Node::Load(source, _) = factor.node() else { return false };
+    match (source.dtype(), source.definition()) {
+        (DType::F32, Definition::Data(data)) => {
+            data.as_chunks().0.iter().fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite())
+        }
+        (dtype, _) => !dtype.is_float(),
+    }
 }
