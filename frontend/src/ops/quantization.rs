@@ -14,7 +14,7 @@ use aotc_ir::{
 
 pub const OPERATORS: &[Operator] = &[
     op("DequantizeLinear", dequantize),
-    op("DynamicQuantizeLinear", dynamic_quantize),
+    op("DynamicQuantizeLinear", |n| Ok(dynamic_codes(n, n.float_input(0)?).to_vec().into())),
     op("QuantizeLinear", quantize),
 ];
 
@@ -96,8 +96,9 @@ fn dequantize(n: &mut Node) -> Result<Outputs> {
     Ok(Value::Tensor(y, to).into())
 }
 
-fn dynamic_quantize(n: &mut Node) -> Result<Outputs> {
-    let (x, to) = (n.float_input(0)?, ElementType::native(DType::U8));
+/// `x` as bytes that span its range and 0, their scale and their zero point.
+pub fn dynamic_codes(n: &mut Node, x: Tensor) -> [Tensor; 3] {
+    let to = ElementType::native(DType::U8);
     let axes: Vec<usize> = (0..x.rank()).collect();
     let (outer, last) = axes.split_at(x.rank().saturating_sub(1));
     let [least, greatest] = [Binary::Min, Binary::Max].map(|op| {
@@ -109,5 +110,5 @@ fn dynamic_quantize(n: &mut Node) -> Result<Outputs> {
     let scale = n.scalar(least.equals(greatest).select(1.like(least), (greatest - least) / 255.0));
     let zero = n.scalar(nearest_code(-least / scale.at(&[]), 0.like(least), to));
     let y = n.apply(x, |x| nearest_code(x / scale.at(&[]), zero.at(&[]), to));
-    Ok(vec![y, scale, zero].into())
+    [y, scale, zero]
 }

@@ -17,7 +17,7 @@ use crate::{
 };
 use aotc_ir::{Dim, Expr, Tensor, graph::Result};
 
-pub const OPERATORS: &[Operator] = &[op("GRU", gru), op("LSTM", lstm), op("RNN", rnn)];
+pub const OPERATORS: &[Operator] = &[op("GRU", gru), op("LSTM", |n| lstm(n, UNCHANGED)), op("RNN", rnn)];
 
 /// The activations of all directions, of which each has as many as `defaults`.
 fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
@@ -35,12 +35,18 @@ fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Act
     names.iter().map(|name| Formula::named(name)?.with(&mut next)).collect()
 }
 
+/// What the input and the hidden state go through before they meet the weights.
+pub type Prepare = fn(&mut Node, Tensor) -> Tensor;
+
+const UNCHANGED: Prepare = |_, x| x;
+
 /// What distinguishes the three operators.
 struct Kind<'a> {
     gates: i64,
     activations: &'a [&'a str],
     /// The inputs that hold the initial states, the hidden one first.
     states: &'a [usize],
+    prepare: Prepare,
 }
 
 /// One time step in one direction. Its formulas are indexed by sample and hidden unit.
@@ -90,7 +96,7 @@ impl Step<'_> {
 }
 
 fn rnn(n: &mut Node) -> Result<Outputs> {
-    recurrent(n, Kind { gates: 1, activations: &["Tanh"], states: &[5] }, |n, step, state| {
+    recurrent(n, Kind { gates: 1, activations: &["Tanh"], states: &[5], prepare: UNCHANGED }, |n, step, state| {
         let recurred = step.recur(n, state[0], 0, 1);
         vec![n.map(&step.shape, |at| step.activate(0, step.gate(recurred, 0, at)))]
     })
@@ -98,25 +104,29 @@ fn rnn(n: &mut Node) -> Result<Outputs> {
 
 fn gru(n: &mut Node) -> Result<Outputs> {
     let resets_last = n.flag("linear_before_reset", false)?;
-    recurrent(n, Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: &[5] }, |n, step, state| {
-        let h = state[0];
-        let recurred = step.recur(n, h, 0, if resets_last { 3 } else { 2 });
-        let [update, reset] =
-            [0, 1].map(|gate| n.map(&step.shape, |at| step.activate(0, step.gate(recurred, gate, at))));
-        let remembered = if resets_last {
-            n.map(&step.shape, |at| reset.at(at) * recurred.at(&[at[0], step.unit(2, at)]))
-        } else {
-            let kept = n.map(&step.shape, |at| reset.at(at) * h.at(at));
-            step.recur(n, kept, 2, 1)
-        };
-        vec![n.map(&step.shape, |at| {
-            let candidate = step.activate(1, step.input(2, at) + remembered.at(at));
-            (-update.at(at) + 1.0) * candidate + update.at(at) * h.at(at)
-        })]
-    })
+    recurrent(
+        n,
+        Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: &[5], prepare: UNCHANGED },
+        |n, step, state| {
+            let h = state[0];
+            let recurred = step.recur(n, h, 0, if resets_last { 3 } else { 2 });
+            let [update, reset] =
+                [0, 1].map(|gate| n.map(&step.shape, |at| step.activate(0, step.gate(recurred, gate, at))));
+            let remembered = if resets_last {
+                n.map(&step.shape, |at| reset.at(at) * recurred.at(&[at[0], step.unit(2, at)]))
+            } else {
+                let kept = n.map(&step.shape, |at| reset.at(at) * h.at(at));
+                step.recur(n, kept, 2, 1)
+            };
+            vec![n.map(&step.shape, |at| {
+                let candidate = step.activate(1, step.input(2, at) + remembered.at(at));
+                (-update.at(at) + 1.0) * candidate + update.at(at) * h.at(at)
+            })]
+        },
+    )
 }
 
-fn lstm(n: &mut Node) -> Result<Outputs> {
+pub fn lstm(n: &mut Node, prepare: Prepare) -> Result<Outputs> {
     const INPUT: i64 = 0;
     const OUTPUT: i64 = 1;
     const FORGET: i64 = 2;
@@ -124,8 +134,10 @@ fn lstm(n: &mut Node) -> Result<Outputs> {
     let (is_coupled, peepholes) = (n.flag("input_forget", false)?, n.optional_like(7, n.input(0)?)?);
     let [directions, _, hidden] = extents(n, 2)?;
     n.require_shape(7, &[directions, hidden * 3])?;
-    recurrent(n, Kind { gates: 4, activations: &["Sigmoid", "Tanh", "Tanh"], states: &[5, 6] }, |n, step, state| {
-        let recurred = step.recur(n, state[0], 0, 4);
+    let kind = Kind { gates: 4, activations: &["Sigmoid", "Tanh", "Tanh"], states: &[5, 6], prepare };
+    recurrent(n, kind, |n, step, state| {
+        let h = prepare(n, state[0]);
+        let recurred = step.recur(n, h, 0, 4);
         let gate = |gate: i64, cell: Tensor, at: &[Dim]| {
             let (sum, peephole) =
                 (step.gate(recurred, gate, at), peepholes.map(|all| all.at(&[step.direction, step.unit(gate, at)])));
@@ -154,6 +166,7 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
     let (weight, recurrence, bias) = (n.input_like(1, x)?, n.input_like(2, x)?, n.optional_like(3, x)?);
     let time_first = |n: &mut Node, x: Tensor| if is_batch_first { n.transpose(x, &[1, 0, 2]) } else { x };
     let x = time_first(n, x);
+    let x = (kind.prepare)(n, x);
     let backward: &[bool] = match n.choice("direction", &["forward", "reverse", "bidirectional"])? {
         "forward" => &[false],
         "reverse" => &[true],

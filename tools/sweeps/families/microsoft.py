@@ -145,6 +145,33 @@ def quantized_layers(d: Draw) -> Case:
     return case.but(integer_slack=1)
 
 
+@sweep(20)
+def quantized_recurrences(d: Draw) -> Case:
+    direction, hidden, width = d.each("forward", "reverse", "bidirectional"), d.pick(1, 3, 9), d.pick(1, 4, 19)
+    ways, dtype, batch = 1 + (direction == "bidirectional"), d.among_types(*BYTES), d.fast.randint(1, 3)
+    each = d.pick([ways], [ways, 4 * hidden])
+    # Halved, since without VNNI ONNX Runtime saturates sums of unsigned times large signed bytes.
+    weights = [parameter(codes(d, [ways, depth, 4 * hidden], dtype).value // 2) for depth in (width, hidden)]
+    scales = [constant((abs(d.noise(each)) + 1) * np.float32(0.003)) for _ in weights]
+    zero = constant(np.full(each, 0 if np.iinfo(dtype).min else 61), dtype)
+    x, state = d.fast.noise([d.fast.randint(1, 4), batch, width]), d.maybe(d.fast.noise([ways, batch, hidden]))
+    inputs = (
+        x,
+        *weights,
+        d.maybe(weight(d, ways, 8 * hidden)),
+        None,
+        state,
+        state,
+        None,
+        scales[0],
+        zero,
+        scales[1],
+        zero,
+    )
+    case = microsoft("DynamicQuantizeLSTM", *inputs, outputs=3, direction=direction, hidden_size=hidden)
+    return case.but(tolerance=1e-3)
+
+
 @sweep(36)
 def packed_weights(d: Draw) -> Case:
     bits, block, rows = d.pick(2, 4, 4, 8), d.pick(16, 32), d.pick(3, 20)

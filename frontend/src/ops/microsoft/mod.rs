@@ -18,20 +18,15 @@ fn renamed(n: &mut Node, name: &str) -> Result<Outputs> {
     (super::find(name).expect("the operator is in the registry").import)(n)
 }
 
-/// What the standard operator `name` gives for these inputs and this node's attributes.
-fn all_of(n: &mut Node, name: &str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+/// The first result of the standard operator `name`, for these inputs and this node's attributes.
+fn standard(n: &mut Node, name: &str, inputs: &[Tensor]) -> Result<Tensor> {
     let own = mem::replace(&mut n.inputs, inputs.iter().copied().map(Value::native).collect());
     let outputs = renamed(n, name);
     n.inputs = own;
     match outputs? {
-        Outputs::Tensors(tensors) => Ok(tensors),
-        Outputs::Values(values) => values.iter().map(Value::tensor).collect(),
+        Outputs::Tensors(tensors) => Ok(tensors[0]),
+        Outputs::Values(values) => values[0].tensor(),
     }
-}
-
-/// The first of [`all_of`].
-fn standard(n: &mut Node, name: &str, inputs: &[Tensor]) -> Result<Tensor> {
-    Ok(all_of(n, name, inputs)?[0])
 }
 
 /// `x` plus the input at `position`, if that is given.

@@ -1,7 +1,7 @@
 //! Operators on 8-bit codes. Each dequantizes, applies a standard operator and quantizes again.
 //! A product of two dequantized operands is then summed in integers.
 
-use super::{all_of, plus, renamed, standard};
+use super::{plus, renamed, standard, without};
 use crate::{
     node::{Node, Outputs},
     ops::{
@@ -9,7 +9,9 @@ use crate::{
         integer_product::multiply_reals,
         normalization::softmax_over,
         op,
-        quantization::{centered, nearest_code},
+        quantization::{centered, dynamic_codes, nearest_code},
+        recurrent::lstm,
+        shape::extents,
     },
     value::Value,
 };
@@ -17,6 +19,8 @@ use aotc_ir::{DType, Expr, Tensor, graph::Result};
 
 pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.DequantizeLinear", |n| renamed(n, "DequantizeLinear")),
+    op("com.microsoft.DynamicQuantizeLSTM", dynamic_lstm)
+        .limited("No `sequence_lens`. A batch is quantized as a whole, as ONNX Runtime does on one thread."),
     op("com.microsoft.DynamicQuantizeMatMul", dynamic_product),
     op("com.microsoft.MatMulIntegerToFloat", |n| Ok(product(n, [0, 2, 4], [1, 3, 5], 6)?.into())),
     op("com.microsoft.QGemm", gemm),
@@ -125,9 +129,30 @@ pub fn product(n: &mut Node, a: Operand, b: Operand, bias: usize) -> Result<Tens
     plus(n, y, bias)
 }
 
+/// The nearest of 256 values that span the range of `x`.
+fn rounded_to_bytes(n: &mut Node, x: Tensor) -> Tensor {
+    let [codes, scale, zero] = dynamic_codes(n, x);
+    reals(n, codes, scale, Some(zero))
+}
+
+/// The weights are transposed, with a scale and a zero point for each direction or for each of its columns.
+fn dynamic_lstm(n: &mut Node) -> Result<Outputs> {
+    without(n, [4], &[])?;
+    for (position, scale) in [(1, 8), (2, 10)] {
+        let (codes, [directions, depth, units]) = (n.integer_input(position)?, extents(n, position)?);
+        let (scales, zeros) = (n.float_input(scale)?, n.input_like(scale + 1, codes)?);
+        let rank = scales.rank().clamp(1, 2);
+        [scale, scale + 1].into_iter().try_for_each(|each| n.require_shape(each, &[directions, units][..rank]))?;
+        n.inputs[position] = Value::native(n.map(&[directions, units, depth], |at| {
+            let steps = centered(codes.at(&[at[0], at[2], at[1]]), Some(zeros.at(&at[..rank])));
+            steps.cast(DType::F32) * scales.at(&at[..rank]).cast(DType::F32)
+        }));
+    }
+    lstm(n, rounded_to_bytes)
+}
+
 fn dynamic_product(n: &mut Node) -> Result<Outputs> {
-    let parts = all_of(n, "DynamicQuantizeLinear", &[n.float_input(0)?])?;
-    let (a, b) = (reals(n, parts[0], parts[1], Some(parts[2])), dequantized(n, [1, 2, 3])?);
+    let (a, b) = (rounded_to_bytes(n, n.float_input(0)?), dequantized(n, [1, 2, 3])?);
     let y = multiply_reals(n, a, b)?;
     Ok(plus(n, y, 4)?.into())
 }
@@ -136,7 +161,7 @@ fn dynamic_product(n: &mut Node) -> Result<Outputs> {
 fn gemm(n: &mut Node) -> Result<Outputs> {
     let mut operands = Vec::new();
     for (first, flip) in [(0, "transA"), (3, "transB")] {
-        let (codes, _) = (n.integer_input(first)?, crate::ops::shape::extents::<2>(n, first)?);
+        let (codes, _) = (n.integer_input(first)?, extents::<2>(n, first)?);
         let codes = if n.flag(flip, false)? { n.transpose(codes, &[1, 0]) } else { codes };
         operands.push(dequantized_view(n, codes, [first, first + 1, first + 2])?);
     }
