@@ -110,6 +110,10 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, float]:
     return {name: min(each[name] for each in rounds) for name in engines}
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
 def chart(speeds: dict[str, float]) -> str:
     """Bars on a logarithmic scale, from the line where aotc equals the faster peer."""
     origin, per_doubling, row = 220, 55, 22
@@ -140,8 +144,8 @@ def main() -> None:
     for folder in options.folders:
         best = measure(folder, options)
         speeds[folder.name] = min(best.get(name, math.inf) for name in PEERS) / best["aotc"]
-        times = (f"{best[name] * 1e3:.4g}" if name in best else "wrong" for name in ("aotc", *PEERS))
-        print("|", " | ".join([folder.name, *times, f"{speeds[folder.name]:.2f}"]), "|", flush=True)
+        times = (milliseconds(best[name]) if name in best else "wrong" for name in ("aotc", *PEERS))
+        print("|", " | ".join([f"`{folder.name}`", *times, f"{speeds[folder.name]:.2f}"]), "|", flush=True)
     if options.chart:
         options.chart.write_text(chart(speeds))
 
