@@ -8,7 +8,7 @@ pub type Activation = Box<dyn Fn(Expr) -> Expr>;
 
 #[derive(Clone, Copy)]
 pub struct Formula {
-    /// The attribute and the default of each of the at most two.
+    /// The attribute and the default of each parameter. There are at most two.
     pub parameters: &'static [(&'static str, f32)],
     pub at: fn(Expr, [f64; 2]) -> Expr,
 }

@@ -104,26 +104,23 @@ fn rnn(n: &mut Node) -> Result<Outputs> {
 
 fn gru(n: &mut Node) -> Result<Outputs> {
     let resets_last = n.flag("linear_before_reset", false)?;
-    recurrent(
-        n,
-        Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: &[5], prepare: UNCHANGED },
-        |n, step, state| {
-            let h = state[0];
-            let recurred = step.recur(n, h, 0, if resets_last { 3 } else { 2 });
-            let [update, reset] =
-                [0, 1].map(|gate| n.map(&step.shape, |at| step.activate(0, step.gate(recurred, gate, at))));
-            let remembered = if resets_last {
-                n.map(&step.shape, |at| reset.at(at) * recurred.at(&[at[0], step.unit(2, at)]))
-            } else {
-                let kept = n.map(&step.shape, |at| reset.at(at) * h.at(at));
-                step.recur(n, kept, 2, 1)
-            };
-            vec![n.map(&step.shape, |at| {
-                let candidate = step.activate(1, step.input(2, at) + remembered.at(at));
-                (-update.at(at) + 1.0) * candidate + update.at(at) * h.at(at)
-            })]
-        },
-    )
+    let kind = Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: &[5], prepare: UNCHANGED };
+    recurrent(n, kind, |n, step, state| {
+        let h = state[0];
+        let recurred = step.recur(n, h, 0, if resets_last { 3 } else { 2 });
+        let [update, reset] =
+            [0, 1].map(|gate| n.map(&step.shape, |at| step.activate(0, step.gate(recurred, gate, at))));
+        let remembered = if resets_last {
+            n.map(&step.shape, |at| reset.at(at) * recurred.at(&[at[0], step.unit(2, at)]))
+        } else {
+            let kept = n.map(&step.shape, |at| reset.at(at) * h.at(at));
+            step.recur(n, kept, 2, 1)
+        };
+        vec![n.map(&step.shape, |at| {
+            let candidate = step.activate(1, step.input(2, at) + remembered.at(at));
+            (-update.at(at) + 1.0) * candidate + update.at(at) * h.at(at)
+        })]
+    })
 }
 
 pub fn lstm(n: &mut Node, prepare: Prepare) -> Result<Outputs> {
