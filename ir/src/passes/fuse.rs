@@ -28,7 +28,7 @@ const MOST_REPEATED_NODES: usize = 32;
 /// Likewise for one that computes all its cases and keeps one.
 const MOST_CASE_NODES: usize = 12;
 /// A constant that is larger than its sources is folded only up to this size.
-const MOST_GROWN_BYTES: f64 = 256.0 * 1024.0;
+pub(super) const MOST_GROWN_BYTES: f64 = 256.0 * 1024.0;
 /// Constant reductions with more steps than this, a few seconds' worth, are left to run time.
 const MOST_FOLDED_STEPS: f64 = (1u64 << 28) as f64;
 /// Narrow weights with more elements than this stay narrow.

@@ -4,7 +4,7 @@ use crate::{
     Dim, Expr, Machine, Node, Tensor, Var,
     evaluate::steps,
     expr::certain_reductions,
-    passes::{axes, rewriter::Output},
+    passes::{axes, fuse::MOST_GROWN_BYTES, rewriter::Output},
 };
 
 /// The cost of a strided load per lane, where a contiguous one costs 1 per vector.
@@ -44,6 +44,10 @@ fn is_worth_transposing(source: Tensor, loads: &[(Tensor, Vec<Dim>, f64)], count
     source.is_constant() || reads >= 2.0 * source.estimated_count()
 }
 
+fn combinations(vars: &[Var]) -> f64 {
+    vars.iter().map(|var| var.extent().estimate() as f64).product()
+}
+
 /// The indices of a load that does not follow `var` one for one, with `var` last, if they have far
 /// fewer values than the map's `count`. A group's statistic is such a load; it is cheap to store per channel.
 fn small_domain(source: Tensor, index: &[Dim], var: Var, formula: Expr, count: f64) -> Option<Vec<Var>> {
@@ -52,7 +56,7 @@ fn small_domain(source: Tensor, index: &[Dim], var: Var, formula: Expr, count: f
     let is_irregular = vars.last() == Some(&var)
         && following_axis(index, var).is_none()
         && axes::stride(source, index, var) != Some(1);
-    let is_small = vars.iter().map(|var| var.extent().estimate() as f64).product::<f64>() * 16.0 <= count;
+    let is_small = combinations(&vars) * 16.0 <= count;
     let is_safe = || index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
     (is_irregular && is_small && vars.iter().all(|&var| formula.uses(var) && !var.extent().has_index()) && is_safe())
         .then_some(vars)
@@ -101,7 +105,10 @@ pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut O
     let (loads, mut copies) = (weighted_loads(formula), rustc_hash::FxHashMap::default());
     formula.rewrite_loads(|source, index| {
         if let Some(vars) = small_domain(source, index, var, formula, count) {
-            let spread = output.store_or_fold(&vars, source.stored_at(index.to_vec()));
+            let (element, bytes) =
+                (source.stored_at(index.to_vec()), combinations(&vars) * source.dtype().bytes() as f64);
+            let may_fold = bytes <= source.estimated_bytes().max(MOST_GROWN_BYTES);
+            let spread = if may_fold { output.store_or_fold(&vars, element) } else { output.store(&vars, element) };
             return Some(spread.stored_at(vars.into_iter().map(Dim::from).collect()));
         }
         let axis = following_axis(index, var)
