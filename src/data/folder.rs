@@ -9,7 +9,6 @@ use std::{
 };
 
 /// The names of a model's inputs and outputs, in its order.
-#[derive(Default)]
 pub struct Ports {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
