@@ -1,16 +1,17 @@
-//! `exp`, `expm1`, `log`, `log1p`, `tanh`, `erf` and `atan` of `f32` as formulas, so that they vectorize on every target.
+//! `exp`, `expm1`, `log`, `log1p`, `tanh`, `erf` and `atan` of `f32` as formulas, which vectorize on every target.
 //!
 //! Each is within a few units in the last place, and handles infinities and NaN as libm does.
 
-use super::sine;
+use super::{
+    polynomial::{ROUNDER, polynomial},
+    sine,
+};
 use crate::{DType, Expr, Node, Operand, Unary, schedule::vectors::is_expanded};
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2};
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 const LN2_HIGH: f64 = 0.693_359_375;
 const LN2_LOW: f64 = std::f64::consts::LN_2 - LN2_HIGH;
-/// Adding this rounds a float to an integer, which is then in its low bits.
-pub const ROUNDER: f64 = 12_582_912.0;
 
 pub fn expand(formula: Expr) -> Expr {
     let mut done = rustc_hash::FxHashMap::default();
@@ -32,11 +33,6 @@ pub fn expand(formula: Expr) -> Expr {
         done.insert(expr, result);
     }
     done[&formula]
-}
-
-/// Coefficients run from the highest power down.
-pub fn polynomial(x: Expr, coefficients: &[f64]) -> Expr {
-    coefficients[1..].iter().fold(coefficients[0].like(x), |sum, &coefficient| sum.mul_add(x, coefficient))
 }
 
 /// `2ⁿ × eʳ` with `|r| <= ln 2 / 2`. The polynomial gives `2 × eʳ`, so that `n = 128` has a scale too.

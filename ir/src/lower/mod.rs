@@ -10,6 +10,7 @@ mod map;
 mod math;
 mod memory;
 mod padding;
+mod polynomial;
 mod prologue;
 mod reduction;
 mod routine;

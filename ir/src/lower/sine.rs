@@ -6,7 +6,7 @@
 
 use super::{
     emitter::Emitter,
-    math::{ROUNDER, polynomial},
+    polynomial::{ROUNDER, polynomial},
 };
 use crate::{
     Binary, DType, Expr, Operand, Unary,

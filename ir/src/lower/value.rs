@@ -149,7 +149,6 @@ impl Emitter<'_> {
                 let cast = self.code.pure(self.uniform_type(dtype), Op::Bitcast(value));
                 self.wrap(cast, dtype)
             }
-
             Node::Select(holds, a, b) => {
                 let (a, b) = (operand(self, a), operand(self, b));
                 let holds = if self.code.type_of(a).is_vector() { self.vector_of(holds) } else { self.value(holds) };
