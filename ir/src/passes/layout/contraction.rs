@@ -1,6 +1,6 @@
 //! Recognizes sums of products that suit register tiles, and packs their operands.
 
-use super::strides::transposed;
+use super::strides::{domain_size, transposed};
 use crate::{
     Binary, DType, Definition, Dim, Dot, Expr, Machine, Node, Tensor, Var,
     expr::product_sum,
@@ -41,8 +41,7 @@ impl Contraction {
                 .iter()
                 .filter(|&&var| !vector.uses(var))
                 .fold(1i64, |rows, var| rows.saturating_mul(var.extent().estimate().max(1)));
-            let packed: f64 =
-                vector.vars().iter().filter(|var| var.is_index()).map(|var| var.extent().estimate() as f64).product();
+            let packed = domain_size(&Vec::from_iter(vector.vars().iter().filter(|var| var.is_index())));
             let expands = packed > 4.0 * vector.loads().iter().map(|(source, _)| source.estimated_count()).sum::<f64>();
             if (vector.is_constant() || rows >= FEWEST_PACKED_ROWS) && !expands {
                 let columns = vars.iter().filter(|&&var| vector.uses(var) && !broadcast.uses(var));

@@ -44,7 +44,8 @@ fn is_worth_transposing(source: Tensor, loads: &[(Tensor, Vec<Dim>, f64)], count
     source.is_constant() || reads >= 2.0 * source.estimated_count()
 }
 
-fn combinations(vars: &[Var]) -> f64 {
+/// About how many values `vars` take together.
+pub fn domain_size(vars: &[Var]) -> f64 {
     vars.iter().map(|var| var.extent().estimate() as f64).product()
 }
 
@@ -56,7 +57,7 @@ fn small_domain(source: Tensor, index: &[Dim], var: Var, formula: Expr, count: f
     let is_irregular = vars.last() == Some(&var)
         && following_axis(index, var).is_none()
         && axes::stride(source, index, var) != Some(1);
-    let is_small = combinations(&vars) * 16.0 <= count;
+    let is_small = domain_size(&vars) * 16.0 <= count;
     let is_safe = || index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
     (is_irregular && is_small && vars.iter().all(|&var| formula.uses(var) && !var.extent().has_index()) && is_safe())
         .then_some(vars)
@@ -106,7 +107,7 @@ pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut O
     formula.rewrite_loads(|source, index| {
         if let Some(vars) = small_domain(source, index, var, formula, count) {
             let (element, bytes) =
-                (source.stored_at(index.to_vec()), combinations(&vars) * source.dtype().bytes() as f64);
+                (source.stored_at(index.to_vec()), domain_size(&vars) * source.dtype().bytes() as f64);
             let may_fold = bytes <= source.estimated_bytes().max(MOST_GROWN_BYTES);
             let spread = if may_fold { output.store_or_fold(&vars, element) } else { output.store(&vars, element) };
             return Some(spread.stored_at(vars.into_iter().map(Dim::from).collect()));
