@@ -79,3 +79,11 @@ fn a_resize_by_sizes_meets_its_ties_exactly() {
     assert_eq!(nearest(7, 8, "round_prefer_ceil"), [0.0, 1.0, 2.0, 3.0, 4.0, 4.0, 5.0, 6.0]);
     assert_eq!(nearest(14, 2, "floor"), [0.0, 7.0]);
 }
+
+#[test]
+fn a_fused_activation_takes_its_second_parameter_without_the_first() {
+    let name = AttributeProto { s: Some("HardSigmoid".into()), ..attribute("activation", AttributeType::String) };
+    let gemm = node("com.microsoft.FusedGemm", "a, b", "y", &[name, float("activation_beta", 0.25)]);
+    let constants = vec![floats("a", &[1, 1], &[1.25]), floats("b", &[1, 3], &[-2.0, 0.0, 1.0])];
+    assert_eq!(output_values(&imported(&model(graph(vec![gemm], constants)))), [0.0, 0.25, 0.5]);
+}
