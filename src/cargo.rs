@@ -21,7 +21,9 @@ pub fn build(model: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
     let variable = |name: &str| {
         env::var(name).map_err(|_| Error::Usage(format!("{name} is not set; call aotc::build from a build script")))
     };
-    let (model, folder, mut options) = (model.as_ref(), variable("OUT_DIR")?, options.clone());
+    let model = model.as_ref();
+    let folder = variable("OUT_DIR")?;
+    let mut options = options.clone();
     options.target.get_or_insert(variable("TARGET")?);
     // Not the bare prefix, which could hide a system library such as `m`.
     let name = format!("aotc_{}", options.prefix);

@@ -38,6 +38,7 @@ use std::path::Path;
 /// If the options are wrong, the model is refused or a file cannot be written. Earlier outputs then
 /// stay as they were.
 pub fn compile(model: impl AsRef<Path>, library: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
-    let (model, library) = (model.as_ref(), library.as_ref());
+    let model = model.as_ref();
+    let library = library.as_ref();
     pipeline::isolated(|| output::write(&pipeline::compile(model, options)?, library, &progress::Progress::hidden()))
 }

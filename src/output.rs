@@ -48,7 +48,8 @@ impl Pending {
 fn code(compiled: &Compiled, path: &Path) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     let Compiled { cpu, program, levels, .. } = compiled;
     let object = aotc_codegen::compile_levels(&program.module, *cpu, levels)?;
-    let (name, weight_bytes) = (path.file_name().unwrap_or_default().to_string_lossy(), program.weights.bytes());
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let weight_bytes = program.weights.bytes();
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("o") => aotc_codegen::static_object(&object, weight_bytes),
         Some("a") => aotc_codegen::static_library(&object, weight_bytes),

@@ -75,7 +75,9 @@ fn for_several_levels(model: &Path, options: &Options, cpus: &[Cpu]) -> Result<C
     if options.profile {
         return Err(Error::Usage("kernels are timed for one --cpu at a time".into()));
     }
-    let (mut shared, mut levels, mut lowest) = (SharedWeights::default(), Vec::new(), None);
+    let mut shared = SharedWeights::default();
+    let mut levels = Vec::new();
+    let mut lowest = None;
     // Levels with the same vectors pack weights alike anyway.
     let differ = cpus.iter().any(|cpu| cpu.machine().lanes != cpus[0].machine().lanes);
     for &cpu in cpus {

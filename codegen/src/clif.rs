@@ -60,9 +60,10 @@ struct Translator<'a> {
 }
 
 pub fn translate(source: &loops::Function, symbols: &mut Symbols) -> ir::Function {
-    let (mut function, mut context) =
-        (ir::Function::with_name_signature(Default::default(), signature_of(source)), FunctionBuilderContext::new());
-    let (mut code, config) = (FunctionBuilder::new(&mut function, &mut context), symbols.object.target_config());
+    let mut function = ir::Function::with_name_signature(Default::default(), signature_of(source));
+    let mut context = FunctionBuilderContext::new();
+    let mut code = FunctionBuilder::new(&mut function, &mut context);
+    let config = symbols.object.target_config();
     let entry = code.create_block();
     code.append_block_params_for_function_params(entry);
     code.switch_to_block(entry);
@@ -135,10 +136,11 @@ impl Translator<'_> {
             }
             Statement::Call { result, callee, arguments } => {
                 let kinds: Vec<Type> = arguments.iter().map(|&argument| self.source.type_of(argument)).collect();
-                let (signature, arguments) =
-                    (signature(&kinds, result.map(|result| self.source.type_of(result))), self.all(arguments));
+                let signature = signature(&kinds, result.map(|result| self.source.type_of(result)));
+                let arguments = self.all(arguments);
                 let call = if let Callee::Pointer(pointer) = *callee {
-                    let (signature, pointer) = (self.code.import_signature(signature), self.get(pointer));
+                    let signature = self.code.import_signature(signature);
+                    let pointer = self.get(pointer);
                     self.code.ins().call_indirect(signature, pointer, &arguments)
                 } else {
                     let function = self.symbols.callee(*callee, signature, self.code.func);
@@ -147,8 +149,9 @@ impl Translator<'_> {
                 result.iter().for_each(|result| self.values[result.0 as usize] = Some(self.code.inst_results(call)[0]));
             }
             Statement::If { condition, arms, results } => {
-                let (entries, after, condition) =
-                    ([(); 2].map(|()| self.code.create_block()), self.block_taking(results), self.get(*condition));
+                let entries = [(); 2].map(|()| self.code.create_block());
+                let after = self.block_taking(results);
+                let condition = self.get(*condition);
                 self.code.ins().brif(condition, entries[0], &[], entries[1], &[]);
                 for (arm, entry) in arms.iter().zip(entries) {
                     self.enter(entry);
@@ -161,12 +164,14 @@ impl Translator<'_> {
                 self.enter(after);
             }
             Statement::Loop { carried, initial, body, repeat, results } => {
-                let (initial, head, after) =
-                    (self.arguments(initial), self.block_taking(carried), self.code.create_block());
+                let initial = self.arguments(initial);
+                let head = self.block_taking(carried);
+                let after = self.code.create_block();
                 self.code.ins().jump(head, &initial);
                 self.enter(head);
                 self.statements(body);
-                let (yields, repeat) = (self.all(&body.yields), self.get(*repeat));
+                let yields = self.all(&body.yields);
+                let repeat = self.get(*repeat);
                 self.code.ins().brif(
                     repeat,
                     head,
@@ -207,7 +212,8 @@ impl Translator<'_> {
     /// Byte `i` of the result is byte `source(i)` of `a` followed by `b`.
     fn shuffle_bytes(&mut self, a: Value, b: Value, source: impl Fn(u8) -> u8) -> Value {
         let mask = self.code.func.dfg.immediates.push((0..16).map(source).collect::<Vec<u8>>().into());
-        let (kind, first) = (self.code.func.dfg.value_type(a), self.cast(types::I8X16, a));
+        let kind = self.code.func.dfg.value_type(a);
+        let first = self.cast(types::I8X16, a);
         let second = if a == b { first } else { self.cast(types::I8X16, b) };
         let bytes = self.code.ins().shuffle(first, second, mask);
         self.cast(kind, bytes)
@@ -218,7 +224,8 @@ impl Translator<'_> {
     }
 
     fn op(&mut self, kind: Type, op: Op) -> Value {
-        let (result, is_load) = (clif_type(kind), matches!(op, Op::Load(..) | Op::LoadPairs(_) | Op::LoadSplat(_)));
+        let result = clif_type(kind);
+        let is_load = matches!(op, Op::Load(..) | Op::LoadPairs(_) | Op::LoadSplat(_));
         let operands = if is_load { Vec::new() } else { self.all(&op.operands()) };
         let from = op.operands().first().map_or(kind, |&first| self.source.type_of(first));
         let [a, b, c] = [0, 1, 2].map(|position| operands.get(position).copied().unwrap_or(Value::from_u32(0)));
@@ -411,7 +418,9 @@ impl Translator<'_> {
     }
 
     fn load(&mut self, dtype: DType, address: Address, kind: Type) -> Value {
-        let (pointer, result, is_signed) = (self.pointer(address), clif_type(kind), dtype.is_signed_integer());
+        let pointer = self.pointer(address);
+        let result = clif_type(kind);
+        let is_signed = dtype.is_signed_integer();
         if dtype.bytes() == kind.dtype().bytes() {
             // The cast is free, but keeps Cranelift from folding the load into its user. It would do so
             // even for some SSE instructions, such as `cmpps`, that fault on an unaligned operand.
@@ -445,8 +454,10 @@ impl Translator<'_> {
     }
 
     fn store(&mut self, dtype: DType, address: Address, value: loops::Value) {
-        let (kind, width, pointer, mut value) =
-            (self.source.type_of(value), dtype.bytes() as u8, self.pointer(address), self.get(value));
+        let kind = self.source.type_of(value);
+        let width = dtype.bytes() as u8;
+        let pointer = self.pointer(address);
+        let mut value = self.get(value);
         if dtype.bytes() < kind.dtype().bytes() {
             value = if kind.is_vector() {
                 let packed = self.shuffle_bytes(value, value, |byte| (byte / width * 4 + byte % width) % 16);

@@ -25,13 +25,15 @@ fn decoded(object: &[u8]) -> Result<String, Box<dyn Error>> {
             references.insert(offset, object.symbol_by_index(target)?.name()?);
         }
     }
-    let (mut text, mut formatter) = (String::new(), IntelFormatter::new());
+    let mut text = String::new();
+    let mut formatter = IntelFormatter::new();
     formatter.options_mut().set_space_after_operand_separator(true);
     formatter.options_mut().set_branch_leading_zeros(false);
     formatter.options_mut().set_rip_relative_addresses(true);
     for function in object.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition()) {
         writeln!(text, "{}:", function.name()?)?;
-        let (start, size) = (function.address(), function.size());
+        let start = function.address();
+        let size = function.size();
         let code = section.data_range(start, size)?.ok_or("a function is outside the code")?;
         for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
             write!(text, "{:8X}  ", instruction.ip())?;
@@ -47,7 +49,9 @@ fn decoded(object: &[u8]) -> Result<String, Box<dyn Error>> {
 }
 
 fn as_cranelift_lists_it(module: &Module, cpu: Cpu) -> Result<String, Box<dyn Error>> {
-    let (mut symbols, isa, mut text) = (Symbols::new(module, cpu)?, cpu.isa(false), String::new());
+    let mut symbols = Symbols::new(module, cpu)?;
+    let isa = cpu.isa(false);
+    let mut text = String::new();
     for each in &module.functions {
         let mut context = Context::for_function(clif::translate(&each.function, &mut symbols));
         context.set_disasm(true);

@@ -111,7 +111,8 @@ pub fn compile_levels(
 }
 
 fn define(mut symbols: Symbols, module: &loops::Module, cpu: Cpu) -> Result<ObjectModule, Box<dyn Error>> {
-    let (data, isas) = (symbols.data, [cpu.isa(false), cpu.isa(true)]);
+    let data = symbols.data;
+    let isas = [cpu.isa(false), cpu.isa(true)];
     for (batch, ids) in module.functions.chunks(BATCH).zip(symbols.functions.clone().chunks(BATCH)) {
         let translated: Vec<_> = batch
             .iter()

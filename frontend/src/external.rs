@@ -66,7 +66,8 @@ impl ExternalData {
             return Err(outside());
         }
         let real = |path: &Path| path.canonicalize().map_err(|error| format!("cannot be read: {error}"));
-        let (data, model) = (real(&self.folder.join(location))?, self.model.as_deref().map(real).transpose()?);
+        let data = real(&self.folder.join(location))?;
+        let model = self.model.as_deref().map(real).transpose()?;
         let is_allowed =
             data.starts_with(real(&self.folder)?) || model.is_some_and(|model| model.parent() == data.parent());
         if is_allowed { Ok(data) } else { Err(outside()) }

@@ -54,7 +54,8 @@ impl Footprint {
     /// Adds the next field of a message.
     fn add(&mut self, field: fn(u32) -> Field, rest: &mut &[u8], depth: u32) -> Result<(), DecodeError> {
         let (tag, wire) = encoding::decode_key(rest)?;
-        let (kind, start) = (field(tag), *rest);
+        let kind = field(tag);
+        let start = *rest;
         if let (Field::Message { bytes, field }, WireType::LengthDelimited, ..MOST_DEPTH) = (&kind, wire, depth) {
             self.structure += bytes;
             let add = |sum: &mut Self, rest: &mut &[u8], _| sum.add(*field, rest, depth + 1);
@@ -80,7 +81,8 @@ pub fn check(mut model: &[u8]) -> Result<(), String> {
     // The decoder stops at the same fault, and reports it.
     while !model.is_empty() && sum.add(proto::ModelProto::field, &mut model, 0).is_ok() {}
     if sum.structure > MOST_STRUCTURE_BYTES {
-        let (size, limit) = (sum.structure >> 20, MOST_STRUCTURE_BYTES >> 20);
+        let size = sum.structure >> 20;
+        let limit = MOST_STRUCTURE_BYTES >> 20;
         return Err(format!("its nodes, attributes and names take {size} MiB once decoded, and the limit is {limit}"));
     }
     // Lists grow by doubling, and from room for four items. A failed allocation in prost would abort.

@@ -53,7 +53,8 @@ fn qualified_name(node: &NodeProto) -> String {
 
 impl<'m> Importer<'m> {
     pub fn new(model: &'m Model, main: &'m GraphProto, graph: Builder) -> Result<Self> {
-        let (functions, frame) = (Functions::new(&model.proto)?, Frame::main(&model.proto)?);
+        let functions = Functions::new(&model.proto)?;
+        let frame = Frame::main(&model.proto)?;
         functions.check_expansion(&main.node)?;
         Ok(Self {
             model,
@@ -229,7 +230,8 @@ impl<'m> Importer<'m> {
         )?;
         let opset = self.frame.opset.or((!is_standard(node.domain())).then_some(1));
         let opset = opset.ok_or("the model does not say which opset it uses; is the file cut short?")?;
-        let (label, attributes) = (self.label(node), self.frame.attributes(node)?);
+        let label = self.label(node);
+        let attributes = self.frame.attributes(node)?;
         let Some(inputs) = self.inputs(node)? else { return Ok(None) };
         Node::new(self, node, label, opset, attributes, inputs).import(|n| ops::apply(n, operator)).map(Some)
     }

@@ -125,7 +125,8 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
     let proto = model.proto.graph.as_ref().ok_or_else(|| String::from("it has no graph"))?;
     let mut shapes = Shapes::new(options, &proto.input)?;
     let mut graph = Builder::default();
-    let (mut inputs, mut given) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut given = Vec::new();
     let initialized: BTreeSet<&str> = crate::order::initialized(proto).collect();
     let declared_inputs = || proto.input.iter().filter(|input| !initialized.contains(input.name()));
     let mut cuts = Vec::new();

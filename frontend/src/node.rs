@@ -146,7 +146,8 @@ impl<'a, 'm> Node<'a, 'm> {
 
     /// Runs `import`, and holds back the blockers that it finds until [`Node::give_up`].
     pub fn attempt<T>(&mut self, import: impl FnOnce(&mut Self) -> Result<T>) -> std::result::Result<T, Failure> {
-        let (known, before) = (self.importer.blockers.len(), self.contradictions);
+        let known = self.importer.blockers.len();
+        let before = self.contradictions;
         import(self).map_err(|reason| {
             let blockers = self.importer.blockers.split_off(known);
             let contradictions = std::mem::replace(&mut self.contradictions, before) - before;

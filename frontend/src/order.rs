@@ -43,7 +43,8 @@ pub fn needed<'a>(
         }
     }
     // For each needed node, how many of its reads are still to be computed; and who waits for it.
-    let (mut waiting, mut readers) = (vec![None; nodes.len()], vec![Vec::new(); nodes.len()]);
+    let mut waiting = vec![None; nodes.len()];
+    let mut readers = vec![Vec::new(); nodes.len()];
     let mut pending: Vec<usize> = outputs.iter().filter_map(|name| producers.get(name).copied()).collect();
     while let Some(position) = pending.pop() {
         if waiting[position].is_none() {

@@ -13,11 +13,13 @@ pub fn name(sparse: &SparseTensorProto) -> &str {
 /// Each index is a position in the flattened tensor, or has one coordinate per axis.
 pub fn dense(model: &Model, sparse: &SparseTensorProto) -> Result<RawTensor> {
     let values = model.tensor(sparse.values.as_ref().ok_or("it has no values")?)?;
-    let (count, width) = (limits::element_count(&sparse.dims)?, values.element.bits() as usize / 8);
+    let count = limits::element_count(&sparse.dims)?;
+    let width = values.element.bits() as usize / 8;
     if width == 0 || count as usize * width > MOST_BYTES {
         return Err("a sparse tensor must have elements of whole bytes, and at most 1 GiB of them".into());
     }
-    let (mut data, given) = (vec![0; count as usize * width], values.data.len() / width);
+    let mut data = vec![0; count as usize * width];
+    let given = values.data.len() / width;
     if given > 0 {
         let indices = model.tensor(sparse.indices.as_ref().ok_or("it has no indices")?)?;
         let dtype = indices.element.computed_as();

@@ -125,8 +125,10 @@ fn rename(graph: &mut GraphProto, renamed: &impl Fn(&str) -> String) {
 
 /// Adds the graph of `other`, with one of its inputs replaced by an output of `model`.
 pub fn append(model: &mut ModelProto, other: ModelProto, rng: &mut Rng) -> Option<()> {
-    let (graph, mut other) = (model.graph.as_mut()?, other.graph?);
-    let (source, input) = (pick(&mut graph.output, rng)?.name().to_owned(), take(&mut other.input, rng)?);
+    let graph = model.graph.as_mut()?;
+    let mut other = other.graph?;
+    let source = pick(&mut graph.output, rng)?.name().to_owned();
+    let input = take(&mut other.input, rng)?;
     let mark = rng.alphabetic();
     rename(&mut other, &|name| match name {
         "" => String::new(),

@@ -90,7 +90,8 @@ impl Evaluator {
 
     /// The maps that must be computed for `tensor`, itself included, in order.
     fn pending(&self, tensor: Tensor) -> Vec<Tensor> {
-        let (mut found, mut stack) = (std::collections::BTreeSet::new(), vec![tensor]);
+        let mut found = std::collections::BTreeSet::new();
+        let mut stack = vec![tensor];
         while let Some(next) = stack.pop() {
             if let Some(body) = next.body().filter(|_| !self.tensors.contains_key(&next) && found.insert(next)) {
                 stack.extend(body.loads().into_iter().map(|(source, _)| source));
@@ -117,7 +118,8 @@ impl Evaluator {
     }
 
     fn compute(&self, tensor: Tensor) -> Result<Bytes> {
-        let (mut body, mut outer) = (tensor.body().expect("a pending tensor is a map"), tensor.axes());
+        let mut body = tensor.body().expect("a pending tensor is a map");
+        let mut outer = tensor.axes();
         let width = tensor.dtype().bytes();
         let mut data = Vec::new();
         data.try_reserve_exact(tensor.count().estimate() as usize * width)
@@ -126,7 +128,8 @@ impl Evaluator {
             return Ok(data.into());
         }
         // The block is the innermost axes, and the largest piece of the next that divides it.
-        let (mut inner, mut lanes) = (Vec::new(), 1);
+        let mut inner = Vec::new();
+        let mut lanes = 1;
         while let Some(var) = outer.pop() {
             let extent = var.extent().estimate();
             let piece = (1..=extent.min(BLOCK / lanes)).rfind(|piece| extent % piece == 0).unwrap_or(1);
@@ -154,7 +157,8 @@ impl Evaluator {
             offsets: FxHashMap::default(),
         };
         block.for_each(&outer, &mut |block| {
-            let (values, start) = (block.value(body, None, &mut FxHashMap::default())?, data.len());
+            let values = block.value(body, None, &mut FxHashMap::default())?;
+            let start = data.len();
             data.resize(start + values.len() * width, 0);
             if width == 4 {
                 let elements = data[start..].as_chunks_mut().0.iter_mut();
@@ -250,7 +254,8 @@ impl Block<'_> {
             return list.clone();
         }
         let operands = atom.operands();
-        let ((a, first), (b, second)) = (self.integer(operands[0]), self.integer(operands[operands.len() - 1]));
+        let (a, first) = self.integer(operands[0]);
+        let (b, second) = self.integer(operands[operands.len() - 1]);
         first.iter().zip(second.iter()).map(|(x, y)| atom.apply(a.wrapping_add(*x), b.wrapping_add(*y))).collect()
     }
 
@@ -267,7 +272,8 @@ impl Block<'_> {
         if let Some(values) = done.get(&expr) {
             return Ok(values.clone());
         }
-        let (dtype, lanes) = (expr.dtype(), self.lanes);
+        let dtype = expr.dtype();
+        let lanes = self.lanes;
         let values: Values = match expr.node() {
             Node::Const(bits) => std::iter::repeat_n(bits, lanes).collect(),
             Node::Index(dim) => {
@@ -289,14 +295,16 @@ impl Block<'_> {
             }
             Node::Bitcast(a) => self.value(a, active, done)?.iter().map(|&bits| scalar::wrap(dtype, bits)).collect(),
             Node::Select(holds, a, b) => {
-                let (holds, a, b) =
-                    (self.value(holds, active, done)?, self.value(a, active, done)?, self.value(b, active, done)?);
+                let holds = self.value(holds, active, done)?;
+                let a = self.value(a, active, done)?;
+                let b = self.value(b, active, done)?;
                 (0..lanes).map(|lane| if holds[lane] != 0 { a[lane] } else { b[lane] }).collect()
             }
             Node::Guard(holds, a, b) => {
-                let (first, second) = (self.narrowed(active, holds, true), self.narrowed(active, holds, false));
-                let (a, b) =
-                    (self.value(a, Some(&first), &mut done.clone())?, self.value(b, Some(&second), &mut done.clone())?);
+                let first = self.narrowed(active, holds, true);
+                let second = self.narrowed(active, holds, false);
+                let a = self.value(a, Some(&first), &mut done.clone())?;
+                let b = self.value(b, Some(&second), &mut done.clone())?;
                 (0..lanes).map(|lane| if first[lane] { a[lane] } else { b[lane] }).collect()
             }
             Node::Reduce(op, vars, body) => {
@@ -341,7 +349,8 @@ impl Block<'_> {
     }
 
     fn load(&mut self, load: Expr, tensor: Tensor, index: &[Dim]) -> Values {
-        let (data, dtype) = (self.evaluator.data(tensor), tensor.dtype());
+        let data = self.evaluator.data(tensor);
+        let dtype = tensor.dtype();
         let offset = *self.offsets.entry(load).or_insert_with(|| Dim::flatten(index, &tensor.shape()));
         let (base, offsets) = self.integer(offset);
         let positions = offsets.iter().map(|offset| base.wrapping_add(*offset) as usize);

@@ -23,7 +23,8 @@ impl<N: Hash + Eq, S> Interner<N, S> {
     }
 
     pub fn insert(&mut self, node: N, summary: S) -> u32 {
-        let (node, index) = (Rc::new(node), self.entries.len() as u32);
+        let node = Rc::new(node);
+        let index = self.entries.len() as u32;
         self.indices.insert(node.clone(), index);
         self.entries.push((node, summary));
         index

@@ -193,7 +193,8 @@ fn float_binary(op: Binary, dtype: DType, a: f64, b: f64) -> Bits {
 
 fn integer_binary(op: Binary, dtype: DType, a: Bits, b: Bits) -> Bits {
     let widen = |bits: Bits| if dtype == DType::U64 { i128::from(bits) } else { i128::from(bits as i64) };
-    let (a, b) = (widen(a), widen(b));
+    let a = widen(a);
+    let b = widen(b);
     let result = match op {
         Binary::Add => a + b,
         Binary::Sub => a - b,

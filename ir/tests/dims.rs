@@ -20,7 +20,8 @@ struct Sample {
 impl World {
     fn new(rng: &mut Rng) -> Self {
         let mut vars = vec![Var::size("n"), Var::size("m"), Var::integer("s")];
-        let (n, m) = (Dim::from(vars[0]), Dim::from(vars[1]));
+        let n = Dim::from(vars[0]);
+        let m = Dim::from(vars[1]);
         let extents = [2.into(), 3.into(), 4.into(), 6.into(), n, m, n * m, n * 2, (n - 1).larger(0), (n + 1) / 2];
         let mut points = vec![Vec::new()];
         for values in [&[0, 1, 2, 5][..], &[0, 1, 3], &[-4, 0, 3]] {

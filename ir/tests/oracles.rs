@@ -38,7 +38,8 @@ fn malformed_functions_are_refused() {
 #[test]
 fn only_accesses_inside_an_allocation_succeed() {
     let mut memory = Memory::default();
-    let (buffer, constant) = (memory.allocate(8), memory.read_only(vec![1; 8]));
+    let buffer = memory.allocate(8);
+    let constant = memory.read_only(vec![1; 8]);
     memory.write(buffer + 6, &[3, 4]).unwrap();
     assert_eq!(memory.read(buffer + 7, 1), Ok(&[4][..]));
     assert!(memory.read(buffer + 7, 2).is_err() && memory.read(constant - 1, 1).is_err());

@@ -43,11 +43,13 @@ impl Context {
                 aligned_copies.push(bytemuck::pod_collect_to_vec(tensor.bytes()));
                 data = aligned_copies[aligned_copies.len() - 1].as_ptr().cast();
             }
-            let (shape, rank) = (tensor.shape().as_ptr(), tensor.shape().len().try_into().unwrap_or(-1));
+            let shape = tensor.shape().as_ptr();
+            let rank = tensor.shape().len().try_into().unwrap_or(-1);
             RawTensor { data, capacity: tensor.bytes().len(), shape, rank, dtype: tensor.dtype().code() }
         };
         let inputs: Vec<RawTensor> = inputs.iter().map(describe).collect();
-        let (functions, context) = (self.library.functions, self.raw.as_ptr());
+        let functions = self.library.functions;
+        let context = self.raw.as_ptr();
         let mut outputs = vec![UNPLACED; self.library.outputs().len()];
         // SAFETY: the counts and capacities are true and the data is aligned. The library checks the rest.
         let status =

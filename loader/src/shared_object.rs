@@ -34,7 +34,8 @@ fn check_header(file: &File, length: u64) -> Result<(), Box<dyn Error>> {
     if field(18, 2)? != if cfg!(target_arch = "aarch64") { 183 } else { 62 } {
         return Err(format!("it was compiled for another architecture than {}", std::env::consts::ARCH).into());
     }
-    let (table, segments) = (field(32, 8)?.min(length), field(56, 2)?);
+    let table = field(32, 8)?.min(length);
+    let segments = field(56, 2)?;
     for header in (0..segments).map(|segment| table + 56 * segment) {
         if field(header + 8, 8)?.saturating_add(field(header + 32, 8)?) > length {
             return Err("the file is cut short; copy it again".into());

@@ -16,7 +16,8 @@ pub fn grow(module: &mut Module, platform: &Platform) -> FunctionId {
     Builder::when(&mut code, fits, |code| code.give(0));
     let doubled = code.mul(bytes, 2);
     let bytes = code.select(kept, doubled, bytes);
-    let (old, new) = (code.get(buffer, 0), platform.allocate(&mut code, bytes));
+    let old = code.get(buffer, 0);
+    let new = platform.allocate(&mut code, bytes);
     let failed = code.not(new);
     Builder::when(&mut code, failed, |code| code.give(1));
     platform.copy(&mut code, new, old, kept);

@@ -48,7 +48,8 @@ fn end_text(code: &mut Builder, at: Value) {
 
 /// The first line of a file that contains one of `marks`, without its newline. Otherwise it is empty.
 fn find_line(code: &mut Builder, module: &mut Module, path: Value, marks: &[&str]) -> Value {
-    let (file, line) = (call_with(code, module, "fopen", path, "re"), code.frame(LINE_BYTES));
+    let file = call_with(code, module, "fopen", path, "re");
+    let line = code.frame(LINE_BYTES);
     end_text(code, line);
     Builder::when(code, file, |code| {
         Builder::repeat(code, &[], |code, _| {
@@ -72,7 +73,8 @@ fn find_line(code: &mut Builder, module: &mut Module, path: Value, marks: &[&str
 
 impl Tree {
     fn own_folder(&self, code: &mut Builder, module: &mut Module) -> Value {
-        let (list, folder) = (string(code, module, "/proc/self/cgroup"), code.frame(PATH_BYTES));
+        let list = string(code, module, "/proc/self/cgroup");
+        let folder = code.frame(PATH_BYTES);
         let line = find_line(code, module, list, self.marks);
         let start = call_with(code, module, "strcspn", line, "/");
         let group = code.add(line, start);
@@ -83,8 +85,11 @@ impl Tree {
 
     /// `cores` within the quota of one folder. A missing number, or the word "max", reads as 0.
     fn limit(&self, code: &mut Builder, module: &mut Module, folder: Value, cores: Value) -> Value {
-        let (length, rest, ten) = (call(code, "strlen", &[folder]), code.frame(8), code.int(10));
-        let (end, mut numbers) = (code.add(folder, length), Vec::new());
+        let length = call(code, "strlen", &[folder]);
+        let rest = code.frame(8);
+        let ten = code.int(10);
+        let end = code.add(folder, length);
+        let mut numbers = Vec::new();
         for file in self.files {
             call_with(code, module, "strcpy", end, file);
             let line = find_line(code, module, folder, &[""]);
@@ -93,7 +98,9 @@ impl Tree {
         end_text(code, end);
         let after = code.get(rest, 0);
         let period = numbers.get(1).copied().unwrap_or_else(|| call(code, "strtol", &[after, rest, ten]));
-        let (is_limited, last, period) = (code.lt(0, numbers[0]), code.sub(numbers[0], 1), code.max(period, 1));
+        let is_limited = code.lt(0, numbers[0]);
+        let last = code.sub(numbers[0], 1);
+        let period = code.max(period, 1);
         let whole = code.unsigned(Binary::Div, last, period);
         let share = code.add(whole, 1);
         let limited = code.min(cores, share);
@@ -104,7 +111,8 @@ impl Tree {
         let folder = self.own_folder(code, module);
         let after_root = code.add(folder, self.root.len() as i64);
         let results = Builder::repeat(code, &[cores], |code, cores| {
-            let (cores, slash) = (self.limit(code, module, folder, cores[0]), code.int(i64::from(b'/')));
+            let cores = self.limit(code, module, folder, cores[0]);
+            let slash = code.int(i64::from(b'/'));
             let parent_end = call(code, "strrchr", &[folder, slash]);
             end_text(code, parent_end);
             (vec![cores], code.le(after_root, parent_end))
@@ -114,7 +122,9 @@ impl Tree {
 }
 
 pub fn usable(code: &mut Builder, module: &mut Module) -> Value {
-    let (set, bytes, zero) = (code.frame(CPU_SET_BYTES), code.int(CPU_SET_BYTES as i64), code.int(0));
+    let set = code.frame(CPU_SET_BYTES);
+    let bytes = code.int(CPU_SET_BYTES as i64);
+    let zero = code.int(0);
     clear(code, set, bytes);
     call(code, "sched_getaffinity", &[zero, bytes, set]);
     let allowed = call_for_int(code, "__sched_cpucount", &[bytes, set]);

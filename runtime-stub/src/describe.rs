@@ -67,8 +67,8 @@ pub fn comment(text: &str) -> String {
 /// The count and the index of each port as constants. Names that clash get their index appended.
 fn constants(prefix: &Prefix, role: &str, ports: &[Port]) -> String {
     let start = format!("{}_{role}", prefix.0.to_uppercase());
-    let (mut taken, mut text) =
-        (BTreeSet::from(["COUNT".to_owned()]), format!("enum {{\n    {start}_COUNT = {}", ports.len()));
+    let mut taken = BTreeSet::from(["COUNT".to_owned()]);
+    let mut text = format!("enum {{\n    {start}_COUNT = {}", ports.len());
     for (index, port) in ports.iter().enumerate() {
         let words = port.name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let mut name = words.collect::<Vec<_>>().join("_").to_uppercase();
@@ -82,8 +82,8 @@ fn constants(prefix: &Prefix, role: &str, ports: &[Port]) -> String {
 }
 
 pub fn header(program: &Program, prefix: &Prefix, cpu: &str) -> String {
-    let (inputs, outputs) =
-        (constants(prefix, "INPUT", &program.inputs), constants(prefix, "OUTPUT", &program.outputs));
+    let inputs = constants(prefix, "INPUT", &program.inputs);
+    let outputs = constants(prefix, "OUTPUT", &program.outputs);
     let (_, declarations) = INTERFACE.split_once("*/\n").expect("the interface starts with a comment");
     let declarations = declarations.replace("model_", "\0_").replace("_model", "_\0").replace('\0', &prefix.0);
     let (functions, end) =

@@ -82,10 +82,8 @@ impl Integers for Driver<'_> {
             (Some(before), ..) => {
                 let [x, y] = [a, b].map(|factor| code.pure(Type::F64, Op::Convert(factor)));
                 let product = code.binary(Binary::Mul, x, y);
-                let (square, limit) = (
-                    code.binary(Binary::Mul, product, product),
-                    code.pure(Type::F64, Op::Const((LARGEST_PRODUCT * LARGEST_PRODUCT).to_bits())),
-                );
+                let square = code.binary(Binary::Mul, product, product);
+                let limit = code.pure(Type::F64, Op::Const((LARGEST_PRODUCT * LARGEST_PRODUCT).to_bits()));
                 let is_too_large = code.binary(Binary::Lt, limit, square);
                 self.overflow = Some(code.or(before, is_too_large));
             }
@@ -159,7 +157,8 @@ impl<'a> Driver<'a> {
     }
 
     fn grow_field(&mut self, offset: i32, bytes: Value) -> Value {
-        let (buffer, nothing) = (self.code.field(self.context, offset), self.code.int(0));
+        let buffer = self.code.field(self.context, offset);
+        let nothing = self.code.int(0);
         self.grow(buffer, bytes, nothing)
     }
 
@@ -253,7 +252,8 @@ impl<'a> Driver<'a> {
     }
 
     fn reserve(&mut self, block: usize, slots: &[(usize, Vec<Size>)]) {
-        let (mut offsets, mut end) = (Vec::new(), self.code.int(0));
+        let mut offsets = Vec::new();
+        let mut end = self.code.int(0);
         self.sizes(|this| {
             for (_, sizes) in slots {
                 let largest = sizes.iter().fold(this.code.int(0), |largest, size| {
@@ -276,16 +276,19 @@ impl<'a> Driver<'a> {
     }
 
     fn copy(&mut self, copy: &Copy) {
-        let (bytes, offset) = (self.integer(copy.bytes), self.integer(copy.offset));
-        let (cell, end) =
-            (self.code.field(self.context, self.shared.layout.cell(copy.cell)), self.code.add(offset, bytes));
-        let (start, from) = (self.grow(cell, end, offset), self.address(copy.from));
+        let bytes = self.integer(copy.bytes);
+        let offset = self.integer(copy.offset);
+        let cell = self.code.field(self.context, self.shared.layout.cell(copy.cell));
+        let end = self.code.add(offset, bytes);
+        let start = self.grow(cell, end, offset);
+        let from = self.address(copy.from);
         let to = self.code.add(start, offset);
         self.shared.platform.copy(&mut self.code, to, from, bytes);
     }
 
     fn launch(&mut self, launch: &Launch) {
-        let (context, layout) = (self.context, self.shared.layout);
+        let context = self.context;
+        let layout = self.shared.layout;
         let mut scratch = self.code.int(0);
         if !launch.scratch.is(0) {
             let threads = self.code.get(context, THREADS);
@@ -301,7 +304,8 @@ impl<'a> Driver<'a> {
             };
             self.code.set(context, layout.arguments + 8 * position, value);
         }
-        let (function, tasks) = (self.code.pure(Type::Int, Op::Function(launch.function)), self.integer(launch.tasks));
+        let function = self.code.pure(Type::Int, Op::Function(launch.function));
+        let tasks = self.integer(launch.tasks);
         let work =
             self.integer(if launch.tasks.is(1) { 0.into() } else { launch.summary.operations + launch.summary.bytes });
         let is_large = self.code.le(LEAST_SHARED_WORK, work);
@@ -323,11 +327,10 @@ impl<'a> Driver<'a> {
         let start = self.shared.is_profiled.then(|| self.shared.platform.nanoseconds(&mut self.code));
         launch(self);
         if let Some(start) = start {
-            let (end, counter) = (
-                self.shared.platform.nanoseconds(&mut self.code),
-                self.shared.layout.profile + 8 * self.launches as i32,
-            );
-            let (spent, before) = (self.code.sub(end, start), self.code.get(self.context, counter));
+            let end = self.shared.platform.nanoseconds(&mut self.code);
+            let counter = self.shared.layout.profile + 8 * self.launches as i32;
+            let spent = self.code.sub(end, start);
+            let before = self.code.get(self.context, counter);
             let total = self.code.add(before, spent);
             self.code.set(self.context, counter, total);
         }

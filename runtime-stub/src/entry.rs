@@ -40,13 +40,14 @@ pub fn export(module: &mut Module, program: &Program, settings: &Settings) {
 
 fn create(module: &mut Module, layout: &Layout, platform: &Platform) -> Function {
     let mut code = Builder::new(1, 1);
-    let ([threads], bytes) = (code.parameters(), code.int(i64::from(layout.bytes)));
+    let [threads] = code.parameters();
+    let bytes = code.int(i64::from(layout.bytes));
     let context = platform.allocate(&mut code, bytes);
     let failed = code.not(context);
     Builder::when(&mut code, failed, |code| code.give(0));
     platform.clear(&mut code, context, bytes);
-    let (no_error, is_supported) =
-        (string(&mut code, module, ""), code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::CpuIsSupported), &[]));
+    let no_error = string(&mut code, module, "");
+    let is_supported = code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::CpuIsSupported), &[]);
     code.set(context, ERROR, no_error);
     code.set(context, CPU_IS_SUPPORTED, is_supported);
     // An `int32_t` fills only half of its register.
@@ -78,7 +79,8 @@ fn checked_run(module: &mut Module, shared: &Shared, cpu: &str) -> FunctionId {
 fn run(module: &mut Module, body: FunctionId) -> Function {
     let mut code = Builder::new(5, 1);
     let arguments: [_; 5] = code.parameters();
-    let (is_null, no_error) = (code.not(arguments[0]), string(&mut code, module, ""));
+    let is_null = code.not(arguments[0]);
+    let no_error = string(&mut code, module, "");
     Builder::when(&mut code, is_null, |code| code.give(Status::BadArgument as i64));
     code.set(arguments[0], ERROR, no_error);
     let mode = code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::EnterFloatMode), &[]);

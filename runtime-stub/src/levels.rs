@@ -26,7 +26,8 @@ pub fn front(levels: &mut [(&'static str, &mut Module)], prefix: &Prefix) -> Mod
         let offer = offer(module, prefix);
         module.export((*cpu).into(), offer);
     }
-    let (cpus, mut module) = (Vec::from_iter(levels.iter().map(|&(cpu, _)| cpu)), Module::default());
+    let cpus = Vec::from_iter(levels.iter().map(|&(cpu, _)| cpu));
+    let mut module = Module::default();
     let functions = [
         ("create", create(&cpus)),
         ("run", forward(5, RUN, |code| code.int(Status::BadArgument as i64))),
@@ -64,7 +65,8 @@ fn call(code: &mut Builder, front: Value, word: i32, arguments: &[Value]) -> Val
 /// If the CPU has no level, the lowest is left, and its `run` says so.
 fn create(cpus: &[&'static str]) -> Function {
     let mut code = Builder::new(1, 1);
-    let ([threads], bytes) = (code.parameters(), code.int(BYTES));
+    let [threads] = code.parameters();
+    let bytes = code.int(BYTES);
     let front = code.call_for(Type::Int, Callee::Import("malloc"), &[bytes]);
     let failed = code.not(front);
     Builder::when(&mut code, failed, |code| code.give(0));
@@ -83,9 +85,11 @@ fn create(cpus: &[&'static str]) -> Function {
 
 /// Passes a call on to the chosen level, or gives `if_null` when there is no context.
 fn forward(parameters: u32, word: i32, if_null: impl FnOnce(&mut Builder) -> Value) -> Function {
-    let (mut code, mut arguments) = (Builder::new(parameters, 1), Vec::from_iter((0..parameters).map(Value)));
+    let mut code = Builder::new(parameters, 1);
+    let mut arguments = Vec::from_iter((0..parameters).map(Value));
     let front = arguments[0];
-    let (is_null, if_null) = (code.not(front), if_null(&mut code));
+    let is_null = code.not(front);
+    let if_null = if_null(&mut code);
     Builder::when(&mut code, is_null, |code| code.give(if_null));
     arguments[0] = code.get(front, INNER);
     let result = call(&mut code, front, word, &arguments);
@@ -97,7 +101,8 @@ fn destroy() -> Function {
     let mut code = Builder::new(1, 1);
     let [front] = code.parameters();
     Builder::when(&mut code, front, |code| {
-        let (function, inner) = (code.get(front, DESTROY), code.get(front, INNER));
+        let function = code.get(front, DESTROY);
+        let inner = code.get(front, INNER);
         code.call(Callee::Pointer(function), &[inner]);
         code.call_for(Type::Int, Callee::Import("free"), &[front]);
     });

@@ -31,14 +31,16 @@ pub fn call_for_int(code: &mut Builder, name: &'static str, arguments: &[Value])
 
 /// Memory aligned to a cache line, or null. A large piece is put on huge pages where the system allows.
 pub fn allocate(code: &mut Builder, bytes: Value) -> Value {
-    let (result, is_large) = (code.frame(8), code.le(HUGE_PAGE, bytes));
+    let result = code.frame(8);
+    let is_large = code.le(HUGE_PAGE, bytes);
     let alignment = code.select(is_large, HUGE_PAGE, 64);
     let error = call_for_int(code, "posix_memalign", &[result, alignment, bytes]);
     let address = code.get(result, 0);
     let address = code.select(error, 0, address);
     let advises = code.select(is_large, address, 0);
     Builder::when(code, advises, |code| {
-        let (whole_pages, advice) = (code.and(bytes, -HUGE_PAGE), code.int(MADV_HUGEPAGE));
+        let whole_pages = code.and(bytes, -HUGE_PAGE);
+        let advice = code.int(MADV_HUGEPAGE);
         call(code, "madvise", &[address, whole_pages, advice]);
     });
     address
@@ -67,17 +69,21 @@ pub fn yield_core(code: &mut Builder) {
 }
 
 pub fn nanoseconds(code: &mut Builder) -> Value {
-    let (clock, time) = (code.int(CLOCK_MONOTONIC), code.frame(16));
+    let clock = code.int(CLOCK_MONOTONIC);
+    let time = code.frame(16);
     call(code, "clock_gettime", &[clock, time]);
-    let (seconds, fraction) = (code.get(time, 0), code.get(time, 8));
+    let seconds = code.get(time, 0);
+    let fraction = code.get(time, 8);
     let whole = code.mul(seconds, 1_000_000_000);
     code.add(whole, fraction)
 }
 
 /// Starts `function(argument)` with every signal blocked, and gives whether that worked.
 pub fn spawn(code: &mut Builder, handle: Value, function: Value, argument: Value) -> Value {
-    let (all, before, how, null) =
-        (code.frame(SIGSET_BYTES), code.frame(SIGSET_BYTES), code.int(SIG_SETMASK), code.int(0));
+    let all = code.frame(SIGSET_BYTES);
+    let before = code.frame(SIGSET_BYTES);
+    let how = code.int(SIG_SETMASK);
+    let null = code.int(0);
     call(code, "sigfillset", &[all]);
     call(code, "pthread_sigmask", &[how, all, before]);
     let error = call_for_int(code, "pthread_create", &[handle, null, function, argument]);

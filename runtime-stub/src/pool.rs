@@ -45,7 +45,8 @@ pub struct Pool {
 }
 
 fn record(code: &mut Builder, context: Value, number: Value) -> Value {
-    let (records, offset) = (code.get(context, WORKERS), code.mul(number, RECORD_BYTES));
+    let records = code.get(context, WORKERS);
+    let offset = code.mul(number, RECORD_BYTES);
     code.add(records, offset)
 }
 
@@ -70,7 +71,8 @@ fn work(module: &mut Module, arguments: i32) -> FunctionId {
     let [context, number] = code.parameters();
     let [threads, function, chunk, stride, scratch] =
         [THREADS, JOB_FUNCTION, JOB_CHUNK, JOB_SCRATCH, SCRATCH].map(|offset| code.get(context, offset));
-    let (offset, arguments) = (code.mul(number, stride), code.field(context, arguments));
+    let offset = code.mul(number, stride);
+    let arguments = code.field(context, arguments);
     let scratch = code.add(scratch, offset);
     Builder::for_each(&mut code, threads, |code, distance| {
         let neighbour = code.add(number, distance);
@@ -96,13 +98,19 @@ fn work(module: &mut Module, arguments: i32) -> FunctionId {
 fn worker(module: &mut Module, linux: Linux, work: FunctionId) -> FunctionId {
     let mut code = Builder::new(1, 1);
     let [own] = code.parameters();
-    let (context, number, zero) = (code.get(own, CONTEXT), code.get(own, NUMBER), code.int(0));
-    let (word, sleepers, asleep) =
-        (code.field(context, POOL_STATE), code.field(context, SLEEPERS), code.int(SPINS_BEFORE_SLEEP));
+    let context = code.get(own, CONTEXT);
+    let number = code.get(own, NUMBER);
+    let zero = code.int(0);
+    let word = code.field(context, POOL_STATE);
+    let sleepers = code.field(context, SLEEPERS);
+    let asleep = code.int(SPINS_BEFORE_SLEEP);
     code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::EnterFloatMode), &[]);
     Builder::repeat(&mut code, &[zero, asleep], |code, carried| {
-        let (last_job, spins, state) = (carried[0], carried[1], atomic_load(code, word));
-        let (job, is_open) = (code.and(state, -JOB), code.and(state, OPEN));
+        let last_job = carried[0];
+        let spins = carried[1];
+        let state = atomic_load(code, word);
+        let job = code.and(state, -JOB);
+        let is_open = code.and(state, OPEN);
         let is_new = code.ne(job, last_job);
         let can_join = code.and(is_open, is_new);
         let carried = Builder::branch(code, can_join, |code, can_join| {
@@ -116,7 +124,8 @@ fn worker(module: &mut Module, linux: Linux, work: FunctionId) -> FunctionId {
                 });
                 return vec![code.select(has_joined, job, last_job), zero];
             }
-            let (is_tired, quits) = (code.le(asleep, spins), code.and(state, QUIT));
+            let is_tired = code.le(asleep, spins);
+            let quits = code.and(state, QUIT);
             let sleeps = code.select(quits, 0, is_tired);
             Builder::branch(code, sleeps, |code, sleeps| {
                 if !sleeps {
@@ -139,12 +148,14 @@ fn launch(module: &mut Module, linux: Linux, work: FunctionId, arguments: i32) -
     let mut code = Builder::new(5, 1);
     let [context, function, tasks, scratch_bytes, is_large] = code.parameters();
     let threads = code.get(context, THREADS);
-    let (most, zero) = (code.min(threads, tasks), code.int(0));
+    let most = code.min(threads, tasks);
+    let zero = code.int(0);
     let can_share = code.lt(1, most);
     let shares = code.and(can_share, is_large);
     Builder::branch(&mut code, shares, |code, shares| {
         if !shares {
-            let (arguments, scratch) = (code.field(context, arguments), code.get(context, SCRATCH));
+            let arguments = code.field(context, arguments);
+            let scratch = code.get(context, SCRATCH);
             Builder::for_each(code, tasks, |code, task| {
                 code.call(Callee::Pointer(function), &[arguments, task, scratch])
             });
@@ -157,14 +168,16 @@ fn launch(module: &mut Module, linux: Linux, work: FunctionId, arguments: i32) -
             .into_iter()
             .for_each(|(offset, value)| code.set(context, offset, value));
         Builder::count(code, threads, &[zero], |code, number, start| {
-            let (run, dealt) = (record(code, context, number), code.add(number, 1));
+            let run = record(code, context, number);
+            let dealt = code.add(number, 1);
             let share = code.mul(dealt, tasks);
             let end = code.unsigned(Binary::Div, share, threads);
             code.set(run, NEXT_TASK, start[0]);
             code.set(run, END_TASK, end);
             vec![end]
         });
-        let (word, sleepers) = (code.field(context, POOL_STATE), code.field(context, SLEEPERS));
+        let word = code.field(context, POOL_STATE);
+        let sleepers = code.field(context, SLEEPERS);
         atomic_add(code, word, JOB + OPEN);
         let sleepers = atomic_load(code, sleepers);
         Builder::when(code, sleepers, |code| linux.wake_all(code, word));
@@ -192,17 +205,20 @@ impl Pool {
 
     /// Starts as many of `threads − 1` workers as will start.
     pub fn start(&self, code: &mut Builder, context: Value, threads: Value) {
-        let (threads, process) = (code.min(threads, MOST_THREADS), linux::process_id(code));
+        let threads = code.min(threads, MOST_THREADS);
+        let process = linux::process_id(code);
         code.set(context, PROCESS, process);
         code.set(context, THREADS, 1);
-        let (bytes, has_workers) = (code.mul(threads, RECORD_BYTES), code.lt(1, threads));
+        let bytes = code.mul(threads, RECORD_BYTES);
+        let has_workers = code.lt(1, threads);
         Builder::when(code, has_workers, |code| {
             let records = linux::allocate(code, bytes);
             code.set(context, WORKERS, records);
             Builder::when(code, records, |code| {
                 Builder::repeat(code, &[], |code, _| {
                     let number = code.get(context, THREADS);
-                    let (own, body) = (record(code, context, number), code.pure(Type::Int, Op::Function(self.worker)));
+                    let own = record(code, context, number);
+                    let body = code.pure(Type::Int, Op::Function(self.worker));
                     code.set(own, CONTEXT, context);
                     code.set(own, NUMBER, number);
                     let handle = code.field(own, HANDLE);
@@ -217,9 +233,12 @@ impl Pool {
     }
 
     pub fn stop(&self, code: &mut Builder, context: Value) {
-        let (word, threads) = (code.field(context, POOL_STATE), code.get(context, THREADS));
-        let (parent, process) = (code.get(context, PROCESS), linux::process_id(code));
-        let (is_parent, workers) = (code.eq(parent, process), code.sub(threads, 1));
+        let word = code.field(context, POOL_STATE);
+        let threads = code.get(context, THREADS);
+        let parent = code.get(context, PROCESS);
+        let process = linux::process_id(code);
+        let is_parent = code.eq(parent, process);
+        let workers = code.sub(threads, 1);
         let workers = code.mul(workers, is_parent);
         atomic_add(code, word, QUIT);
         Builder::when(code, workers, |code| self.linux.wake_all(code, word));

@@ -54,7 +54,8 @@ impl Driver<'_> {
     pub fn accept_inputs(&mut self, array: Value) {
         let mut first_seen = BTreeMap::new();
         for (number, port) in self.shared.program.inputs.iter().enumerate() {
-            let (tensor, name) = (self.tensor(array, number), format!("the input {:?}", port.name));
+            let tensor = self.tensor(array, number);
+            let name = format!("the input {:?}", port.name);
             let [dtype, rank] = [DTYPE, RANK].map(|field| self.code.load(DType::I32, tensor, field));
             self.expect(
                 dtype,
@@ -71,7 +72,8 @@ impl Driver<'_> {
                 self.fail_unless(shape, Status::BadArgument, &format!("the shape of {name} is NULL"));
             }
             for (axis, &extent) in port.shape.iter().enumerate() {
-                let (given, place) = (self.code.get(shape, 8 * axis as i32), format!("axis {axis} of {name}"));
+                let given = self.code.get(shape, 8 * axis as i32);
+                let place = format!("axis {axis} of {name}");
                 if let Some(var) = extent.as_var().filter(|var| !first_seen.contains_key(var)) {
                     let is_size = self.code.unsigned(Binary::Le, given, SYMBOL_LIMIT);
                     self.fail_unless(
@@ -100,11 +102,14 @@ impl Driver<'_> {
 
     /// Describes every output before any can fail, so that a caller whose buffer is too small can retry.
     pub fn place_outputs(&mut self) {
-        let (context, layout, ports) = (self.context, self.shared.layout, &self.shared.program.outputs);
+        let context = self.context;
+        let layout = self.shared.layout;
+        let ports = &self.shared.program.outputs;
         let array = self.code.get(context, OUTPUT_TENSORS);
         let sizes: Vec<Value> = self.sizes(|this| ports.iter().map(|port| this.bytes_of(port)).collect());
         for (number, port) in ports.iter().enumerate() {
-            let (tensor, shape) = (self.tensor(array, number), self.code.field(context, layout.output_shapes[number]));
+            let tensor = self.tensor(array, number);
+            let shape = self.code.field(context, layout.output_shapes[number]);
             for (axis, &extent) in (0..).zip(&port.shape) {
                 let extent = self.integer(extent);
                 self.code.set(shape, 8 * axis, extent);
@@ -140,10 +145,15 @@ impl Driver<'_> {
 
     /// Context memory for an output: its first buffer, unless an input lies in that.
     fn own_output(&mut self, number: usize, bytes: Value) -> Value {
-        let (context, layout, code) = (self.context, self.shared.layout, &mut self.code);
+        let context = self.context;
+        let layout = self.shared.layout;
+        let code = &mut self.code;
         let first = code.field(context, layout.output_buffers(number));
-        let (start, capacity, zero) = (code.get(first, 0), code.get(first, CAPACITY), code.int(0));
-        let (inputs, count) = (code.field(context, layout.input(0)), code.int(self.shared.program.inputs.len() as i64));
+        let start = code.get(first, 0);
+        let capacity = code.get(first, CAPACITY);
+        let zero = code.int(0);
+        let inputs = code.field(context, layout.input(0));
+        let count = code.int(self.shared.program.inputs.len() as i64);
         let is_read = Builder::count(code, count, &[zero], |code, input, is_read| {
             let offset = code.mul(input, 8);
             let word = code.add(inputs, offset);
@@ -153,7 +163,8 @@ impl Driver<'_> {
             vec![code.or(is_read[0], is_inside)]
         });
         let skipped = code.mul(is_read[0], i64::from(BUFFER_BYTES));
-        let (buffer, at_least_one) = (code.add(first, skipped), code.max(bytes, 1));
+        let buffer = code.add(first, skipped);
+        let at_least_one = code.max(bytes, 1);
         self.grow(buffer, at_least_one, zero)
     }
 }

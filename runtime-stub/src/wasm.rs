@@ -75,14 +75,16 @@ fn allocator() -> Builder {
     let size = code.and(padded, -HEADER_BYTES);
 
     // A gap is a run of free blocks. The last one may be empty.
-    let (heap, end) = (memory(&mut code, "memory.heap", &[]), end_of_memory(&mut code));
+    let heap = memory(&mut code, "memory.heap", &[]);
+    let end = end_of_memory(&mut code);
     let has_blocks = code.lt(heap, end);
     let last_gap = Builder::branch(&mut code, has_blocks, |code, has_blocks| {
         if !has_blocks {
             return vec![heap, heap];
         }
         Builder::repeat(code, &[heap, heap], |code, carried| {
-            let (next, is_used) = (code.get(carried[1], NEXT), code.get(carried[1], IS_USED));
+            let next = code.get(carried[1], NEXT);
+            let is_used = code.get(carried[1], IS_USED);
             let gap = code.select(is_used, next, carried[0]);
             let room = code.sub(next, gap);
             let fits = code.le(size, room);
@@ -106,7 +108,8 @@ fn allocator() -> Builder {
 fn launcher(arguments: i32) -> Builder {
     let mut code = Builder::new(5, 1);
     let [context, function, tasks, _scratch_bytes, _is_large] = code.parameters();
-    let (arguments, scratch) = (code.field(context, arguments), code.get(context, SCRATCH));
+    let arguments = code.field(context, arguments);
+    let scratch = code.get(context, SCRATCH);
     Builder::for_each(&mut code, tasks, |code, task| code.call(Callee::Pointer(function), &[arguments, task, scratch]));
     code
 }

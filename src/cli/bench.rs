@@ -54,7 +54,8 @@ struct Timings {
 pub fn bench(arguments: &Bench) -> Result<String, Error> {
     let progress = Progress::shown();
     let compiled = pipeline::compile(&arguments.model, &Options { profile: true, ..arguments.flags.options() })?;
-    let (program, library) = (&compiled.program, runner::load(&compiled, &progress)?);
+    let program = &compiled.program;
+    let library = runner::load(&compiled, &progress)?;
     let (inputs, sizes) = if arguments.inputs.is_empty() {
         let sizes = Sizes::new(program, &arguments.sizes)?;
         if !sizes.missing.is_empty() {
@@ -71,7 +72,8 @@ pub fn bench(arguments: &Bench) -> Result<String, Error> {
     drop(progress);
     let Timings { runs, kernels } = measure(&mut context, &inputs, arguments.seconds)?;
 
-    let (latency, launches) = (median(&runs), program.launches());
+    let latency = median(&runs);
+    let launches = program.launches();
     let rows = launches.iter().zip(&kernels).map(|(launch, times)| row(launch, median(times), latency, &sizes));
     Ok(format!(
         "       ms  share  GFLOP/s   GB/s stages  tasks  nodes\n{}median {:.3} ms, best {:.3} ms of {} runs\n",
@@ -85,7 +87,8 @@ pub fn bench(arguments: &Bench) -> Result<String, Error> {
 /// Floats are noise in ±1. Other types are 0, which is a valid index and token.
 fn sample(port: &Port, sizes: &Sizes) -> Result<Array, Error> {
     let shape: Vec<i64> = port.shape.iter().filter_map(|&extent| sizes.value(extent)).collect();
-    let (dtype, mut bytes) = (data::dtype(port.element.code), Vec::new());
+    let dtype = data::dtype(port.element.code);
+    let mut bytes = Vec::new();
     let length = dtype.bytes_of(&shape).filter(|&length| bytes.try_reserve_exact(length).is_ok());
     let length = length.ok_or_else(|| Error::Usage(format!("the input {:?} is too large at {shape:?}", port.name)))?;
     if dtype == DType::FLOAT32 {
@@ -98,7 +101,9 @@ fn sample(port: &Port, sizes: &Sizes) -> Result<Array, Error> {
 
 fn measure(context: &mut Context, inputs: &[Array], seconds: f32) -> Result<Timings, Error> {
     let mut before = context.profile().to_vec();
-    let (mut runs, mut kernels, began) = (Vec::new(), vec![Vec::new(); before.len()], Instant::now());
+    let mut runs = Vec::new();
+    let mut kernels = vec![Vec::new(); before.len()];
+    let began = Instant::now();
     while runs.len() < LEAST_RUNS || began.elapsed().as_secs_f32() < seconds {
         let start = Instant::now();
         context.run(inputs)?;
@@ -121,7 +126,8 @@ fn row(launch: &Launch, seconds: f64, latency: f64, sizes: &Sizes) -> String {
         let amount = sizes.value(amount).filter(|_| seconds > 0.0);
         amount.map_or("-".into(), |amount| format!("{:.1}", amount as f64 / seconds / 1e9))
     };
-    let (summary, tasks) = (&launch.summary, sizes.value(launch.tasks).map_or("-".into(), |tasks| tasks.to_string()));
+    let summary = &launch.summary;
+    let tasks = sizes.value(launch.tasks).map_or("-".into(), |tasks| tasks.to_string());
     let nodes = match &summary.nodes[..] {
         [first, _, _, .., last] => format!("{first} … {last} ({} nodes)", summary.nodes.len()),
         nodes => nodes.join(", "),

@@ -45,7 +45,8 @@ enum Stage {
 
 pub fn compile(arguments: &Compile) -> Result<String, Error> {
     let Compile { model, output, emit, quiet, flags } = arguments;
-    let (start, progress) = (Instant::now(), if *quiet { Progress::hidden() } else { Progress::shown() });
+    let start = Instant::now();
+    let progress = if *quiet { Progress::hidden() } else { Progress::shown() };
     let compiled = pipeline::compile(model.as_ref().expect("clap demands a model or a command"), &flags.options())?;
     if let Some(stage) = emit {
         return text(&compiled, *stage);
@@ -74,7 +75,8 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
 }
 
 fn text(compiled: &Compiled, stage: Stage) -> Result<String, Error> {
-    let (module, cpu) = (&compiled.program.module, compiled.cpu);
+    let module = &compiled.program.module;
+    let cpu = compiled.cpu;
     match stage {
         _ if !compiled.levels.is_empty() => Err(Error::Usage("--emit prints one --cpu at a time".into())),
         Stage::Graph => Ok(compiled.graph.to_string()),

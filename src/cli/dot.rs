@@ -83,7 +83,8 @@ impl Drawing {
             Step::Assign(all) => all.iter().for_each(|each| self.compute(each.cell, [each.source])),
             Step::Append(each) => self.compute(each.cell, [each.source]),
             Step::Routine(routine) => {
-                let (name, written) = (self.action("box3d", routine.origin.to_string(), []), routine.written());
+                let name = self.action("box3d", routine.origin.to_string(), []);
+                let written = routine.written();
                 self.arrows_to(&name, step.operands().into_iter().filter(|tensor| !written.contains(tensor)));
                 for tensor in written {
                     let result = self.tensor(tensor);

@@ -30,7 +30,8 @@ fn is_made_up(name: &str) -> bool {
 
 pub fn read_inputs(arguments: &[String], ports: &[Port]) -> Result<Vec<Array>, Error> {
     let position = |name: &str| ports.iter().position(|port| port.name == name);
-    let (mut inputs, mut loose) = (vec![None; ports.len()], Vec::new());
+    let mut inputs = vec![None; ports.len()];
+    let mut loose = Vec::new();
     for argument in arguments {
         let (chosen, path) = split(argument, ports)?;
         let is_archive = Format::of(path)? == Format::Npz;
@@ -69,7 +70,8 @@ pub fn destinations<'a>(
     arguments: &'a [String],
     ports: &[Port],
 ) -> Result<Vec<(&'a Path, std::ops::Range<usize>)>, Error> {
-    let (mut in_order, mut paths) = (0..ports.len(), BTreeSet::new());
+    let mut in_order = 0..ports.len();
+    let mut paths = BTreeSet::new();
     let destination = |argument: &'a String| {
         let (chosen, path) = split(argument, ports)?;
         if !paths.insert(path) {

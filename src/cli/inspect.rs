@@ -74,8 +74,8 @@ impl Facts {
     fn gather(Inspect { model: path, sizes, .. }: &Inspect, options: &Options) -> Result<Self, Error> {
         let _progress = Progress::shown();
         let model = Model::open(path).map_err(|cause| Error::cannot_read(path, cause))?;
-        let (graph, mut contents) =
-            (model.proto.graph.as_ref().expect("an open model has a graph"), Contents::default());
+        let graph = model.proto.graph.as_ref().expect("an open model has a graph");
+        let mut contents = Contents::default();
         contents.add(graph);
         let (interface, costs) = match pipeline::compile(path, options) {
             Ok(compiled) => {
@@ -194,14 +194,16 @@ impl Contents {
 
 impl Costs {
     fn new(program: &Program, cpu: &'static str, sizes: &Sizes) -> Self {
-        let (value, launches) = (|dim: Dim| u64::try_from(sizes.value(dim)?).ok(), program.launches());
+        let value = |dim: Dim| u64::try_from(sizes.value(dim)?).ok();
+        let launches = program.launches();
         let operations =
             launches.iter().try_fold(0, |sum: u64, launch| sum.checked_add(value(launch.summary.operations)?));
         let unknown = match sizes.missing.is_empty() {
             true => "depends on the data".into(),
             false => format!("depends on the sizes; give {}", sizes.missing_flags()),
         };
-        let (weight_bytes, arena_bytes) = (program.weights.bytes(), value(program.arena_bytes()));
+        let weight_bytes = program.weights.bytes();
+        let arena_bytes = value(program.arena_bytes());
         Self { cpu, kernels: launches.len(), weight_bytes, operations, arena_bytes, unknown }
     }
 

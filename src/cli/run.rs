@@ -61,7 +61,8 @@ pub fn run(arguments: &Run) -> Result<String, Error> {
 }
 
 fn load(model: &Path, flags: &Flags) -> Result<Library, Error> {
-    let (mut magic, options) = ([0; 4], flags.options());
+    let mut magic = [0; 4];
+    let options = flags.options();
     let has_magic = model.is_file() && File::open(model).and_then(|mut file| file.read_exact(&mut magic)).is_ok();
     match has_magic.then_some(&magic) {
         Some(b"\x7fELF") => {

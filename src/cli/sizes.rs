@@ -13,7 +13,8 @@ pub struct Sizes {
 impl Sizes {
     pub fn new(program: &Program, named: &[(String, i64)]) -> Result<Self, Error> {
         let extents = program.inputs.iter().flat_map(|input| &input.shape);
-        let (vars, mut given) = (BTreeSet::from_iter(extents.filter_map(|extent| extent.as_var())), BTreeMap::new());
+        let vars = BTreeSet::from_iter(extents.filter_map(|extent| extent.as_var()));
+        let mut given = BTreeMap::new();
         for (name, size) in named {
             let var = vars.iter().find(|var| var.to_string() == *name).ok_or_else(|| {
                 let names: Vec<String> = vars.iter().map(Var::to_string).collect();

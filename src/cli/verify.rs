@@ -31,10 +31,12 @@ pub struct Verify {
 
 pub fn verify(arguments: &Verify) -> Result<Report, Error> {
     let Verify { folder, threads, sysroot, flags } = arguments;
-    let (model, tolerance) = (folder::model(folder)?, folder::tolerance(folder)?);
+    let model = folder::model(folder)?;
+    let tolerance = folder::tolerance(folder)?;
     let progress = Progress::shown();
     let compiled = pipeline::compile(&model, &Options { prefix: Options::default().prefix, ..flags.options() })?;
-    let (inputs, outputs) = (compiled.program.inputs.len(), &compiled.program.outputs);
+    let inputs = compiled.program.inputs.len();
+    let outputs = &compiled.program.outputs;
     let ports = Ports {
         inputs: compiled.program.inputs.iter().map(|port| port.name.clone()).collect(),
         outputs: outputs.iter().map(|port| port.name.clone()).collect(),
@@ -53,7 +55,8 @@ pub fn verify(arguments: &Verify) -> Result<Report, Error> {
     let results =
         runner::run(&Job { compiled: &compiled, inputs, threads: *threads, sysroot: sysroot.as_deref() }, &progress)?;
 
-    let (mut rows, mut wrong) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut wrong = 0;
     for (set, results) in sets.iter().zip(&results) {
         for ((port, actual), expected) in outputs.iter().zip(results).zip(&set.outputs) {
             let difference = tolerance.compare(actual, expected);
@@ -62,7 +65,8 @@ pub fn verify(arguments: &Verify) -> Result<Report, Error> {
             rows.push([set.name.clone(), port.name.clone(), worst, share, verdict]);
         }
     }
-    let (count, heading) = (rows.len(), ["data set", "output", "worst error", "of tolerance", ""].map(String::from));
+    let count = rows.len();
+    let heading = ["data set", "output", "worst error", "of tolerance", ""].map(String::from);
     let table = table::columns("", [heading].into_iter().chain(rows));
     let level = if compiled.levels.is_empty() { compiled.cpu.name() } else { "the best level that runs here" };
     let text = format!("{table}{} of {count} outputs match on {level}\n", count - wrong);

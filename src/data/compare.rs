@@ -53,7 +53,8 @@ impl Tolerance {
         if (actual.dtype(), actual.shape()) != (expected.dtype(), expected.shape()) {
             return Err(format!("it is {actual}, but {expected} is expected"));
         }
-        let (bounds, width) = (self.bounds(expected), expected.dtype().bits().div_ceil(8) as usize);
+        let bounds = self.bounds(expected);
+        let width = expected.dtype().bits().div_ceil(8) as usize;
         let bytes = |tensor: &Tensor| tensor.bytes().iter().copied().map(f64::from).collect();
         let [got, wanted] = [actual, expected].map(|tensor| super::numbers(tensor).unwrap_or_else(|| bytes(tensor)));
         let mut difference = Difference::default();
@@ -99,7 +100,8 @@ mod tests {
 
     #[test]
     fn what_is_not_finite_matches_only_itself() {
-        let (nan, infinity) = (f32::NAN, f32::INFINITY);
+        let nan = f32::NAN;
+        let infinity = f32::INFINITY;
         assert_eq!(failures(&[nan, infinity], &[nan, infinity]), 0);
         assert_eq!(failures(&[nan, 1.0, 1.0, -infinity, 5.0], &[1.0, nan, infinity, infinity, 1.0]), 5);
     }

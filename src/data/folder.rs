@@ -52,7 +52,8 @@ pub fn declared_ports(folder: &Path) -> Ports {
 pub fn data_sets(folder: &Path, ports: &Ports) -> Result<Vec<DataSet>, Error> {
     let read = |name: String| {
         let set = folder.join(&name);
-        let (inputs, outputs) = (tensors(&set, "input", &ports.inputs)?, tensors(&set, "output", &ports.outputs)?);
+        let inputs = tensors(&set, "input", &ports.inputs)?;
+        let outputs = tensors(&set, "output", &ports.outputs)?;
         if outputs.is_empty() {
             return Err(Error::cannot_read(&set, "it has no output_0.pb or output_0.npy"));
         }
@@ -78,7 +79,8 @@ fn tensors(set: &Path, role: &str, names: &[String]) -> Result<Vec<Array>, Error
 
 /// What the folder's `tolerance.json` says, and the default for what it leaves out.
 pub fn tolerance(folder: &Path) -> Result<Tolerance, Error> {
-    let (path, mut tolerance) = (folder.join("tolerance.json"), Tolerance::default());
+    let path = folder.join("tolerance.json");
+    let mut tolerance = Tolerance::default();
     if !path.exists() {
         return Ok(tolerance);
     }

@@ -31,7 +31,8 @@ pub fn decode(file: &[u8]) -> Result<Array> {
     let extents = enclosed("shape", '(', ')').ok_or("it has no shape")?.split_terminator(',');
     let shape = extents.map(|extent| extent.trim().parse()).collect::<Result<Vec<i64>, _>>()?;
 
-    let (width, needed) = (dtype.bits() as usize / 8, dtype.bytes_of(&shape).ok_or("its shape is impossible")?);
+    let width = dtype.bits() as usize / 8;
+    let needed = dtype.bytes_of(&shape).ok_or("its shape is impossible")?;
     let data = data.get(..needed).ok_or("the file is cut short")?;
     let is_column_major = entry("fortran_order").is_some_and(|value| value.starts_with("True"));
     let mut data = if is_column_major { to_row_major(data, &shape, width) } else { data.to_vec() };

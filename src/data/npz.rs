@@ -7,10 +7,12 @@ use std::io::{Read, Write};
 
 pub fn decode(file: &[u8]) -> Result<Vec<(String, Array)>> {
     let archive = ZipArchive::from_slice(file).or(Err("it is not a .npz file, or is cut short"))?;
-    let (mut entries, mut arrays) = (archive.entries(), Vec::new());
+    let mut entries = archive.entries();
+    let mut arrays = Vec::new();
     while let Some(entry) = entries.next_entry()? {
         let path = String::from_utf8_lossy(entry.file_path().as_bytes());
-        let (name, stored) = (path.strip_suffix(".npy").unwrap_or(&path), archive.get_entry(entry.wayfinder())?);
+        let name = path.strip_suffix(".npy").unwrap_or(&path);
+        let stored = archive.get_entry(entry.wayfinder())?;
         let inflated;
         let content = match entry.compression_method() {
             CompressionMethod::STORE => stored.data(),
@@ -46,7 +48,8 @@ pub fn encode(tensors: &[(&str, &Tensor)]) -> Result<Vec<u8>> {
 /// Sets bit 11 of the flags in both headers of each entry, which the writer does only for paths that it has tidied.
 fn with_utf8_names(mut file: Vec<u8>) -> Result<Vec<u8>> {
     let archive = ZipArchive::from_slice(&file)?;
-    let (mut entries, mut flags) = (archive.entries(), Vec::new());
+    let mut entries = archive.entries();
+    let mut flags = Vec::new();
     while let Some(entry) = entries.next_entry()? {
         flags.extend([entry.local_header_offset() + 6, entry.central_directory_offset() + 8]);
     }

@@ -45,7 +45,8 @@ fn take_outputs(job: &Job, mut stream: &[u8]) -> Result<Vec<Vec<Array>>, Error> 
 }
 
 fn take_output(stream: &mut &[u8], port: &Port) -> Option<Array> {
-    let (extents, dtype) = (stream.split_off(..8 * port.shape.len())?, data::dtype(port.element.code));
+    let extents = stream.split_off(..8 * port.shape.len())?;
+    let dtype = data::dtype(port.element.code);
     let shape: Vec<i64> = extents.as_chunks().0.iter().map(|&extent| i64::from_le_bytes(extent)).collect();
     Tensor::from_bytes(dtype, &shape, stream.split_off(..dtype.bytes_of(&shape)?)?.to_vec()).ok()
 }

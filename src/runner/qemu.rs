@@ -22,7 +22,8 @@ use std::{
 };
 
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
-    let (architecture, folder) = (job.compiled.cpu.architecture(), output::scratch_folder()?);
+    let architecture = job.compiled.cpu.architecture();
+    let folder = output::scratch_folder()?;
     let (sysroot, loader) = find_loader(architecture, job.sysroot)?;
     output::write(job.compiled, &folder.path().join("libmodel.so"), progress)?;
     let caller = folder.path().join("libcaller.so");
@@ -78,7 +79,8 @@ struct Caller {
 impl Caller {
     fn library(job: &Job) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         let mut caller = Self { code: Builder::new(0, 1), module: Module::default(), weights: Vec::new() };
-        let (stdout, threads) = (caller.stream(1), caller.code.int(job.threads.min(i32::MAX as usize) as i64));
+        let stdout = caller.stream(1);
+        let threads = caller.code.int(job.threads.min(i32::MAX as usize) as i64);
         let context = caller.call("model_create", &[threads]);
         for inputs in &job.inputs {
             caller.run(context, inputs, &job.compiled.program.outputs, stdout);
@@ -86,7 +88,8 @@ impl Caller {
         caller.call("model_destroy", &[context]);
         caller.exit(0);
 
-        let (Self { code, mut module, weights }, cpu) = (caller, job.compiled.cpu);
+        let Self { code, mut module, weights } = caller;
+        let cpu = job.compiled.cpu;
         module.export("_init".into(), code.finish());
         let object = aotc_codegen::compile(&module, cpu)?;
         Ok([aotc_codegen::shared_library(&object, cpu.architecture(), "libcaller.so", weights.len() as u64)?, weights]
@@ -114,7 +117,8 @@ impl Caller {
 
     /// The address of a copy of `bytes`.
     fn constant(&mut self, bytes: &[u8]) -> Value {
-        let (start, offset) = (self.code.pure(Type::Int, Op::Weights), self.weights.len());
+        let start = self.code.pure(Type::Int, Op::Weights);
+        let offset = self.weights.len();
         self.weights.extend(bytes);
         self.weights.resize(self.weights.len().next_multiple_of(ALIGNMENT), 0);
         self.code.add(start, offset as i64)
@@ -131,7 +135,9 @@ impl Caller {
         let [given, results] = [inputs.len(), ports.len()].map(|count| self.tensors(count));
         for (at, input) in inputs.iter().enumerate() {
             let extents: Vec<u8> = input.shape().iter().flat_map(|extent| extent.to_le_bytes()).collect();
-            let (data, shape, code) = (self.constant(input.bytes()), self.constant(&extents), &mut self.code);
+            let data = self.constant(input.bytes());
+            let shape = self.constant(&extents);
+            let code = &mut self.code;
             code.store(DType::I64, given, field(at, offset_of!(RawTensor, data)), data);
             code.store(DType::I64, given, field(at, offset_of!(RawTensor, capacity)), input.bytes().len() as i64);
             code.store(DType::I64, given, field(at, offset_of!(RawTensor, shape)), shape);
@@ -147,7 +153,8 @@ impl Caller {
             this.exit(MODEL_FAILED);
         });
         for (at, port) in ports.iter().enumerate() {
-            let (code, rank) = (&mut self.code, port.shape.len() as i32);
+            let code = &mut self.code;
+            let rank = port.shape.len() as i32;
             let [data, shape] = [offset_of!(RawTensor, data), offset_of!(RawTensor, shape)]
                 .map(|offset| code.load(DType::I64, results, field(at, offset)));
             let bits = (0..rank).fold(code.int(i64::from(port.element.bits)), |bits, axis| {

@@ -7,7 +7,8 @@ fn gives_shapes_and_costs() {
     let facts = |flags: &str| -> Value {
         serde_json::from_str(&folder.run(&format!("aotc inspect examples/models/edges.onnx --json {flags}"))).unwrap()
     };
-    let (dynamic, sized) = (facts(""), facts("--at height=100 --at width=100"));
+    let dynamic = facts("");
+    let sized = facts("--at height=100 --at width=100");
     assert_eq!(
         dynamic["outputs"],
         json!([{"name": "strength", "dtype": "float32", "shape": [1, 1, "height", "width"]}])

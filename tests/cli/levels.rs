@@ -9,7 +9,8 @@ use std::fs;
 /// SSE rounds a product before it adds and AVX2 does not, so the exact errors tell which code ran.
 #[test]
 fn each_cpu_runs_its_best_level() {
-    let (folder, model) = (Folder::new(), "tests/models/mlp_tiny");
+    let folder = Folder::new();
+    let model = "tests/models/mlp_tiny";
     folder.run(&format!("aotc board-check {model}"));
     build_check(&folder, "x86_64");
     let errors = |levels: &str, cpu: &str| {
@@ -17,7 +18,8 @@ fn each_cpu_runs_its_best_level() {
         let text = folder.run(&format!("{} -cpu {cpu} ./check libmodel.so check.data 2 1", emulator("x86_64")));
         text.lines().filter(|line| line.contains("worst error")).collect::<String>()
     };
-    let (old, new) = (errors("x86-64-v2", "max"), errors("x86-64-v3", "max"));
+    let old = errors("x86-64-v2", "max");
+    let new = errors("x86-64-v3", "max");
     assert_ne!(old, new);
     assert_eq!(errors("x86-64-v3,x86-64-v2", "max"), new);
     assert_eq!(errors("x86-64-v2,x86-64-v3,x86-64-v4", "Nehalem"), old);
@@ -27,7 +29,8 @@ fn each_cpu_runs_its_best_level() {
 
 #[test]
 fn equal_weights_are_stored_once() {
-    let (folder, model) = (Folder::new(), "tests/models/resnet");
+    let folder = Folder::new();
+    let model = "tests/models/resnet";
     let weight_bytes = |cpus: &str| {
         let facts = folder.run(&format!("aotc inspect {model}/model.onnx --json --cpu {cpus}"));
         serde_json::from_str::<serde_json::Value>(&facts).unwrap()["weight_bytes"].as_u64().unwrap()
@@ -51,8 +54,8 @@ fn weights_are_found_from_nested_regions() {
 
 #[test]
 fn a_static_library_exports_only_its_interface_and_takes_null() {
-    let (folder, cpus) =
-        (Folder::new(), if cfg!(target_arch = "aarch64") { "cortex-a53,cortex-a76" } else { "nehalem,haswell" });
+    let folder = Folder::new();
+    let cpus = if cfg!(target_arch = "aarch64") { "cortex-a53,cortex-a76" } else { "nehalem,haswell" };
     folder.run(&format!("aotc examples/models/blur.onnx --cpu {cpus} -o libmodel.a"));
     let names = folder.run("nm --extern-only --defined-only --format=just-symbols libmodel.a");
     assert_eq!(names, "model_create\nmodel_destroy\nmodel_error\nmodel_info\nmodel_run\n");

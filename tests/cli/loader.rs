@@ -27,7 +27,8 @@ fn compiling_again_to_the_same_path_loads_the_new_code() {
 
 #[test]
 fn bytes_need_no_alignment() {
-    let (library, mut bytes) = (compiled(&Folder::new(), "blur"), vec![0]);
+    let library = compiled(&Folder::new(), "blur");
+    let mut bytes = vec![0];
     bytes.extend(IMPULSE.into_iter().flat_map(f32::to_le_bytes));
     let image = Tensor::from_bytes(DType::FLOAT32, &[1, 1, 1, 3], &bytes[1..]).unwrap();
     assert_eq!(*image.values::<f32>().unwrap(), IMPULSE);

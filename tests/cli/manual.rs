@@ -18,7 +18,8 @@ fn the_command_lines_work_in_their_order() {
 
 #[test]
 fn the_c_program_links_both_ways() {
-    let (folder, page) = (Folder::new(), include_str!("../../docs/embedding.md"));
+    let folder = Folder::new();
+    let page = include_str!("../../docs/embedding.md");
     fs::write(folder.path("main.c"), blocks(page, "c")[0]).unwrap();
     let transcript = folder.shell(blocks(page, "sh")[0]);
     let scores: Vec<f32> = transcript.lines().filter_map(|line| line.parse().ok()).collect();

@@ -34,7 +34,8 @@ fn says_what_was_expected() {
 #[test]
 fn bench_has_a_row_for_each_kernel() {
     let folder = Folder::new();
-    let (model, sizes) = ("examples/models/edges.onnx", "--at height=9 --at width=20");
+    let model = "examples/models/edges.onnx";
+    let sizes = "--at height=9 --at width=20";
     folder.says(2, &format!("aotc bench {model} --at width=20"), "give a size with --at height=N");
     let facts: serde_json::Value = serde_json::from_str(&folder.run(&format!("aotc inspect {model} --json"))).unwrap();
     let table = folder.run(&format!("aotc bench {model} {sizes} --seconds 0"));
@@ -59,12 +60,14 @@ fn bench_takes_its_inputs_and_sizes_from_files() {
 #[test]
 fn names_in_pb_files_count_only_if_they_all_fit() {
     let folder = Folder::new();
-    let (run, set) = ("aotc run tests/models/edge/integer_division_signs/model.onnx", "test_data_set_0/input");
+    let run = "aotc run tests/models/edge/integer_division_signs/model.onnx";
+    let set = "test_data_set_0/input";
     let [a, b] = [0, 1].map(|at| format!("tests/models/edge/integer_division_signs/{set}_{at}.pb"));
     for (path, name) in [(&a, "a"), (&b, "b"), (&b, "stale")] {
         folder.copy_tensor(path, &format!("{name}.pb"), name);
     }
-    let (straight, swapped) = (folder.run(&format!("{run} a={a} b={b}")), folder.run(&format!("{run} a={b} b={a}")));
+    let straight = folder.run(&format!("{run} a={a} b={b}"));
+    let swapped = folder.run(&format!("{run} a={b} b={a}"));
     assert_ne!(straight, swapped);
     assert_eq!(folder.run(&format!("{run} b.pb a.pb")), straight);
     assert_eq!(folder.run(&format!("{run} stale.pb a.pb")), swapped);

@@ -19,7 +19,8 @@ fn finds_one_wrong_element_on_every_target() {
         let text = folder.exits(1, &format!("aotc verify wrong --target {target}"));
         assert!(text.contains("WRONG in 1 of its") && text.contains("2 of 3 outputs match"), "{text}");
     }
-    let (plain, marked) = (r#"{"rtol": 0.02}"#, "\u{feff}{\"rtol\": 0.02}\r\n");
+    let plain = r#"{"rtol": 0.02}"#;
+    let marked = "\u{feff}{\"rtol\": 0.02}\r\n";
     let from_powershell: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for file in [plain.as_bytes(), marked.as_bytes(), &from_powershell] {
         fs::write(folder.path("wrong/tolerance.json"), file).unwrap();

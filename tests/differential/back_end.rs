@@ -41,9 +41,10 @@ static AARCH64_RUNNER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
 static HAS_NODE: LazyLock<bool> = LazyLock::new(|| Command::new("node").arg("--version").output().is_ok());
 
 fn build_runner(compiler: &str) -> Option<PathBuf> {
-    let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")));
-    let (built, runner) =
-        (folder.join(format!("runner.{}", std::process::id())), folder.join(format!("{compiler}-runner")));
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let built = folder.join(format!("runner.{}", std::process::id()));
+    let runner = folder.join(format!("{compiler}-runner"));
     let built = built.with_added_extension(compiler);
     let mut command = Command::new(compiler);
     command.arg(root.join("tests/differential/runner.c")).arg("-I").arg(root.join("runtime-stub/src"));

@@ -10,7 +10,8 @@ pub fn same_outputs(expected: &[Array], actual: &[Array], types: &[DataType], to
         if (&expected.shape, expected.bytes.len()) != (&actual.shape, actual.bytes.len()) {
             return Err(format!("output {number} has the shape {:?} instead of {:?}", actual.shape, expected.shape));
         }
-        let (wanted, given) = (numbers(expected, kind), numbers(actual, kind));
+        let wanted = numbers(expected, kind);
+        let given = numbers(actual, kind);
         let largest = wanted.iter().filter(|x| x.is_finite()).fold(1f64, |largest, x| largest.max(x.abs()));
         let allowed = if matches!(kind, DataType::Float | DataType::Double) { tolerance * largest } else { 0.0 };
         let agree = |a: f64, b: f64| a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan());

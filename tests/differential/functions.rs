@@ -82,7 +82,9 @@ impl Writer<'_> {
     }
 
     fn condition(&mut self) -> Value {
-        let (a, b, op) = (self.pick(Kind::Int), self.pick(Kind::Int), self.one_of(&[Eq, Lt, Le]));
+        let a = self.pick(Kind::Int);
+        let b = self.pick(Kind::Int);
+        let op = self.one_of(&[Eq, Lt, Le]);
         match self.rng.u8(..4) {
             0 => self.bounded(1),
             1 if op != Eq => self.code.unsigned(op, a, b),
@@ -101,25 +103,28 @@ impl Writer<'_> {
     }
 
     fn lane_count(&mut self) -> Value {
-        let (below, extra) = (self.bounded(self.code.lanes() as i64 - 1), self.rng.i64(0..2));
+        let below = self.bounded(self.code.lanes() as i64 - 1);
+        let extra = self.rng.i64(0..2);
         self.code.add(below, extra)
     }
 
     /// The bits of floats, with all NaNs alike, since their payloads are not defined.
     fn bits(&mut self, floats: Value) -> Value {
-        let (is_number, nan) =
-            (self.code.binary(Eq, floats, floats), self.code.pure(Type::Ints, Op::Const(0x7fc0_0000)));
+        let is_number = self.code.binary(Eq, floats, floats);
+        let nan = self.code.pure(Type::Ints, Op::Const(0x7fc0_0000));
         let bits = self.code.pure(Type::Ints, Op::Bitcast(floats));
         self.code.pure(Type::Ints, Op::Select(is_number, bits, nan))
     }
 
     fn integer(&mut self) -> Value {
-        let (a, b) = (self.pick(Kind::Int), self.pick(Kind::Int));
+        let a = self.pick(Kind::Int);
+        let b = self.pick(Kind::Int);
         let op = match self.rng.u8(..12) {
             0 => return self.condition(),
             1 => Op::Select(self.condition(), a, b),
             2 | 3 => {
-                let (small, op) = (self.bounded(1023), self.one_of(&[Div, Rem]));
+                let small = self.bounded(1023);
+                let op = self.one_of(&[Div, Rem]);
                 let divisor = self.code.add(small, 2);
                 let negated = self.code.sub(0, divisor);
                 self.one_of(&[Op::Binary(op, a, divisor), Op::Binary(op, a, negated), Op::Unsigned(op, a, divisor)])
@@ -138,7 +143,8 @@ impl Writer<'_> {
 
     fn vector(&mut self, kind: Kind) -> Value {
         let [a, b, c] = [(); 3].map(|()| self.pick(kind));
-        let (lanes, result) = (self.code.lanes(), if kind == Kind::Floats { Type::Floats } else { Type::Ints });
+        let lanes = self.code.lanes();
+        let result = if kind == Kind::Floats { Type::Floats } else { Type::Ints };
         let op = match (kind, self.rng.u8(..16)) {
             (_, 0) => Op::Select(self.pick(Kind::Mask), a, b),
             (_, 1) => Op::Blend(a, b, self.rng.u32(..1 << lanes) as u16),
@@ -231,8 +237,8 @@ impl Writer<'_> {
                 Builder::branch(self, holds, |this, _| this.block(&[], &kinds))
             }
             10..20 if self.depth < 4 => {
-                let (count, initial): (_, Vec<Value>) =
-                    (self.bounded(3), kinds.iter().map(|&kind| self.pick(kind)).collect());
+                let count: _ = self.bounded(3);
+                let initial: Vec<Value> = kinds.iter().map(|&kind| self.pick(kind)).collect();
                 let body = |this: &mut Self, at: Value, carried: &[Value]| {
                     let yields = this.block(&[carried, &[at]].concat(), &[&kinds[..], &[Kind::Int]].concat());
                     yields[..kinds.len()].to_vec()
@@ -273,14 +279,17 @@ fn run_natively(module: &Module, cpu: Cpu, input: &[u8], output: &mut [u8], numb
 }
 
 fn check(seed: u64, cpu: Cpu) {
-    let (mut module, mut rng) = (Module::default(), Rng::with_seed(seed));
-    let (code, number) = (Builder::new(3, cpu.machine().lanes), rng.u64(..));
+    let mut module = Module::default();
+    let mut rng = Rng::with_seed(seed);
+    let code = Builder::new(3, cpu.machine().lanes);
+    let number = rng.u64(..);
     let input: Vec<u8> = (0..INPUT_BYTES / 4).flat_map(|_| random_word(&mut rng).to_le_bytes()).collect();
     let values = vec![(Kind::Int, Value(2))];
     let mut writer =
         Writer { code, module: &mut module, rng, dot: cpu.machine().dot, values, output_bytes: 0, depth: 0 };
     writer.block(&[], &[]);
-    let (size, function) = (writer.output_bytes as usize, writer.code.finish());
+    let size = writer.output_bytes as usize;
+    let function = writer.code.finish();
     let routine = (function.lanes > 4).then(|| x86::Routine::new(&function));
     module.export("random".into(), function);
 

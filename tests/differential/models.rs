@@ -21,14 +21,16 @@ fn emulated_networks_agree_with_the_interpreter() {
     let root = given.clone().map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models"), Into::into);
     let mut count = 0;
     for folder in fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()) {
-        let (model, inputs, outputs) =
-            (folder.join("model.onnx"), tensors(&folder, "input"), tensors(&folder, "output"));
+        let model = folder.join("model.onnx");
+        let inputs = tensors(&folder, "input");
+        let outputs = tensors(&folder, "output");
         if outputs.is_empty() || (given.is_none() && model.metadata().unwrap().len() > MOST_QUICK_BYTES) {
             continue;
         }
         let array = |tensor: &TensorProto| Array { shape: tensor.dims.clone(), bytes: tensor.raw_data().into() };
         let kind = |tensor: &TensorProto| tensor.data_type().try_into().unwrap();
-        let (runs, types): (_, Vec<_>) = ([inputs.iter().map(array).collect()], outputs.iter().map(kind).collect());
+        let runs: _ = [inputs.iter().map(array).collect()];
+        let types: Vec<_> = outputs.iter().map(kind).collect();
         let [interpreted, emulated] =
             [BackEnd::Interpreted(Cpu::X86V4Vnni), BackEnd::Emulated(Cpu::X86V4Vnni)].map(|back_end| {
                 let outcomes = back_end.run(&model, &runs, &[], outputs.len());

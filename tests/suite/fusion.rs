@@ -149,7 +149,8 @@ fn sines_and_roots_are_vector_code() {
     let widest = |exponent: i64| {
         let waves =
             Onnx::default().input("x", "19, 32").node("s", "Sin", "x").node("c", "Cos", "s").node("a", "Atan", "c");
-        let (folder, model) = (scratch(), waves.integers("exponent", &[exponent]).node("y", "Pow", "a, exponent"));
+        let folder = scratch();
+        let model = waves.integers("exponent", &[exponent]).node("y", "Pow", "a, exponent");
         measure(&model.outputs("y").save(folder.path()), "x86-64-v3", &[], |program| {
             program.module.functions.iter().map(|each| each.function.lanes).max()
         })

@@ -6,8 +6,9 @@ use std::{collections::BTreeSet, io::Write};
 
 /// The first thread count is compared with the golden outputs, and the others with the first.
 fn check(name: &str, platform: Platform, flags: &[&str], thread_counts: &[usize]) {
-    let (library, sets, tolerance) =
-        (Library::of(name, flags), data_sets(&fixture(name)), Tolerance::of(&fixture(name)));
+    let library = Library::of(name, flags);
+    let sets = data_sets(&fixture(name));
+    let tolerance = Tolerance::of(&fixture(name));
     let results = run_model(&library, platform, thread_counts[0], &sets);
     for (number, (outputs, set)) in results.iter().zip(&sets).enumerate() {
         for (index, (actual, expected)) in outputs.iter().zip(&set.outputs).enumerate() {

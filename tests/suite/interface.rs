@@ -100,7 +100,8 @@ fn valgrind_finds_no_leak_and_no_bad_access() {
 #[test]
 fn a_library_can_be_loaded_and_unloaded_repeatedly() {
     let library = Library::of("mlp_tiny", &["--target", HOST.0]);
-    let (code, program) = (source("tests/suite/c/reload.c"), library.folder().join("reload"));
+    let code = source("tests/suite/c/reload.c");
+    let program = library.folder().join("reload");
     HOST.cc().arg(code).arg("-I").arg(source("runtime-stub/src")).args(["-ldl", "-o"]).arg(&program).succeeds();
     valgrind(program).arg(library.path()).succeeds();
 }

@@ -27,7 +27,10 @@ fn field(tag: u32, content: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_file_that_would_swell_is_not_decoded() {
-    let (graph, node, attribute, input) = (7, 1, 5, 1);
+    let graph = 7;
+    let node = 1;
+    let attribute = 5;
+    let input = 1;
     let in_node = |content: &[u8]| field(graph, &field(node, content));
     let cases = [
         (field(graph, &field(node, b"").repeat(20_000_000)), "the limit is 2048"),
@@ -104,10 +107,12 @@ fn an_enormous_constant_cannot_be_a_shape() {
 fn with_large_tables(folder: &Path) -> DataSet {
     const LENGTH: i64 = 375_000_000;
     let picks = [1, LENGTH / 2, LENGTH - 1];
-    let (mut model, mut outputs) = (Onnx::default().typed_input("picks", DataType::Int64, "3"), Vec::new());
+    let mut model = Onnx::default().typed_input("picks", DataType::Int64, "3");
+    let mut outputs = Vec::new();
     for (name, values) in [("a", [1f32, 2.0, 3.0]), ("b", [4.0, 5.0, 6.0]), ("c", [7.0, 8.0, 9.0])] {
         // The rest of the file is a hole, which takes no space.
-        let (file, values) = (File::create(folder.join(name)).unwrap(), values.map(f32::to_le_bytes));
+        let file = File::create(folder.join(name)).unwrap();
+        let values = values.map(f32::to_le_bytes);
         picks.iter().zip(values).for_each(|(&at, value)| file.write_all_at(&value, 4 * at as u64).unwrap());
         outputs.push(Tensor { dtype: DataType::Float.into(), shape: vec![3], data: values.concat() });
         let picked = format!("from_{name}");

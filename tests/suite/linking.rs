@@ -12,7 +12,8 @@ fn last_words(text: &str) -> Vec<&str> {
 
 #[test]
 fn aotc_needs_no_other_program_and_no_file_of_its_own() {
-    let (folder, model) = (scratch(), fixture("conv3d_dynamic/model.onnx"));
+    let folder = scratch();
+    let model = fixture("conv3d_dynamic/model.onnx");
     for target in ["x86_64", "aarch64"] {
         aotc().env_clear().env("PATH", "").current_dir(&folder).arg(&model).args(["--target", target]).succeeds();
         assert_eq!(listing(folder.path()), ["libmodel.so", "model.h"]);
@@ -51,7 +52,8 @@ fn the_file_is_well_formed() {
 
 #[test]
 fn a_stripped_library_still_runs() {
-    let (library, sets) = (Library::of("mlp_tiny", &[]), data_sets(&fixture("mlp_tiny")));
+    let library = Library::of("mlp_tiny", &[]);
+    let sets = data_sets(&fixture("mlp_tiny"));
     let before = run_model(&library, HOST, 1, &sets);
     HOST.tool("strip").arg(library.path()).succeeds();
     assert_eq!(run_model(&library, HOST, 1, &sets), before);

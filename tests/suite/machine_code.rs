@@ -61,7 +61,8 @@ fn the_aarch64_convolution_multiplies_by_lane_and_spills_nothing() {
         let library = model.outputs("t2").compile(&["--target", "aarch64"]);
         let disassembly = AARCH64.tool("objdump").args(["-d", "--no-show-raw-insn"]).arg(library.path()).succeeds();
         let body = hot_loop(&disassembly);
-        let (products, listing) = (multiply_adds(&body), format!("{size}×{size} on {shape}:\n{}", body.join("\n")));
+        let products = multiply_adds(&body);
+        let listing = format!("{size}×{size} on {shape}:\n{}", body.join("\n"));
         assert!(products.len() >= 64 && 2 * products.len() > body.len(), "too few multiply-adds in {listing}");
         assert!(by_lane(&body) == products.len(), "a multiply-add is not by lane in {listing}");
         let mut words = body.iter().flat_map(|text| text.split(|letter: char| !letter.is_ascii_alphanumeric()));

@@ -92,7 +92,8 @@ fn nothing_printed_can_drive_a_terminal() {
 
 #[test]
 fn a_prefix_is_an_identifier_that_replaces_nothing_in_the_c_library() {
-    let (folder, model) = (scratch(), fixture("mlp_tiny/model.onnx"));
+    let folder = scratch();
+    let model = fixture("mlp_tiny/model.onnx");
     let malformed = ["", "1st", "a b", "a-b", "../up", "a;int b", "größe", "_private", "a\n", "\u{1b}[2J"];
     for prefix in malformed.into_iter().chain(["pthread", "pthread_mutex", "timer", "sem", "epoll", "stdint"]) {
         let message = aotc().current_dir(&folder).arg(&model).args(["--prefix", prefix]).fails(2);

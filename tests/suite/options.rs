@@ -56,7 +56,8 @@ fn a_cut_computes_only_its_part() {
     let applied =
         |formula: fn(f32) -> f32| Tensor::floats(&[3, 5], &Vec::from_iter(noise(&[3, 5]).into_iter().map(formula)));
     let check = |flags: &[&str], input: &str, outputs: Vec<Tensor>| {
-        let (library, set) = (model.compile(flags), [DataSet { inputs: vec![applied(|x| x)], outputs }]);
+        let library = model.compile(flags);
+        let set = [DataSet { inputs: vec![applied(|x| x)], outputs }];
         assert_eq!(library.info()["inputs"][0]["name"], input);
         assert_eq!(library.info()["inputs"][0]["shape"][0], "n");
         assert_eq!(run_model(&library, HOST, 1, &set)[0], set[0].outputs, "{flags:?}");

@@ -16,7 +16,8 @@ fn contents(folder: &Path) -> Vec<(String, Vec<u8>)> {
 #[test]
 fn the_same_model_gives_the_same_bytes_from_anywhere() {
     for (name, target) in [("carafe", "x86_64"), ("control_flow", "aarch64"), ("cnn_qdq", "aarch64")] {
-        let (first, elsewhere) = (Library::of(name, &["--target", target]), scratch());
+        let first = Library::of(name, &["--target", target]);
+        let elsewhere = scratch();
         let copy = elsewhere.path().join("renamed.onnx");
         fs::copy(fixture(name).join("model.onnx"), &copy).unwrap();
         // On one core, in case the compiler's own threads matter.
@@ -43,7 +44,8 @@ fn earlier_compilations_in_the_process_change_nothing() {
 #[test]
 fn a_library_in_use_is_replaced_and_not_rewritten() {
     let library = Library::of("mlp_tiny", &[]);
-    let (before, mut in_use) = (fs::read(library.path()).unwrap(), File::open(library.path()).unwrap());
+    let before = fs::read(library.path()).unwrap();
+    let mut in_use = File::open(library.path()).unwrap();
     aotc().arg(fixture("conv3d_dynamic/model.onnx")).arg("-o").arg(library.path()).succeeds();
     let mut seen = Vec::new();
     in_use.read_to_end(&mut seen).unwrap();

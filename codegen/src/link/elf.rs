@@ -198,7 +198,8 @@ impl<'a> Image<'a> {
     }
 
     fn file_header(&self) -> FileHeader64<LE> {
-        let (header, program_header) = (size_of::<FileHeader64<LE>>(), size_of::<ProgramHeader64<LE>>());
+        let header = size_of::<FileHeader64<LE>>();
+        let program_header = size_of::<ProgramHeader64<LE>>();
         let half = |value: usize| U16::new(LE, value as u16);
         FileHeader64 {
             e_ident: elf::Ident {
@@ -250,7 +251,8 @@ impl<'a> Image<'a> {
             let stored = if last.kind == elf::SHT_NOBITS { 0 } else { size };
             ProgramHeader64 { p_filesz: U64::new(LE, offset + stored - start), ..whole }
         };
-        let ((offset, size), writable) = (self.spans[Part::Dynamic as usize], elf::PF_R | elf::PF_W);
+        let (offset, size) = self.spans[Part::Dynamic as usize];
+        let writable = elf::PF_R | elf::PF_W;
         let others = [
             header(elf::PT_DYNAMIC, writable, offset, self.start(Part::Dynamic), size, 8),
             header(elf::PT_GNU_STACK, writable, 0, 0, 0, 16),
@@ -261,7 +263,8 @@ impl<'a> Image<'a> {
 
     fn section_headers(&self) -> Vec<SectionHeader64<LE>> {
         let header = |number: usize| {
-            let (section, (offset, size)) = (&SECTIONS[number], self.spans[number]);
+            let section = &SECTIONS[number];
+            let (offset, size) = self.spans[number];
             let flags = section
                 .segment
                 .map_or(0, |segment| elf::SHF_ALLOC | [0, elf::SHF_EXECINSTR, elf::SHF_WRITE, 0][segment as usize]);

@@ -28,7 +28,8 @@ pub fn shared_library(object: &[u8], architecture: Architecture, soname: &str, w
             .find(|section| section.kind() == kind)
             .ok_or_else(|| format!("the object has no {kind:?} section"))
     };
-    let (text, data) = (only(SectionKind::Text)?, only(SectionKind::ReadOnlyData)?);
+    let text = only(SectionKind::Text)?;
+    let data = only(SectionKind::ReadOnlyData)?;
     let mut indices = Vec::new();
     let mut symbols = Vec::new();
     for symbol in object.symbols().filter(|symbol| symbol.kind() != SymbolKind::File) {

@@ -27,7 +27,8 @@ pub fn static_object(object: &[u8], weight_bytes: u64) -> Result<Vec<u8>> {
     file.resize(file.len().next_multiple_of(ALIGNMENT), 0);
     // The writer would want the weights in memory, so their section is moved to the end afterwards.
     let section = object::File::parse(&*file)?.section_by_name(WEIGHTS_SECTION).ok_or("no weights")?.index().0;
-    let (end, (header, _)) = (file.len(), object::from_bytes::<FileHeader64<LE>>(&file).or(Err("no header"))?);
+    let end = file.len();
+    let (header, _) = object::from_bytes::<FileHeader64<LE>>(&file).or(Err("no header"))?;
     let entry = header.e_shoff.get(LE) as usize + section * size_of::<SectionHeader64<LE>>();
     let (entry, _) = object::from_bytes_mut::<SectionHeader64<LE>>(&mut file[entry..]).or(Err("no section header"))?;
     entry.sh_offset.set(LE, end as u64);
@@ -65,7 +66,8 @@ fn with_empty_weights<'a>(source: &object::File<'a>, weight_bytes: u64) -> Resul
             flags: SymbolFlags::None,
         };
         let copied = if symbol.name()? == WEIGHTS_SYMBOL {
-            let (section, scope) = (SymbolSection::Section(weights), SymbolScope::Compilation);
+            let section = SymbolSection::Section(weights);
+            let scope = SymbolScope::Compilation;
             write::Symbol { size: weight_bytes, kind: SymbolKind::Data, scope, section, ..same }
         } else {
             same
@@ -77,7 +79,9 @@ fn with_empty_weights<'a>(source: &object::File<'a>, weight_bytes: u64) -> Resul
             let RelocationTarget::Symbol(target) = relocation.target() else {
                 return Err("a relocation is not against a symbol".into());
             };
-            let (symbol, addend, flags) = (symbols[&target], relocation.addend(), relocation.flags());
+            let symbol = symbols[&target];
+            let addend = relocation.addend();
+            let flags = relocation.flags();
             copy.add_relocation(sections[&section.index()], write::Relocation { offset, symbol, addend, flags })?;
         }
     }
@@ -86,8 +90,10 @@ fn with_empty_weights<'a>(source: &object::File<'a>, weight_bytes: u64) -> Resul
 
 /// The start of a `.a` file, which holds an index and that one object. The weights follow it directly.
 pub fn static_library(object: &[u8], weight_bytes: u64) -> Result<Vec<u8>> {
-    let (member, source) = (static_object(object, weight_bytes)?, object::File::parse(object)?);
-    let (mut names, mut count) = (Vec::new(), 0);
+    let member = static_object(object, weight_bytes)?;
+    let source = object::File::parse(object)?;
+    let mut names = Vec::new();
+    let mut count = 0;
     for symbol in source.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition()) {
         names.extend([symbol.name_bytes()?, &[0]].concat());
         count += 1;

@@ -52,7 +52,9 @@ impl Fencer {
 
     /// The carried value that counts up from 0, and so is never negative.
     fn counter(&self, carried: &[Value], initial: &[Value], body: &Block) -> Option<Value> {
-        let (&at, &first, &next) = (carried.last()?, initial.last()?, body.yields.last()?);
+        let &at = carried.last()?;
+        let &first = initial.last()?;
+        let &next = body.yields.last()?;
         let Op::Binary(Binary::Add, before, step) = self.definition(next)? else { return None };
         let counts = self.definition(first)? == Op::Const(0) && before == at && self.definition(step)? == Op::Const(1);
         (counts && !self.is_vector(at)).then_some(at)
@@ -113,7 +115,8 @@ impl Fencer {
     }
 
     fn fence(&mut self, block: &mut Block, counter: Value, live: &[Value]) {
-        let (mut exit, mut sum) = (Block::default(), None);
+        let mut exit = Block::default();
+        let mut sum = None;
         for &value in live {
             if !self.is_load(value) {
                 let term = self.define(&mut exit, Type::Floats, Op::Bitcast(value));

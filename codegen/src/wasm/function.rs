@@ -122,7 +122,8 @@ impl Translator<'_> {
 
     /// Leaves the yields in the locals of `targets`, and `condition` on the stack.
     fn block(&mut self, block: &Block, targets: &[Value], condition: Option<Value>) {
-        let (mut ends, mut dead) = (locals::last_uses(block, condition), Vec::new());
+        let mut ends = locals::last_uses(block, condition);
+        let mut dead = Vec::new();
         for (position, statement) in block.statements.iter().enumerate() {
             dead.append(&mut ends[position]);
             match *statement {

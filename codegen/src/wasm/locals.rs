@@ -74,7 +74,8 @@ pub fn use_counts(function: &Function) -> Vec<u32> {
 /// For each statement, the block's own values that nothing reads after it. One more entry has those
 /// that last to the end: the yields and `kept`.
 pub fn last_uses(block: &Block, kept: Option<Value>) -> Vec<Vec<Value>> {
-    let (mut defined, mut last) = (Vec::new(), FxHashMap::default());
+    let mut defined = Vec::new();
+    let mut last = FxHashMap::default();
     for (position, statement) in block.statements.iter().enumerate() {
         let results = match statement {
             Statement::Let(value, _) | Statement::Call { result: Some(value), .. } => std::slice::from_ref(value),

@@ -54,17 +54,23 @@ fn with_sign_of(code: &mut Builder, magnitude: Value, x: Value) -> Value {
 
 /// `Math.pow` gives NaN for 1 to the power of NaN and for ±1 to the power of ±∞, where C gives 1.
 fn pow(code: &mut Builder, [x, y]: [Value; 2]) -> Value {
-    let (size, exponent, one) = (magnitude(code, x), magnitude(code, y), number(code, 1.0));
+    let size = magnitude(code, x);
+    let exponent = magnitude(code, y);
+    let one = number(code, 1.0);
     let is_infinite = with_number(code, Eq, exponent, f64::INFINITY);
     let base = code.select(is_infinite, size, x);
-    let (is_one, power) = (code.binary(Eq, base, one), code.call_for(Type::F64, Callee::Import("Math.pow"), &[x, y]));
+    let is_one = code.binary(Eq, base, one);
+    let power = code.call_for(Type::F64, Callee::Import("Math.pow"), &[x, y]);
     code.select(is_one, one, power)
 }
 
 /// Long division in base 2. Each step subtracts at least half of what is left, so it is exact.
 fn fmod(code: &mut Builder, [x, y]: [Value; 2]) -> Value {
-    let (dividend, divisor, zero) = (magnitude(code, x), magnitude(code, y), number(code, 0.0));
-    let (is_finite, divides) = (with_number(code, Lt, dividend, f64::INFINITY), code.binary(Lt, zero, divisor));
+    let dividend = magnitude(code, x);
+    let divisor = magnitude(code, y);
+    let zero = number(code, 0.0);
+    let is_finite = with_number(code, Lt, dividend, f64::INFINITY);
+    let divides = code.binary(Lt, zero, divisor);
     let is_defined = code.and(is_finite, divides);
     Builder::branch(code, is_defined, |code, is_defined| {
         if !is_defined {
@@ -76,8 +82,10 @@ fn fmod(code: &mut Builder, [x, y]: [Value; 2]) -> Value {
             (vec![code.select(fits, doubled, multiple[0])], fits)
         });
         let rest = Builder::repeat(code, &[dividend, largest[0]], |code, carried| {
-            let (rest, multiple) = (carried[0], carried[1]);
-            let (fits, less) = (code.binary(Le, multiple, rest), code.binary(Sub, rest, multiple));
+            let rest = carried[0];
+            let multiple = carried[1];
+            let fits = code.binary(Le, multiple, rest);
+            let less = code.binary(Sub, rest, multiple);
             let next = vec![code.select(fits, less, rest), with_number(code, Mul, multiple, 0.5)];
             (next, code.binary(Lt, divisor, multiple))
         });
@@ -98,7 +106,8 @@ fn inside_out(code: &mut Builder, innermost: Value, step: impl Fn(&mut Builder, 
 /// With `g = e^(−x²) / √π`, either `2 g x (1 + x²/1.5 (1 + x²/2.5 (1 + …)))` or
 /// `1 − g / (x + 0.5 / (x + 1 / (x + 1.5 / …)))`.
 fn erf(code: &mut Builder, [signed]: [Value; 1]) -> Value {
-    let (x, one) = (magnitude(code, signed), number(code, 1.0));
+    let x = magnitude(code, signed);
+    let one = number(code, 1.0);
     let square = code.binary(Mul, x, x);
     let exponent = code.pure(Type::F64, Op::Unary(Unary::Neg, square));
     let bell = code.call_for(Type::F64, Callee::Import("exp"), &[exponent]);
@@ -106,7 +115,8 @@ fn erf(code: &mut Builder, [signed]: [Value; 1]) -> Value {
     let result = Builder::branch(code, is_small, |code, is_small| {
         if is_small {
             let series = inside_out(code, one, |code, n, inner| {
-                let (numerator, denominator) = (code.binary(Mul, square, inner), with_number(code, Add, n, 0.5));
+                let numerator = code.binary(Mul, square, inner);
+                let denominator = with_number(code, Add, n, 0.5);
                 let term = code.binary(Div, numerator, denominator);
                 code.binary(Add, one, term)
             });

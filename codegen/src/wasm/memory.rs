@@ -69,7 +69,8 @@ impl Translator<'_> {
     }
 
     pub fn store(&mut self, dtype: DType, address: Address, value: Value) {
-        let (at, width) = (self.address(address), dtype.bytes() as u8);
+        let at = self.address(address);
+        let width = dtype.bytes() as u8;
         let kind = match self.held_as(value) {
             I32 | I64 if width == 8 => I64,
             I32 | I64 => I32,

@@ -129,7 +129,9 @@ pub fn compile(module: &loops::Module, weight_bytes: u64) -> Binary {
         heap: (weights + weight_bytes).next_multiple_of(PAGE_BYTES),
     };
 
-    let (mut declarations, mut code, mut names) = (FunctionSection::new(), CodeSection::new(), NameMap::new());
+    let mut declarations = FunctionSection::new();
+    let mut code = CodeSection::new();
+    let mut names = NameMap::new();
     for (index, &(name, function)) in (first_function..).zip(&functions) {
         declarations.function(symbols.signature(function.parameters, function.has_result));
         code.function(&function::translate(&fence::with_fences(function), frame, &mut symbols));
@@ -147,7 +149,9 @@ pub fn compile(module: &loops::Module, weight_bytes: u64) -> Binary {
         exports.export(&each.name, ExportKind::Func, index);
     }
     // A function's address is its position in the one table.
-    let (mut tables, mut elements, count) = (TableSection::new(), ElementSection::new(), module.functions.len() as u64);
+    let mut tables = TableSection::new();
+    let mut elements = ElementSection::new();
+    let count = module.functions.len() as u64;
     tables.table(TableType {
         element_type: RefType::FUNCREF,
         table64: false,
@@ -169,7 +173,8 @@ pub fn compile(module: &loops::Module, weight_bytes: u64) -> Binary {
     let mut file = wasm_encoder::Module::new();
     file.section(&symbols.types()).section(&imports).section(&declarations).section(&tables).section(&memories);
     file.section(&exports).section(&elements).section(&code);
-    let (mut name_section, mut tail) = (NameSection::new(), Vec::new());
+    let mut name_section = NameSection::new();
+    let mut tail = Vec::new();
     name_section.functions(&names);
     name_section.append_to(&mut tail);
     let head = [file.finish(), data_section(&symbols, &module.data, weight_bytes)].concat();

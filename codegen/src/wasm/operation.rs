@@ -145,7 +145,8 @@ impl Translator<'_> {
 
     /// Pushes the result of `op`, and gives the type that it has on the stack.
     pub fn operation(&mut self, result: Value, op: Op) -> ValType {
-        let (kind, held) = (self.source.type_of(result), self.held_as(result));
+        let kind = self.source.type_of(result);
+        let held = self.held_as(result);
         match op {
             Op::Const(bits) => self.emit([by_float_type(
                 kind,
@@ -203,7 +204,8 @@ impl Translator<'_> {
     }
 
     fn binary(&mut self, result: Value, op: Binary, [a, b]: [Value; 2], is_signed: bool) -> ValType {
-        let (kind, is_extreme) = (self.source.type_of(a), matches!(op, Binary::Min | Binary::Max));
+        let kind = self.source.type_of(a);
+        let is_extreme = matches!(op, Binary::Min | Binary::Max);
         let mut computed = self.held_as(result);
         match kind {
             Type::Int if is_extreme => {

@@ -25,7 +25,8 @@ pub struct Widths {
 
 impl Widths {
     pub fn of(function: &Function) -> Self {
-        let (count, definitions) = (function.types.len(), function.definitions());
+        let count = function.types.len();
+        let definitions = function.definitions();
         let mut is_flag = vec![false; count];
         // The values whose high half is read, and for each value those that its own high half needs.
         let mut read_whole: Vec<Value> = (0..function.parameters).map(Value).collect();

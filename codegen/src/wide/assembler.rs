@@ -45,7 +45,8 @@ impl Assembler {
     }
 
     pub fn add(&mut self, instruction: Result<Instruction, IcedError>) {
-        let (instruction, start) = (instruction.expect("the operands suit the instruction"), self.code.len());
+        let instruction = instruction.expect("the operands suit the instruction");
+        let start = self.code.len();
         self.encoder
             .encode(&instruction, start as u64)
             .unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));

@@ -47,12 +47,13 @@ fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> 
     let mut values: Vec<Value> =
         (0..reloaded.len() as u32).map(Value).filter(|value| reloaded[value.0 as usize]).collect();
     values.sort_by_key(|&value| (!function.type_of(value).is_vector(), liveness.of(value).start));
-    let (mut slots, mut frame_bytes) = (vec![Option::None; reloaded.len()], RESERVED_BYTES + function.frame_bytes);
+    let mut slots = vec![Option::None; reloaded.len()];
+    let mut frame_bytes = RESERVED_BYTES + function.frame_bytes;
     // (offset, bytes, the end of its last tenant)
     let mut places: Vec<(u32, u32, u32)> = Vec::new();
     for value in values {
-        let (life, bytes) =
-            (liveness.of(value), if function.type_of(value).is_vector() { 4 * function.lanes as u32 } else { 8 });
+        let life = liveness.of(value);
+        let bytes = if function.type_of(value).is_vector() { 4 * function.lanes as u32 } else { 8 };
         let place = places.iter().position(|&(_, size, end)| size == bytes && end < life.start).unwrap_or_else(|| {
             places.push((frame_bytes, bytes, 0));
             frame_bytes += bytes;
@@ -165,7 +166,8 @@ impl<'a> Emitter<'a> {
                 self.rename(carried, initial);
                 self.prepare_loop(carried, body);
                 self.code.align(16);
-                let (head, contents) = (self.code.position(), self.contents.clone());
+                let head = self.code.position();
+                let contents = self.contents.clone();
                 self.spill(carried);
                 self.block(body);
                 let again = self.test(*repeat);
@@ -188,7 +190,8 @@ impl<'a> Emitter<'a> {
     /// The first arm leaves the registers as it likes, and the second then matches it.
     fn branch(&mut self, condition: Value, [then, otherwise]: &[Block; 2], results: &[Value]) {
         let holds = self.test(condition);
-        let (skip, before) = (self.code.jump_unless(holds), self.contents.clone());
+        let skip = self.code.jump_unless(holds);
+        let before = self.contents.clone();
         self.block(then);
         if then.returns() {
             self.contents = before;

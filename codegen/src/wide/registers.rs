@@ -272,8 +272,11 @@ impl Emitter<'_> {
 
     /// Sets up the registers for a loop at this position, whose `carried` values are in place.
     pub fn prepare_loop(&mut self, carried: &[Value], body: &Block) {
-        let (start, end) = (self.position, self.position + liveness::length(body));
-        let (mut inner, mut outer, mut is_innermost) = (carried.to_vec(), Vec::new(), true);
+        let start = self.position;
+        let end = self.position + liveness::length(body);
+        let mut inner = carried.to_vec();
+        let mut outer = Vec::new();
+        let mut is_innermost = true;
         body.walk(&mut |statement| {
             is_innermost &= !matches!(statement, Statement::Loop { .. });
             let is_immediate = |value: Value| {

@@ -71,7 +71,8 @@ impl Emitter<'_> {
             }
             Op::Binary(which @ (Binary::Div | Binary::Rem), a, b)
             | Op::Unsigned(which @ (Binary::Div | Binary::Rem), a, b) => {
-                let (is_signed, divisor) = (matches!(op, Op::Binary(..)), self.input(b));
+                let is_signed = matches!(op, Op::Binary(..));
+                let divisor = self.input(b);
                 self.fetch(RAX, a);
                 if is_signed {
                     self.code.plain(Cqo)
@@ -86,7 +87,8 @@ impl Emitter<'_> {
             Op::Binary(Binary::Shr, a, b) => self.shift(result, a, b, Sar_rm64_imm8, VEX_Sarx_r64_rm64_r64),
             Op::Unsigned(Binary::Shr, a, b) => self.shift(result, a, b, Shr_rm64_imm8, VEX_Shrx_r64_rm64_r64),
             Op::Binary(which @ (Binary::Min | Binary::Max), a, b) => {
-                let (b, to) = (self.source(b), self.output_from(result, a));
+                let b = self.source(b);
+                let to = self.output_from(result, a);
                 self.op2(Cmp_r64_rm64, to, b);
                 self.op2(
                     if which == Binary::Min { Condition::Greater } else { Condition::Less }.instructions().1,
@@ -97,11 +99,13 @@ impl Emitter<'_> {
             Op::Binary(which, a, b) => self.arithmetic(result, which, a, b),
             Op::Select(condition, then, otherwise) => {
                 let (_, choose) = self.test(condition).instructions();
-                let (then, to) = (self.source(then), self.output_from(result, otherwise));
+                let then = self.source(then);
+                let to = self.output_from(result, otherwise);
                 self.op2(choose, to, then);
             }
             Op::Load(dtype, address) => {
-                let (from, to) = (self.memory(address), self.output(result, &address.operands()));
+                let from = self.memory(address);
+                let to = self.output(result, &address.operands());
                 let (code, to) = match dtype {
                     DType::Bool | DType::U8 => (Movzx_r64_rm8, to),
                     DType::I8 => (Movsx_r64_rm8, to),
@@ -114,16 +118,15 @@ impl Emitter<'_> {
                 self.op2(code, to, Source::Memory(from));
             }
             Op::FirstLane(vector) => {
-                let (from, to) = (low_part(self.input(vector)), self.output(result, &[]));
+                let from = low_part(self.input(vector));
+                let to = self.output(result, &[]);
                 self.code.add(Instruction::with2(self.pick(VEX_Vmovd_rm32_xmm, EVEX_Vmovd_rm32_xmm), EAX, from));
                 self.code.add(Instruction::with2(Movsxd_r64_rm32, to, EAX));
             }
             Op::Convert(vector) => {
-                let (from, to, limit) = (
-                    low_part(self.input(vector)),
-                    self.output(result, &[]),
-                    self.lanes_of(|_| (i64::MAX as f32).to_bits()),
-                );
+                let from = low_part(self.input(vector));
+                let to = self.output(result, &[]);
+                let limit = self.lanes_of(|_| (i64::MAX as f32).to_bits());
                 // The instruction gives the least integer for everything out of range.
                 self.code.add(Instruction::with2(
                     self.pick(VEX_Vcvttss2si_r64_xmmm32, EVEX_Vcvttss2si_r64_xmmm32_sae),
@@ -149,7 +152,8 @@ impl Emitter<'_> {
             let to = self.output_from(result, a);
             return self.code.add(Instruction::with2(by_constant, to, amount & 63));
         }
-        let (from, amount) = (self.input(a), self.input(amount));
+        let from = self.input(a);
+        let amount = self.input(amount);
         let to = self.output(result, &[a]);
         self.code.add(Instruction::with3(by_register, to, from, amount));
     }
@@ -166,7 +170,8 @@ impl Emitter<'_> {
         };
         match self.immediate(b) {
             Some(small) if op == Binary::Add && self.is_in_register(a) => {
-                let (from, to) = (self.input(a), self.output(result, &[a]));
+                let from = self.input(a);
+                let to = self.output(result, &[a]);
                 self.code.add(Instruction::with2(Lea_r64_m, to, MemoryOperand::with_base_displ(from, small.into())));
             }
             Some(small) => {
@@ -179,8 +184,8 @@ impl Emitter<'_> {
             }
             Option::None => {
                 let swaps = op != Binary::Sub && self.dies_here(b) && self.is_in_register(b);
-                let (second, to) =
-                    (self.source(if swaps { a } else { b }), self.output_from(result, if swaps { b } else { a }));
+                let second = self.source(if swaps { a } else { b });
+                let to = self.output_from(result, if swaps { b } else { a });
                 self.op2(with_register, to, second);
             }
         }

@@ -89,17 +89,21 @@ impl Emitter<'_> {
     }
 
     fn unary(&mut self, result: Value, forms: Forms, a: Value) {
-        let (from, to) = (self.source(a), self.output(result, &[a]));
+        let from = self.source(a);
+        let to = self.output(result, &[a]);
         self.op2(self.form(forms), to, from);
     }
 
     fn unary_with_immediate(&mut self, result: Value, forms: Forms, a: Value, immediate: u32) {
-        let (from, to) = (self.input(a), self.output(result, &[a]));
+        let from = self.input(a);
+        let to = self.output(result, &[a]);
         self.code.add(Instruction::with3(self.form(forms), to, from, immediate));
     }
 
     fn unary_with_constant(&mut self, result: Value, forms: Forms, a: Value, bits: u32) {
-        let (from, to, constant) = (self.input(a), self.output(result, &[a]), self.lanes_of(|_| bits));
+        let from = self.input(a);
+        let to = self.output(result, &[a]);
+        let constant = self.lanes_of(|_| bits);
         self.op3(self.form(forms), to, from, Source::Memory(constant));
     }
 
@@ -107,7 +111,9 @@ impl Emitter<'_> {
         if let Some(amount) = self.immediate(amount) {
             return self.unary_with_immediate(result, by_immediate, a, amount as u32 & 63);
         }
-        let (from, amount, count) = (self.input(a), self.input(amount).full_register32(), low_part(self.temporary()));
+        let from = self.input(a);
+        let amount = self.input(amount).full_register32();
+        let count = low_part(self.temporary());
         self.code.add(Instruction::with2(self.pick(VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32), count, amount));
         let to = self.output(result, &[a]);
         self.op3(self.form(by_register), to, from, Source::Register(count));
@@ -144,7 +150,8 @@ impl Emitter<'_> {
         const GREATER: Forms = (VEX_Vpcmpgtd_ymm_ymm_ymmm256, INVALID);
         match (op, self.function.type_of(a)) {
             (_, kind) if kind == Type::Floats || self.is_avx512() => {
-                let ((first, second), to) = (self.operands(a, b), self.output(result, &[a, b]));
+                let (first, second) = self.operands(a, b);
+                let to = self.output(result, &[a, b]);
                 self.compare_into(
                     to,
                     kind,
@@ -163,7 +170,8 @@ impl Emitter<'_> {
             (Binary::Lt, _) => self.binary(result, GREATER, b, a, false),
             _ => {
                 self.binary(result, GREATER, a, b, false);
-                let (to, ones) = (self.input(result), self.lanes_of(|_| u32::MAX));
+                let to = self.input(result);
+                let ones = self.lanes_of(|_| u32::MAX);
                 self.op3(XOR.0, to, to, Source::Memory(ones));
             }
         }
@@ -177,7 +185,8 @@ impl Emitter<'_> {
                 return self.binary(result, forms, number, other, false);
             }
         }
-        let ((first, second), nan) = (self.operands(a, b), self.temporary());
+        let (first, second) = self.operands(a, b);
+        let nan = self.temporary();
         self.compare_into(nan, Type::Floats, first, second, UNORDERED);
         let to = self.output(result, &[a, b]);
         self.op3(self.form(forms), to, first, second);
@@ -193,7 +202,8 @@ impl Emitter<'_> {
             (false, true) => ((VEX_Vfmadd213ps_ymm_ymm_ymmm256, EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er), a, b, c),
             (false, false) => ((VEX_Vfmadd132ps_ymm_ymm_ymmm256, EVEX_Vfmadd132ps_zmm_k1z_zmm_zmmm512b32_er), a, c, b),
         };
-        let ((second, third), to) = (self.operands(second, third), self.output_from(result, overwritten));
+        let (second, third) = self.operands(second, third);
+        let to = self.output_from(result, overwritten);
         self.op3(self.form(forms), to, second, third);
     }
 
@@ -204,7 +214,8 @@ impl Emitter<'_> {
         let (first, second) = self.operands(a, b);
         match dot {
             Dot::Pairs | Dot::SmallQuads => {
-                let (products, to) = (self.temporary(), self.output_from(result, sum));
+                let products = self.temporary();
+                let to = self.output_from(result, sum);
                 if dot == Dot::Pairs {
                     self.op3(self.form(PAIRS), products, first, second);
                 } else {
@@ -235,7 +246,8 @@ impl Emitter<'_> {
             self.set_mask_from_eax();
             return Option::None;
         }
-        let (mask, ones_then_zeros) = (self.temporary(), self.code.constant([[0xff; 32], [0; 32]].as_flattened()));
+        let mask = self.temporary();
+        let ones_then_zeros = self.code.constant([[0xff; 32], [0; 32]].as_flattened());
         self.code.add(Instruction::with2(Lea_r64_m, RAX, ones_then_zeros));
         self.code.add(Instruction::with1(Neg_rm64, RDX));
         self.code.add(Instruction::with2(
@@ -273,7 +285,8 @@ impl Emitter<'_> {
             Op::Dot(dot, a, b, sum) => self.dot(result, dot, a, b, sum),
             Op::Select(mask, then, otherwise) if self.is_avx512() => {
                 // The truth table of "first ? second : third".
-                let ((then, otherwise), to) = (self.operands(then, otherwise), self.output_from(result, mask));
+                let (then, otherwise) = self.operands(then, otherwise);
+                let to = self.output_from(result, mask);
                 self.with_immediate(EVEX_Vpternlogd_zmm_k1z_zmm_zmmm512b32_imm8, to, then, otherwise, 0xca);
             }
             Op::Select(..) => {
@@ -284,7 +297,8 @@ impl Emitter<'_> {
             Op::Convert(a) => self.convert(result, a),
             Op::Bitcast(a) => _ = self.output_from(result, a),
             Op::Splat(a) => {
-                let (from, to) = (self.input(a).full_register32(), self.output(result, &[]));
+                let from = self.input(a).full_register32();
+                let to = self.output(result, &[]);
                 self.code.add(Instruction::with2(
                     self.pick(VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32),
                     low_part(to),
@@ -293,20 +307,24 @@ impl Emitter<'_> {
                 self.op2(self.form(BROADCAST), to, Source::Register(low_part(to)));
             }
             Op::Blend(a, b, lanes) if self.is_avx512() => {
-                let (first, second, to) = (self.input(a), self.input(b), self.output(result, &[a, b]));
+                let first = self.input(a);
+                let second = self.input(b);
+                let to = self.output(result, &[a, b]);
                 self.code.add(Instruction::with2(Mov_r32_imm32, EAX, u32::from(lanes)));
                 self.set_mask_from_eax();
                 self.code
                     .add(masked(Instruction::with3(EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, to, first, second), false));
             }
             Op::Blend(a, b, lanes) => {
-                let ((first, second), to) = (self.operands(a, b), self.output(result, &[a, b]));
+                let (first, second) = self.operands(a, b);
+                let to = self.output(result, &[a, b]);
                 self.with_immediate(VEX_Vblendps_ymm_ymm_ymmm256_imm8, to, first, second, lanes.into());
             }
             Op::SwapLanes(a, 1) => self.unary_with_immediate(result, PERMUTE, a, 0b10_11_00_01),
             Op::SwapLanes(a, 2) => self.unary_with_immediate(result, PERMUTE, a, 0b01_00_11_10),
             Op::SwapLanes(a, distance) => {
-                let (from, to) = (self.input(a), self.output(result, &[a]));
+                let from = self.input(a);
+                let to = self.output(result, &[a]);
                 let (code, order) = self.pick(
                     (VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, 1),
                     (
@@ -332,7 +350,9 @@ impl Emitter<'_> {
             }
             Op::LoadSplat(address) => self.load(result, address, (VEX_Vbroadcastss_ymm_m32, BROADCAST.1)),
             Op::LoadFirst(address, count) => {
-                let (mask, from, to) = (self.first_lanes(count), self.memory(address), self.output(result, &[]));
+                let mask = self.first_lanes(count);
+                let from = self.memory(address);
+                let to = self.output(result, &[]);
                 self.code.add(match mask {
                     Some(mask) => Instruction::with3(VEX_Vmaskmovps_ymm_ymm_m256, to, mask, from),
                     Option::None => masked(Instruction::with2(EVEX_Vmovups_zmm_k1z_zmmm512, to, from), true),
@@ -343,7 +363,8 @@ impl Emitter<'_> {
     }
 
     fn load(&mut self, result: Value, address: Address, forms: Forms) {
-        let (from, to) = (self.memory(address), self.output(result, &[]));
+        let from = self.memory(address);
+        let to = self.output(result, &[]);
         self.op2(self.form(forms), to, Source::Memory(from));
     }
 
@@ -351,7 +372,8 @@ impl Emitter<'_> {
         match self.function.type_of(a) {
             Type::Ints => self.unary(result, (VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er), a),
             Type::Int => {
-                let (from, to) = (self.input(a), self.output(result, &[]));
+                let from = self.input(a);
+                let to = self.output(result, &[]);
                 self.op3(self.form(XOR), to, to, Source::Register(to));
                 self.code.add(Instruction::with3(
                     self.pick(VEX_Vcvtsi2ss_xmm_xmm_rm64, EVEX_Vcvtsi2ss_xmm_xmm_rm64_er),
@@ -363,12 +385,10 @@ impl Emitter<'_> {
             }
             _ => {
                 // The instruction gives the least integer for everything out of range.
-                let (from, mask, to, limit) = (
-                    self.input(a),
-                    self.temporary(),
-                    self.output(result, &[]),
-                    self.lanes_of(|_| (i32::MAX as f32).to_bits()),
-                );
+                let from = self.input(a);
+                let mask = self.temporary();
+                let to = self.output(result, &[]);
+                let limit = self.lanes_of(|_| (i32::MAX as f32).to_bits());
                 self.op2(
                     self.pick(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae),
                     to,
@@ -385,7 +405,9 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store_vector(&mut self, dtype: DType, address: Address, value: Value) {
-        let (from, to, width) = (self.input(value), self.memory(address), dtype.bytes() as u32);
+        let from = self.input(value);
+        let to = self.memory(address);
+        let width = dtype.bytes() as u32;
         if width == 4 || self.is_avx512() {
             let narrow = if width == 1 { EVEX_Vpmovdb_xmmm128_k1z_zmm } else { EVEX_Vpmovdw_ymmm256_k1z_zmm };
             return self.code.add(Instruction::with2(
@@ -395,14 +417,11 @@ impl Emitter<'_> {
             ));
         }
         // Each half gathers its own low bytes, and is stored by itself.
-        let (packed, order) = (
-            self.temporary(),
-            self.code.constant(&(0..32).map(|byte| (byte % 16 / width * 4 + byte % width) as u8).collect::<Vec<u8>>()),
-        );
-        let (store, upper) = (
-            if width == 1 { VEX_Vmovd_rm32_xmm } else { VEX_Vmovq_xmmm64_xmm },
-            self.memory(Address { offset: address.offset + 4 * width as i32, ..address }),
-        );
+        let packed = self.temporary();
+        let order =
+            self.code.constant(&(0..32).map(|byte| (byte % 16 / width * 4 + byte % width) as u8).collect::<Vec<u8>>());
+        let store = if width == 1 { VEX_Vmovd_rm32_xmm } else { VEX_Vmovq_xmmm64_xmm };
+        let upper = self.memory(Address { offset: address.offset + 4 * width as i32, ..address });
         self.op3(VEX_Vpshufb_ymm_ymm_ymmm256, packed, from, Source::Memory(order));
         self.code.add(Instruction::with2(store, to, low_part(packed)));
         self.code.add(Instruction::with3(VEX_Vextracti128_xmmm128_ymm_imm8, low_part(packed), packed, 1));
@@ -410,7 +429,9 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store_first(&mut self, address: Address, value: Value, count: Value) {
-        let (from, mask, to) = (self.input(value), self.first_lanes(count), self.memory(address));
+        let from = self.input(value);
+        let mask = self.first_lanes(count);
+        let to = self.memory(address);
         self.code.add(match mask {
             Some(mask) => Instruction::with3(VEX_Vmaskmovps_m256_ymm_ymm, to, mask, from),
             Option::None => masked(Instruction::with2(EVEX_Vmovups_zmmm512_k1z_zmm, to, from), false),

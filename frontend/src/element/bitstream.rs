@@ -13,7 +13,8 @@ impl Fields {
     /// Group `position` of `width` bits, which must start inside the stream; bits past its end are 0.
     /// `field` gives one field, in an integer type that holds either width.
     pub fn regrouped(self, field: impl Fn(Dim) -> Expr, width: i64, position: Dim) -> Expr {
-        let (first, skipped) = (position * width / self.bits, position * width % self.bits);
+        let first = position * width / self.bits;
+        let skipped = position * width % self.bits;
         let overlapped = |position: i64| (position * width % self.bits + width - 1) / self.bits + 1;
         let most_overlapped = (0..self.bits).map(overlapped).max().unwrap_or(1);
         let joined = (1..most_overlapped).fold(field(first) >> skipped, |joined, later| {

@@ -57,7 +57,8 @@ pub fn single(value: Expr) -> Expr {
     if value.dtype() != DType::F64 {
         return nearest;
     }
-    let (kept, bits) = (nearest.cast(DType::F64).abs(), nearest.bitcast(DType::I32));
+    let kept = nearest.cast(DType::F64).abs();
+    let bits = nearest.bitcast(DType::I32);
     let truncated = kept.greater(value.abs()).select(bits - 1, bits);
     (kept.equals(value.abs()) | kept.equals(f64::INFINITY)).select(bits, truncated | 1).bitcast(DType::F32)
 }
@@ -109,7 +110,8 @@ impl Minifloat {
 
     /// Rounds to nearest, ties to even. A format without NaN saturates, and makes NaN a zero.
     pub fn encode(self, value: Expr, saturates: bool) -> Expr {
-        let (bits, shift) = (value.bitcast(DType::I32), MANTISSA - self.mantissa);
+        let bits = value.bitcast(DType::I32);
+        let shift = MANTISSA - self.mantissa;
         let magnitude = bits & MAGNITUDE;
         let rounded = (magnitude + ((1 << (shift - 1)) - 1) + ((magnitude >> shift) & 1)) >> shift;
         let mut pattern = rounded - ((BIAS - self.bias()) << self.mantissa);

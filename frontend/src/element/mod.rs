@@ -156,7 +156,8 @@ impl ElementType {
     /// An `i32` whose low bits are `value` as a narrow integer. ONNX leaves a float that is out of
     /// range undefined; it gives 0, as in the reference implementation.
     fn narrowed(self, value: Expr) -> Expr {
-        let ((least, greatest), integer) = (self.limits(), value.cast(DType::I32));
+        let (least, greatest) = self.limits();
+        let integer = value.cast(DType::I32);
         if value.dtype().is_float() {
             (value.greater(least - 1.0) & value.less(greatest + 1.0)).select(integer, 0)
         } else {

@@ -76,7 +76,8 @@ fn prelu(n: &mut Node) -> Result<Outputs> {
 }
 
 fn shrink(n: &mut Node) -> Result<Outputs> {
-    let (bias, lambda) = (n.float("bias", 0.0)?, n.float("lambd", 0.5)?);
+    let bias = n.float("bias", 0.0)?;
+    let lambda = n.float("lambd", 0.5)?;
     numeric(n, |given| {
         let x = if given.dtype().is_float() { given } else { given.cast(DType::F64) };
         x.less(-lambda).select(x + bias, x.greater(lambda).select(x - bias, 0.0)).cast(given.dtype())

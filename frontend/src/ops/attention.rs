@@ -60,7 +60,8 @@ pub fn require_compatible(n: &mut Node, [q, k, v]: [Tensor; 3]) -> Result<()> {
 
 /// s[b, h, i, j] = scale × Σ q[b, h, i, d] × k[b, h / group, j, d]
 pub fn scores(n: &mut Node, q: Tensor, k: Tensor, scale: Option<f64>) -> Tensor {
-    let (group, width) = (q.dim(1) / k.dim(1), Expr::index(q.dim(3)).cast(q.dtype()));
+    let group = q.dim(1) / k.dim(1);
+    let width = Expr::index(q.dim(3)).cast(q.dtype());
     let scale = scale.map_or(1.like(width) / width.sqrt(), |scale| scale.like(width));
     let products = n.map(&replaced(&q.shape(), 3, k.dim(2)), |at| {
         Expr::sum(&[q.dim(3)], |d| q.at(&replaced(at, 3, d[0])) * k.at(&[at[0], at[1] / group, at[3], d[0]]))
@@ -105,7 +106,8 @@ fn with_mask(n: &mut Node, scores: Tensor) -> Result<Tensor> {
     n.require(keys.at_least(covered), || format!("the mask covers {covered} keys, but there are {keys}"))?;
     let mask = n.broadcast_to(3, given, &replaced(&scores.shape(), 3, covered))?;
     Ok(n.map(&scores.shape(), |at| {
-        let (score, mask) = (scores.at(at), mask.at(at));
+        let score = scores.at(at);
+        let mask = mask.at(at);
         let hidden = f64::NEG_INFINITY.like(score);
         // A hidden key stays hidden even if its score is infinite or NaN.
         let masked = match mask.dtype() {
@@ -123,12 +125,14 @@ fn with_window(n: &mut Node, scores: Tensor, past: Dim) -> Result<Tensor> {
         size @ 0.. => Ok(Some(size.min(SYMBOL_LIMIT))),
         size => Err(format!("{name} is {size}, but must be at least -1")),
     };
-    let (left, right) = (reach("left_window_size")?, reach("right_window_size")?);
+    let left = reach("left_window_size")?;
+    let right = reach("right_window_size")?;
     let right = if n.flag("is_causal", false)? { Some(0) } else { right };
     let lengths = n.optional(6)?.map(|_| index_input(n, 6)).transpose()?;
     n.require_shape(6, &[scores.dim(0)])?;
     Ok(n.map(&scores.shape(), |at| {
-        let (key, length) = (Expr::index(at[3]), lengths.map(|lengths| lengths.at(&at[..1]).cast(DType::I64)));
+        let key = Expr::index(at[3]);
+        let length = lengths.map(|lengths| lengths.at(&at[..1]).cast(DType::I64));
         let query = length.map_or(Expr::index(past), |length| length - scores.dim(2)) + at[2];
         let conditions = [
             length.map(|length| key.less(length)),
@@ -144,7 +148,9 @@ fn with_window(n: &mut Node, scores: Tensor, past: Dim) -> Result<Tensor> {
 }
 
 fn attention(n: &mut Node) -> Result<Outputs> {
-    let (q, mut k, mut v) = (heads(n, 0, "q_num_heads")?, heads(n, 1, "kv_num_heads")?, heads(n, 2, "kv_num_heads")?);
+    let q = heads(n, 0, "q_num_heads")?;
+    let mut k = heads(n, 1, "kv_num_heads")?;
+    let mut v = heads(n, 2, "kv_num_heads")?;
     let past = match (n.optional_like(4, k)?, n.optional_like(5, v)?, n.optional(6)?) {
         (None, None, _) => 0.into(),
         (Some(keys), Some(values), None) if keys.rank() == 4 && values.rank() == 4 => {
@@ -158,7 +164,8 @@ fn attention(n: &mut Node) -> Result<Outputs> {
         }
     };
     require_compatible(n, [q, k, v])?;
-    let (raw, cap) = (scores(n, q, k, n.optional_float("scale")?), n.float("softcap", 0.0)?);
+    let raw = scores(n, q, k, n.optional_float("scale")?);
+    let cap = n.float("softcap", 0.0)?;
     let capped = if cap > 0.0 { n.apply(raw, |score| (score / cap).tanh() * cap) } else { raw };
     let masked = with_mask(n, capped)?;
     let masked = with_window(n, masked, past)?;
@@ -191,7 +198,9 @@ fn modified(n: &mut Node, name: &str, x: Tensor, element: ElementType) -> Result
 }
 
 fn flex_attention(n: &mut Node) -> Result<Outputs> {
-    let (q, k, v) = (n.float_input(0)?, n.float_input(1)?, n.float_input(2)?);
+    let q = n.float_input(0)?;
+    let k = n.float_input(1)?;
+    let v = n.float_input(2)?;
     require_compatible(n, [q, k, v])?;
     let scores = scores(n, q, k, n.optional_float("scale")?);
     let element = softmax_type(n, scores)?;
@@ -204,7 +213,8 @@ fn flex_attention(n: &mut Node) -> Result<Outputs> {
 
 /// The rows of the cosines or sines at `position` for the tokens of `x`, as `[batch, token, pair]`.
 pub fn angles(n: &mut Node, position: usize, x: Tensor, ids: Tensor, pairs: Dim) -> Result<Tensor> {
-    let (table, [rows, _]) = (n.input_like(position, x)?, extents(n, position)?);
+    let table = n.input_like(position, x)?;
+    let [rows, _] = extents(n, position)?;
     n.require_shape(position, &[rows, pairs])?;
     let fault = n.message(&format!("a position is out of range for {}", n.describe(position)));
     Ok(n.map(&[x.dim(0), x.dim(2), pairs], |at| ids.at(&at[..2]).lookup(rows, &fault, |row| table.at(&[row, at[2]]))))
@@ -212,14 +222,16 @@ pub fn angles(n: &mut Node, position: usize, x: Tensor, ids: Tensor, pairs: Dim)
 
 /// Turns the first pairs of features (a, b) into (a cos − b sin, b cos + a sin).
 pub fn rotated(n: &mut Node, x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Result<Tensor> {
-    let (pairs, width) = (cos.dim(2), cos.dim(2) * 2);
+    let pairs = cos.dim(2);
+    let width = cos.dim(2) * 2;
     let inner = if is_interleaved { [pairs, 2.into()] } else { [2.into(), pairs] };
     let rotated = n.map(&[&x.shape()[..3], &inner].concat(), |at| {
         let (pair, side) = if is_interleaved { (at[3], at[4]) } else { (at[4], at[3]) };
         let feature = |side: Dim| {
             x.at(&replaced(&at[..4], 3, if is_interleaved { pair * 2 + side } else { side * pairs + pair }))
         };
-        let (angle, sign) = ([at[0], at[2], pair], side * 2 - 1);
+        let angle = [at[0], at[2], pair];
+        let sign = side * 2 - 1;
         feature(side) * cos.at(&angle) + feature(-side + 1) * sin.at(&angle) * sign
     });
     let pieces =
@@ -228,7 +240,8 @@ pub fn rotated(n: &mut Node, x: Tensor, cos: Tensor, sin: Tensor, is_interleaved
 }
 
 fn rotary_embedding(n: &mut Node) -> Result<Outputs> {
-    let (x, is_interleaved) = (heads(n, 0, "num_heads")?, n.flag("interleaved", false)?);
+    let x = heads(n, 0, "num_heads")?;
+    let is_interleaved = n.flag("interleaved", false)?;
     let width = if n.int("rotary_embedding_dim", 0)? == 0 { x.dim(3) } else { n.count("rotary_embedding_dim")?.into() };
     n.require((width % 2).equals(0).and(x.dim(3).at_least(width)), || {
         format!("{width} features of {} cannot be rotated in pairs", x.dim(3))

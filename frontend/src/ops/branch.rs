@@ -56,7 +56,9 @@ fn choose<'a, 'm>(
     is_impossible: fn(&Failure) -> bool,
     side: Side<'_, 'a, 'm>,
 ) -> Result<Vec<Value>> {
-    let (condition, mut forms, mut unlike) = (n.scalar(holds), Forms::new(), Unlike::default());
+    let condition = n.scalar(holds);
+    let mut forms = Forms::new();
+    let mut unlike = Unlike::default();
     loop {
         let sides = [0, 1].map(|which| {
             n.open_branch();

@@ -33,7 +33,8 @@ pub fn refilled(values: &[Value], tensors: &[Tensor]) -> Vec<Value> {
             Value::Absent | Value::Either(..) => {}
         }
     }
-    let (mut values, mut tensors) = (values.to_vec(), tensors.iter().copied());
+    let mut values = values.to_vec();
+    let mut tensors = tensors.iter().copied();
     values
         .iter_mut()
         .for_each(|value| refill(value, &mut || tensors.next().expect("the values have this many tensors")));

@@ -23,14 +23,17 @@ fn cast(n: &mut Node, to: ElementType) -> Result<Outputs> {
         "down" => Direction::Down,
         _ => Direction::Nearest,
     };
-    let (x, rounding) = (n.input(0)?, Rounding { saturates: n.flag("saturate", true)?, direction });
+    let x = n.input(0)?;
+    let rounding = Rounding { saturates: n.flag("saturate", true)?, direction };
     // Between 8-bit floats even this may saturate.
     let changes_nothing = to == n.element_type(0)? && !(to.bits() == 8 && x.dtype().is_float());
     Ok(Value::Tensor(if changes_nothing { x } else { n.apply(x, |x| to.convert_with(x, rounding)) }, to).into())
 }
 
 fn bit_cast(n: &mut Node) -> Result<Outputs> {
-    let (x, from, to) = (n.input(0)?, n.element_type(0)?, ElementType::from_code(n.required_int("to")?)?);
+    let x = n.input(0)?;
+    let from = n.element_type(0)?;
+    let to = ElementType::from_code(n.required_int("to")?)?;
     if from.bits() != to.bits() {
         return Err(format!("{from} and {to} differ in width"));
     }

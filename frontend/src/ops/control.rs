@@ -64,12 +64,16 @@ fn iterate<'a, 'm>(
         return Ok(results);
     }
     let mut forms = Forms::new();
-    let (counter, goes_in) = (n.scalar(Expr::index(0)), n.scalar(enter & Expr::condition(limit.at_least(1))));
+    let counter = n.scalar(Expr::index(0));
+    let goes_in = n.scalar(enter & Expr::condition(limit.at_least(1)));
     loop {
         let start = forms.conform(n, initial)?;
-        let (mut is_widened, mut is_counted, mut items) = (false, false, Vec::new());
+        let mut is_widened = false;
+        let mut is_counted = false;
+        let mut items = Vec::new();
         let results = Builder::repeat(n, goes_in, &[vec![counter], tensors(&start)].concat(), |n, cells| {
-            let (step, state) = (n.size(cells[0].at(&[])), refilled(&start, &cells[1..]));
+            let step = n.size(cells[0].at(&[]));
+            let state = refilled(&start, &cells[1..]);
             // Stating the bound lets a slice at the step keep a fixed size.
             let step = if limit.at_least(1).is(1) { step.smaller(limit - 1) } else { step };
             let (again, next) = n.in_iteration(step, |n| body(n, step, state.clone()))?;
@@ -103,7 +107,8 @@ fn unrolled<'a, 'm>(
     initial: &[Value],
     body: Body<'_, 'a, 'm>,
 ) -> Result<Option<Iteration>> {
-    let (mut state, mut rows) = (initial.to_vec(), Vec::new());
+    let mut state = initial.to_vec();
+    let mut rows = Vec::new();
     for step in 0..count {
         let (again, next) = n.in_iteration(step.into(), |n| body(n, step.into(), state))?;
         state = next.state;
@@ -137,7 +142,8 @@ fn as_declared(n: &mut Node, body: &GraphProto, position: usize, value: Expr) ->
 }
 
 fn r#loop(n: &mut Node) -> Result<Outputs> {
-    let (body, initial) = (n.graph_attribute("body")?, n.inputs.get(2..).unwrap_or_default().to_vec());
+    let body = n.graph_attribute("body")?;
+    let initial = n.inputs.get(2..).unwrap_or_default().to_vec();
     let limit = n.scalar_input(0)?.map_or(SYMBOL_LIMIT.into(), |limit| n.size(limit));
     let enter = n.scalar_input(1)?.map_or(always(), |enter| enter.cast(DType::Bool));
     // A body that never runs need not fit the sizes, as when it reads a row of an empty tensor.
@@ -205,12 +211,12 @@ fn scan(n: &mut Node) -> Result<Outputs> {
     if n.opset() < 9 {
         return batched_scan(n, initial, scanned);
     }
-    let (axes, directions) =
-        (per_scan(n, "scan_input_axes", scanned.len())?, per_scan(n, "scan_input_directions", scanned.len())?);
+    let axes = per_scan(n, "scan_input_axes", scanned.len())?;
+    let directions = per_scan(n, "scan_input_directions", scanned.len())?;
     let (length, axes) = common_length(n, scanned, &axes)?;
     let Iteration { state: mut outputs, items } = scan_rows(n, length, initial, scanned, &axes, &directions)?;
-    let (axes, directions) =
-        (per_scan(n, "scan_output_axes", items.len())?, per_scan(n, "scan_output_directions", items.len())?);
+    let axes = per_scan(n, "scan_output_axes", items.len())?;
+    let directions = per_scan(n, "scan_output_directions", items.len())?;
     for ((stack, axis), direction) in items.iter().zip(axes).zip(directions) {
         let (stack, element) = stack.typed()?;
         let stack = if direction == 0 { stack } else { n.slice(stack, 0, length - 1, (-1).into(), length) };
@@ -223,9 +229,10 @@ fn scan(n: &mut Node) -> Result<Outputs> {
 
 /// In opset 8 everything has a batch axis first, and each sample may have its own length.
 fn batched_scan(n: &mut Node, initial: &[Value], scanned: &[Value]) -> Result<Outputs> {
-    let (all, directions) = ([initial, scanned].concat(), per_scan(n, "directions", scanned.len())?);
-    let ((batch, _), (longest, _)) =
-        (common_length(n, &all, &vec![0; all.len()])?, common_length(n, scanned, &vec![1; scanned.len()])?);
+    let all = [initial, scanned].concat();
+    let directions = per_scan(n, "directions", scanned.len())?;
+    let (batch, _) = common_length(n, &all, &vec![0; all.len()])?;
+    let (longest, _) = common_length(n, scanned, &vec![1; scanned.len()])?;
     let lengths = n.optional(0)?.map(|_| n.require_shape(0, &[batch]).and(index_input(n, 0))).transpose()?;
     let results = for_each(n, batch, &[], |n, sample, _| {
         let length = lengths.map_or(longest, |lengths| n.integer(lengths.at(&[sample])));

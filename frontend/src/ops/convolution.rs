@@ -16,7 +16,8 @@ pub const OPERATORS: &[Operator] = &[
 
 fn conv(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
-    let (weight, bias) = (n.input_like(1, x)?, n.optional_like(2, x)?);
+    let weight = n.input_like(1, x)?;
+    let bias = n.optional_like(2, x)?;
     let y = super::integer_product::convolve_reals(n, x, weight)?;
     Ok(with_bias(n, y, bias)?.into())
 }
@@ -26,7 +27,8 @@ pub fn geometry(n: &mut Node, x: Tensor, weight: Tensor) -> Result<(i64, Vec<Dim
     if x.rank() < 3 || weight.rank() != x.rank() {
         return Err(format!("the input is {x} and the weight {weight}, but they must have the same rank, at least 3"));
     }
-    let (groups, kernel) = (n.int("group", 1)?, weight.shape()[2..].to_vec());
+    let groups = n.int("group", 1)?;
+    let kernel = weight.shape()[2..].to_vec();
     if let Some(declared) = n.ints("kernel_shape")?.filter(|declared| !declared.is_empty()) {
         let agrees = Dim::all(kernel.iter().zip(declared).map(|(size, &declared)| size.equals(declared)))
             * i64::from(declared.len() == kernel.len());
@@ -53,7 +55,9 @@ pub fn convolve(
     product: impl Fn(Expr, Expr) -> Expr,
 ) -> Result<Tensor> {
     let (groups, kernel) = geometry(n, x, weight)?;
-    let (filters, channels, sizes) = (weight.dim(0), weight.dim(1), &x.shape()[2..]);
+    let filters = weight.dim(0);
+    let channels = weight.dim(1);
+    let sizes = &x.shape()[2..];
     require_channels(n, x, channels * groups)?;
     let windows = Window::over(n, &kernel, sizes)?;
     let mut shape = vec![x.dim(0), filters];
@@ -63,7 +67,8 @@ pub fn convolve(
     let padded = window::pad(n, x, &windows, fill);
     Ok(n.map(&shape, |at| {
         Expr::sum(&[&kernel[..], &[channels]].concat(), |r| {
-            let (taps, channel) = (&r[..kernel.len()], r[kernel.len()]);
+            let taps = &r[..kernel.len()];
+            let channel = r[kernel.len()];
             let source = [
                 vec![at[0], at[1] / (filters / groups) * channels + channel],
                 window::positions(&windows, &at[2..], taps),
@@ -83,11 +88,15 @@ pub fn with_bias(n: &mut Node, y: Tensor, bias: Option<Tensor>) -> Result<Tensor
 
 fn conv_transpose(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
-    let (weight, bias) = (n.input_like(1, x)?, n.optional_like(2, x)?);
+    let weight = n.input_like(1, x)?;
+    let bias = n.optional_like(2, x)?;
     let (groups, kernel) = geometry(n, x, weight)?;
     require_channels(n, x, weight.dim(0))?;
-    let (channels, filters, sizes) = (weight.dim(0) / groups, weight.dim(1), &x.shape()[2..]);
-    let (mut windows, mode) = (Window::explicit(n, &kernel)?, Window::auto_pad(n)?);
+    let channels = weight.dim(0) / groups;
+    let filters = weight.dim(1);
+    let sizes = &x.shape()[2..];
+    let mut windows = Window::explicit(n, &kernel)?;
+    let mode = Window::auto_pad(n)?;
     let extra = per_axis(n, "output_padding", kernel.len(), 0)?;
     // Some tools include the batch and the channels.
     let wanted = n
@@ -123,13 +132,16 @@ fn conv_transpose(n: &mut Node) -> Result<Outputs> {
 }
 
 fn col2im(n: &mut Node) -> Result<Outputs> {
-    let (x, image, block) = (n.input(0)?, shape::sizes(n, 1)?, shape::sizes(n, 2)?);
+    let x = n.input(0)?;
+    let image = shape::sizes(n, 1)?;
+    let block = shape::sizes(n, 2)?;
     if x.rank() != 3 || image.len() != block.len() {
         return Err("the input must have rank 3, and image_shape and block_shape the same length".into());
     }
     let windows = Window::explicit(n, &block)?;
     let counts = windows.iter().zip(&image).map(|(window, &size)| window.count(n, size)).collect::<Result<Vec<_>>>()?;
-    let (area, input) = (Dim::product(&block), n.describe(0));
+    let area = Dim::product(&block);
+    let input = n.describe(0);
     let fits = Dim::all([area.at_least(1), (x.dim(1) % area).equals(0), x.dim(2).equals(Dim::product(&counts))]);
     n.require(fits, || format!("{input} must hold {} blocks of a multiple of {area} values", Dim::product(&counts)))?;
     let shape = [&[x.dim(0), x.dim(1) / area], &image[..]].concat();
@@ -147,9 +159,12 @@ fn col2im(n: &mut Node) -> Result<Outputs> {
 
 /// A depthwise convolution over the past state and the input, whose end is the next state.
 fn causal_conv_with_state(n: &mut Node) -> Result<Outputs> {
-    let (x, [batch, channels, length], [_, _, taps]) =
-        (n.float_input(0)?, shape::extents(n, 0)?, shape::extents(n, 1)?);
-    let (weight, bias, past) = (n.input_like(1, x)?, n.optional_like(2, x)?, n.optional_like(3, x)?);
+    let x = n.float_input(0)?;
+    let [batch, channels, length] = shape::extents(n, 0)?;
+    let [_, _, taps] = shape::extents(n, 1)?;
+    let weight = n.input_like(1, x)?;
+    let bias = n.optional_like(2, x)?;
+    let past = n.optional_like(3, x)?;
     let dilation = n.int("dilation", 1)?;
     // With one tap, the dilation has no effect however large it is.
     let dilation = if taps.is(1) { dilation.min(1) } else { dilation };

@@ -36,9 +36,11 @@ fn cumulative(n: &mut Node, op: Binary) -> Result<Outputs> {
     let [axis] = n.constant_ints("axis", 1)?.unwrap_or_default()[..] else {
         return Err("the axis must be one number".into());
     };
-    let (axis, is_reversed, skipped) =
-        (axis_of(axis, x.rank())?, n.flag("reverse", false)?, i64::from(n.flag("exclusive", false)?));
-    let (size, identity) = (x.dim(axis), Expr::constant(x.dtype(), scalar::identity(op, x.dtype())));
+    let axis = axis_of(axis, x.rank())?;
+    let is_reversed = n.flag("reverse", false)?;
+    let skipped = i64::from(n.flag("exclusive", false)?);
+    let size = x.dim(axis);
+    let identity = Expr::constant(x.dtype(), scalar::identity(op, x.dtype()));
     let directed = |at: Dim| if is_reversed { size - 1 - at } else { at };
     let terms = n.map(&x.shape(), |at| {
         Expr::guard(at[axis].at_least(skipped), x.at(&replaced(at, axis, directed(at[axis] - skipped))), identity)

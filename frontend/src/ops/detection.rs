@@ -38,7 +38,9 @@ fn overlaps(a: [(Expr, Expr); 2], b: [(Expr, Expr); 2], threshold: Expr) -> Expr
 }
 
 fn non_max_suppression(n: &mut Node) -> Result<Outputs> {
-    let (boxes, scores, [batch, classes, count]) = (n.float_input(0)?, n.float_input(1)?, extents(n, 1)?);
+    let boxes = n.float_input(0)?;
+    let scores = n.float_input(1)?;
+    let [batch, classes, count] = extents(n, 1)?;
     n.require_shape(0, &[batch, count, 4.into()])?;
     let is_centred = n.flag("center_point_box", false)?;
     let limit = setting(n, 2)?.map_or(0.into(), |limit| n.size(limit)).smaller(count);
@@ -46,7 +48,8 @@ fn non_max_suppression(n: &mut Node) -> Result<Outputs> {
     let least_score = setting(n, 4)?.map(|threshold| threshold.cast(scores.dtype()));
     let [lows, highs] = [false, true].map(|is_high| {
         n.map(&[batch, count, 2.into()], |at| {
-            let (a, b) = (boxes.at(at), boxes.at(&[at[0], at[1], at[2] + 2]));
+            let a = boxes.at(at);
+            let b = boxes.at(&[at[0], at[1], at[2] + 2]);
             match (is_centred, is_high) {
                 (true, _) => a + b * if is_high { 0.5 } else { -0.5 },
                 (_, true) => a.max(b),
@@ -60,11 +63,13 @@ fn non_max_suppression(n: &mut Node) -> Result<Outputs> {
 
     // Each chosen box is stored as its position in the scores.
     let capacity = batch * classes * limit;
-    let (chosen, heap) = (n.zeros(DType::I64, &[capacity]), Heap::new(n, count, count));
+    let chosen = n.zeros(DType::I64, &[capacity]);
+    let heap = Heap::new(n, count, count);
     let [total, first, rival] = [(); 3].map(|()| Local::new(n));
     n.routine(|r| {
         r.for_each(&[batch, classes], |r, row| {
-            let (score, base) = (|at: Dim| scores.at(&[row[0], row[1], at]), (row[0] * classes + row[1]) * count);
+            let score = |at: Dim| scores.at(&[row[0], row[1], at]);
+            let base = (row[0] * classes + row[1]) * count;
             let order = |a: Dim, b: Dim| ranks_before(score, true, a, b);
             heap.fill(
                 r,
@@ -95,8 +100,9 @@ fn non_max_suppression(n: &mut Node) -> Result<Outputs> {
             });
         });
     });
-    let (total, strides, sizes) =
-        (n.size(total.get()), n.vector(&[classes * count, count, 1.into()]), n.vector(&scores.shape()));
+    let total = n.size(total.get());
+    let strides = n.vector(&[classes * count, count, 1.into()]);
+    let sizes = n.vector(&scores.shape());
     Ok(Value::native(n.map(&[total, 3.into()], |at| chosen.at(&at[..1]) / strides.at(&at[1..]) % sizes.at(&at[1..])))
         .into())
 }
@@ -133,7 +139,8 @@ impl Samples {
         let shape = [regions, bins.into(), most];
         let places = n.map(&shape, |at| {
             let (start, length) = span(at[0]);
-            let (bin, count) = (length / bins, counts.map_or(Expr::index(most), |counts| counts.at(&at[..1])));
+            let bin = length / bins;
+            let count = counts.map_or(Expr::index(most), |counts| counts.at(&at[..1]));
             start + bin * at[1] + (at[2].like(bin) + 0.5) * bin / count.cast(bin.dtype())
         });
         let inside = |place: Expr| place.clamp(0.0, size - 1);
@@ -166,18 +173,19 @@ impl Samples {
 
 /// No lookup depends on the channel, so that is the axis to vectorize.
 fn roi_align(n: &mut Node) -> Result<Outputs> {
-    let (x, [batch, channels, height, width]) = (n.float_input(0)?, extents(n, 0)?);
-    let (rois, images, [regions]) = (n.input_like(1, x)?, index_input(n, 2)?, extents(n, 2)?);
+    let x = n.float_input(0)?;
+    let [batch, channels, height, width] = extents(n, 0)?;
+    let rois = n.input_like(1, x)?;
+    let images = index_input(n, 2)?;
+    let [regions] = extents(n, 2)?;
     n.require_shape(1, &[regions, 4.into()])?;
     let transforms =
         if n.opset() < 16 { ["output_half_pixel", "half_pixel"] } else { ["half_pixel", "output_half_pixel"] };
     let is_shifted = n.choice("coordinate_transformation_mode", &transforms)? == "half_pixel";
     let op = if n.choice("mode", &["avg", "max"])? == "avg" { Binary::Add } else { Binary::Max };
-    let (scale, ratio, bins) = (
-        n.float("spatial_scale", 1.0)?,
-        n.int("sampling_ratio", 0)?,
-        [n.int("output_height", 1)?, n.int("output_width", 1)?],
-    );
+    let scale = n.float("spatial_scale", 1.0)?;
+    let ratio = n.int("sampling_ratio", 0)?;
+    let bins = [n.int("output_height", 1)?, n.int("output_width", 1)?];
     if !bins.iter().all(|bins| (1..1 << 24).contains(bins)) {
         return Err("output_height and output_width must be positive".into());
     }
@@ -188,7 +196,8 @@ fn roi_align(n: &mut Node) -> Result<Outputs> {
     };
     let rows = Samples::new(n, regions, bins[0], height, ratio, |region| span(region, 1))?;
     let columns = Samples::new(n, regions, bins[1], width, ratio, |region| span(region, 0))?;
-    let (no_image, empty) = (n.message("a batch index is out of range"), n.message("the image is empty"));
+    let no_image = n.message("a batch index is out of range");
+    let empty = n.message("the image is empty");
     let sample = |image: Dim, at: &[Dim], r: &[Dim]| {
         rows.with_neighbours([at[0], at[2], r[0]], &empty, |rows| {
             columns.with_neighbours([at[0], at[3], r[1]], &empty, |columns| {
@@ -199,7 +208,8 @@ fn roi_align(n: &mut Node) -> Result<Outputs> {
         })
     };
     let pooled = |image: Dim, at: &[Dim], counts: [Dim; 2]| {
-        let (all, count) = (Expr::reduce(op, &counts, |r| sample(image, at, r)), counts[0] * counts[1]);
+        let all = Expr::reduce(op, &counts, |r| sample(image, at, r));
+        let count = counts[0] * counts[1];
         if op == Binary::Add {
             all * (1.0.like(all) / count.larger(1))
         } else {
@@ -215,8 +225,11 @@ fn roi_align(n: &mut Node) -> Result<Outputs> {
 }
 
 fn max_roi_pool(n: &mut Node) -> Result<Outputs> {
-    let (x, [batch, channels, height, width]) = (n.float_input(0)?, extents(n, 0)?);
-    let (rois, [regions, _], scale) = (n.input_like(1, x)?, extents(n, 1)?, n.float("spatial_scale", 1.0)?);
+    let x = n.float_input(0)?;
+    let [batch, channels, height, width] = extents(n, 0)?;
+    let rois = n.input_like(1, x)?;
+    let [regions, _] = extents(n, 1)?;
+    let scale = n.float("spatial_scale", 1.0)?;
     n.require_shape(1, &[regions, 5.into()])?;
     n.ints("pooled_shape")?.ok_or("the attribute \"pooled_shape\" is missing")?;
     let bins = per_axis(n, "pooled_shape", 2, 1)?;
@@ -236,7 +249,8 @@ fn max_roi_pool(n: &mut Node) -> Result<Outputs> {
             n.map(&[regions, bins.into()], |at| (edges(at)[1] - edges(at)[0]).max(0)),
         )
     };
-    let (rows, columns) = (spans(2, bins[0], height), spans(1, bins[1], width));
+    let rows = spans(2, bins[0], height);
+    let columns = spans(1, bins[1], width);
     let with_span = |(starts, lengths): (Tensor, Tensor), at: [Dim; 2], size: Dim, body: &dyn Fn(Dim, Dim) -> Expr| {
         starts.at(&at).lookup(size + 1, INTERNAL, |start| {
             lengths.at(&at).lookup(size + 1, INTERNAL, |length| body(start, length))

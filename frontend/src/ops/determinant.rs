@@ -11,18 +11,23 @@ use aotc_ir::{DType, Dim, Expr, graph::Result};
 pub const OPERATORS: &[Operator] = &[op("Det", det)];
 
 fn det(n: &mut Node) -> Result<Outputs> {
-    let (x, rule) = (n.float_input(0)?, format!("{} must hold square matrices", n.describe(0)));
-    let (shape, lead) = (x.shape(), x.rank().checked_sub(2).ok_or_else(|| rule.clone())?);
+    let x = n.float_input(0)?;
+    let rule = format!("{} must hold square matrices", n.describe(0));
+    let shape = x.shape();
+    let lead = x.rank().checked_sub(2).ok_or_else(|| rule.clone())?;
     let size = n.require_equal(shape[lead], shape[lead + 1], || rule)?;
     let ones = n.map(&shape[..lead], |_| Expr::int(DType::F64, 1));
-    let (y, matrix, spare, pivot) =
-        (n.pin(ones), n.zeros(DType::F64, &[size, size]), n.zeros(DType::F64, &[]), Local::new(n));
+    let y = n.pin(ones);
+    let matrix = n.zeros(DType::F64, &[size, size]);
+    let spare = n.zeros(DType::F64, &[]);
+    let pivot = Local::new(n);
     n.routine(|r| {
         r.for_each(&shape[..lead], |r, batch| {
             r.for_each(&[size, size], |r, at| r.store(matrix, at, x.at(&[batch, at].concat()).cast(DType::F64)));
             r.for_each(&[size], |r, at| {
                 let k = at[0];
-                let (entry, is_below) = (|row: Dim| matrix.at(&[row, k]), |row: Dim| Expr::condition(k.below(row)));
+                let entry = |row: Dim| matrix.at(&[row, k]);
+                let is_below = |row: Dim| Expr::condition(k.below(row));
                 pivot.set(r, Expr::index(k));
                 r.for_each(&[size], |r, row| {
                     let is_larger = entry(row[0]).abs().greater(pivot.get().lookup(size, INTERNAL, entry).abs());

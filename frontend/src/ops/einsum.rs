@@ -69,13 +69,15 @@ fn output_labels(term: Option<&str>, operands: &[Operand]) -> Result<Vec<Label>>
 
 fn einsum(n: &mut Node) -> Result<Outputs> {
     n.numeric_input(0)?;
-    let (tensors, equation) = (n.variadic()?, n.string("equation")?.ok_or("the equation is missing")?.replace(' ', ""));
+    let tensors = n.variadic()?;
+    let equation = n.string("equation")?.ok_or("the equation is missing")?.replace(' ', "");
     let (inputs, output) =
         equation.split_once("->").map_or((&*equation, None), |(inputs, output)| (inputs, Some(output)));
     if inputs.split(',').count() != tensors.len() {
         return Err(format!("the equation {equation:?} must have one term for each of the {} inputs", tensors.len()));
     }
-    let (mut operands, mut extents) = (Vec::new(), BTreeMap::new());
+    let mut operands = Vec::new();
+    let mut extents = BTreeMap::new();
     for (position, (term, tensor)) in inputs.split(',').zip(tensors).enumerate() {
         let labels = parse(term, |letters| tensor.rank().saturating_sub(letters))?;
         if labels.len() != tensor.rank() {

@@ -144,7 +144,8 @@ fn variadic(n: &mut Node, formula: impl Fn(Expr, Expr) -> Expr) -> Result<Tensor
 }
 
 fn mean(n: &mut Node) -> Result<Outputs> {
-    let (sum, count) = (variadic(n, |a, b| a + b)?, n.inputs.len() as i64);
+    let sum = variadic(n, |a, b| a + b)?;
+    let count = n.inputs.len() as i64;
     Ok(n.apply(sum, |sum| sum / count).into())
 }
 
@@ -154,7 +155,8 @@ fn bit_shift(n: &mut Node) -> Result<Outputs> {
     let is_left = n.choice("direction", &["LEFT", "RIGHT"])? == "LEFT";
     bitwise(n, |x, amount| {
         let most = i64::from(x.dtype().bits()) - 1;
-        let (is_in_range, amount) = (amount.at_least(0) & amount.at_most(most), amount & most);
+        let is_in_range = amount.at_least(0) & amount.at_most(most);
+        let amount = amount & most;
         match (is_left, x.dtype().is_signed_integer()) {
             (true, _) => is_in_range.select(x << amount, 0),
             (false, true) => x >> is_in_range.select(amount, most),
@@ -171,7 +173,8 @@ fn clip(n: &mut Node) -> Result<Outputs> {
             .map(|value| value.cast(dtype))
             .or(attribute.map(|value| Expr::float(dtype, value))))
     };
-    let (low, high) = (limit("min", 1, f32::MIN)?, limit("max", 2, f32::MAX)?);
+    let low = limit("min", 1, f32::MIN)?;
+    let high = limit("max", 2, f32::MAX)?;
     unary(n, |x| {
         let x = low.map_or(x, |low| x.max(low));
         high.map_or(x, |high| x.min(high))
@@ -202,7 +205,8 @@ fn modulo(n: &mut Node) -> Result<Outputs> {
 }
 
 fn pow(n: &mut Node) -> Result<Outputs> {
-    let (base, exponent) = (n.numeric_input(0)?, n.numeric_input(1)?);
+    let base = n.numeric_input(0)?;
+    let exponent = n.numeric_input(1)?;
     let exponent = broadcast_operand(n, base, exponent)?;
     Ok(n.elementwise([base, exponent], |[a, b]| {
         if a.dtype().is_float() { a.pow(b.cast(a.dtype())) } else { integer_power(a, b) }
@@ -224,7 +228,8 @@ fn integer_power(base: Expr, exponent: Expr) -> Expr {
 }
 
 fn r#where(n: &mut Node) -> Result<Outputs> {
-    let (holds, then) = (n.input(0)?, n.input(1)?);
+    let holds = n.input(0)?;
+    let then = n.input(1)?;
     let otherwise = n.input_like(2, then)?;
     Ok(n.elementwise([holds, then, otherwise], |[holds, a, b]| holds.cast(DType::Bool).select(a, b))?.into())
 }

@@ -60,7 +60,8 @@ fn chosen(choices: &[Expr], position: Dim) -> Expr {
 
 impl Transform {
     pub fn apply(&self, n: &mut Node, x: Tensor) -> Tensor {
-        let (lead, is_real) = (&x.shape()[..x.rank() - 2], x.dim(x.rank() - 1).is(1));
+        let lead = &x.shape()[..x.rank() - 2];
+        let is_real = x.dim(x.rank() - 1).is(1);
         let radices =
             self.length.constant().filter(|&length| !is_real || length > MOST_DIRECT).map_or(Vec::new(), radices);
         if radices.is_empty() {
@@ -74,7 +75,8 @@ impl Transform {
         for radix in radices {
             state = self.pass(n, state, radix);
         }
-        let (done, left) = (state.dim(1), state.dim(2));
+        let done = state.dim(1);
+        let left = state.dim(2);
         let rest = n.map(&[lead, &[done, left, 2.into()]].concat(), |at| {
             let (signal, own) = at.split_at(lead.len());
             state.at(&[&[own[2], own[0], own[1]], signal].concat())
@@ -88,8 +90,11 @@ impl Transform {
 
     /// Finds one more digit of the bins.
     fn pass(&self, n: &mut Node, state: Tensor, radix: i64) -> Tensor {
-        let (lead, done, length) = (&state.shape()[3..], state.dim(1), state.dim(2));
-        let (left, rotations) = (length / radix, Self { length, ..*self }.rotations(n, state.dtype()));
+        let lead = &state.shape()[3..];
+        let done = state.dim(1);
+        let length = state.dim(2);
+        let left = length / radix;
+        let rotations = Self { length, ..*self }.rotations(n, state.dtype());
         let twiddles = n.map(&[radix.into(), 2.into(), left], |at| rotations.at(&[at[0] * at[2], at[1], 0.into()]));
         let next = n.map(&[&[2.into(), radix.into(), done, left], lead].concat(), |at| {
             let load =
@@ -110,7 +115,8 @@ impl Transform {
     fn butterfly(&self, points: &[Complex]) -> Vec<Complex> {
         // The bins that mirror each other: `even ∓ i × odd`.
         let mirrored = |even: Complex, odd: Complex| {
-            let (up, down) = (Complex(even.0 - odd.1, even.1 + odd.0), Complex(even.0 + odd.1, even.1 - odd.0));
+            let up = Complex(even.0 - odd.1, even.1 + odd.0);
+            let down = Complex(even.0 + odd.1, even.1 - odd.0);
             if self.is_inverse { (up, down) } else { (down, up) }
         };
         match *points {
@@ -147,10 +153,12 @@ impl Transform {
     }
 
     fn direct(&self, n: &mut Node, x: Tensor) -> Tensor {
-        let (lead, rotations) = (x.rank() - 2, self.rotations(n, x.dtype()));
+        let lead = x.rank() - 2;
+        let rotations = self.rotations(n, x.dtype());
         let entry = |at: &[Dim]| rotations.at(&[at[0] * at[2] % self.length, at[3], at[1]]);
         let is_small = self.length.constant().is_some_and(|length| length <= MOST_TABULATED);
-        let (terms, outputs) = ([self.length, x.dim(lead + 1)], [self.bins, self.parts]);
+        let terms = [self.length, x.dim(lead + 1)];
+        let outputs = [self.bins, self.parts];
         // One axis for all outputs gives the product long rows.
         let matrix = is_small.then(|| {
             n.map(&[terms[0], terms[1], self.bins * self.parts], |at| {

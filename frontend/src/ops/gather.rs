@@ -47,8 +47,8 @@ impl Positions {
                     !stride.has_index() && (stride.is_non_negative() || (-stride).is_non_negative())
                 })
             };
-            let (least, most) =
-                (position.bound(false).filter(|_| indices.iter().all(is_monotonic))?, position.bound(true)?);
+            let least = position.bound(false).filter(|_| indices.iter().all(is_monotonic))?;
+            let most = position.bound(true)?;
             let is_used = Dim::all(indices.iter().map(|var| var.extent().at_least(1)));
             self.conditions.push(least.at_least(0).and(most.below(size)).or(is_used.not()));
         }
@@ -74,7 +74,8 @@ fn gathered(
     positions: impl Fn(&[Dim]) -> Vec<(Expr, Dim)>,
     element: impl Fn(&[Dim], &[Dim]) -> Expr,
 ) -> Result<Outputs> {
-    let (mut reader, prefix) = (Positions::new(n), n.message(""));
+    let mut reader = Positions::new(n);
+    let prefix = n.message("");
     let y = n.map(shape, |at| reader.at(&prefix, &positions(at), Vec::new(), &|found| element(at, found)));
     if !y.count().is(0) {
         reader.conditions.iter().try_for_each(|&holds| n.require(holds, || reader.fault.clone()))?;
@@ -83,7 +84,8 @@ fn gathered(
 }
 
 fn gather(n: &mut Node) -> Result<Outputs> {
-    let (x, indices) = (n.input(0)?, index_input(n, 1)?);
+    let x = n.input(0)?;
+    let indices = index_input(n, 1)?;
     let axis = n.axis(0, x.rank())?;
     let end = axis + indices.rank();
     let shape = [&x.shape()[..axis], &indices.shape(), &x.shape()[axis + 1..]].concat();
@@ -108,7 +110,8 @@ pub fn require_within(n: &mut Node, indices: Tensor, x: Tensor, axis: usize) -> 
 }
 
 fn gather_elements(n: &mut Node) -> Result<Outputs> {
-    let (x, indices) = (n.input(0)?, index_input(n, 1)?);
+    let x = n.input(0)?;
+    let indices = index_input(n, 1)?;
     let axis = n.axis(0, x.rank())?;
     require_within(n, indices, x, axis)?;
     gathered(
@@ -128,12 +131,14 @@ pub fn index_depth(indices: Tensor, most: usize) -> Result<usize> {
 }
 
 fn gather_nd(n: &mut Node) -> Result<Outputs> {
-    let (x, indices) = (n.input(0)?, index_input(n, 1)?);
+    let x = n.input(0)?;
+    let indices = index_input(n, 1)?;
     let batch = usize::try_from(n.int("batch_dims", 0)?)
         .ok()
         .filter(|&batch| batch < x.rank().min(indices.rank()))
         .ok_or("batch_dims is out of range")?;
-    let (depth, outer) = (index_depth(indices, x.rank() - batch)?, indices.rank() - 1);
+    let depth = index_depth(indices, x.rank() - batch)?;
+    let outer = indices.rank() - 1;
     for axis in 0..batch {
         n.require_equal(x.dim(axis), indices.dim(axis), || {
             format!("the data and the indices must agree on batch axis {axis}")

@@ -85,7 +85,8 @@ fn q3_k(b: &Block, i: Dim) -> Expr {
 /// Eight groups share twelve bytes of scales and minimums. The last four use the first four's spare bits.
 fn with_six_bit_scales(b: &Block, group: Dim, code: Expr) -> Expr {
     let six_bits = |offset: i64, nibble: i64| {
-        let (own, shared) = (b.byte(group % 4 + offset), b.byte(group % 4 + 12));
+        let own = b.byte(group % 4 + offset);
+        let shared = b.byte(group % 4 + 12);
         real(Expr::condition(group.below(4)).select(own & 63, ((shared >> nibble) & 15) | ((own >> 6) << 4)))
     };
     b.half(0) * six_bits(4, 0) * real(code) - b.half(2) * six_bits(8, 4)
@@ -120,7 +121,8 @@ fn tq1_0(b: &Block, i: Dim) -> Expr {
 
 /// Unlike in `float8e8m0`, the exponent 255 is a number, so half the scale is applied to twice the value.
 fn mxfp4(b: &Block, i: Dim) -> Expr {
-    let (exponent, value) = (b.byte(0), ElementType::FLOAT4.value_of(b.planes(1, 4, 16, i)));
+    let exponent = b.byte(0);
+    let value = ElementType::FLOAT4.value_of(b.planes(1, 4, 16, i));
     let half_scale = ElementType::FLOAT8_E8M0.value_of(exponent.max(2) - 1);
     half_scale * (value * exponent.less(2).select(exponent.equals(0).select(0.5.like(value), 1.0), 2.0))
 }
@@ -134,11 +136,12 @@ fn nvfp4(b: &Block, i: Dim) -> Expr {
 }
 
 fn dequantize_packed(n: &mut Node) -> Result<Outputs> {
-    let (bytes, name) = (n.input(0)?, n.string("format")?.ok_or("the format is missing")?);
+    let bytes = n.input(0)?;
+    let name = n.string("format")?.ok_or("the format is missing")?;
     let format = FORMATS.iter().find(|format| name.strip_prefix("gguf:") == Some(format.0));
     let &(_, elements, size, element) = format.ok_or_else(|| format!("the format {name:?} is not supported"))?;
-    let (shape, output) =
-        (n.ints("shape")?.ok_or("the shape is missing")?, ElementType::from_code(n.int("output_dtype", 1)?)?);
+    let shape = n.ints("shape")?.ok_or("the shape is missing")?;
+    let output = ElementType::from_code(n.int("output_dtype", 1)?)?;
     let blocks = Dim::from(limits::element_count(shape)? / elements);
     if bytes.dtype() != DType::U8 || shape.last().is_none_or(|last| last % elements != 0) {
         return Err(format!("the input must be bytes, and the last of the sizes {shape:?} a multiple of {elements}"));

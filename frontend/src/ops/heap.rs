@@ -92,7 +92,9 @@ impl Heap {
     }
 
     fn sift_down(&self, r: &mut RoutineBuilder, from: Expr, order: Order) {
-        let (node, child, length) = (self.node.get(), self.child.get(), self.length.get());
+        let node = self.node.get();
+        let child = self.child.get();
+        let length = self.length.get();
         let is_above = |a: Expr, b: Expr| {
             self.item(a).lookup(self.range, INTERNAL, |a| self.item(b).lookup(self.range, INTERNAL, |b| order(a, b)))
         };

@@ -68,22 +68,26 @@ fn columns(rank: usize) -> Option<usize> {
 }
 
 fn matrix_product(n: &mut Node, a: [usize; 2], b: [usize; 2]) -> Result<Tensor> {
-    let (a, b) = (operand(n, a, rows)?, operand(n, b, columns)?);
+    let a = operand(n, a, rows)?;
+    let b = operand(n, b, columns)?;
     multiply(n, a, b, product)
 }
 
 fn convolution(n: &mut Node, x: [usize; 2], weight: [usize; 2]) -> Result<Tensor> {
-    let (x, weight) = (operand(n, x, |_| None)?, operand(n, weight, |_| Some(0))?);
+    let x = operand(n, x, |_| None)?;
+    let weight = operand(n, weight, |_| Some(0))?;
     convolve(n, x, weight, Expr::int(DType::I16, 0), product)
 }
 
 /// Quantizes `sums × scales` by the scale and zero point in inputs 6 and 7.
 fn requantized(n: &mut Node, sums: Tensor, scales: Tensor) -> Result<Outputs> {
-    let (precision, to) = (n.element_type(1)?, n.element_type(7)?);
+    let precision = n.element_type(1)?;
+    let to = n.element_type(7)?;
     if n.integer_input(7)?.dtype().bits() != 8 || !precision.computed_as().is_float() {
         return Err("the scales must be floats, and the result 8-bit integers".into());
     }
-    let (scale, zero) = (along(n, 6, None, 0)?, along(n, 7, None, 0)?);
+    let scale = along(n, 6, None, 0)?;
+    let zero = along(n, 7, None, 0)?;
     let ratios = n.apply(scales, |scales| {
         precision.convert(precision.convert(scales) / scale.at(&[]).cast(precision.computed_as()))
     });
@@ -185,9 +189,10 @@ pub fn multiply_reals(n: &mut Node, a: Tensor, b: Tensor) -> Result<Tensor> {
     let found =
         Dequantized::find(a, [a.rank().saturating_sub(1)]).zip(Dequantized::find(b, [b.rank().saturating_sub(2)]));
     let Some((a, b)) = found.filter(|_| is_shallow) else { return multiply(n, a, b, |a, b| a * b) };
-    let (integers, scales) = ((a.integers(n), b.integers(n)), (a.scales(n), b.scales(n)));
-    let (sums, scales) =
-        (multiply(n, integers.0, integers.1, product)?, multiply(n, scales.0, scales.1, |a, b| a * b)?);
+    let integers = (a.integers(n), b.integers(n));
+    let scales = (a.scales(n), b.scales(n));
+    let sums = multiply(n, integers.0, integers.1, product)?;
+    let scales = multiply(n, scales.0, scales.1, |a, b| a * b)?;
     Ok(scaled(n, sums, scales))
 }
 
@@ -198,7 +203,8 @@ pub fn convolve_reals(n: &mut Node, x: Tensor, weight: Tensor) -> Result<Tensor>
     let Some((x, weight)) = found.filter(|_| is_shallow) else {
         return convolve(n, x, weight, Expr::int(x.dtype(), 0), |x, w| x * w);
     };
-    let (integers, per_filter) = ((x.integers(n), weight.integers(n)), weight.scales(n));
+    let integers = (x.integers(n), weight.integers(n));
+    let per_filter = weight.scales(n);
     let sums = convolve(n, integers.0, integers.1, Expr::int(DType::I16, 0), product)?;
     let scales =
         n.map(&per_filter.shape()[..sums.rank() - 1], |at| x.scale * per_filter.at(&[at, &[0.into()]].concat()));

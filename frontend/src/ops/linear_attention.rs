@@ -33,19 +33,25 @@ fn repeated(n: &mut Node, x: Tensor, heads: i64) -> Tensor {
 
 impl Sequences {
     fn new(n: &mut Node) -> Result<Self> {
-        let (q_heads, k_heads) = (n.count("q_num_heads")?, n.count("kv_num_heads")?);
+        let q_heads = n.count("q_num_heads")?;
+        let k_heads = n.count("kv_num_heads")?;
         let v_heads = if n.int("v_num_heads", 0)? == 0 { k_heads } else { n.count("v_num_heads")? };
         if q_heads % k_heads != 0 || v_heads % k_heads != 0 || q_heads.min(v_heads) != k_heads {
             return Err(
                 "at most one of q_num_heads and v_num_heads may exceed kv_num_heads, and by a whole factor".into()
             );
         }
-        let (q, k, v) = (split_heads(n, 0, q_heads)?, split_heads(n, 1, k_heads)?, split_heads(n, 2, v_heads)?);
-        let (batch, tokens, width) = (q.dim(0), q.dim(2), q.dim(3));
+        let q = split_heads(n, 0, q_heads)?;
+        let k = split_heads(n, 1, k_heads)?;
+        let v = split_heads(n, 2, v_heads)?;
+        let batch = q.dim(0);
+        let tokens = q.dim(2);
+        let width = q.dim(3);
         n.require_shape(1, &[batch, tokens, width * k_heads])?;
         n.require_shape(2, &[batch, tokens, v.dim(3) * v_heads])?;
         let rule = n.choice("update_rule", &["gated_delta", "gated", "delta", "linear"])?;
-        let (mut decay, mut rate) = (n.optional_like(4, q)?, n.optional_like(5, q)?);
+        let mut decay = n.optional_like(4, q)?;
+        let mut rate = n.optional_like(5, q)?;
         if decay.is_some() != rule.contains("gated") || rate.is_some() != rule.contains("delta") {
             return Err(format!(
                 "the rule {rule:?} does not go with these inputs: a gated rule takes decay, and a delta rule beta"
@@ -87,10 +93,13 @@ impl Sequences {
 }
 
 fn linear_attention(n: &mut Node) -> Result<Outputs> {
-    let (sequences, scale, keeps_states) = (Sequences::new(n)?, n.float("scale", 0.0)?, n.has_output(2));
+    let sequences = Sequences::new(n)?;
+    let scale = n.float("scale", 0.0)?;
+    let keeps_states = n.has_output(2);
     n.optional_int("chunk_size")?;
     let Sequences { q, k, v, .. } = sequences;
-    let (tokens, shape) = (q.dim(2), [k.dim(0), k.dim(1), k.dim(3), v.dim(3)]);
+    let tokens = q.dim(2);
+    let shape = [k.dim(0), k.dim(1), k.dim(3), v.dim(3)];
     n.require_shape(3, &shape)?;
     let past = n.optional_like(3, q)?;
     let initial =
@@ -99,7 +108,8 @@ fn linear_attention(n: &mut Node) -> Result<Outputs> {
     let results = Builder::repeat(n, enter, &initial, |n, carried| {
         let t = n.size(carried[0].at(&[]));
         let (state, output) = sequences.step(n, carried[1], t);
-        let (again, next) = (n.scalar(Expr::condition((t + 1).below(tokens))), n.scalar(Expr::index(t + 1)));
+        let again = n.scalar(Expr::condition((t + 1).below(tokens)));
+        let next = n.scalar(Expr::index(t + 1));
         Ok(LoopBody {
             again,
             state: vec![next, state],

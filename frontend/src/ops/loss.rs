@@ -16,8 +16,11 @@ fn scores(n: &Node) -> Result<Tensor> {
 
 /// loss[n, d…] = −x[n, c, d…] × weight[c], where c = target[n, d…] is not the ignored class.
 fn negative_log_likelihood(n: &mut Node, x: Tensor) -> Result<Tensor> {
-    let (targets, weights, ignored) = (index_input(n, 1)?, n.optional_like(2, x)?, n.optional_int("ignore_index")?);
-    let (shape, classes) = ([&x.shape()[..1], &x.shape()[2..]].concat(), x.dim(1));
+    let targets = index_input(n, 1)?;
+    let weights = n.optional_like(2, x)?;
+    let ignored = n.optional_int("ignore_index")?;
+    let shape = [&x.shape()[..1], &x.shape()[2..]].concat();
+    let classes = x.dim(1);
     n.require_shape(1, &shape)?;
     n.require_shape(2, &[classes])?;
     let fault = n.message(&format!("a target is not a class of {}", n.describe(0)));

@@ -17,10 +17,12 @@ pub fn multiply(n: &mut Node, a: Tensor, b: Tensor, product: impl Fn(Expr, Expr)
     if a.rank() == 0 || b.rank() == 0 {
         return Err("a matrix product needs tensors of rank 1 or more".into());
     }
-    let (a_shape, b_shape) = (a.shape(), b.shape());
-    let ((a_batch, a_matrix), (b_batch, b_matrix)) =
-        (a_shape.split_at(a.rank().saturating_sub(2)), b_shape.split_at(b.rank().saturating_sub(2)));
-    let (rows, columns) = (&a_matrix[..a_matrix.len() - 1], &b_matrix[1..]);
+    let a_shape = a.shape();
+    let b_shape = b.shape();
+    let (a_batch, a_matrix) = a_shape.split_at(a.rank().saturating_sub(2));
+    let (b_batch, b_matrix) = b_shape.split_at(b.rank().saturating_sub(2));
+    let rows = &a_matrix[..a_matrix.len() - 1];
+    let columns = &b_matrix[1..];
     let depth = n.require_equal(a_matrix[rows.len()], b_matrix[0], || format!("{a} cannot be multiplied by {b}"))?;
     let batch = n.broadcast_shape(&[a_batch, b_batch])?;
     let stretched = |own: &[Dim], at: &[Dim]| -> Vec<Dim> {
@@ -40,11 +42,13 @@ pub fn multiply(n: &mut Node, a: Tensor, b: Tensor, product: impl Fn(Expr, Expr)
 
 fn gemm(n: &mut Node) -> Result<Outputs> {
     let a = n.numeric_input(0)?;
-    let (b, c) = (n.input_like(1, a)?, n.optional_like(2, a)?);
+    let b = n.input_like(1, a)?;
+    let c = n.optional_like(2, a)?;
     if b.rank() != 2 || (a.rank() != 2 && n.opset() < 29) {
         return Err(format!("{} and {} must be matrices", n.describe(0), n.describe(1)));
     }
-    let (alpha, beta) = (n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
+    let alpha = n.float("alpha", 1.0)?;
+    let beta = n.float("beta", 1.0)?;
     // Before opset 7, C broadcasts only on request.
     n.optional_int("broadcast")?;
     let mut order: Vec<usize> = (0..a.rank()).collect();
@@ -68,7 +72,9 @@ fn gemm(n: &mut Node) -> Result<Outputs> {
 /// y[m, s, j] = Σ x[m, k] × weights[g, k, j] + bias[g, j], where g = groups[m, s].
 fn grouped_matmul(n: &mut Node) -> Result<Outputs> {
     let x = n.numeric_input(0)?;
-    let (weights, groups, bias) = (n.input_like(1, x)?, index_input(n, 2)?, n.optional_like(3, x)?);
+    let weights = n.input_like(1, x)?;
+    let groups = index_input(n, 2)?;
+    let bias = n.optional_like(3, x)?;
     if [x.rank(), weights.rank(), groups.rank()] != [2, 3, 2] {
         return Err("the input, weights and group_indices must have the ranks 2, 3 and 2".into());
     }

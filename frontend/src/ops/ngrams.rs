@@ -20,7 +20,8 @@ fn constant(n: &mut Node, shape: &[i64], values: &[i64]) -> Tensor {
 /// How often each row of `grams` occurs in each row of `tokens`, with up to `skips` tokens left out
 /// between all its neighbours alike.
 fn occurrences(n: &mut Node, tokens: Tensor, grams: Tensor, length: usize, skips: Dim) -> Tensor {
-    let (size, skips) = (tokens.dim(1), if length == 1 { 0.into() } else { skips });
+    let size = tokens.dim(1);
+    let skips = if length == 1 { 0.into() } else { skips };
     n.map(&[tokens.dim(0), grams.dim(0)], |at| {
         Expr::sum(&[skips + 1, size], |r| {
             let position = |k: usize| r[1] + (r[0] + 1) * k;
@@ -40,13 +41,16 @@ fn tf_idf(n: &mut Node) -> Result<Outputs> {
     if !matches!(x.rank(), 1 | 2) {
         return Err(format!("{} must have rank 1 or 2", n.describe(0)));
     }
-    let (rows, size) = (&x.shape()[..x.rank() - 1], x.dim(x.rank() - 1));
+    let rows = &x.shape()[..x.rank() - 1];
+    let size = x.dim(x.rank() - 1);
     let tokens = n.reshape(x, &[Dim::product(rows), size]);
-    let (pool, starts, mut columns) =
-        (required(n, "pool_int64s")?, required(n, "ngram_counts")?, required(n, "ngram_indexes")?);
-    let (lengths, skips) =
-        (n.count("min_gram_length")?..=n.count("max_gram_length")?, n.required_int("max_skip_count")?);
-    let (mode, weights) = (n.choice("mode", &["TF", "IDF", "TFIDF"])?, n.floats("weights")?.unwrap_or_default());
+    let pool = required(n, "pool_int64s")?;
+    let starts = required(n, "ngram_counts")?;
+    let mut columns = required(n, "ngram_indexes")?;
+    let lengths = n.count("min_gram_length")?..=n.count("max_gram_length")?;
+    let skips = n.required_int("max_skip_count")?;
+    let mode = n.choice("mode", &["TF", "IDF", "TFIDF"])?;
+    let weights = n.floats("weights")?.unwrap_or_default();
     let last =
         columns.iter().max().filter(|_| skips >= 0 && columns.iter().all(|column| (0..1 << 31).contains(column)));
     let width = last.ok_or("ngram_indexes or max_skip_count is out of range")? + 1;

@@ -67,7 +67,8 @@ fn parameter(n: &mut Node, position: usize, x: Tensor, count: usize) -> Result<T
 
 /// `y` with the scale and bias of inputs 1 and 2, which have one value per entry of its axis 1.
 fn scaled_per_channel(n: &mut Node, y: Tensor) -> Result<Tensor> {
-    let (scale, bias) = (parameter(n, 1, y, 1)?, parameter(n, 2, y, 1)?);
+    let scale = parameter(n, 1, y, 1)?;
+    let bias = parameter(n, 2, y, 1)?;
     n.elementwise([y, scale, bias], |[y, scale, bias]| y.mul_add(scale, bias))
 }
 
@@ -78,13 +79,17 @@ fn stashed(n: &mut Node, x: Tensor) -> Result<(ElementType, Tensor)> {
 }
 
 fn batch_normalization(n: &mut Node) -> Result<Outputs> {
-    let (given, epsilon, momentum) = (n.float_input(0)?, n.float("epsilon", 1e-5)?, n.float("momentum", 0.9)?);
+    let given = n.float_input(0)?;
+    let epsilon = n.float("epsilon", 1e-5)?;
+    let momentum = n.float("momentum", 0.9)?;
     n.optional_int("is_test")?;
     // A vector is a batch with one channel.
     let x = if given.rank() == 1 { aligned_at(n, given, 0, 2)? } else { images(n)? };
     let count = if n.flag("spatial", true)? { 1 } else { x.rank() - 1 };
-    let (scale, bias) = (parameter(n, 1, x, count)?, parameter(n, 2, x, count)?);
-    let (mut average, mut variance) = (parameter(n, 3, x, count)?, parameter(n, 4, x, count)?);
+    let scale = parameter(n, 1, x, count)?;
+    let bias = parameter(n, 2, x, count)?;
+    let mut average = parameter(n, 3, x, count)?;
+    let mut variance = parameter(n, 4, x, count)?;
     let mut running = Vec::new();
     if n.flag("training_mode", false)? {
         let current = moments(n, x, &(0..x.rank()).filter(|axis| !(1..=count).contains(axis)).collect::<Vec<_>>())?;
@@ -104,14 +109,18 @@ fn batch_normalization(n: &mut Node) -> Result<Outputs> {
 }
 
 fn instance_normalization(n: &mut Node) -> Result<Outputs> {
-    let (x, epsilon) = (images(n)?, n.float("epsilon", 1e-5)?);
+    let x = images(n)?;
+    let epsilon = n.float("epsilon", 1e-5)?;
     let [y, ..] = standardize(n, x, &(2..x.rank()).collect::<Vec<_>>(), epsilon)?;
     Ok(scaled_per_channel(n, y)?.into())
 }
 
 fn group_normalization(n: &mut Node) -> Result<Outputs> {
-    let (given, epsilon, groups) = (images(n)?, n.float("epsilon", 1e-5)?, n.count("num_groups")?);
-    let ((_, x), shape) = (stashed(n, given)?, given.shape());
+    let given = images(n)?;
+    let epsilon = n.float("epsilon", 1e-5)?;
+    let groups = n.count("num_groups")?;
+    let (_, x) = stashed(n, given)?;
+    let shape = given.shape();
     n.require((shape[1] % groups).equals(0), || format!("{} channels cannot form {groups} groups", shape[1]))?;
     let grouped = n.reshape(x, &[&[shape[0], groups.into(), shape[1] / groups], &shape[2..]].concat());
     let [y, ..] = standardize(n, grouped, &(2..grouped.rank()).collect::<Vec<_>>(), epsilon)?;
@@ -123,8 +132,11 @@ fn group_normalization(n: &mut Node) -> Result<Outputs> {
 }
 
 fn layer_normalization(n: &mut Node) -> Result<Outputs> {
-    let (x, epsilon) = (n.float_input(0)?, n.float("epsilon", 1e-5)?);
-    let (scale, bias, (stash, precise)) = (n.input_like(1, x)?, n.optional_like(2, x)?, stashed(n, x)?);
+    let x = n.float_input(0)?;
+    let epsilon = n.float("epsilon", 1e-5)?;
+    let scale = n.input_like(1, x)?;
+    let bias = n.optional_like(2, x)?;
+    let (stash, precise) = stashed(n, x)?;
     let axes: Vec<usize> = (n.axis(-1, x.rank())?..x.rank()).collect();
     let [y, mean, reciprocal] = standardize(n, precise, &axes, epsilon)?;
     let y = n.cast(y, x.dtype());
@@ -144,7 +156,9 @@ pub fn reciprocal_root_mean_square(n: &mut Node, x: Tensor, axes: &[usize], epsi
 }
 
 fn rms_normalization(n: &mut Node) -> Result<Outputs> {
-    let (given, scale, epsilon) = (n.float_input(0)?, n.float_input(1)?, n.float("epsilon", 1e-5)?);
+    let given = n.float_input(0)?;
+    let scale = n.float_input(1)?;
+    let epsilon = n.float("epsilon", 1e-5)?;
     let (_, x) = stashed(n, given)?;
     let axes: Vec<usize> = (n.axis(-1, x.rank())?..x.rank()).collect();
     let factor = reciprocal_root_mean_square(n, x, &axes, epsilon);
@@ -153,7 +167,8 @@ fn rms_normalization(n: &mut Node) -> Result<Outputs> {
 }
 
 fn mean_variance_normalization(n: &mut Node) -> Result<Outputs> {
-    let (x, epsilon) = (n.float_input(0)?, n.float("epsilon", 1e-9)?);
+    let x = n.float_input(0)?;
+    let epsilon = n.float("epsilon", 1e-9)?;
     let axes = match n.ints("axes")?.unwrap_or(&[0, 2, 3]) {
         [] => (0..x.rank()).collect(),
         axes => axes_of(axes, x.rank())?,
@@ -164,7 +179,8 @@ fn mean_variance_normalization(n: &mut Node) -> Result<Outputs> {
 }
 
 fn lp_normalization(n: &mut Node) -> Result<Outputs> {
-    let (x, order) = (n.float_input(0)?, n.int("p", 2)?);
+    let x = n.float_input(0)?;
+    let order = n.int("p", 2)?;
     let axes = [n.axis(-1, x.rank())?];
     // Dividing by the largest magnitude first keeps the sum from overflowing or vanishing.
     let magnitudes = n.apply(x, Expr::abs);
@@ -183,8 +199,11 @@ fn lp_normalization(n: &mut Node) -> Result<Outputs> {
 }
 
 fn local_response_normalization(n: &mut Node) -> Result<Outputs> {
-    let (x, size) = (images(n)?, n.count("size")?);
-    let (alpha, beta, bias) = (n.float("alpha", 1e-4)?, n.float("beta", 0.75)?, n.float("bias", 1.0)?);
+    let x = images(n)?;
+    let size = n.count("size")?;
+    let alpha = n.float("alpha", 1e-4)?;
+    let beta = n.float("beta", 0.75)?;
+    let bias = n.float("bias", 1.0)?;
     let mut pads = vec![(Dim::from(0), Dim::from(0)); x.rank()];
     pads[1] = (((size - 1) / 2).into(), (size / 2).into());
     let squares = n.apply(x, |x| x * x);

@@ -54,9 +54,12 @@ impl Layout {
 }
 
 fn pack(n: &mut Node) -> Result<Outputs> {
-    let (x, word) = (n.integer_input(0)?, ElementType::from_code(n.int("output_type", 2)?)?);
-    let (layout, axis) = (Layout::new(n, word)?, n.axis(-1, x.rank())?);
-    let (codes, dtype) = (x.dim(axis), layout.working_type());
+    let x = n.integer_input(0)?;
+    let word = ElementType::from_code(n.int("output_type", 2)?)?;
+    let layout = Layout::new(n, word)?;
+    let axis = n.axis(-1, x.rank())?;
+    let codes = x.dim(axis);
+    let dtype = layout.working_type();
     let numbers = n.map(&replaced(&x.shape(), axis, layout.groups(codes).count), |at| {
         (0..layout.group).fold(Expr::int(dtype, 0), |number, digit| {
             let position = at[axis] * layout.group + digit;
@@ -73,9 +76,12 @@ fn pack(n: &mut Node) -> Result<Outputs> {
 }
 
 fn unpack(n: &mut Node) -> Result<Outputs> {
-    let (x, count) = (n.input(0)?, n.scalar_input(1)?.ok_or("the count is missing")?);
-    let (layout, axis) = (Layout::new(n, n.element_type(0)?)?, n.axis(-1, x.rank())?);
-    let (codes, dtype) = (n.integer(count), layout.working_type());
+    let x = n.input(0)?;
+    let count = n.scalar_input(1)?.ok_or("the count is missing")?;
+    let layout = Layout::new(n, n.element_type(0)?)?;
+    let axis = n.axis(-1, x.rank())?;
+    let codes = n.integer(count);
+    let dtype = layout.working_type();
     n.require(codes.at_least(0), || "the count must not be negative".into())?;
     let codes = codes.larger(0);
     n.require_shape(0, &replaced(&x.shape(), axis, layout.words(codes).count))?;

@@ -43,7 +43,8 @@ fn kernel_shape(n: &Node) -> Result<Vec<Dim>> {
 
 impl Pool {
     fn new(n: &mut Node) -> Result<Self> {
-        let (x, kernel) = (n.input(0)?, kernel_shape(n)?);
+        let x = n.input(0)?;
+        let kernel = kernel_shape(n)?;
         let windows = Window::over(n, &kernel, &x.shape()[2..])?;
         let rounds_up = n.flag("ceil_mode", false)? && Window::auto_pad(n)?.is_empty();
         let mut shape = x.shape()[..2].to_vec();
@@ -77,12 +78,15 @@ impl Pool {
 }
 
 fn max_pool(n: &mut Node) -> Result<Outputs> {
-    let (pool, is_column_major) = (Pool::new(n)?, n.flag("storage_order", false)?);
-    let (x, y) = (pool.x, pool.reduce(n, Binary::Max, pool.x));
+    let pool = Pool::new(n)?;
+    let is_column_major = n.flag("storage_order", false)?;
+    let x = pool.x;
+    let y = pool.reduce(n, Binary::Max, pool.x);
     if !n.has_output(1) {
         return Ok(y.into());
     }
-    let (shape, sizes) = (x.shape(), &x.shape()[2..]);
+    let shape = x.shape();
+    let sizes = &x.shape()[2..];
     let source = |at: &[Dim], taps: &[Dim]| -> Vec<Dim> {
         window::positions(&pool.windows, &at[2..], taps)
             .iter()
@@ -113,7 +117,9 @@ fn max_pool(n: &mut Node) -> Result<Outputs> {
 }
 
 fn average_pool(n: &mut Node) -> Result<Outputs> {
-    let (x, pool, counts_padding) = (n.float_input(0)?, Pool::new(n)?, n.flag("count_include_pad", false)?);
+    let x = n.float_input(0)?;
+    let pool = Pool::new(n)?;
+    let counts_padding = n.flag("count_include_pad", false)?;
     for (axis, window) in pool.windows.iter().enumerate().filter(|(_, window)| counts_padding && window.dilation > 1) {
         // PyTorch has no dilation to settle this, and ONNX Runtime and the spec's own test divide differently.
         let end = (pool.shape[2 + axis] - 1) * window.stride + window.span();
@@ -153,7 +159,8 @@ fn global_max_pool(n: &mut Node) -> Result<Outputs> {
 
 /// (Σ |x|ᵖ)^(1/p), where `sum` adds over the windows.
 fn norm(n: &mut Node, sum: impl FnOnce(&mut Node, Tensor) -> Tensor) -> Result<Outputs> {
-    let (x, p) = (n.float_input(0)?, if n.opset() < 2 { n.float("p", 2.0)? } else { n.int("p", 2)? as f64 });
+    let x = n.float_input(0)?;
+    let p = if n.opset() < 2 { n.float("p", 2.0)? } else { n.int("p", 2)? as f64 };
     let powers = n.apply(x, |x| x.abs().pow(p));
     let sums = sum(n, powers);
     Ok(n.apply(sums, |sum| sum.pow(1.0 / p)).into())
@@ -169,7 +176,9 @@ fn global_lp_pool(n: &mut Node) -> Result<Outputs> {
 }
 
 fn max_unpool(n: &mut Node) -> Result<Outputs> {
-    let (x, indices, kernel) = (n.input(0)?, index_input(n, 1)?, kernel_shape(n)?);
+    let x = n.input(0)?;
+    let indices = index_input(n, 1)?;
+    let kernel = kernel_shape(n)?;
     n.require_shape(1, &x.shape())?;
     let size =
         |(window, &count): (Window, &Dim)| (count - 1) * window.stride + window.span() - window.before - window.after;
@@ -177,8 +186,8 @@ fn max_unpool(n: &mut Node) -> Result<Outputs> {
     n.require_shape(2, &[x.rank().into()])?;
     let shape = n.dims("output_shape", 2)?.unwrap_or_else(|| [&x.shape()[..2], &spatial].concat());
     require_sizes(n, &shape)?;
-    let (y, fault) =
-        (n.zeros(x.dtype(), &[Dim::product(&shape)]), n.message("an index is out of range for the output"));
+    let y = n.zeros(x.dtype(), &[Dim::product(&shape)]);
+    let fault = n.message("an index is out of range for the output");
     n.routine(|r| {
         r.for_each(&x.shape(), |r, at| r.lookup(indices.at(at), y.dim(0), &fault, |r, to| r.store(y, &[to], x.at(at))))
     });

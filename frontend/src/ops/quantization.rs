@@ -21,7 +21,8 @@ pub const OPERATORS: &[Operator] = &[
 /// A scale or zero point, if it is given, repeated to the shape of `x`: one value in all, one per
 /// entry of `axis`, or one per block along it.
 fn spread(n: &mut Node, position: usize, x: Tensor) -> Result<Option<Tensor>> {
-    let (axis, block) = (n.int("axis", 1)?, n.int("block_size", 0)?);
+    let axis = n.int("axis", 1)?;
+    let block = n.int("block_size", 0)?;
     let Some(values) = n.optional(position)? else { return Ok(None) };
     if values.count().is(1) {
         return Ok(Some(n.map(&x.shape(), |_| values.at(&vec![0.into(); values.rank()]))));
@@ -43,7 +44,8 @@ fn type_attribute(n: &Node, name: &str) -> Result<Option<ElementType>> {
 
 /// The integer of type `to` nearest to `steps + zero`, where `steps` is rounded first.
 pub fn nearest_code(steps: Expr, zero: Expr, to: ElementType) -> Expr {
-    let ((least, greatest), zero) = (to.limits(), zero.cast(steps.dtype()));
+    let (least, greatest) = to.limits();
+    let zero = zero.cast(steps.dtype());
     let shifted = if zero == 0.like(zero) { steps.round() } else { steps.round() + zero };
     shifted.clamp(least, greatest).cast(DType::I32).cast(to.computed_as())
 }
@@ -55,8 +57,10 @@ pub fn centered(code: Expr, zero: Option<Expr>) -> Expr {
 }
 
 fn quantize(n: &mut Node) -> Result<Outputs> {
-    let (x, scale_type) = (n.numeric_input(0)?, n.element_type(1)?);
-    let (scale, zero) = (spread(n, 1, x)?.ok_or("the scale is missing")?, spread(n, 2, x)?);
+    let x = n.numeric_input(0)?;
+    let scale_type = n.element_type(1)?;
+    let scale = spread(n, 1, x)?.ok_or("the scale is missing")?;
+    let zero = spread(n, 2, x)?;
     let to = match (zero.map(|_| n.element_type(2)).transpose()?, type_attribute(n, "output_dtype")?) {
         (Some(given), Some(named)) if given != named => {
             return Err(format!("output_dtype is {named}, but the zero point is {given}"));
@@ -85,9 +89,12 @@ fn quantize(n: &mut Node) -> Result<Outputs> {
 
 /// A contraction finds the integers and the scale in this formula; see [`super::integer_product`].
 fn dequantize(n: &mut Node) -> Result<Outputs> {
-    let (x, to) = (n.numeric_input(0)?, type_attribute(n, "output_dtype")?.map_or(n.element_type(1), Ok)?);
+    let x = n.numeric_input(0)?;
+    let to = type_attribute(n, "output_dtype")?.map_or(n.element_type(1), Ok)?;
     n.optional_like(2, x)?;
-    let (scale, zero, dtype) = (spread(n, 1, x)?.ok_or("the scale is missing")?, spread(n, 2, x)?, to.computed_as());
+    let scale = spread(n, 1, x)?.ok_or("the scale is missing")?;
+    let zero = spread(n, 2, x)?;
+    let dtype = to.computed_as();
     if !dtype.is_float() {
         return Err(format!("the result must be a float type, not {to}"));
     }

@@ -69,13 +69,17 @@ fn like_input(n: &Node) -> Result<Like> {
 }
 
 fn uniform(n: &mut Node, (shape, to): Like) -> Result<Outputs> {
-    let (stream, low, high) = (Stream::new(n)?, n.float("low", 0.0)?, n.float("high", 1.0)?);
+    let stream = Stream::new(n)?;
+    let low = n.float("low", 0.0)?;
+    let high = n.float("high", 1.0)?;
     Ok(Value::Tensor(n.map(&shape, |at| to.convert(stream.uniform(at, &shape) * (high - low) + low)), to).into())
 }
 
 /// By the transform of Box and Muller.
 fn normal(n: &mut Node, (shape, to): Like) -> Result<Outputs> {
-    let (stream, mean, scale) = (Stream::new(n)?, n.float("mean", 0.0)?, n.float("scale", 1.0)?);
+    let stream = Stream::new(n)?;
+    let mean = n.float("mean", 0.0)?;
+    let scale = n.float("scale", 1.0)?;
     let y = n.map(&shape, |at| {
         let [radius, angle] = [0, 1].map(|which| stream.branch(which.into()).uniform(at, &shape));
         to.convert((radius.log() * -2.0).sqrt() * (angle * TAU).cos() * scale + mean)
@@ -84,14 +88,18 @@ fn normal(n: &mut Node, (shape, to): Like) -> Result<Outputs> {
 }
 
 fn bernoulli(n: &mut Node) -> Result<Outputs> {
-    let (chances, stream, (shape, to)) = (n.float_input(0)?, Stream::new(n)?, like_input(n)?);
+    let chances = n.float_input(0)?;
+    let stream = Stream::new(n)?;
+    let (shape, to) = like_input(n)?;
     let y = n.map(&shape, |at| to.convert(stream.uniform(at, &shape).cast(chances.dtype()).less(chances.at(at))));
     Ok(Value::Tensor(y, to).into())
 }
 
 /// The class whose logit is the largest after adding Gumbel noise has the softmax's distribution.
 fn multinomial(n: &mut Node) -> Result<Outputs> {
-    let (logits, [batch, classes], stream) = (n.float_input(0)?, extents(n, 0)?, Stream::new(n)?);
+    let logits = n.float_input(0)?;
+    let [batch, classes] = extents(n, 0)?;
+    let stream = Stream::new(n)?;
     let to = ElementType::from_code(n.int("dtype", 6)?)?;
     let samples = if n.optional_int("sample_size")?.is_some() { n.count("sample_size")? } else { 1 };
     n.require(classes.at_least(1), || "there must be a class to draw".into())?;

@@ -28,7 +28,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn center_crop_pad(n: &mut Node) -> Result<Outputs> {
-    let (x, target) = (n.input(0)?, sizes(n, 1)?);
+    let x = n.input(0)?;
+    let target = sizes(n, 1)?;
     let axes = n.ints("axes")?.map_or(Ok((0..x.rank()).collect()), |axes| axes_of(axes, x.rank()))?;
     if axes.len() != target.len() {
         return Err(format!("{} must have {} entries", n.describe(1), axes.len()));
@@ -49,8 +50,11 @@ fn blocks(n: &Node) -> Result<(i64, bool)> {
 }
 
 fn depth_to_space(n: &mut Node) -> Result<Outputs> {
-    let (x, [batch, depth, height, width], (side, is_channel_outer)) = (n.input(0)?, extents(n, 0)?, blocks(n)?);
-    let (area, input) = (side * side, n.describe(0));
+    let x = n.input(0)?;
+    let [batch, depth, height, width] = extents(n, 0)?;
+    let (side, is_channel_outer) = blocks(n)?;
+    let area = side * side;
+    let input = n.describe(0);
     n.require((depth % area).equals(0), || format!("the channels of {input} must be a multiple of {area}"))?;
     let y = n.map(&[batch, depth / area, height * side, width * side], |at| {
         let offset = at[2] % side * side + at[3] % side;
@@ -61,8 +65,11 @@ fn depth_to_space(n: &mut Node) -> Result<Outputs> {
 }
 
 fn space_to_depth(n: &mut Node) -> Result<Outputs> {
-    let (x, [batch, channels, height, width], (side, is_channel_outer)) = (n.input(0)?, extents(n, 0)?, blocks(n)?);
-    let (area, input) = (side * side, n.describe(0));
+    let x = n.input(0)?;
+    let [batch, channels, height, width] = extents(n, 0)?;
+    let (side, is_channel_outer) = blocks(n)?;
+    let area = side * side;
+    let input = n.describe(0);
     let divides = (height % side).equals(0).and((width % side).equals(0));
     n.require(divides, || format!("the height and width of {input} must be multiples of {side}"))?;
     let y = n.map(&[batch, channels * area, height / side, width / side], |at| {
@@ -74,7 +81,8 @@ fn space_to_depth(n: &mut Node) -> Result<Outputs> {
 }
 
 fn eye_like(n: &mut Node) -> Result<Outputs> {
-    let (shape, diagonal) = (extents::<2>(n, 0)?, n.int("k", 0)?);
+    let shape = extents::<2>(n, 0)?;
+    let diagonal = n.int("k", 0)?;
     let element = n.optional_int("dtype")?.map_or(n.element_type(0), ElementType::from_code)?;
     let diagonal = n.integer(Expr::index(diagonal));
     Ok(Value::Tensor(n.map(&shape, |at| element.convert(Expr::condition((at[1] - at[0]).equals(diagonal)))), element)
@@ -82,8 +90,11 @@ fn eye_like(n: &mut Node) -> Result<Outputs> {
 }
 
 fn one_hot(n: &mut Node) -> Result<Outputs> {
-    let (indices, values, depth) = (n.input(0)?, n.input(2)?, n.scalar_input(1)?.ok_or("the depth is missing")?);
-    let (axis, depth) = (n.axis(-1, indices.rank() + 1)?, n.integer(depth));
+    let indices = n.input(0)?;
+    let values = n.input(2)?;
+    let depth = n.scalar_input(1)?.ok_or("the depth is missing")?;
+    let axis = n.axis(-1, indices.rank() + 1)?;
+    let depth = n.integer(depth);
     require_sizes(n, &[depth])?;
     let [off, on] = n.elements(values)?[..] else { return Err(format!("{} must have two elements", n.describe(2))) };
     let y = n.map(&[&indices.shape()[..axis], &[depth], &indices.shape()[axis..]].concat(), |at| {
@@ -94,8 +105,10 @@ fn one_hot(n: &mut Node) -> Result<Outputs> {
 }
 
 fn reverse_sequence(n: &mut Node) -> Result<Outputs> {
-    let (x, lengths) = (n.input(0)?, index_input(n, 1)?);
-    let (batch, time) = (axis_of(n.int("batch_axis", 1)?, x.rank())?, axis_of(n.int("time_axis", 0)?, x.rank())?);
+    let x = n.input(0)?;
+    let lengths = index_input(n, 1)?;
+    let batch = axis_of(n.int("batch_axis", 1)?, x.rank())?;
+    let time = axis_of(n.int("time_axis", 0)?, x.rank())?;
     if batch == time {
         return Err("batch_axis and time_axis must differ".into());
     }
@@ -110,7 +123,8 @@ fn reverse_sequence(n: &mut Node) -> Result<Outputs> {
 }
 
 fn tile(n: &mut Node) -> Result<Outputs> {
-    let (x, repeats) = (n.input(0)?, sizes(n, 1)?);
+    let x = n.input(0)?;
+    let repeats = sizes(n, 1)?;
     if repeats.len() != x.rank() {
         return Err(format!("{} must have one entry per axis of {}", n.describe(1), n.describe(0)));
     }
@@ -121,7 +135,8 @@ fn tile(n: &mut Node) -> Result<Outputs> {
 }
 
 fn trilu(n: &mut Node) -> Result<Outputs> {
-    let (x, is_upper) = (n.input(0)?, n.flag("upper", true)?);
+    let x = n.input(0)?;
+    let is_upper = n.flag("upper", true)?;
     let row = x.rank().checked_sub(2).ok_or_else(|| format!("{} must have rank 2 or more", n.describe(0)))?;
     let diagonal = n.scalar_input(1)?.map_or(0.into(), |diagonal| n.integer(diagonal));
     let y = n.map(&x.shape(), |at| {

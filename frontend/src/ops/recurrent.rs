@@ -128,7 +128,8 @@ pub fn lstm(n: &mut Node, prepare: Prepare) -> Result<Outputs> {
     const OUTPUT: i64 = 1;
     const FORGET: i64 = 2;
     const CELL: i64 = 3;
-    let (is_coupled, peepholes) = (n.flag("input_forget", false)?, n.optional_like(7, n.input(0)?)?);
+    let is_coupled = n.flag("input_forget", false)?;
+    let peepholes = n.optional_like(7, n.input(0)?)?;
     let [directions, _, hidden] = extents(n, 2)?;
     n.require_shape(7, &[directions, hidden * 3])?;
     let kind = Kind { gates: 4, activations: &["Sigmoid", "Tanh", "Tanh"], states: &[5, 6], prepare };
@@ -136,8 +137,8 @@ pub fn lstm(n: &mut Node, prepare: Prepare) -> Result<Outputs> {
         let h = prepare(n, state[0]);
         let recurred = step.recur(n, h, 0, 4);
         let gate = |gate: i64, cell: Tensor, at: &[Dim]| {
-            let (sum, peephole) =
-                (step.gate(recurred, gate, at), peepholes.map(|all| all.at(&[step.direction, step.unit(gate, at)])));
+            let sum = step.gate(recurred, gate, at);
+            let peephole = peepholes.map(|all| all.at(&[step.direction, step.unit(gate, at)]));
             step.activate(0, peephole.map_or(sum, |peephole| sum + peephole * cell.at(at)))
         };
         let cell = n.map(&step.shape, |at| {
@@ -159,8 +160,12 @@ fn lengths(n: &mut Node, batch: Dim, steps: Dim) -> Result<Option<Tensor>> {
 
 /// Runs `cell`, which gives the next states from the current ones, over time in each direction.
 fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]) -> Vec<Tensor>) -> Result<Outputs> {
-    let (x, is_batch_first, _) = (n.float_input(0)?, n.flag("layout", false)?, extents::<3>(n, 0)?);
-    let (weight, recurrence, bias) = (n.input_like(1, x)?, n.input_like(2, x)?, n.optional_like(3, x)?);
+    let x = n.float_input(0)?;
+    let is_batch_first = n.flag("layout", false)?;
+    let _ = extents::<3>(n, 0)?;
+    let weight = n.input_like(1, x)?;
+    let recurrence = n.input_like(2, x)?;
+    let bias = n.optional_like(3, x)?;
     let time_first = |n: &mut Node, x: Tensor| if is_batch_first { n.transpose(x, &[1, 0, 2]) } else { x };
     let x = time_first(n, x);
     let x = (kind.prepare)(n, x);
@@ -169,7 +174,10 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
         "reverse" => &[true],
         _ => &[false, true],
     };
-    let (steps, batch, directions, [_, _, hidden]) = (x.dim(0), x.dim(1), Dim::from(backward.len()), extents(n, 2)?);
+    let steps = x.dim(0);
+    let batch = x.dim(1);
+    let directions = Dim::from(backward.len());
+    let [_, _, hidden] = extents(n, 2)?;
     if n.optional_int("hidden_size")?.is_some() {
         let declared = n.count("hidden_size")?;
         n.require(hidden.equals(declared), || format!("hidden_size is {declared}, but the weights have {hidden}"))?;
@@ -186,8 +194,11 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
         )?;
         initial.push(n.optional_like(position, x)?.map(|state| time_first(n, state)));
     }
-    let (activations, clip) = (activations(n, kind.activations, backward.len())?, n.optional_float("clip")?);
-    let (lengths, shape, zero) = (lengths(n, batch, steps)?, [batch, hidden], Expr::int(x.dtype(), 0));
+    let activations = activations(n, kind.activations, backward.len())?;
+    let clip = n.optional_float("clip")?;
+    let lengths = lengths(n, batch, steps)?;
+    let shape = [batch, hidden];
+    let zero = Expr::int(x.dtype(), 0);
     // A sample that has ended, or going backward has not begun, keeps its state and outputs zeros.
     let while_active = |n: &mut Node, time: Dim, next: Tensor, otherwise: Option<Tensor>| match lengths {
         Some(lengths) => n.map(&shape, |at| {
@@ -199,7 +210,8 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
     // For Y and each final state, the tensor of each direction, with that axis in place.
     let mut outputs = vec![Vec::new(); 1 + initial.len()];
     for (position, &is_backward) in backward.iter().enumerate() {
-        let (direction, activations) = (Dim::from(position), &activations[position * kind.activations.len()..]);
+        let direction = Dim::from(position);
+        let activations = &activations[position * kind.activations.len()..];
         let mut projected = n.map(&[steps, batch, units], |at| {
             Expr::sum(&[x.dim(2)], |k| x.at(&[at[0], at[1], k[0]]) * weight.at(&[direction, at[2], k[0]]))
         });
@@ -212,7 +224,8 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
         let first: Vec<Value> = initial.iter().map(first).collect();
         let time = |step: Dim| if is_backward { steps - 1 - step } else { step };
         let results = for_each(n, steps, &first, |n, step, state| {
-            let (state, time) = (tensors(&state), time(step));
+            let state = tensors(&state);
+            let time = time(step);
             let next =
                 cell(n, &Step { direction, time, shape, projected, recurrence, bias, activations, clip }, &state);
             let items = Vec::from_iter(n.has_output(0).then(|| Value::native(while_active(n, time, next[0], None))));

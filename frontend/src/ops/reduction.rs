@@ -31,8 +31,8 @@ fn finished(n: &mut Node, y: Tensor, axes: &[usize]) -> Result<Outputs> {
 }
 
 fn reduced_axes(n: &mut Node, rank: usize) -> Result<Vec<usize>> {
-    let (given, empty_means_none) =
-        (n.constant_ints("axes", 1)?.unwrap_or_default(), n.flag("noop_with_empty_axes", false)?);
+    let given = n.constant_ints("axes", 1)?.unwrap_or_default();
+    let empty_means_none = n.flag("noop_with_empty_axes", false)?;
     let mut axes = if given.is_empty() && !empty_means_none { (0..rank).collect() } else { axes_of(&given, rank)? };
     axes.sort_unstable();
     Ok(axes)
@@ -94,7 +94,8 @@ fn log_sum_exp(n: &mut Node, x: Tensor, axes: &[usize]) -> Tensor {
 
 /// The first or last position along `axis` that holds the extreme. A NaN counts as the extreme.
 fn position_of_extreme(n: &mut Node, op: Binary, x: Tensor, axis: usize, takes_last: bool) -> Tensor {
-    let (extreme, size) = (n.reduce(op, x, &[axis]), x.dim(axis));
+    let extreme = n.reduce(op, x, &[axis]);
+    let size = x.dim(axis);
     // Positions as wide as a float share its vector lanes.
     let dtype = if size.never_exceeds(i32::MAX) { DType::I32 } else { DType::I64 };
     let (choice, none) = if takes_last { (Binary::Max, Dim::from(0)) } else { (Binary::Min, size) };
@@ -110,7 +111,9 @@ fn position_of_extreme(n: &mut Node, op: Binary, x: Tensor, axis: usize, takes_l
 }
 
 fn arg_extreme(n: &mut Node, op: Binary) -> Result<Outputs> {
-    let (x, takes_last, input) = (n.numeric_input(0)?, n.flag("select_last_index", false)?, n.describe(0));
+    let x = n.numeric_input(0)?;
+    let takes_last = n.flag("select_last_index", false)?;
+    let input = n.describe(0);
     let axis = n.axis(0, x.rank())?;
     let positions = position_of_extreme(n, op, x, axis, takes_last);
     n.require(x.dim(axis).at_least(1).or(positions.count().equals(0)), || {
@@ -121,8 +124,10 @@ fn arg_extreme(n: &mut Node, op: Binary) -> Result<Outputs> {
 
 fn hardmax(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
-    let (axes, shape) = (normalization::softmax_axes(n, x.rank())?, x.shape());
-    let (axis, end) = (axes[0], axes[0] + axes.len());
+    let axes = normalization::softmax_axes(n, x.rank())?;
+    let shape = x.shape();
+    let axis = axes[0];
+    let end = axes[0] + axes.len();
     let rows = n.reshape(x, &[&shape[..axis], &[Dim::product(&shape[axis..end])], &shape[end..]].concat());
     let first = position_of_extreme(n, Binary::Max, rows, axis, false);
     let marks = n.map(&rows.shape(), |at| first.broadcast_at(at).equals(at[axis]).select(Expr::int(x.dtype(), 1), 0));

@@ -42,7 +42,8 @@ impl Filter {
     pub fn weight(self, distance: Expr) -> Expr {
         let d = distance.abs();
         let Self::Cubic(a) = self else { return (-d + 1.0).max(0.0) };
-        let (near, far) = ((d * (a + 2.0) - (a + 3.0)) * d * d + 1.0, (((d - 5.0) * d + 8.0) * d - 4.0) * a);
+        let near = (d * (a + 2.0) - (a + 3.0)) * d * d + 1.0;
+        let far = (((d - 5.0) * d + 8.0) * d - 4.0) * a;
         d.at_most(1.0).select(near, d.less(2.0).select(far, 0.0))
     }
 }
@@ -93,11 +94,14 @@ impl Axis {
     /// Where output position `at` lies in the input.
     fn source(&self, method: &Method, at: Dim, dtype: DType) -> Expr {
         let [at, size, count] = [at, self.size, self.count].map(|value| Expr::index(value).cast(dtype));
-        let (scale, is_spread) = (self.scale.cast(dtype), Expr::condition(self.count.at_least(2)));
+        let scale = self.scale.cast(dtype);
+        let is_spread = Expr::condition(self.count.at_least(2));
         let centred = (at + 0.5) / scale - 0.5;
         match (method.transform, self.crop) {
             (_, Some((start, end))) => {
-                let (start, end, last) = (start.cast(dtype), end.cast(dtype), size - 1.0);
+                let start = start.cast(dtype);
+                let end = end.cast(dtype);
+                let last = size - 1.0;
                 is_spread.select(start * last + at * (end - start) * last / (count - 1.0), (start + end) * 0.5 * last)
             }
             ("half_pixel", _) => centred,
@@ -168,7 +172,8 @@ fn table(n: &mut Node, shape: &[Dim], element: impl FnOnce(&[Dim]) -> Expr) -> T
 const EMPTY: &str = "an empty axis cannot be enlarged";
 
 fn nearest(n: &mut Node, x: Tensor, axis: Axis, method: &Method) -> Tensor {
-    let (along, fault) = (axis.position, n.message(EMPTY));
+    let along = axis.position;
+    let fault = n.message(EMPTY);
     let shape = replaced(&x.shape(), along, axis.count);
     let is_view = axis.nearest_view(method, 0.into()).is_some();
     let positions = (!is_view).then(|| table(n, &[axis.count], |at| axis.nearest_position(method, at[0])));
@@ -183,11 +188,14 @@ fn nearest(n: &mut Node, x: Tensor, axis: Axis, method: &Method) -> Tensor {
 
 /// y[i] = Σ weight[i, tap] × x[position[i, tap]] along one axis of a float tensor.
 fn interpolate(n: &mut Node, x: Tensor, axis: Axis, method: &Method, filter: Filter) -> Tensor {
-    let (along, dtype, fault) = (axis.position, x.dtype(), n.message(EMPTY));
+    let along = axis.position;
+    let dtype = x.dtype();
+    let fault = n.message(EMPTY);
     // Antialiasing widens the filter by the factor that the axis shrinks by.
     let narrowing = if method.antialias { axis.scale.min(1.0).cast(dtype) } else { Expr::float(dtype, 1.0) };
     let reach = n.size((filter.radius().like(narrowing) / narrowing).ceil());
-    let (taps, source) = (reach * 2, |at: Dim| axis.source(method, at, dtype));
+    let taps = reach * 2;
+    let source = |at: Dim| axis.source(method, at, dtype);
     let position = |at: &[Dim]| source(at[1]).floor() + (at[0] + 1 - reach);
     let positions = table(n, &[taps, axis.count], |at| position(at).cast(DType::I64).clamp(0, axis.size - 1));
     let mut weights = table(n, &[taps, axis.count], |at| {
@@ -260,7 +268,8 @@ fn by_scales(n: &mut Node, x: Tensor, positions: &[usize], scales: &[Expr]) -> R
     }
     let mut axes = Vec::new();
     for (&position, &scale) in positions.iter().zip(scales) {
-        let (size, is_positive) = (x.dim(position), n.size(scale.greater(0.0)));
+        let size = x.dim(position);
+        let is_positive = n.size(scale.greater(0.0));
         n.require(is_positive.at_least(1), || "the scales must be positive".into())?;
         let count = fraction(scale).map_or_else(|| n.size(scale * size), |(p, q)| size * p / q);
         axes.push(Axis { position, size, count, scale, ratio: None, crop: None });
@@ -299,7 +308,8 @@ fn with_common_scale(n: &mut Node, axes: Vec<Axis>, takes_least: bool) -> Vec<Ax
         (takes_first.select(p, r), takes_first.select(q, s))
     });
     let Some((p, q)) = common.map(|(p, q)| (n.size(p), n.size(q).larger(1))) else { return axes };
-    let (scale, ratio) = (single(p) / single(q), Some((p.larger(1), q)));
+    let scale = single(p) / single(q);
+    let ratio = Some((p.larger(1), q));
     let count = |size: Dim| (Expr::index(p) * size * 2 + q) / (q * 2);
     axes.into_iter().map(|axis| Axis { count: n.size(count(axis.size)), scale, ratio, ..axis }).collect()
 }
@@ -308,7 +318,8 @@ fn resize(n: &mut Node) -> Result<Outputs> {
     if n.opset() < 11 {
         return upsample(n);
     }
-    let (x, a) = (n.input(0)?, n.float("cubic_coeff_a", -0.75)?);
+    let x = n.input(0)?;
+    let a = n.float("cubic_coeff_a", -0.75)?;
     let method = Method {
         filter: match n.choice("mode", &["nearest", "linear", "cubic"])? {
             "nearest" => None,

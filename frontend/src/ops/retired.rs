@@ -23,7 +23,9 @@ pub const OPERATORS: &[Operator] = &[
 
 /// `border` is left, top, right and bottom. `scale` is the height and width to keep, in place of the last two.
 fn crop(n: &mut Node) -> Result<Outputs> {
-    let (x, [batch, channels, height, width], border) = (n.input(0)?, extents(n, 0)?, per_axis(n, "border", 4, 0)?);
+    let x = n.input(0)?;
+    let [batch, channels, height, width] = extents(n, 0)?;
+    let border = per_axis(n, "border", 4, 0)?;
     let kept: Vec<Dim> = match n.ints("scale")? {
         Some([_, ..]) => per_axis(n, "scale", 2, 0)?.into_iter().map(Dim::from).collect(),
         _ => vec![height - border[1] - border[3], width - border[0] - border[2]],
@@ -34,7 +36,9 @@ fn crop(n: &mut Node) -> Result<Outputs> {
 }
 
 fn image_scaler(n: &mut Node) -> Result<Outputs> {
-    let (x, [_, channels, _, _], scale) = (n.float_input(0)?, extents(n, 0)?, n.float("scale", 1.0)?);
+    let x = n.float_input(0)?;
+    let [_, channels, _, _] = extents(n, 0)?;
+    let scale = n.float("scale", 1.0)?;
     let Some(bias @ [_, ..]) = n.floats("bias")? else { return float(n, |x| x * scale) };
     n.require(channels.equals(bias.len()), || format!("there are {} biases for {channels} channels", bias.len()))?;
     let bias = n.constant_of(DType::F32, &[bias.len() as i64], bias.iter().map(|value| value.to_bits().into()));

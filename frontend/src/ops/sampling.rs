@@ -94,7 +94,9 @@ fn require_few_axes(x: Tensor) -> Result<usize> {
 }
 
 fn grid_sample(n: &mut Node) -> Result<Outputs> {
-    let (x, grid, aligns_corners) = (n.input(0)?, n.float_input(1)?, n.flag("align_corners", false)?);
+    let x = n.input(0)?;
+    let grid = n.float_input(1)?;
+    let aligns_corners = n.flag("align_corners", false)?;
     let filter = match n.choice("mode", &["linear", "nearest", "cubic", "bilinear", "bicubic"])? {
         "nearest" => None,
         "cubic" | "bicubic" => Some(Filter::Cubic(-0.75)),
@@ -117,7 +119,8 @@ fn grid_sample(n: &mut Node) -> Result<Outputs> {
         });
         Taps::new(n, places, size, filter, outside)
     };
-    let (axes, fault): (Vec<Taps>, _) = ((0..count).map(taps).collect(), n.message("the image is empty"));
+    let axes: Vec<Taps> = (0..count).map(taps).collect();
+    let fault: _ = n.message("the image is empty");
     let working = if x.dtype().is_float() || filter.is_none() { x.dtype() } else { DType::F64 };
     let y = n.map(&[&x.shape()[..2], spatial].concat(), |at| {
         blend(&axes, &[&at[..1], &at[2..]].concat(), &fault, &at[..2], &|index| x.at(index).cast(working))
@@ -128,7 +131,9 @@ fn grid_sample(n: &mut Node) -> Result<Outputs> {
 
 /// grid[n, …, i] = theta[n, i] · (x, y, z, 1), with coordinates from −1 to 1, the last axis first.
 fn affine_grid(n: &mut Node) -> Result<Outputs> {
-    let (theta, size, aligns_corners) = (n.float_input(0)?, sizes(n, 1)?, n.flag("align_corners", false)?);
+    let theta = n.float_input(0)?;
+    let size = sizes(n, 1)?;
+    let aligns_corners = n.flag("align_corners", false)?;
     let spatial = size.get(2..).filter(|spatial| !spatial.is_empty()).ok_or("the size must have spatial axes")?;
     let count = spatial.len();
     n.require_shape(0, &[size[0], count.into(), (count + 1).into()])?;
@@ -148,10 +153,16 @@ fn affine_grid(n: &mut Node) -> Result<Outputs> {
 /// Samples the input at every shifted tap, and contracts those columns with the weight.
 fn deform_conv(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
-    let (weight, offsets, bias, mask) =
-        (n.input_like(1, x)?, n.input_like(2, x)?, n.optional_like(3, x)?, n.optional_like(4, x)?);
-    let ((groups, kernel), count) = (geometry(n, x, weight)?, require_few_axes(x)?);
-    let (batch, filters, channels, area) = (x.dim(0), weight.dim(0), weight.dim(1), Dim::product(&kernel));
+    let weight = n.input_like(1, x)?;
+    let offsets = n.input_like(2, x)?;
+    let bias = n.optional_like(3, x)?;
+    let mask = n.optional_like(4, x)?;
+    let (groups, kernel) = geometry(n, x, weight)?;
+    let count = require_few_axes(x)?;
+    let batch = x.dim(0);
+    let filters = weight.dim(0);
+    let channels = weight.dim(1);
+    let area = Dim::product(&kernel);
     require_channels(n, x, channels * groups)?;
     let fields = if n.optional_int("offset_group")?.is_some() { n.count("offset_group")? } else { 1 };
     n.require((x.dim(1) % fields).equals(0), || format!("the channels cannot form {fields} offset groups"))?;
@@ -167,8 +178,8 @@ fn deform_conv(n: &mut Node) -> Result<Outputs> {
         });
         Taps::new(n, places, x.dim(2 + axis), Some(Filter::Linear), Outside::Zeros)
     };
-    let (axes, fault): (Vec<Taps>, _) =
-        (windows.iter().enumerate().map(taps).collect(), n.message("the image is empty"));
+    let axes: Vec<Taps> = windows.iter().enumerate().map(taps).collect();
+    let fault: _ = n.message("the image is empty");
     let columns = n.map(&[&[batch, x.dim(1), area], &spatial[..]].concat(), |at| {
         let field = at[1] / (x.dim(1) / fields);
         let value = blend(&axes, &[&[at[0], field], &at[2..]].concat(), &fault, &at[..2], &|index| x.at(index));
@@ -176,7 +187,8 @@ fn deform_conv(n: &mut Node) -> Result<Outputs> {
     });
     let y = n.map(&[&[batch, filters], &spatial[..]].concat(), |at| {
         Expr::sum(&[&kernel[..], &[channels]].concat(), |r| {
-            let (taps, channel) = (&r[..count], r[count]);
+            let taps = &r[..count];
+            let channel = r[count];
             let column = [at[0], at[1] / (filters / groups) * channels + channel, Dim::flatten(taps, &kernel)];
             columns.at(&[&column, &at[2..]].concat()) * weight.at(&[&[at[1], channel], taps].concat())
         })

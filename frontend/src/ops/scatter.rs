@@ -20,7 +20,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn scatter_elements(n: &mut Node) -> Result<Outputs> {
-    let (x, indices) = (n.input(0)?, index_input(n, 1)?);
+    let x = n.input(0)?;
+    let indices = index_input(n, 1)?;
     let axis = n.axis(0, x.rank())?;
     require_within(n, indices, x, axis)?;
     let target =
@@ -29,8 +30,10 @@ fn scatter_elements(n: &mut Node) -> Result<Outputs> {
 }
 
 fn scatter_nd(n: &mut Node) -> Result<Outputs> {
-    let (x, indices) = (n.input(0)?, index_input(n, 1)?);
-    let (depth, outer) = (index_depth(indices, x.rank())?, indices.rank() - 1);
+    let x = n.input(0)?;
+    let indices = index_input(n, 1)?;
+    let depth = index_depth(indices, x.rank())?;
+    let outer = indices.rank() - 1;
     let target = |at: &[Dim]| {
         let looked_up = (0..depth).map(|k| indices.at(&[&at[..outer], &[k.into()]].concat()));
         looked_up.chain(at[outer..].iter().map(|&at| Expr::index(at))).collect()
@@ -91,8 +94,8 @@ fn for_each_update(
         let Some(&(position, size)) = positions.get(to.len()) else { return visit(r, at, to) };
         r.lookup(position, size, fault, |r, next| resolve(r, positions, at, &[to, &[next]].concat(), fault, visit));
     }
-    let (fault, positions) =
-        (n.message(fault), |at: &[Dim]| Vec::from_iter(target(at).into_iter().zip(x.shape().to_vec())));
+    let fault = n.message(fault);
+    let positions = |at: &[Dim]| Vec::from_iter(target(at).into_iter().zip(x.shape().to_vec()));
     n.routine(|r| r.for_each(shape, |r, at| resolve(r, &positions(at), at, &[], &fault, visit)));
 }
 
@@ -117,7 +120,8 @@ fn scatter_mean(n: &mut Node, x: Tensor, updates: Tensor, each: impl Fn(&mut Nod
         each(n, &|r, at, to| r.store(sums, to, sums.at(to) + share(updates.at(at), to)));
         sums
     };
-    let (quotients, remainders) = (total(Binary::Div), (!is_float).then(|| total(Binary::Rem)));
+    let quotients = total(Binary::Div);
+    let remainders = (!is_float).then(|| total(Binary::Rem));
     n.map(&x.shape(), |at| {
         let carry = |rest: Expr| rest / counts.at(at) - (rest % counts.at(at)).less(0).cast(wide);
         remainders.map_or(quotients.at(at), |remainders| quotients.at(at) + carry(remainders.at(at))).cast(x.dtype())
@@ -158,9 +162,11 @@ fn assign_slices(
     combine: impl Fn(Expr, Expr) -> Expr,
 ) -> Tensor {
     n.map(&x.shape(), |at| {
-        let (mut covered, mut inverse) = (Dim::from(1), vec![Dim::from(0); updates.rank()]);
+        let mut covered = Dim::from(1);
+        let mut inverse = vec![Dim::from(0); updates.rank()];
         for (slice, &at) in slices.iter().zip(at) {
-            let (distance, step) = ((at - slice.start) * slice.step.signum(), slice.step.abs());
+            let distance = (at - slice.start) * slice.step.signum();
+            let step = slice.step.abs();
             covered = covered.and((distance / step).within(slice.count)).and((distance % step).equals(0));
             if let Some(axis) = slice.source {
                 inverse[axis] = distance / step;
@@ -173,16 +179,18 @@ fn assign_slices(
 /// Writes each sample's update into its cache, from that sample's own position on.
 fn tensor_scatter(n: &mut Node) -> Result<Outputs> {
     let cache = n.input(0)?;
-    let (update, axis) = (n.input_like(1, cache)?, n.axis(-2, cache.rank())?);
+    let update = n.input_like(1, cache)?;
+    let axis = n.axis(-2, cache.rank())?;
     if axis == 0 || update.rank() != cache.rank() {
         return Err("the axis must not be the batch, and the update must have the rank of the cache".into());
     }
-    let (size, count, wraps) =
-        (cache.dim(axis), update.dim(axis), n.choice("mode", &["linear", "circular"])? == "circular");
+    let size = cache.dim(axis);
+    let count = update.dim(axis);
+    let wraps = n.choice("mode", &["linear", "circular"])? == "circular";
     n.require_shape(1, &replaced(&cache.shape(), axis, count))?;
     n.require_shape(2, &[cache.dim(0)])?;
-    let (starts, fault) =
-        (n.optional(2)?.map(|_| index_input(n, 2)).transpose()?, "the update does not fit in the cache");
+    let starts = n.optional(2)?.map(|_| index_input(n, 2)).transpose()?;
+    let fault = "the update does not fit in the cache";
     n.require(size.at_least(count), || fault.into())?;
     let fault = n.message(fault);
     let y = n.map(&cache.shape(), |at| {

@@ -62,7 +62,9 @@ fn along_axis(n: &mut Node) -> Result<(Tensor, usize)> {
 }
 
 fn compress(n: &mut Node) -> Result<Outputs> {
-    let ((x, axis), condition, [length]) = (along_axis(n)?, n.input(1)?, extents(n, 1)?);
+    let (x, axis) = along_axis(n)?;
+    let condition = n.input(1)?;
+    let [length] = extents(n, 1)?;
     let flags = n.map(&[length.smaller(x.dim(axis))], |at| condition.at(at).cast(DType::Bool));
     let positions = true_positions(n, flags);
     Ok(take(n, x, axis, positions, INTERNAL).into())
@@ -70,11 +72,13 @@ fn compress(n: &mut Node) -> Result<Outputs> {
 
 fn non_zero(n: &mut Node) -> Result<Outputs> {
     let x = n.input(0)?;
-    let (shape, flat) = (x.shape(), n.reshape(x, &[x.count()]));
+    let shape = x.shape();
+    let flat = n.reshape(x, &[x.count()]);
     let flags = n.apply(flat, |x| x.cast(DType::Bool));
     let positions = true_positions(n, flags);
     let strides: Vec<Dim> = (0..x.rank()).map(|axis| Dim::product(&shape[axis + 1..])).collect();
-    let (strides, sizes) = (n.vector(&strides), n.vector(&shape));
+    let strides = n.vector(&strides);
+    let sizes = n.vector(&shape);
     let y = n.map(&[x.rank().into(), positions.dim(0)], |at| match x.rank() {
         1 => positions.at(&at[1..]),
         _ => positions.at(&at[1..]) / strides.at(&at[..1]) % sizes.at(&at[..1]),
@@ -85,13 +89,18 @@ fn non_zero(n: &mut Node) -> Result<Outputs> {
 /// A heap holds the best `k` so far with the worst on top, so most elements cost one comparison.
 fn top_k(n: &mut Node) -> Result<Outputs> {
     let x = n.input(0)?;
-    let (axis, is_descending) = (n.axis(-1, x.rank())?, n.flag("largest", true)?);
+    let axis = n.axis(-1, x.rank())?;
+    let is_descending = n.flag("largest", true)?;
     n.flag("sorted", true)?;
     let k = n.optional_int("k")?.map(Expr::index).or(n.scalar_input(1)?).ok_or("k is missing")?;
-    let (k, size, input) = (n.integer(k), x.dim(axis), n.describe(0));
+    let k = n.integer(k);
+    let size = x.dim(axis);
+    let input = n.describe(0);
     n.require(k.within(size + 1), || format!("k must be between 0 and the size of axis {axis} of {input}"))?;
     let shape = replaced(&x.shape(), axis, k);
-    let (indices, heap, threshold) = (n.zeros(DType::I64, &shape), Heap::new(n, k, size), n.zeros(x.dtype(), &[]));
+    let indices = n.zeros(DType::I64, &shape);
+    let heap = Heap::new(n, k, size);
+    let threshold = n.zeros(x.dtype(), &[]);
     n.routine(|r| {
         r.for_each(&replaced(&shape, axis, k.smaller(1)), |r, row| {
             let is_worse = |a: Dim, b: Dim| ranks_before(|at| x.at(&replaced(row, axis, at)), is_descending, b, a);
@@ -100,7 +109,8 @@ fn top_k(n: &mut Node) -> Result<Outputs> {
             r.store(threshold, &[], worst);
             r.for_each(&[size - k], |r, at| {
                 // One comparison turns most elements away.
-                let (value, least) = (x.at(&replaced(row, axis, at[0] + k)), threshold.at(&[]));
+                let value = x.at(&replaced(row, axis, at[0] + k));
+                let least = threshold.at(&[]);
                 r.when(!if is_descending { value.at_most(least) } else { value.at_least(least) }, |r| {
                     let is_better = heap.top().lookup(size, INTERNAL, |worst| is_worse(worst, at[0] + k));
                     r.when(is_better, |r| heap.replace_top(r, Expr::index(at[0] + k), &is_worse));
@@ -131,11 +141,13 @@ fn slice_is_less(x: Tensor, axis: usize, a: Dim, b: Dim) -> Expr {
 
 /// Sorting makes equal slices into runs, each of which starts with its first occurrence.
 fn unique(n: &mut Node) -> Result<Outputs> {
-    let ((x, axis), is_sorted) = (along_axis(n)?, n.flag("sorted", true)?);
+    let (x, axis) = along_axis(n)?;
+    let is_sorted = n.flag("sorted", true)?;
     let size = x.dim(axis);
     let order = n.sorted_positions(&[], size, |_, a, b| slice_is_less(x, axis, a, b));
     let is_start = n.map(&[size], |at| {
-        let (before, here) = (order.at(&[(at[0] - 1).larger(0)]), order.at(at));
+        let before = order.at(&[(at[0] - 1).larger(0)]);
+        let here = order.at(at);
         Expr::condition(at[0].below(1))
             | before.lookup(size, INTERNAL, |a| here.lookup(size, INTERNAL, |b| slice_is_less(x, axis, a, b)))
     });
@@ -149,7 +161,8 @@ fn unique(n: &mut Node) -> Result<Outputs> {
         let by_occurrence = n.sorted_positions(&[], runs, |_, a, b| firsts.at(&[a]).less(firsts.at(&[b])));
         [starts, firsts, counts] = [starts, firsts, counts].map(|each| take(n, each, 0, by_occurrence, INTERNAL));
     }
-    let (inverse, cursor) = (n.zeros(DType::I64, &[size]), Local::new(n));
+    let inverse = n.zeros(DType::I64, &[size]);
+    let cursor = Local::new(n);
     n.routine(|r| {
         r.for_each(&[runs], |r, run| {
             cursor.set(r, starts.at(run));

@@ -57,7 +57,8 @@ fn sequence(n: &Node) -> Result<(Value, Dim)> {
 /// An input that is one of `places` positions in a sequence of `length`, by default the last.
 fn position(n: &mut Node, input: usize, length: Dim, places: Dim) -> Result<Dim> {
     let given = n.scalar_input(input)?.map(|given| n.integer(given));
-    let (position, name) = (given.map_or(places - 1, |given| given + given.below(0) * length), n.describe(0));
+    let position = given.map_or(places - 1, |given| given + given.below(0) * length);
+    let name = n.describe(0);
     n.require(position.within(places), || format!("the position is out of range for {name}"))?;
     Ok(position)
 }
@@ -89,7 +90,8 @@ fn inserted(n: &mut Node, sequence: Value, position: Dim, item: Value) -> Result
 }
 
 fn sequence_at(n: &mut Node) -> Result<Outputs> {
-    let ((sequence, length), _) = (sequence(n)?, n.input(1)?);
+    let (sequence, length) = sequence(n)?;
+    let _ = n.input(1)?;
     let position = position(n, 1, length, length)?;
     Ok(item(n, &sequence, position)?.into())
 }
@@ -115,8 +117,10 @@ fn sequence_erase(n: &mut Node) -> Result<Outputs> {
 }
 
 fn sequence_insert(n: &mut Node) -> Result<Outputs> {
-    let ((sequence, length), _) = (sequence(n)?, n.input(1)?);
-    let (position, item) = (position(n, 2, length, length + 1)?, n.inputs[1].clone());
+    let (sequence, length) = sequence(n)?;
+    let _ = n.input(1)?;
+    let position = position(n, 2, length, length + 1)?;
+    let item = n.inputs[1].clone();
     Ok(inserted(n, sequence, position, item)?.into())
 }
 
@@ -126,7 +130,9 @@ fn sequence_length(n: &mut Node) -> Result<Outputs> {
 }
 
 fn sequence_map(n: &mut Node) -> Result<Outputs> {
-    let ((_, count), body, inputs) = (sequence(n)?, n.graph_attribute("body")?, n.inputs.clone());
+    let (_, count) = sequence(n)?;
+    let body = n.graph_attribute("body")?;
+    let inputs = n.inputs.clone();
     for other in inputs.iter().filter_map(length) {
         n.require_equal(count, other, || "its sequences differ in length".into())?;
     }
@@ -152,7 +158,8 @@ fn sequence_map(n: &mut Node) -> Result<Outputs> {
 }
 
 fn concat_from_sequence(n: &mut Node) -> Result<Outputs> {
-    let ((sequence, length), is_new_axis) = (sequence(n)?, n.flag("new_axis", false)?);
+    let (sequence, length) = sequence(n)?;
+    let is_new_axis = n.flag("new_axis", false)?;
     n.require(length.at_least(1), || "the sequence must not be empty".into())?;
     let stack = Stack::of(n, std::slice::from_ref(&sequence))?;
     let axis = axis_of(n.required_int("axis")?, stack.sizes.len() + usize::from(is_new_axis))?;
@@ -174,7 +181,8 @@ fn concat_from_sequence(n: &mut Node) -> Result<Outputs> {
 
 /// Joins `axis`, which counts items, with the next, leaving out what lies beyond each item's size.
 fn merged(n: &mut Node, x: Tensor, axis: usize, sizes: Option<Tensor>) -> Tensor {
-    let (shape, padded) = (x.shape(), x.dim(axis + 1));
+    let shape = x.shape();
+    let padded = x.dim(axis + 1);
     let joined = n.reshape(x, &[&shape[..axis], &[shape[axis] * padded], &shape[axis + 2..]].concat());
     let Some(sizes) = sizes else { return joined };
     let is_used = n.map(&[joined.dim(axis)], |at| sizes.at(&[at[0] / padded]).greater(at[0] % padded));
@@ -183,8 +191,11 @@ fn merged(n: &mut Node, x: Tensor, axis: usize, sizes: Option<Tensor>) -> Tensor
 }
 
 fn split_to_sequence(n: &mut Node) -> Result<Outputs> {
-    let (x, element, split) = (n.input(0)?, n.element_type(0)?, n.optional(1)?);
-    let (axis, drops_axis) = (n.axis(0, x.rank())?, !n.flag("keepdims", true)? && split.is_none());
+    let x = n.input(0)?;
+    let element = n.element_type(0)?;
+    let split = n.optional(1)?;
+    let axis = n.axis(0, x.rank())?;
+    let drops_axis = !n.flag("keepdims", true)? && split.is_none();
     let list = |pieces: Vec<Tensor>| {
         Ok(Value::Sequence(pieces.into_iter().map(|piece| Value::Tensor(piece, element)).collect()).into())
     };
@@ -192,9 +203,11 @@ fn split_to_sequence(n: &mut Node) -> Result<Outputs> {
         let sizes = sizes(n, 1)?;
         return list(split_along(n, x, axis, &sizes)?);
     }
-    let (size, step) = (x.dim(axis), n.scalar_input(1)?.map_or(1.into(), |step| n.integer(step)));
+    let size = x.dim(axis);
+    let step = n.scalar_input(1)?.map_or(1.into(), |step| n.integer(step));
     n.require(step.at_least(1), || "the split must be positive".into())?;
-    let (count, piece_size) = (size.div_ceil(step), |piece: Dim| step.smaller(size - piece * step));
+    let count = size.div_ceil(step);
+    let piece_size = |piece: Dim| step.smaller(size - piece * step);
     if let Some(count @ 0..=MOST_LISTED) = count.constant() {
         let pieces = split_along(n, x, axis, &Vec::from_iter((0..count).map(|piece| piece_size(piece.into()))))?;
         return list(

@@ -85,13 +85,15 @@ fn constant_of_shape(n: &mut Node) -> Result<Outputs> {
 }
 
 fn expand(n: &mut Node) -> Result<Outputs> {
-    let (x, target) = (n.input(0)?, sizes(n, 1)?);
+    let x = n.input(0)?;
+    let target = sizes(n, 1)?;
     let shape = n.broadcast_shape(&[&x.shape(), &target])?;
     Ok(n.map(&shape, |at| x.broadcast_at(at)).into())
 }
 
 fn flatten(n: &mut Node) -> Result<Outputs> {
-    let (x, axis) = (n.input(0)?, n.int("axis", 1)?);
+    let x = n.input(0)?;
+    let axis = n.int("axis", 1)?;
     let shape = x.shape();
     let (rows, columns) = shape.split_at(if axis == x.rank() as i64 { x.rank() } else { axis_of(axis, x.rank())? });
     Ok(n.reshape(x, &[Dim::product(rows), Dim::product(columns)]).into())
@@ -151,7 +153,9 @@ fn range(n: &mut Node) -> Result<Outputs> {
     n.optional_int("stash_type")?;
     let mut scalar =
         |position: usize| Ok::<_, String>(n.scalar_input(position)?.ok_or("an input is missing")?.cast(dtype));
-    let (start, limit, delta) = (scalar(0)?, scalar(1)?, scalar(2)?);
+    let start = scalar(0)?;
+    let limit = scalar(1)?;
+    let delta = scalar(2)?;
     let count = match (start.as_dim(), limit.as_dim(), delta.as_dim().and_then(Dim::constant)) {
         (_, _, Some(0)) => return Err("the step must not be 0".into()),
         (Some(start), Some(limit), Some(delta)) if !(start.is_huge() || limit.is_huge()) => {
@@ -163,7 +167,8 @@ fn range(n: &mut Node) -> Result<Outputs> {
 }
 
 fn reshape(n: &mut Node) -> Result<Outputs> {
-    let (x, keeps_zero) = (n.input(0)?, n.flag("allowzero", false)?);
+    let x = n.input(0)?;
+    let keeps_zero = n.flag("allowzero", false)?;
     let requested = n.dims("shape", 1)?.ok_or("the shape is missing")?;
     crate::limits::check_rank(requested.len())?;
     let rule = format!("{} cannot be reshaped to [{}]", n.describe(0), list(&requested));
@@ -192,7 +197,8 @@ fn reshape(n: &mut Node) -> Result<Outputs> {
         *entry = match is_inferred.constant() {
             Some(_) => is_inferred.select(rest, given),
             None => {
-                let (rest, given) = (Expr::index(rest), Expr::index(given));
+                let rest = Expr::index(rest);
+                let given = Expr::index(given);
                 let stored = n.scalar(Expr::condition(is_inferred).select(rest, given));
                 let stored = n.pin(stored);
                 n.size(stored.at(&[]))
@@ -207,7 +213,8 @@ fn shape(n: &mut Node) -> Result<Outputs> {
     let shape = n.input(0)?.shape();
     let rank = shape.len() as i64;
     let position = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) = (position(n.int("start", 0)?), position(n.int("end", rank)?));
+    let start = position(n.int("start", 0)?);
+    let end = position(n.int("end", rank)?);
     Ok(n.vector(&shape[start..end.max(start)]).into())
 }
 
@@ -218,15 +225,16 @@ fn size(n: &mut Node) -> Result<Outputs> {
 
 fn slice(n: &mut Node) -> Result<Outputs> {
     let mut x = n.input(0)?;
-    let (starts, ends) =
-        (n.dims("starts", 1)?.ok_or("the starts are missing")?, n.dims("ends", 2)?.ok_or("the ends are missing")?);
+    let starts = n.dims("starts", 1)?.ok_or("the starts are missing")?;
+    let ends = n.dims("ends", 2)?.ok_or("the ends are missing")?;
     let axes = axes_of(&n.constant_ints("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
     let steps = n.dims("steps", 4)?.unwrap_or_else(|| vec![1.into(); starts.len()]);
     if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] {
         return Err("the starts, ends, axes and steps differ in length".into());
     }
     for (at, &axis) in axes.iter().enumerate() {
-        let (size, step) = (x.dim(axis), steps[at]);
+        let size = x.dim(axis);
+        let step = steps[at];
         n.require(step.equals(0).not(), || "a step must not be 0".into())?;
         let backward = step.below(0);
         let position = |given: Dim, low: Dim, high: Dim| match given.constant() {
@@ -245,7 +253,8 @@ fn slice(n: &mut Node) -> Result<Outputs> {
 fn split(n: &mut Node) -> Result<Outputs> {
     let x = n.input(0)?;
     let axis = n.axis(0, x.rank())?;
-    let (size, count) = (x.dim(axis), n.int("num_outputs", n.output_count() as i64)?);
+    let size = x.dim(axis);
+    let count = n.int("num_outputs", n.output_count() as i64)?;
     if count != n.output_count() as i64 {
         return Err(format!("num_outputs is {count}, but the node has {} outputs", n.output_count()));
     }
@@ -259,7 +268,9 @@ fn split(n: &mut Node) -> Result<Outputs> {
 
 /// The pieces of `x` that have these sizes along `axis`.
 pub fn split_along(n: &mut Node, x: Tensor, axis: usize, sizes: &[Dim]) -> Result<Vec<Tensor>> {
-    let (size, mut pieces, mut start) = (x.dim(axis), Vec::new(), Dim::from(0));
+    let size = x.dim(axis);
+    let mut pieces = Vec::new();
+    let mut start = Dim::from(0);
     for &length in sizes {
         pieces.push(n.slice(x, axis, start, 1.into(), length));
         start = start + length;
@@ -303,7 +314,8 @@ fn transpose(n: &mut Node) -> Result<Outputs> {
 }
 
 fn unsqueeze(n: &mut Node) -> Result<Outputs> {
-    let (x, axes) = (n.input(0)?, n.constant_ints("axes", 1)?.ok_or("the axes are missing")?);
+    let x = n.input(0)?;
+    let axes = n.constant_ints("axes", 1)?.ok_or("the axes are missing")?;
     let rank = x.rank() + axes.len();
     let added = axes_of(&axes, rank)?;
     let kept: Vec<usize> = (0..rank).filter(|axis| !added.contains(axis)).collect();

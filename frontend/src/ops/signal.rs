@@ -34,8 +34,8 @@ fn double(value: Dim) -> Expr {
 
 /// The first input, whose last axis holds a real number or the two parts of a complex one.
 fn signal(n: &mut Node) -> Result<Tensor> {
-    let (x, rule) =
-        (n.float_input(0)?, format!("{} must have a signal axis, and a last axis of size 1 or 2", n.describe(0)));
+    let x = n.float_input(0)?;
+    let rule = format!("{} must have a signal axis, and a last axis of size 1 or 2", n.describe(0));
     n.require(if x.rank() < 2 { 0.into() } else { (x.dim(x.rank() - 1) - 1).within(2) }, || rule)?;
     Ok(x)
 }
@@ -47,16 +47,20 @@ fn positive(n: &mut Node, position: usize, default: Dim, what: &str) -> Result<D
 }
 
 fn dft(n: &mut Node) -> Result<Outputs> {
-    let (x, is_inverse, is_onesided) = (signal(n)?, n.flag("inverse", false)?, n.flag("onesided", false)?);
+    let x = signal(n)?;
+    let is_inverse = n.flag("inverse", false)?;
+    let is_onesided = n.flag("onesided", false)?;
     let axis = if n.opset() < 20 { vec![n.int("axis", 1)?] } else { n.constant_ints("axis", 2)?.unwrap_or(vec![-2]) };
     let [axis] = axis[..] else { return Err("the axis must be a scalar".into()) };
-    let (axis, lead) = (axis_of(axis, x.rank())?, x.rank() - 2);
+    let axis = axis_of(axis, x.rank())?;
+    let lead = x.rank() - 2;
     if axis > lead {
         return Err("the last axis holds the parts of a number, so it cannot be transformed".into());
     }
     let mut order: Vec<usize> = (0..x.rank()).collect();
     order.swap(axis, lead);
-    let (x, is_to_real) = (n.transpose(x, &order), is_inverse && is_onesided);
+    let x = n.transpose(x, &order);
+    let is_to_real = is_inverse && is_onesided;
     let size = x.dim(lead);
     let length = positive(n, 1, if is_to_real { (size - 1) * 2 } else { size }, "length")?;
     let whole = n.map(&replaced(&x.shape(), lead, length), |at| {
@@ -79,7 +83,8 @@ fn stft(n: &mut Node) -> Result<Outputs> {
     } else {
         extents::<3>(n, 0).and(signal(n))?
     };
-    let (window, size) = (n.optional_like(2, x)?, x.dim(1));
+    let window = n.optional_like(2, x)?;
+    let size = x.dim(1);
     let step = positive(n, 1, 0.into(), "frame step")?;
     let length = positive(n, 3, window.map_or(size, Tensor::count), "frame length")?;
     n.require_shape(2, &[length])?;
@@ -122,7 +127,9 @@ fn hamming_window(n: &mut Node) -> Result<Outputs> {
 fn mel_weight_matrix(n: &mut Node) -> Result<Outputs> {
     let inputs = (0..5).map(|position| n.scalar_input(position)?.ok_or_else(|| format!("input {position} is missing")));
     let inputs = inputs.collect::<Result<Vec<Expr>>>()?;
-    let (bands, length, rate) = (n.integer(inputs[0]), n.size(inputs[1]), inputs[2].cast(DType::F64));
+    let bands = n.integer(inputs[0]);
+    let length = n.size(inputs[1]);
+    let rate = inputs[2].cast(DType::F64);
     // Mels, up to a factor that cancels.
     let [low, high] = [inputs[3], inputs[4]].map(|hertz| (hertz.cast(DType::F64) / 700.0).unary(Unary::Log1p));
     require_sizes(n, &[bands])?;
@@ -130,7 +137,8 @@ fn mel_weight_matrix(n: &mut Node) -> Result<Outputs> {
         (((high - low) / (bands + 2) * at[0] + low).unary(Unary::Expm1) * 700.0 * (length + 1) / rate).floor()
     });
     generated(n, &[length / 2 + 1, bands], |at| {
-        let (bin, [left, peak, right]) = (double(at[0]), [0, 1, 2].map(|offset| bins.at(&[at[1] + offset])));
+        let bin = double(at[0]);
+        let [left, peak, right] = [0, 1, 2].map(|offset| bins.at(&[at[1] + offset]));
         let slope = bin.less(peak).select((bin - left) / (peak - left), (right - bin) / (right - peak));
         (!bin.equals(peak)).select(slope.max(0.0), 1.0)
     })

@@ -28,8 +28,9 @@ impl Window {
     /// Reads `strides`, `dilations` and `pads`.
     pub fn explicit(n: &Node, kernel: &[Dim]) -> Result<Vec<Window>> {
         let rank = kernel.len();
-        let (strides, dilations, pads) =
-            (per_axis(n, "strides", rank, 1)?, per_axis(n, "dilations", rank, 1)?, per_axis(n, "pads", 2 * rank, 0)?);
+        let strides = per_axis(n, "strides", rank, 1)?;
+        let dilations = per_axis(n, "dilations", rank, 1)?;
+        let pads = per_axis(n, "pads", 2 * rank, 0)?;
         let window = |axis: usize| Window {
             kernel: kernel[axis],
             stride: strides[axis],
@@ -110,7 +111,9 @@ pub fn sum_covering(
     let extents =
         windows.iter().map(|window| if skips(window) { window.kernel.div_ceil(window.stride) } else { window.kernel });
     Expr::sum(&extents.chain(inner.iter().copied()).collect::<Vec<_>>(), |r| {
-        let (mut sources, mut taps, mut covers) = (Vec::new(), Vec::new(), Dim::from(1));
+        let mut sources = Vec::new();
+        let mut taps = Vec::new();
+        let mut covers = Dim::from(1);
         for (axis, window) in windows.iter().enumerate() {
             let padded = at[axis] + window.before;
             let tap = if skips(window) { padded % window.stride + r[axis] * window.stride } else { r[axis] };

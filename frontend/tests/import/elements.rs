@@ -16,7 +16,8 @@ fn vector(values: &[f32]) -> TensorProto {
 #[track_caller]
 fn assert_same(actual: impl IntoIterator<Item = f64>, expected: impl IntoIterator<Item = f64>) {
     let canonical = |value: f64| if value.is_nan() { u64::MAX } else { value.to_bits() };
-    let (actual, expected): (Vec<f64>, Vec<f64>) = (actual.into_iter().collect(), expected.into_iter().collect());
+    let actual: Vec<f64> = actual.into_iter().collect();
+    let expected: Vec<f64> = expected.into_iter().collect();
     assert_eq!(actual.len(), expected.len());
     assert_eq!(actual.into_iter().zip(expected).find(|&(a, b)| canonical(a) != canonical(b)), None);
 }
@@ -66,10 +67,8 @@ fn every_finite_float8_decodes_and_encodes() {
     for (element, mantissa, bias, largest) in formats {
         let patterns: Vec<u8> = (0..=largest).chain(129..=128 + largest).collect();
         let value = |pattern: &u8| {
-            let (exponent, fraction) = (
-                i32::from((pattern & 127) >> mantissa),
-                f32::from(pattern % (1 << mantissa)) / f32::from(1u8 << mantissa),
-            );
+            let exponent = i32::from((pattern & 127) >> mantissa);
+            let fraction = f32::from(pattern % (1 << mantissa)) / f32::from(1u8 << mantissa);
             (f32::from(exponent > 0) + fraction)
                 * 2f32.powi(exponent.max(1) - bias)
                 * if *pattern > 127 { -1.0 } else { 1.0 }

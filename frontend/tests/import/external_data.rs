@@ -89,7 +89,8 @@ fn a_linked_model_may_link_to_data_beside_its_target() {
     let folder = Folder::new();
     assert_refusal(folder.import(&[("location", "model.onnx_data")]), "cannot be read");
     fs::create_dir_all(folder.path("snapshots/main")).unwrap();
-    let (model, data) = (folder.path("snapshots/main/model.onnx"), folder.path("snapshots/main/model.onnx_data"));
+    let model = folder.path("snapshots/main/model.onnx");
+    let data = folder.path("snapshots/main/model.onnx_data");
     symlink("../../model/model.onnx", &model).unwrap();
     symlink("../../model/weights", &data).unwrap();
     assert_eq!(output_values(&open(&model).unwrap()), [1.0, 2.0]);

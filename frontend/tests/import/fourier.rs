@@ -17,13 +17,16 @@ fn every_mix_of_radices_gives_the_defining_sum() {
         assert_eq!(y.shape, [2, length, 2]);
         let (turn, scale) = if inverse == 1 { (TAU, 1.0 / length as f64) } else { (-TAU, 1.0) };
         for (at, &bytes) in (0..).zip(y.bytes.as_chunks().0) {
-            let (signal, bin, part) = (at / 2 / length, at / 2 % length, at % 2);
+            let signal = at / 2 / length;
+            let bin = at / 2 % length;
+            let part = at % 2;
             let term = |source: i64| {
                 let angle =
                     turn * (source / parts * bin) as f64 / length as f64 + TAU / 4.0 * (source % parts - part) as f64;
                 x[(signal * length * parts + source) as usize] * angle.cos()
             };
-            let (given, exact) = (f64::from_le_bytes(bytes), (0..length * parts).map(term).sum::<f64>() * scale);
+            let given = f64::from_le_bytes(bytes);
+            let exact = (0..length * parts).map(term).sum::<f64>() * scale;
             assert!((given - exact).abs() < 1e-8, "{given} is not {exact}, at {at} of {length} with {parts} parts");
         }
     }

@@ -13,7 +13,8 @@ fn drawn(operator: &str, attributes: &[AttributeProto]) -> Vec<f64> {
 #[track_caller]
 fn assert_moments(values: &[f64], mean: f64, deviation: f64) {
     let average = |term: &dyn Fn(f64) -> f64| values.iter().map(|&x| term(x)).sum::<f64>() / values.len() as f64;
-    let (actual_mean, actual_deviation) = (average(&|x| x), average(&|x| (x - mean).powi(2)).sqrt());
+    let actual_mean = average(&|x| x);
+    let actual_deviation = average(&|x| (x - mean).powi(2)).sqrt();
     // Four standard errors of the mean.
     let slack = 4.0 * deviation / (values.len() as f64).sqrt();
     assert!((actual_mean - mean).abs() < slack, "the mean is {actual_mean}");
@@ -35,7 +36,8 @@ fn the_seed_decides_the_numbers() {
 
 #[test]
 fn a_split_transform_finds_a_tone() {
-    let (length, tone) = (260, 37);
+    let length = 260;
+    let tone = 37;
     let signal = Vec::from_iter((0..length).map(|at| (TAU * (tone * at) as f64 / length as f64).sin() as f32));
     let nodes = vec![node("DFT", "x", "y", &[int("onesided", 1)])];
     let spectrum = output_values(&imported(&model(graph(nodes, vec![floats("x", &[length, 1], &signal)]))));

@@ -26,7 +26,8 @@ fn an_input_with_an_initializer_is_a_constant() {
 #[test]
 fn negative_sizes_are_separate_unknowns_and_annotations_do_not_count() {
     let stale = input("y", DataType::Int64, &[7]);
-    let (input, node) = (vec![input("x", DataType::Float, &[-1, -1, 3])], vec![node("Relu", "x", "y", &[])]);
+    let input = vec![input("x", DataType::Float, &[-1, -1, 3])];
+    let node = vec![node("Relu", "x", "y", &[])];
     let graph = imported(&model(GraphProto {
         input,
         node,

@@ -22,7 +22,8 @@ fn count(graph: &Graph, is_counted: impl Fn(&Step) -> bool) -> usize {
 #[test]
 fn nearest_resize_by_an_integer_is_a_view() {
     let graph = dynamic("x", 1, vec![node("Resize", "x, , scales", "y", &[])], vec![floats("scales", &[1], &[3.0])]);
-    let (x, y) = (graph.inputs[0].storage, graph.outputs[0].storage);
+    let x = graph.inputs[0].storage;
+    let y = graph.outputs[0].storage;
     assert_eq!(y.dim(0), x.dim(0) * 3);
     let source = aotc_ir::Dim::from(y.axes()[0]) / 3;
     assert!(y.body().is_some_and(|body| body.node() == Node::Load(x, vec![source])), "{graph}");

@@ -54,7 +54,8 @@ pub fn assert_refused(model: &ModelProto, cause: &str) {
 /// The stored elements of the first output, which depends on no input.
 pub fn output_bits(graph: &Graph) -> Vec<Bits> {
     let stored = graph.outputs[0].storage;
-    let (body, mut builder) = (stored.body().expect("an output is a map"), Builder::default());
+    let body = stored.body().expect("an output is a map");
+    let mut builder = Builder::default();
     let formula = |at: &[Dim]| body.substitute(&stored.axes().into_iter().zip(at.iter().copied()).collect::<Vec<_>>());
     let output = builder.map(&stored.shape(), formula);
     builder.constant_elements(output).expect("the output is a constant")

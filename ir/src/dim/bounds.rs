@@ -31,7 +31,8 @@ impl Range {
     }
 
     fn combine(self, other: Self, op: impl Fn(i128, i128) -> i128) -> Self {
-        let (a, b) = (self, other);
+        let a = self;
+        let b = other;
         Self::spanning([op(a.low, b.low), op(a.low, b.high), op(a.high, b.low), op(a.high, b.high)])
     }
 
@@ -123,7 +124,8 @@ impl Dim {
             return range;
         }
         // Saturation would let two unbounded terms cancel, so an unbounded end stays unbounded.
-        let (mut low, mut high) = (0, 0);
+        let mut low = 0;
+        let mut high = 0;
         for range in self.terms().iter().map(Term::range) {
             low = if low.min(range.low) <= -UNBOUNDED { -UNBOUNDED } else { low + range.low };
             high = if high.max(range.high) >= UNBOUNDED { UNBOUNDED } else { high + range.high };
@@ -183,7 +185,8 @@ impl Dim {
         }
         let holds = |claim: Dim| claim.prove(depth - 1);
         terms.iter().filter(|term| term.factors.len() == 1).any(|term| {
-            let (scale, rest) = (term.coefficient, self - term.clone());
+            let scale = term.coefficient;
+            let rest = self - term.clone();
             match term.factors[0] {
                 Atom::Min(a, b) if scale < 0 => holds(rest + a * scale) || holds(rest + b * scale),
                 Atom::Max(a, b) if scale > 0 => holds(rest + a * scale) || holds(rest + b * scale),
@@ -247,8 +250,8 @@ impl Dim {
 
 pub(super) fn estimate(dim: Dim) -> i64 {
     let typical = |var: super::Var| {
-        let (expected, range) =
-            (KNOWN.with_borrow(|known| known.typical.get(&Atom::Var(var)).copied()), Atom::Var(var).range());
+        let expected = KNOWN.with_borrow(|known| known.typical.get(&Atom::Var(var)).copied());
+        let range = Atom::Var(var).range();
         if var.is_index() { 0 } else { expected.map_or(TYPICAL_SIZE, i128::from).min(range.high).max(range.low) as i64 }
     };
     dim.evaluate(&typical)

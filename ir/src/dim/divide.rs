@@ -26,7 +26,8 @@ impl Term {
     }
 
     pub(super) fn common_factor(&self, other: &Term) -> Term {
-        let (mut factors, mut unmatched) = (self.factors.clone(), other.factors.clone());
+        let mut factors = self.factors.clone();
+        let mut unmatched = other.factors.clone();
         factors
             .retain(|atom| unmatched.iter().position(|other| other == atom).map(|at| unmatched.remove(at)).is_some());
         Term { factors, coefficient: gcd(self.coefficient, other.coefficient) }
@@ -40,7 +41,8 @@ impl Dim {
         let Some(leading) = divisors.iter().max_by_key(|term| (term.factors.len(), &term.factors)) else {
             return (0.into(), self);
         };
-        let (mut quotient, mut rest) = (Dim::from(0), self);
+        let mut quotient = Dim::from(0);
+        let mut rest = self;
         for _ in 0..divisors.len() {
             let step = Dim::from_terms(rest.terms().iter().filter_map(|term| term.exact_quotient(leading)));
             (quotient, rest) = (quotient + step, rest - step * divisor);
@@ -123,7 +125,8 @@ impl Dim {
         };
         let holds = |part: Dim| part.terms().iter().all(|term| term.factors.is_empty() || terms.contains(term));
         for (scale, number, divisor) in remainders() {
-            let (low, quotient) = (scale * Atom::Mod(number, divisor), number / divisor);
+            let low = scale * Atom::Mod(number, divisor);
+            let quotient = number / divisor;
             let high = scale * divisor * quotient;
             if quotient.constant().is_none() && holds(high) && holds(low) {
                 return (self - low - high + scale * number).recombined();

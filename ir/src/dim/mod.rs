@@ -211,7 +211,8 @@ impl Dim {
     /// Every atom, outer ones before those in their operands.
     pub fn atoms(self) -> Vec<Atom> {
         let mut atoms: Vec<Atom> = Vec::new();
-        let (mut pending, mut seen) = (vec![self], rustc_hash::FxHashSet::default());
+        let mut pending = vec![self];
+        let mut seen = rustc_hash::FxHashSet::default();
         while let Some(dim) = pending.pop() {
             for &atom in dim.terms().iter().flat_map(|term| &term.factors).filter(|&&atom| seen.insert(atom)) {
                 atoms.push(atom);
@@ -325,7 +326,8 @@ impl Dim {
     pub fn never_exceeds(self, other: impl Into<Dim>) -> bool {
         let other = other.into();
         // The ranges come first, because the difference from a huge constant would wrap.
-        let (mine, theirs) = (self.range(), other.range());
+        let mine = self.range();
+        let theirs = other.range();
         mine.high <= theirs.low || (!self.is_huge() && !other.is_huge() && (other - self).is_non_negative())
     }
 
@@ -488,7 +490,8 @@ impl<T: Into<Dim>> ops::Sub<T> for Dim {
 impl<T: Into<Dim>> ops::Mul<T> for Dim {
     type Output = Dim;
     fn mul(self, other: T) -> Dim {
-        let (left, right) = (self.terms(), other.into().terms());
+        let left = self.terms();
+        let right = other.into().terms();
         Dim::from_terms(left.iter().flat_map(|a| right.iter().map(move |b| a.times(b))))
     }
 }

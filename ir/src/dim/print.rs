@@ -47,7 +47,8 @@ impl Printer {
     }
 
     fn dim(&mut self, dim: Dim) -> String {
-        let (mut terms, mut text) = (dim.terms().to_vec(), String::new());
+        let mut terms = dim.terms().to_vec();
+        let mut text = String::new();
         terms.sort_by_key(|term| (term.factors.is_empty(), term.coefficient < 0, -term.coefficient.saturating_abs()));
         for (position, term) in terms.iter().enumerate() {
             text += match (position, term.coefficient < 0) {

@@ -168,10 +168,12 @@ impl Expr {
 
     fn symbolic_binary(self, op: Binary, other: Expr) -> Option<Dim> {
         if matches!(op, Binary::Min | Binary::Max) {
-            let (a, b) = (self.as_dim()?, other.as_dim()?);
+            let a = self.as_dim()?;
+            let b = other.as_dim()?;
             return Some(if op == Binary::Min { a.smaller(b) } else { a.larger(b) });
         }
-        let (a, b) = (self.as_small_dim()?, other.as_small_dim()?);
+        let a = self.as_small_dim()?;
+        let b = other.as_small_dim()?;
         let is_bool = self.dtype() == DType::Bool;
         // Truncation is flooring with the sign taken out.
         let sign = || a.at_least(0).select(1, -1);
@@ -216,7 +218,8 @@ impl Expr {
     }
 
     pub fn mul_add(self, factor: impl Operand, addend: impl Operand) -> Expr {
-        let (factor, addend) = (factor.like(self), addend.like(self));
+        let factor = factor.like(self);
+        let addend = addend.like(self);
         match (self.as_constant(), factor.as_constant()) {
             _ if !self.dtype().is_float() || factor == 1.0.like(self) => self * factor + addend,
             (Some(_), Some(_)) => self * factor + addend,

@@ -90,7 +90,8 @@ impl Expr {
         if let Some(index) = EXPRS.with_borrow(|exprs| exprs.find(&key)) {
             return Self(index);
         }
-        let (node, operands) = (&key.0, key.0.operands());
+        let node = &key.0;
+        let operands = key.0.operands();
         let used = operands.iter().map(|operand| operand.vars()).chain(node.dims().into_iter().map(Dim::vars));
         let vars = used.flat_map(|vars| vars.iter()).filter(|var| !node.bound_vars().contains(var)).collect();
         let weight = operands.iter().fold(1, |sum: u32, operand| sum.saturating_add(operand.weight()));

@@ -48,7 +48,8 @@ impl Expr {
     }
 
     fn show_node<'a>(self, name: &mut impl FnMut(Tensor) -> String, text: impl Fn(Expr) -> &'a String) -> String {
-        let (dtype, lower) = (self.dtype(), |op: &dyn fmt::Debug| format!("{op:?}").to_lowercase());
+        let dtype = self.dtype();
+        let lower = |op: &dyn fmt::Debug| format!("{op:?}").to_lowercase();
         match self.node() {
             Node::Const(bits) if dtype == DType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
             Node::Const(bits) => format!("{}", scalar::to_f64(dtype, bits)),

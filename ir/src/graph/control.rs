@@ -40,7 +40,8 @@ fn assignment(source: Tensor, cell: Tensor, owned: &[Var]) -> Assignment {
 }
 
 fn append(row: Tensor, cell: Tensor, owned: &[Var]) -> Step {
-    let (mut append, count) = (assignment(row, cell, owned), cell.dim(0));
+    let mut append = assignment(row, cell, owned);
+    let count = cell.dim(0);
     append.sizes.push((count.as_var().expect("the count is the cell's own symbol"), count + 1));
     Step::Append(append)
 }
@@ -64,7 +65,8 @@ impl Builder {
 
     /// Runs `then` if the boolean scalar `holds` is true, else `otherwise`.
     pub fn branch(&mut self, holds: Tensor, then: Branch, otherwise: Branch) -> Result<Vec<Tensor>> {
-        let (mut cells, mut owned) = (Vec::new(), Vec::new());
+        let mut cells = Vec::new();
+        let mut owned = Vec::new();
         if then.results.len() != otherwise.results.len() {
             return Err("the branches have different numbers of outputs".into());
         }
@@ -117,7 +119,8 @@ impl Builder {
                 given[position] = this.appended_row(cell, position, &given, &owned).unwrap_or(given[position]);
             }
             let iteration = this.close_branch(&given);
-            let (next, owned_before) = (next?.state, owned.len());
+            let next = next?.state;
+            let owned_before = owned.len();
             if next.len() != state.len() {
                 return Err(format!("the body takes {} values and gives {}", state.len(), next.len()));
             }
@@ -143,7 +146,8 @@ impl Builder {
     /// The row that `given[position]` adds to the end of `cell`, if that is all that it does. Appending
     /// it in place keeps a growing history from being copied in every iteration.
     fn appended_row(&mut self, cell: Tensor, position: usize, given: &[Tensor], owned: &[Var]) -> Option<Tensor> {
-        let (shape, next) = (cell.shape(), given[position]);
+        let shape = cell.shape();
+        let next = given[position];
         let count = shape.first()?.as_var().filter(|count| owned.contains(count))?;
         let is_counted =
             |other: usize| other != position && given[other].shape().iter().any(|extent| extent.uses(count));

@@ -36,8 +36,8 @@ impl Printer {
     fn step(&mut self, step: &Step) {
         match step {
             Step::Map(tensor) => {
-                let (body, name) =
-                    (tensor.body().map(|body| self.formula(body)).unwrap_or_default(), self.name(*tensor));
+                let body = tensor.body().map(|body| self.formula(body)).unwrap_or_default();
+                let name = self.name(*tensor);
                 self.line(format_args!("{name}: {tensor} = {body}"));
             }
             Step::Routine(routine) => self.nested("routine".into(), &routine.body, Self::statement),
@@ -53,7 +53,8 @@ impl Printer {
                 self.line(format_args!("assign {pairs}"));
             }
             Step::Append(each) => {
-                let (cell, source) = (self.name(each.cell), self.name(each.source));
+                let cell = self.name(each.cell);
+                let source = self.name(each.source);
                 self.line(format_args!("append {source} to {cell}"));
             }
             Step::If(holds, [then, otherwise]) => {
@@ -71,7 +72,8 @@ impl Printer {
     fn statement(&mut self, statement: &Statement) {
         let (heading, body) = match statement {
             Statement::Store(place, value) => {
-                let (place, value) = (self.formula(*place), self.formula(*value));
+                let place = self.formula(*place);
+                let value = self.formula(*value);
                 return self.line(format_args!("{place} = {value}"));
             }
             Statement::For(var, body) => (format!("for {var} < {}", var.extent()), body),

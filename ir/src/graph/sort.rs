@@ -15,7 +15,8 @@ impl Builder {
         precedes: impl Fn(&[Dim], Dim, Dim) -> Expr,
     ) -> Tensor {
         let identity = self.map(&[batch, &[count]].concat(), |at| Expr::index(at[batch.len()]));
-        let (order, merged) = (self.pin(identity), self.zeros(DType::I64, &[count]));
+        let order = self.pin(identity);
+        let merged = self.zeros(DType::I64, &[count]);
         let [width, left, right, middle, end] = [(); 5].map(|()| self.zeros(DType::I64, &[]));
         let get = |local: Tensor| local.at(&[]);
         self.routine(|r| {
@@ -32,7 +33,8 @@ impl Builder {
                             r.store(end, &[], (get(middle) + get(width)).min(count));
                         });
                         // A run that is used up is still read, at a valid position, and then ignored.
-                        let (a, b) = (item(get(left).min(count - 1)), item(get(right).min(count - 1)));
+                        let a = item(get(left).min(count - 1));
+                        let b = item(get(right).min(count - 1));
                         let b_first = b.lookup(count, INTERNAL, |b| a.lookup(count, INTERNAL, |a| precedes(row, b, a)));
                         let take = |r: &mut super::RoutineBuilder, item: Expr, cursor: Tensor| {
                             r.store(merged, out, item);
@@ -57,7 +59,8 @@ impl Builder {
 
     fn compact(&mut self, flags: Tensor) -> Tensor {
         let capacity = flags.dim(0);
-        let (positions, found) = (self.zeros(DType::I64, &[capacity]), self.zeros(DType::I64, &[]));
+        let positions = self.zeros(DType::I64, &[capacity]);
+        let found = self.zeros(DType::I64, &[]);
         self.routine(|r| {
             r.for_each(&[capacity], |r, at| {
                 r.when(flags.at(at), |r| {

@@ -53,7 +53,8 @@ impl Scope {
     fn map(&mut self, tensor: Tensor) -> Result<(), String> {
         let body = tensor.body().filter(|body| body.dtype() == tensor.dtype());
         let body = body.ok_or_else(|| format!("{tensor:?} has no formula of its type"))?;
-        let (axes, shape) = (tensor.axes(), tensor.shape());
+        let axes = tensor.axes();
+        let shape = tensor.shape();
         let mut used = body.vars().iter().chain(shape.iter().flat_map(|extent| extent.vars().iter()));
         if let Some(free) = used.find(|var| !axes.contains(var) && !self.symbols.contains(var)) {
             return Err(format!("{tensor:?} uses {free:?}, which has no value"));

@@ -16,9 +16,12 @@ impl Builder {
         };
         for shape in shapes {
             for (joint, &extent) in result[rank - shape.len()..].iter_mut().zip(*shape) {
-                let (a, b) = (*joint, extent);
-                let (a_is_one, b_is_one) = (a.equals(1), b.equals(1));
-                let (in_a, in_b) = (self.broadcast_from(a), self.broadcast_from(b));
+                let a = *joint;
+                let b = extent;
+                let a_is_one = a.equals(1);
+                let b_is_one = b.equals(1);
+                let in_a = self.broadcast_from(a);
+                let in_b = self.broadcast_from(b);
                 *joint = if a.equals(b).is(1) || b_is_one.is(1) || in_a.is_superset(&in_b) {
                     a
                 } else if a_is_one.is(1) || in_b.is_superset(&in_a) {
@@ -86,7 +89,9 @@ impl Builder {
         let source = x.shape();
         self.map(shape, |at| {
             // Each group of axes whose sizes multiply to the same product is reshaped by itself.
-            let (mut index, mut from, mut to) = (Vec::new(), 0, 0);
+            let mut index = Vec::new();
+            let mut from = 0;
+            let mut to = 0;
             while from < source.len() {
                 let ends = (from + 1..=source.len()).flat_map(|i| (to..=shape.len()).map(move |j| (i, j)));
                 let agree = |&(i, j): &(usize, usize)| {

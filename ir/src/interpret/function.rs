@@ -160,7 +160,8 @@ impl Activation<'_, '_> {
     }
 
     fn store(&mut self, width: usize, address: Address, value: Value, count: usize) -> Result<()> {
-        let (mut bytes, address) = ([0; 8 * MOST_LANES], self.address(address));
+        let mut bytes = [0; 8 * MOST_LANES];
+        let address = self.address(address);
         (0..count).for_each(|at| bytes[at * width..][..8].copy_from_slice(&self.lane(value, at).to_le_bytes()));
         self.interpreter.memory.write(address, &bytes[..count * width])
     }
@@ -182,7 +183,8 @@ impl Activation<'_, '_> {
     fn load(&mut self, result: Value, dtype: DType, from: Address, count: usize, beyond: Option<usize>) -> Result<()> {
         // Nothing turns a byte into 0 or 1 but an explicit comparison.
         let dtype = if dtype == DType::Bool { DType::U8 } else { dtype };
-        let (bytes, mut lanes) = (self.interpreter.memory.read(self.address(from), count * dtype.bytes())?, [0; 16]);
+        let bytes = self.interpreter.memory.read(self.address(from), count * dtype.bytes())?;
+        let mut lanes = [0; 16];
         (0..count).for_each(|at| lanes[at] = scalar::read(dtype, bytes, at));
         self.define(result, |_, at| lanes[if at < count { at } else { beyond.unwrap_or(at) }]);
         Ok(())
@@ -204,7 +206,8 @@ impl Activation<'_, '_> {
     }
 
     fn op(&mut self, result: Value, op: Op) -> Result<()> {
-        let (kind, dtype) = (self.function.type_of(result), self.dtype(result));
+        let kind = self.function.type_of(result);
+        let dtype = self.dtype(result);
         match op {
             Op::Const(bits) => self.define(result, |_, _| bits),
             Op::Iota => self.define(result, |_, at| at as Bits),

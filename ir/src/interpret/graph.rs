@@ -136,7 +136,8 @@ impl State {
             return undefined(format!("{tensor:?} has a negative extent"));
         }
         let element = self.formula(tensor.body().expect("a map has a formula"))?;
-        let (mut bytes, width) = (Vec::new(), tensor.dtype().bytes());
+        let mut bytes = Vec::new();
+        let width = tensor.dtype().bytes();
         for_each(&self.loops(&tensor.axes()), &mut || {
             bytes.extend_from_slice(&element()?.to_le_bytes()[..width]);
             Ok(())
@@ -155,7 +156,8 @@ impl State {
             return Box::new(move || variable.get());
         }
         let operands = atom.operands();
-        let (a, b) = (self.integer(operands[0]), operands.get(1).map(|&b| self.integer(b)));
+        let a = self.integer(operands[0]);
+        let b = operands.get(1).map(|&b| self.integer(b));
         Box::new(move || atom.apply(a(), b.as_ref().map_or(0, |b| b())))
     }
 
@@ -199,7 +201,9 @@ impl State {
         fault: Rc<str>,
         body: Computation<T>,
     ) -> Result<Computation<T>> {
-        let (variable, extent, position) = (self.variable(var), self.integer(var.extent()), self.formula(position)?);
+        let variable = self.variable(var);
+        let extent = self.integer(var.extent());
+        let position = self.formula(position)?;
         Ok(Rc::new(move || {
             let at = position()? as i64;
             if !(0..extent()).contains(&at) {
@@ -228,7 +232,8 @@ impl State {
                 Rc::new(move || Ok(value() as Bits))
             }
             Node::Load(tensor, index) => {
-                let (storage, position) = (self.storage(tensor)?, self.position(tensor, &index));
+                let storage = self.storage(tensor)?;
+                let position = self.position(tensor, &index);
                 Rc::new(move || Ok(scalar::read(dtype, &storage.borrow(), position()?)))
             }
             Node::Unary(op, a) => {
@@ -236,7 +241,9 @@ impl State {
                 Rc::new(move || Ok(scalar::unary(op, dtype, a()?)))
             }
             Node::Binary(op, a, b) => {
-                let (dtype, a, b) = (a.dtype(), operand(a), operand(b));
+                let dtype = a.dtype();
+                let a = operand(a);
+                let b = operand(b);
                 Rc::new(move || Ok(scalar::binary(op, dtype, a()?, b()?)))
             }
             Node::MulAdd(a, b, c) => {
@@ -244,7 +251,8 @@ impl State {
                 Rc::new(move || Ok(scalar::mul_add(dtype, a()?, b()?, c()?)))
             }
             Node::Cast(a) => {
-                let (from, a) = (a.dtype(), operand(a));
+                let from = a.dtype();
+                let a = operand(a);
                 Rc::new(move || Ok(scalar::cast(from, dtype, a()?)))
             }
             Node::Bitcast(a) => {
@@ -256,14 +264,17 @@ impl State {
                 Rc::new(move || Ok([a()?, b()?][usize::from(holds()? == 0)]))
             }
             Node::Guard(holds, a, b) => {
-                let (holds, a, b) = (self.integer(holds), operand(a), operand(b));
+                let holds = self.integer(holds);
+                let a = operand(a);
+                let b = operand(b);
                 Rc::new(move || if holds() != 0 { a() } else { b() })
             }
             Node::Reduce(op, vars, body) => {
                 // A sum of `f32` is kept in `f64`, so that the reference adds little rounding of its own.
                 let wide = if (op, dtype) == (Binary::Add, DType::F32) { DType::F64 } else { dtype };
                 let convert = move |from, to, bits| if wide == dtype { bits } else { scalar::cast(from, to, bits) };
-                let (loops, body) = (self.loops(&vars), operand(body));
+                let loops = self.loops(&vars);
+                let body = operand(body);
                 Rc::new(move || {
                     let mut total = scalar::identity(op, wide);
                     for_each(&loops, &mut || {
@@ -286,20 +297,25 @@ impl State {
         Ok(match statement {
             Statement::Store(place, value) => {
                 let Node::Load(tensor, index) = place.node() else { unreachable!("a place is a load") };
-                let (storage, position) = (self.storage(tensor)?, self.position(tensor, &index));
-                let (value, width) = (self.formula(*value)?, tensor.dtype().bytes());
+                let storage = self.storage(tensor)?;
+                let position = self.position(tensor, &index);
+                let value = self.formula(*value)?;
+                let width = tensor.dtype().bytes();
                 Rc::new(move || {
-                    let (bytes, start) = (value()?.to_le_bytes(), position()? * width);
+                    let bytes = value()?.to_le_bytes();
+                    let start = position()? * width;
                     storage.borrow_mut()[start..start + width].copy_from_slice(&bytes[..width]);
                     Ok(())
                 })
             }
             Statement::For(var, body) => {
-                let (loops, body) = (self.loops(&[*var]), self.statements(body)?);
+                let loops = self.loops(&[*var]);
+                let body = self.statements(body)?;
                 Rc::new(move || for_each(&loops, &mut || body()))
             }
             Statement::While(holds, body) => {
-                let (holds, body) = (self.formula(*holds)?, self.statements(body)?);
+                let holds = self.formula(*holds)?;
+                let body = self.statements(body)?;
                 Rc::new(move || {
                     while holds()? != 0 {
                         body()?;
@@ -308,7 +324,8 @@ impl State {
                 })
             }
             Statement::If(holds, then, otherwise) => {
-                let (holds, then) = (self.formula(*holds)?, self.statements(then)?);
+                let holds = self.formula(*holds)?;
+                let then = self.statements(then)?;
                 let otherwise = self.statements(otherwise)?;
                 Rc::new(move || if holds()? != 0 { then() } else { otherwise() })
             }

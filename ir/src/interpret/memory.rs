@@ -43,7 +43,8 @@ impl Memory {
 
     /// The allocation that holds all of these bytes, and where they start in it.
     fn locate(&self, address: u64, length: usize) -> Result<(usize, usize)> {
-        let (number, offset) = ((address >> OFFSET_BITS) as usize, (address % (2 * START)) as i64 - START as i64);
+        let number = (address >> OFFSET_BITS) as usize;
+        let offset = (address % (2 * START)) as i64 - START as i64;
         let size = self.allocations.get(number).map_or(0, |allocation| allocation.bytes.len());
         if number >= self.allocations.len() || offset < 0 || offset as usize + length > size {
             return undefined(format!("{length} bytes at {offset} lie outside an allocation of {size}"));

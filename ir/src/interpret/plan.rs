@@ -145,7 +145,8 @@ impl Executor<'_> {
                 Argument::Fault => fault,
             }));
         }
-        let (arguments, scratch_bytes) = (self.kernels.memory.read_only(words), self.size(launch.scratch)?);
+        let arguments = self.kernels.memory.read_only(words);
+        let scratch_bytes = self.size(launch.scratch)?;
         // Backward and with fresh scratch, which exposes a task that relies on an earlier one.
         for task in (0..self.size(launch.tasks)? as u64).rev() {
             let scratch = self.kernels.memory.allocate(scratch_bytes);

@@ -44,7 +44,8 @@ impl Int for i64 {
 macro_rules! integer_methods {
     ($($name:ident $op:ident),*) => {$(
         pub fn $name(&mut self, a: impl Int, b: impl Int) -> Value {
-            let (a, b) = (a.value(self), b.value(self));
+let a = a.value(self);
+let b = b.value(self);
             self.binary(Binary::$op, a, b)
         }
     )*};
@@ -185,7 +186,8 @@ impl Builder {
     }
 
     pub fn unsigned(&mut self, op: Binary, a: impl Int, b: impl Int) -> Value {
-        let (a, b) = (a.value(self), b.value(self));
+        let a = a.value(self);
+        let b = b.value(self);
         match (op, self.constant_of(a).filter(|_| self.type_of(a) == Type::Int), self.constant_of(b)) {
             (_, Some(x), Some(y)) => self.int(scalar::binary(op, DType::U64, x as u64, y as u64) as i64),
             (Binary::Div, _, Some(1)) | (Binary::Shr, _, Some(0)) => a,
@@ -194,7 +196,8 @@ impl Builder {
     }
 
     pub fn select(&mut self, condition: Value, then: impl Int, otherwise: impl Int) -> Value {
-        let (then, otherwise) = (then.value(self), otherwise.value(self));
+        let then = then.value(self);
+        let otherwise = otherwise.value(self);
         match self.constant_of(condition) {
             Some(0) => otherwise,
             Some(_) => then,
@@ -288,7 +291,8 @@ impl Builder {
         let carried = context.as_mut().like(initial);
         let (yields, repeat) = body(context, &carried);
         let this = context.as_mut();
-        let (body, results) = (this.close(yields), this.like(initial));
+        let body = this.close(yields);
+        let results = this.like(initial);
         this.push(Statement::Loop { carried, initial: initial.to_vec(), body, repeat, results: results.clone() });
         results
     }
@@ -325,7 +329,8 @@ impl Builder {
         initial: &[Value],
         body: impl FnOnce(&mut C, Value, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
-        let (has_any, mut body) = (context.as_mut().lt(0, count), Some(body));
+        let has_any = context.as_mut().lt(0, count);
+        let mut body = Some(body);
         Self::branch(context, has_any, |context, taken| match body.take_if(|_| taken) {
             Some(body) => Self::count_from_one(context, count, initial, body),
             None => initial.to_vec(),

@@ -77,7 +77,8 @@ impl Verifier<'_> {
         }
         self.require_visible(&block.yields)?;
         self.require_visible(repeat.as_slice())?;
-        let (given, wanted) = (self.types(&block.yields), self.types(if block.returns() { &[] } else { results }));
+        let given = self.types(&block.yields);
+        let wanted = self.types(if block.returns() { &[] } else { results });
         if given != wanted {
             return Err(format!("a block yields {given:?} instead of {wanted:?}"));
         }
@@ -87,7 +88,8 @@ impl Verifier<'_> {
 
     fn statement(&mut self, statement: &Statement) -> Result<(), String> {
         self.require_visible(&statement.operands())?;
-        let (function, operands) = (self.function, self.types(&statement.operands()));
+        let function = self.function;
+        let operands = self.types(&statement.operands());
         let (is_valid, defined) = match statement {
             Statement::Let(value, op) => (self.op(*op, &operands, function.type_of(*value)), &[*value][..]),
             Statement::Store(dtype, address, value) => {

@@ -54,7 +54,8 @@ impl Emitter<'_> {
             Binary::Sub if dtype == DType::Bool => self.code.binary(Binary::Xor, a, b),
             Binary::Lt | Binary::Le | Binary::Min | Binary::Max if is_unsigned && fills_register => {
                 let sign = self.constant_like(a, 1 << (dtype.bits() - 1));
-                let (a, b) = (self.code.binary(Binary::Xor, a, sign), self.code.binary(Binary::Xor, b, sign));
+                let a = self.code.binary(Binary::Xor, a, sign);
+                let b = self.code.binary(Binary::Xor, b, sign);
                 let result = self.code.binary(op, a, b);
                 if op.is_comparison() { result } else { self.code.binary(Binary::Xor, result, sign) }
             }

@@ -47,14 +47,16 @@ impl Emitter<'_> {
         let extents: Vec<Dim> = row_vars.iter().map(|var| var.extent()).collect();
         let row = Var::index("m", Dim::product(&extents));
         let flattened: Vec<(Var, Dim)> = row_vars.iter().copied().zip(Dim::from(row).unflatten(&extents)).collect();
-        let (store, width) = (store.substitute(&flattened), tile.vectors * self.lanes());
+        let store = store.substitute(&flattened);
+        let width = tile.vectors * self.lanes();
         let panel = Var::index("p", column.extent().div_ceil(width));
         let (outside, inside): (&[Var], &[Var]) = if tile.keeps_rows { (&[], &[panel]) } else { (&[panel], &[]) };
         self.nest(&[&batch[..], outside].concat(), |this| {
             let mut first = Dim::from(0);
             for (count, height) in tile.cover(row.extent()) {
                 let group = Var::index("t", count);
-                let (first_row, position) = (first + Dim::from(group) * height, first.div_ceil(tile.rows) + group);
+                let first_row = first + Dim::from(group) * height;
+                let position = first.div_ceil(tile.rows) + group;
                 let nest = Tile { store, row, column, panel, width, height, first_row, position, shape: tile };
                 this.nest(&[&[group], inside].concat(), |this| {
                     this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane))
@@ -199,7 +201,8 @@ impl Tile {
     ) -> Option<(Tensor, Dim, usize)> {
         let (pointer, offset) = as_load(operands.vectors[0].without_cast())
             .filter(|_| e.machine.has_prefetch && self.shape.streams_weights)?;
-        let (inner, line) = (depth[depth.len() - 1], CACHE_LINE / pointer.dtype().bytes());
+        let inner = depth[depth.len() - 1];
+        let line = CACHE_LINE / pointer.dtype().bytes();
         let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * self.width;
         let part = if self.shape.keeps_rows { panel * self.panel.extent() } else { panel };
         let shares = (self.width * unroll / line).max(1);
@@ -220,7 +223,9 @@ impl Operands {
 
     /// Adds `count` steps of `var`, from `first`, to the sums.
     fn steps(&self, e: &mut Emitter, var: Var, first: Dim, count: usize, sums: &[Value]) -> Vec<Value> {
-        let (mut sums, lanes, lane) = (sums.to_vec(), e.lanes(), e.lane.expect("a tile is vector code"));
+        let mut sums = sums.to_vec();
+        let lanes = e.lanes();
+        let lane = e.lane.expect("a tile is vector code");
         let at = |formula: Expr, step: Dim| formula.substitute(&[(var, first + step)]);
         let is_contiguous =
             as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
@@ -246,7 +251,8 @@ impl Operands {
 
     /// Replaces each sum by `next(row, vector, sum)`, in the order that keeps the fewest operands in registers.
     fn update(&self, sums: &mut [Value], holds_rows: bool, mut next: impl FnMut(Expr, Expr, Value) -> Value) {
-        let (height, width) = (self.rows.len(), self.vectors.len());
+        let height = self.rows.len();
+        let width = self.vectors.len();
         for position in 0..height * width {
             let (row, column) = if holds_rows || height < width {
                 (position % height, position / height)

@@ -16,7 +16,8 @@ pub struct Grouped {
 impl Grouped {
     /// `None` unless each vector is a load of whole groups.
     pub fn find(e: &Emitter, dot: Dot, vectors: &[Expr], var: Var) -> Option<Self> {
-        let (this, lane) = (Self { dot, var }, e.lane?);
+        let this = Self { dot, var };
+        let lane = e.lane?;
         let is_packed = |&vector: &Expr| {
             this.group_offset(vector).and_then(|offset| offset.stride(lane)) == Some(dot.group().into())
         };
@@ -26,7 +27,8 @@ impl Grouped {
     /// Where the members of any group lie, if `factor` is a load that has them side by side.
     fn group_offset(self, factor: Expr) -> Option<Dim> {
         let size = self.dot.group();
-        let (group, member) = (Var::index("k", self.var.extent().div_ceil(size)), Var::index("g", size));
+        let group = Var::index("k", self.var.extent().div_ceil(size));
+        let member = Var::index("g", size);
         let (_, offset) = as_load(factor.without_cast().substitute(&[(self.var, Dim::from(group) * size + member)]))?;
         offset.stride(member).is_some_and(|stride| stride.is(1)).then_some(offset)
     }
@@ -48,7 +50,8 @@ impl Grouped {
     }
 
     fn splat(self, e: &mut Emitter, factor: Expr, first: Dim) -> Value {
-        let (size, extent) = (self.dot.group(), self.var.extent());
+        let size = self.dot.group();
+        let extent = self.var.extent();
         let is_whole = (first + size).never_exceeds(extent) && factor.without_cast().dtype().bytes() * size == 4;
         if is_whole && self.group_offset(factor).is_some() {
             return self.load(e, factor, first, Op::LoadSplat);

@@ -179,7 +179,8 @@ impl<'a> Emitter<'a> {
         let bytes = offset * pointer.dtype().bytes();
         let displacement =
             i32::try_from(bytes.constant_term()).ok().filter(|bytes| bytes.unsigned_abs() < 1 << 30).unwrap_or(0);
-        let (bytes, start) = (bytes - displacement, self.pointers[&pointer].0);
+        let bytes = bytes - displacement;
+        let start = self.pointers[&pointer].0;
         let depth = |dim: Dim| dim.vars().iter().map(|var| self.code.depth(self.variables[&var])).max().unwrap_or(0);
         let deepest = depth(bytes).max(self.code.depth(start));
         let inner = bytes.filtered(|term| depth(term.clone().into()) == deepest && !term.factors.is_empty());
@@ -194,7 +195,8 @@ impl<'a> Emitter<'a> {
     /// A pointer to `offset` in `source` where `holds`, and otherwise to `elsewhere`.
     pub fn pointer_or(&mut self, holds: Dim, source: Tensor, offset: Dim, elsewhere: Value) -> Tensor {
         let (start, is_written) = self.pointers[&source];
-        let (holds, bytes) = (self.integer(holds), self.integer(offset * source.dtype().bytes()));
+        let holds = self.integer(holds);
+        let bytes = self.integer(offset * source.dtype().bytes());
         let inside = self.code.add(start, bytes);
         let chosen = self.code.select(holds, inside, elsewhere);
         self.pointer(source.dtype(), chosen, is_written)

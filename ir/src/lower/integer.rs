@@ -56,7 +56,8 @@ fn magnitude<C: Integers + ?Sized>(context: &mut C, term: &Term) -> (Value, bool
         values.sort_by_key(|&value| context.as_mut().depth(value));
         values
     };
-    let (conditions, numbers) = (sorted(conditions), sorted(numbers));
+    let conditions = sorted(conditions);
+    let numbers = sorted(numbers);
     let coefficient = context.as_mut().int(term.coefficient.wrapping_abs());
     let product = numbers.into_iter().fold(coefficient, |product, factor| context.multiply(product, factor));
     let builder = context.as_mut();
@@ -74,15 +75,17 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
                 context.as_mut().and(number, power - 1)
             }
             None => {
-                let (quotient, number, divisor) =
-                    (divide(context, number, divisor), context.integer(number), context.integer(divisor));
+                let quotient = divide(context, number, divisor);
+                let number = context.integer(number);
+                let divisor = context.integer(divisor);
                 let divisor = context.as_mut().max(divisor, 1);
                 let whole = context.as_mut().mul(quotient, divisor);
                 context.as_mut().sub(number, whole)
             }
         },
         Atom::Min(a, b) | Atom::Max(a, b) => {
-            let (a, b) = (context.integer(a), context.integer(b));
+            let a = context.integer(a);
+            let b = context.integer(b);
             context.as_mut().binary(if matches!(atom, Atom::Min(..)) { Binary::Min } else { Binary::Max }, a, b)
         }
         Atom::NonNegative(operand) => {
@@ -99,7 +102,9 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
 }
 
 fn divide<C: Integers + ?Sized>(context: &mut C, number: Dim, divisor: Dim) -> Value {
-    let (range, value, by) = (context.range_of(number), context.integer(number), context.integer(divisor));
+    let range = context.range_of(number);
+    let value = context.integer(number);
+    let by = context.integer(divisor);
     let builder = context.as_mut();
     match divisor.constant() {
         Some(power) if power.count_ones() == 1 => builder.shr(value, i64::from(power.ilog2())),

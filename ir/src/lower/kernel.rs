@@ -42,10 +42,15 @@ pub fn kernel(
     memory: &mut Memory,
     machine: &Machine,
 ) -> Launch {
-    let (summary, scratch, root) = (summary(kernel), Scratch::of(kernel), &kernel.stages[kernel.stages.len() - 1]);
+    let summary = summary(kernel);
+    let scratch = Scratch::of(kernel);
+    let root = &kernel.stages[kernel.stages.len() - 1];
     let counts = root.shared.iter().zip(&kernel.blocks).map(|(&axis, &block)| root.tensor.dim(axis).div_ceil(block));
-    let (grid, name) = (Grid { blocks: kernel.blocks.clone(), counts: counts.collect() }, symbol_name(&summary.nodes));
-    let (mut arguments, mut calls, mut functions) = (Vec::new(), Builder::new(3, 1), Vec::new());
+    let grid = Grid { blocks: kernel.blocks.clone(), counts: counts.collect() };
+    let name = symbol_name(&summary.nodes);
+    let mut arguments = Vec::new();
+    let mut calls = Builder::new(3, 1);
+    let mut functions = Vec::new();
     for stage in &kernel.stages {
         let (function, parameters) = stages.function(stage, &grid, &scratch, &name, module, machine);
         let [all, task, own_scratch] = calls.parameters();

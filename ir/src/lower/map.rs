@@ -143,7 +143,8 @@ impl Emitter<'_> {
         if run.limits.is_empty() {
             return self.vectors(var, stores);
         }
-        let (extent, zero) = (self.integer(var.extent()), self.code.int(0));
+        let extent = self.integer(var.extent());
+        let zero = self.code.int(0);
         Builder::repeat(self, &[zero], |this, start| {
             this.bind(run.start, start[0]);
             this.scoped(|this| {
@@ -175,9 +176,11 @@ impl Emitter<'_> {
     fn vectors(&mut self, var: Var, stores: &[Store]) {
         let values = self.choose_pointers(&stores.iter().map(|store| store.value).collect::<Vec<_>>(), var);
         let stores: Vec<Store> = stores.iter().zip(values).map(|(&store, value)| Store { value, ..store }).collect();
-        let (extent, lanes) = (var.extent(), self.lanes());
+        let extent = var.extent();
+        let lanes = self.lanes();
         let together = vectors_together(&stores, extent, lanes);
-        let (width, fills_one) = (together * lanes, self.integer(extent.at_least(lanes)));
+        let width = together * lanes;
+        let fills_one = self.integer(extent.at_least(lanes));
         self.branch(fills_one, |this, fills_one| {
             if !fills_one {
                 let count = extent.smaller(lanes - 1);
@@ -203,7 +206,8 @@ impl Emitter<'_> {
 /// How many vectors of a loop over `extent` one iteration computes.
 fn vectors_together(stores: &[Store], extent: Dim, lanes: usize) -> usize {
     let Some(extent) = extent.constant().map(|extent| extent as usize) else { return 1 };
-    let (value, vectors) = (stores[0].value, extent.div_ceil(lanes));
+    let value = stores[0].value;
+    let vectors = extent.div_ceil(lanes);
     let is_chain = CHAIN_NODES.contains(&value.nodes().len()) || !certain_reductions(value).is_empty();
     let is_whole_loop = |together: usize| together * lanes == extent && value.nodes().len() <= *CHAIN_NODES.end();
     let repeats_little =

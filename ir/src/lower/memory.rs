@@ -86,7 +86,8 @@ impl Arena {
         }
         let size: Size = tensor.shape().iter().copied().chain([Dim::from(tensor.dtype().bytes())]).collect();
         let is_needed = |block: &Block| block.symbols.iter().any(|&var| size.iter().any(|factor| factor.uses(var)));
-        let (which, bytes) = (self.blocks.iter().rposition(is_needed).unwrap_or(0), tensor.estimated_bytes());
+        let which = self.blocks.iter().rposition(is_needed).unwrap_or(0);
+        let bytes = tensor.estimated_bytes();
         let block = &mut self.blocks[which];
         // The slot freed last is the likeliest to be in cache, but a small tensor must not tie up a large one.
         let suits = |slot: &usize| (bytes..=4.0 * bytes).contains(&block.slots[*slot].estimate);

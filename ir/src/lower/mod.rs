@@ -89,7 +89,8 @@ impl Lowering<'_> {
             .enumerate()
             .flat_map(|(position, step)| reads(step).into_iter().map(move |tensor| (tensor, position)))
             .collect();
-        let (mut items, mut end) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut end = 0;
         for run in steps.chunk_by(|a, b| matches!((a, b), (Step::Map(_), Step::Map(_)))) {
             end += run.len();
             let maps: Vec<Tensor> =
@@ -120,7 +121,8 @@ impl Lowering<'_> {
             .enumerate()
             .flat_map(|(position, used)| used.iter().map(move |&tensor| (tensor, position)))
             .collect();
-        let (mut actions, mut arena) = (Vec::new(), Arena::new());
+        let mut actions = Vec::new();
+        let mut arena = Arena::new();
         for (position, item) in items.iter().enumerate() {
             match item {
                 Item::Kernel(kernel) => {

@@ -29,9 +29,12 @@ impl Emitter<'_> {
             loads.extend(formula.nodes().into_iter().filter_map(padded));
         }
         loads.sort_by_key(|(_, (_, step))| step.constant_term());
-        let (mut firsts, mut pointers, mut plain) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+        let mut firsts = FxHashMap::default();
+        let mut pointers = FxHashMap::default();
+        let mut plain = FxHashMap::default();
         for (expr, (row, step)) in loads {
-            let (width, first) = (row.source.dtype().bytes(), firsts.entry(row).or_insert(step.constant_term()));
+            let width = row.source.dtype().bytes();
+            let first = firsts.entry(row).or_insert(step.constant_term());
             let fits = |first: i64| {
                 (step - first).range().low >= 0 && (step - first).range().high < LONGEST_FILL / width as i128
             };
@@ -73,7 +76,8 @@ impl Emitter<'_> {
     /// The row that `expr` loads from and its place there, if that row is known before `inner` and the rest of `formula`.
     fn padded_load(&self, expr: Expr, formula: Expr, inner: Var) -> Option<(Row, Dim)> {
         let Node::Guard(holds, load, fill) = expr.node() else { return None };
-        let ((source, offset), fill) = (as_load(load)?, fill.as_constant()?);
+        let (source, offset) = as_load(load)?;
+        let fill = fill.as_constant()?;
         let is_later = |var: Var| var == inner || Some(var) == self.lane;
         let start =
             offset.filtered(|term| !term.factors.is_empty() && !Dim::from(term.clone()).vars().iter().any(is_later));

@@ -28,7 +28,8 @@ impl<'m> Prologue<'m> {
     }
 
     fn argument(&mut self, parameter: Parameter) -> Value {
-        let ([arguments, _, _], offset) = (self.emitter.code.parameters(), 8 * self.parameters.len() as i32);
+        let [arguments, _, _] = self.emitter.code.parameters();
+        let offset = 8 * self.parameters.len() as i32;
         self.parameters.push(parameter);
         self.emitter.code.read(Type::Int, Op::Load(DType::I64, Address::new(arguments, offset)))
     }
@@ -44,7 +45,8 @@ impl<'m> Prologue<'m> {
 
     pub fn pointer(&mut self, tensor: Tensor, is_local: bool, is_written: bool) -> Tensor {
         if !self.pointers.contains_key(&tensor) {
-            let ([_, _, scratch], value) = (self.emitter.code.parameters(), self.argument(Parameter::Tensor(tensor)));
+            let [_, _, scratch] = self.emitter.code.parameters();
+            let value = self.argument(Parameter::Tensor(tensor));
             let address = if is_local { self.emitter.code.add(scratch, value) } else { value };
             self.pointers.insert(tensor, self.emitter.pointer(tensor.dtype(), address, is_written));
         }

@@ -68,7 +68,8 @@ impl Emitter<'_> {
 
     fn accumulate(&mut self, op: Binary, total: Value, term: Expr) -> Value {
         if let (Binary::Add, Node::Binary(Binary::Mul, a, b), true) = (op, term.node(), term.dtype().is_float()) {
-            let (a, b) = (self.value(a), self.value(b));
+            let a = self.value(a);
+            let b = self.value(b);
             return self.mul_add(a, b, total);
         }
         let value = if self.code.type_of(total).is_vector() { self.vector_of(term) } else { self.value(term) };
@@ -103,7 +104,9 @@ impl Emitter<'_> {
     /// Reduces whole vectors of the innermost index, and then the lanes.
     fn along_lanes(&mut self, op: Binary, vars: &[Var], body: Expr) -> Value {
         let (&inner, outer) = vars.split_last().expect("a reduction has an index");
-        let (dtype, lanes, extent) = (body.dtype(), self.lanes(), inner.extent());
+        let dtype = body.dtype();
+        let lanes = self.lanes();
+        let extent = inner.extent();
         let identity = self.vector_of(Expr::constant(dtype, scalar::identity(op, dtype)));
         let chains = if extent.estimate() >= 2 * (PARTIAL_SUMS * lanes) as i64 {
             PARTIAL_SUMS

@@ -32,7 +32,8 @@ impl Run {
 
     /// `formula` within the run. Only loads and guards cause cuts; lanes can compute anything else.
     pub fn within(&mut self, formula: Expr) -> Expr {
-        let (var, mut done) = (self.var, FxHashMap::default());
+        let var = self.var;
+        let mut done = FxHashMap::default();
         for expr in formula.nodes() {
             let cuts = matches!(expr.node(), Node::Load(..) | Node::Guard(..));
             let plain = [(var, Dim::from(self.start) + self.step)];
@@ -84,7 +85,8 @@ impl Run {
     /// `[operand >= 0]`, which the run ends before it changes.
     fn sign(&mut self, operand: Dim, formula: Expr) -> Option<Dim> {
         let (first, stride) = self.affine(operand, formula)?;
-        let (holds, never) = (first.at_least(0), self.var.extent());
+        let holds = first.at_least(0);
+        let never = self.var.extent();
         match stride {
             0 => {}
             1.. => self.limits.push(holds.select(never, (-first).div_ceil(stride))),

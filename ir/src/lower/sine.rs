@@ -52,7 +52,8 @@ fn of_quarter_turns(op: Unary, x: Expr, scale: f64, digits: usize) -> Expr {
     }
     // A cosine is the sine a quarter turn on.
     let quadrant = (whole + (ROUNDER + f64::from(op == Unary::Cos))).bitcast(DType::I32);
-    let (sine, cosine) = (part * polynomial(part * part, &SINE), polynomial(part * part, &COSINE));
+    let sine = part * polynomial(part * part, &SINE);
+    let cosine = polynomial(part * part, &COSINE);
     let unsigned = (quadrant & 1).equals(0).select(sine, cosine);
     (unsigned.bitcast(DType::I32) ^ ((quadrant & 2) << 30)).bitcast(DType::F32)
 }
@@ -63,7 +64,8 @@ fn without_turns(quarter_turns: Expr) -> Expr {
 
 impl Emitter<'_> {
     pub fn sine(&mut self, op: Unary, x: Expr) -> Value {
-        let (near, is_far) = (near(op, x), x.abs().at_least(FAR));
+        let near = near(op, x);
+        let is_far = x.abs().at_least(FAR);
         let [angle, factor, usual, mask] = [x, FAR_SCALE.recip().like(x), near, is_far].map(|each| self.value(each));
         let any = self.across_lanes(Binary::Or, DType::Bool, mask);
         self.branch(any, |this, any| {

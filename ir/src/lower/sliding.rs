@@ -14,7 +14,8 @@ const FEWEST_SHARED_LOADS: usize = 12;
 /// Whether the next value of `var` repeats a good part of the loads.
 pub fn slides(stores: &[Store], var: Var) -> bool {
     let [store] = stores else { return false };
-    let (loads, extent) = (store.value.loads(), var.extent().estimate().max(0) as usize);
+    let loads = store.value.loads();
+    let extent = var.extent().estimate().max(0) as usize;
     let next = store.value.substitute(&[(var, Dim::from(var) + 1)]).loads();
     let shared = next.iter().filter(|load| loads.contains(load));
     let wastes_little = extent >= CHAINS && extent.next_multiple_of(CHAINS) - extent <= extent / 5;

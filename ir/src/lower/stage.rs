@@ -101,12 +101,15 @@ fn with_standard_indices(formula: Expr, count: &mut usize) -> Expr {
 impl Form {
     fn write(&self, name: &str, module: &mut Module, machine: &Machine) -> (FunctionId, Vec<Parameter>) {
         let lanes = if is_vectorizable(self.body) { machine.lanes } else { 1 };
-        let (mut prologue, tensor) = (Prologue::new(Emitter::new(module, machine, lanes)), self.tensors[0].0);
+        let mut prologue = Prologue::new(Emitter::new(module, machine, lanes));
+        let tensor = self.tensors[0].0;
         let Grid { blocks, counts } = &self.grid;
         prologue.symbols(tensor.shape().iter().flat_map(|extent| extent.vars().iter()));
         let [_, task, _] = prologue.emitter.code.parameters();
         let task = prologue.emitter.named(Dim::product(counts), task);
-        let (mut loops, mut index, mut starts) = (tensor.axes(), Tensor::coordinates(&tensor.shape()), Vec::new());
+        let mut loops = tensor.axes();
+        let mut index = Tensor::coordinates(&tensor.shape());
+        let mut starts = Vec::new();
         for (((&axis, &block), &count), tile) in self.shared.iter().zip(blocks).zip(counts).zip(task.unflatten(counts))
         {
             let tile = prologue.emitter.integer(tile);

@@ -8,7 +8,9 @@ pub fn bytes_of(tensor: Tensor) -> Dim {
 
 /// The arithmetic operations in one evaluation of `formula`.
 fn operations(formula: Expr) -> Dim {
-    let (mut total, mut pending, mut seen) = (Dim::from(0), vec![formula], rustc_hash::FxHashSet::default());
+    let mut total = Dim::from(0);
+    let mut pending = vec![formula];
+    let mut seen = rustc_hash::FxHashSet::default();
     while let Some(expr) = pending.pop() {
         match expr.node() {
             _ if !seen.insert(expr) => {}
@@ -34,7 +36,9 @@ fn operations(formula: Expr) -> Dim {
 }
 
 pub fn summary(kernel: &Kernel) -> Summary {
-    let (mut nodes, mut touched, mut work) = (Vec::new(), std::collections::BTreeSet::new(), Dim::from(0));
+    let mut nodes = Vec::new();
+    let mut touched = std::collections::BTreeSet::new();
+    let mut work = Dim::from(0);
     for stage in &kernel.stages {
         let body = stage.tensor.body().expect("a stage is a map");
         let fresh: Vec<String> =

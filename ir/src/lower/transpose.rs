@@ -60,7 +60,8 @@ impl Emitter<'_> {
         for distance in (0..rows.len().ilog2()).map(|bit| 1usize << bit) {
             let upper = (0..rows.len()).filter(|lane| lane & distance != 0).fold(0, |mask, lane| mask | 1 << lane);
             for low in (0..rows.len()).filter(|row| row & distance == 0) {
-                let (a, b) = (rows[low], rows[low + distance]);
+                let a = rows[low];
+                let b = rows[low + distance];
                 let [swapped_a, swapped_b] = [a, b].map(|row| self.code.pure(kind, Op::SwapLanes(row, distance as u8)));
                 rows[low] = self.code.pure(kind, Op::Blend(a, swapped_b, upper));
                 rows[low + distance] = self.code.pure(kind, Op::Blend(swapped_a, b, upper));

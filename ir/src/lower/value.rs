@@ -108,7 +108,8 @@ impl Emitter<'_> {
     }
 
     fn node(&mut self, expr: Expr) -> Value {
-        let (dtype, varies) = (expr.dtype(), self.varies(expr));
+        let dtype = expr.dtype();
+        let varies = self.varies(expr);
         let operand =
             |this: &mut Self, operand: Expr| if varies { this.vector_of(operand) } else { this.value(operand) };
         let value = match expr.node() {
@@ -126,14 +127,14 @@ impl Emitter<'_> {
                 }
             }
             Node::Binary(op, a, b) => {
-                let (x, y) = (
-                    operand(self, a),
-                    if matches!(op, Binary::Shl | Binary::Shr) { self.value(b) } else { operand(self, b) },
-                );
+                let x = operand(self, a);
+                let y = if matches!(op, Binary::Shl | Binary::Shr) { self.value(b) } else { operand(self, b) };
                 self.binary(op, a.dtype(), x, y)
             }
             Node::MulAdd(a, b, c) => {
-                let (a, b, c) = (self.value(a), self.value(b), self.value(c));
+                let a = self.value(a);
+                let b = self.value(b);
+                let c = self.value(c);
                 self.mul_add(a, b, c)
             }
             Node::Cast(source) => {
@@ -150,7 +151,8 @@ impl Emitter<'_> {
                 self.wrap(cast, dtype)
             }
             Node::Select(holds, a, b) => {
-                let (a, b) = (operand(self, a), operand(self, b));
+                let a = operand(self, a);
+                let b = operand(self, b);
                 let holds = if self.code.type_of(a).is_vector() { self.vector_of(holds) } else { self.value(holds) };
                 self.code.select(holds, a, b)
             }
@@ -160,7 +162,8 @@ impl Emitter<'_> {
             }
             Node::Reduce(..) => self.reductions(&[expr])[0],
             Node::Lookup { var, position, fault, body } => {
-                let (position, zero) = (self.value(position), Expr::constant(dtype, 0));
+                let position = self.value(position);
+                let zero = Expr::constant(dtype, 0);
                 self.lookup(var, position, &fault, |this, is_inside| {
                     vec![operand(this, if is_inside { body } else { zero })]
                 })[0]
@@ -194,7 +197,8 @@ impl Emitter<'_> {
     fn load(&mut self, expr: Expr, pointer: Tensor, offset: Dim) -> Value {
         let dtype = pointer.dtype();
         let Some(lane) = self.lane.filter(|&lane| offset.uses(lane)) else {
-            let (address, kind) = (self.address(pointer, offset), self.uniform_type(dtype));
+            let address = self.address(pointer, offset);
+            let kind = self.uniform_type(dtype);
             let value = self.read(
                 pointer,
                 kind,
@@ -234,7 +238,8 @@ impl Emitter<'_> {
             let scale = self.integer(scale);
             let mut product = self.vector(scale, DType::I32);
             for &atom in term.factors.iter().filter(|atom| atom.uses(lane)) {
-                let (factor, is_condition) = (self.atom_lanes(atom, lane), matches!(atom, Atom::NonNegative(_)));
+                let factor = self.atom_lanes(atom, lane);
+                let is_condition = matches!(atom, Atom::NonNegative(_));
                 let is_one = self.code.constant_of(product) == Some(1) && !is_condition;
                 product = if is_one {
                     factor
@@ -257,14 +262,13 @@ impl Emitter<'_> {
             Atom::Var(_) => self.code.pure(Type::Ints, Op::Iota),
             Atom::NonNegative(operand) => {
                 let varying = operand.filtered(|term| term.uses(lane));
-                let (limit, varying) = (
-                    self.integer_lanes((varying - operand - 1).clamped(-(1 << 30), 1 << 30)),
-                    self.integer_lanes(varying),
-                );
+                let limit = self.integer_lanes((varying - operand - 1).clamped(-(1 << 30), 1 << 30));
+                let varying = self.integer_lanes(varying);
                 self.code.binary(Binary::Lt, limit, varying)
             }
             Atom::Min(a, b) | Atom::Max(a, b) => {
-                let (a, b) = (self.integer_lanes(a), self.integer_lanes(b));
+                let a = self.integer_lanes(a);
+                let b = self.integer_lanes(b);
                 self.code.binary(if matches!(atom, Atom::Min(..)) { Binary::Min } else { Binary::Max }, a, b)
             }
             Atom::Mod(number, divisor) => {
@@ -277,7 +281,8 @@ impl Emitter<'_> {
                 self.code.binary(Binary::Sub, number, whole)
             }
             Atom::Div(number, divisor) => {
-                let (number, divisor) = (self.integer_lanes(number), divisor.estimate());
+                let number = self.integer_lanes(number);
+                let divisor = divisor.estimate();
                 if divisor.count_ones() == 1 {
                     return self.code.shr(number, i64::from(divisor.ilog2()));
                 }

@@ -68,7 +68,8 @@ pub fn stride(tensor: crate::Tensor, index: &[Dim], var: Var) -> Option<i64> {
 pub fn order_reductions(formula: Expr) -> Expr {
     formula.rewrite(&mut |expr| {
         let Node::Reduce(op, vars, body) = expr.node() else { return None };
-        let (mut digits, mut body) = (Vec::new(), order_reductions(body));
+        let mut digits = Vec::new();
+        let mut body = order_reductions(body);
         for var in vars {
             let (parts, rewritten) = split(body, var);
             digits.extend(parts);

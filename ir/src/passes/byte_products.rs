@@ -69,7 +69,8 @@ impl Offset {
         match value.node() {
             _ if value.dtype() != DType::I16 => None,
             Node::Load(source, index) => {
-                let (Self { code, zero }, place) = (forms.get(&(source, dtype))?, source.axes().into_iter().zip(index));
+                let Self { code, zero } = forms.get(&(source, dtype))?;
+                let place = source.axes().into_iter().zip(index);
                 let place: Vec<(Var, Dim)> = place.collect();
                 Some(Self { code: code.substitute(&place), zero: zero.substitute(&place) })
             }
@@ -115,7 +116,8 @@ fn without_zero_points(
     let dot = if machine.has_small_quads && has_small_weights() { Dot::SmallQuads } else { machine.dot };
     let dtypes = [dot.operands()[0], if factors[1].is_constant() { DType::I8 } else { dot.operands()[1] }];
     let [a, b] = [0, 1].map(|side| {
-        let (value, other) = (factors[side], factors[1 - side]);
+        let value = factors[side];
+        let other = factors[1 - side];
         let offset = Offset::of(value, dtypes[side], forms).filter(|offset| {
             let zero = offset.zero;
             zero.as_constant() == Some(0) || (depth.iter().all(|&var| !zero.uses(var)) && is_cheap_to_sum(other, axes))
@@ -123,7 +125,8 @@ fn without_zero_points(
         offset.unwrap_or(Offset { code: value, zero: Expr::int(DType::I32, 0) })
     });
     let sum = |term: Expr| term.reduced(Binary::Add, depth.clone());
-    let (a_code, b_code) = (a.code.cast(DType::I32), b.code.cast(DType::I32));
+    let a_code = a.code.cast(DType::I32);
+    let b_code = b.code.cast(DType::I32);
     let mut result = sum(a_code * b_code);
     for (zero, term) in [(b.zero, a_code), (a.zero, b_code - b.zero)] {
         if zero.as_constant() != Some(0) {

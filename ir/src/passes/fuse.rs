@@ -79,7 +79,8 @@ impl Fusion {
     /// The steps that remain.
     fn region(&mut self, steps: &[Step]) -> Vec<Step> {
         self.regions += 1;
-        let (region, mut kept) = (self.regions, Vec::new());
+        let region = self.regions;
+        let mut kept = Vec::new();
         for step in steps.iter().rev() {
             let step = match step {
                 Step::Map(tensor) => {
@@ -183,8 +184,11 @@ fn is_folded(tensor: Tensor) -> bool {
     if !tensor.is_constant() {
         return false;
     }
-    let (mut sources, mut pending, mut seen) = (Vec::new(), vec![tensor], FxHashSet::default());
-    let (mut largest, mut work) = (0f64, 0f64);
+    let mut sources = Vec::new();
+    let mut pending = vec![tensor];
+    let mut seen = FxHashSet::default();
+    let mut largest = 0f64;
+    let mut work = 0f64;
     while let Some(next) = pending.pop() {
         match next.definition() {
             _ if !seen.insert(next) => {}
@@ -245,7 +249,8 @@ fn keeps_columns(tensor: Tensor, site: &Site) -> bool {
 
 /// Where `formula`, which is evaluated `count` times, reads `tensor`.
 fn sites(formula: Expr, tensor: Tensor, count: f64) -> Vec<Site> {
-    let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut found = Vec::new();
+    let mut seen = FxHashSet::default();
     let mut pending = vec![(
         formula,
         Site { index: Vec::new(), evaluations: count, is_conditional: false, reduction: None, is_reused_factor: false },

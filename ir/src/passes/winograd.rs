@@ -99,7 +99,8 @@ fn transform_input(d: &[Expr]) -> Vec<Expr> {
     }
     let end = |d: &[Expr]| d[0].mul_add(P * P * Q * Q, d[2].mul_add(-(P * P + Q * Q), d[4]));
     let pair = |point: f64, other: f64| {
-        let (even, odd) = (d[2].mul_add(-other * other, d[4]), d[1].mul_add(-other * other, d[3]));
+        let even = d[2].mul_add(-other * other, d[4]);
+        let odd = d[1].mul_add(-other * other, d[3]);
         [odd.mul_add(point, even), odd.mul_add(-point, even)]
     };
     [&[end(d)][..], &pair(P, Q), &pair(Q, P), &[end(&d[1..])]].concat()
@@ -107,11 +108,13 @@ fn transform_input(d: &[Expr]) -> Vec<Expr> {
 
 /// Aᵀ m. Row `k` holds each point to the power `k`.
 fn transform_output(m: &[Expr]) -> Vec<Expr> {
-    let (sum, difference) = (m[1] + m[2], m[1] - m[2]);
+    let sum = m[1] + m[2];
+    let difference = m[1] - m[2];
     if m.len() == 4 {
         return vec![m[0] + sum, difference + m[3]];
     }
-    let (outer_sum, outer_difference) = (m[3] + m[4], m[3] - m[4]);
+    let outer_sum = m[3] + m[4];
+    let outer_difference = m[3] - m[4];
     vec![
         m[0] + sum + outer_sum,
         difference.mul_add(P, outer_difference * Q),
@@ -150,7 +153,8 @@ impl Convolution {
             _ => return None,
         };
         let (sum, taps, data, weight) = Self::parts(body)?;
-        let (mut slides, mut channels) = (Vec::new(), Vec::new());
+        let mut slides = Vec::new();
+        let mut channels = Vec::new();
         for tap in taps {
             let only_their_sum = |at: &Var| {
                 data.uses(*at)
@@ -186,14 +190,13 @@ impl Convolution {
         // Machines that share their weights must all choose alike.
         let lanes = machine.panel_columns.map_or(machine.lanes, |columns| columns / 2) as f64;
         let planes = self.batch.iter().copied().chain(self.depth.map(|depth| depth.at)).map(size).product::<f64>();
-        let (channels, filter_vectors) = (size(self.channel), (size(self.filter) / lanes).ceil());
+        let channels = size(self.channel);
+        let filter_vectors = (size(self.filter) / lanes).ceil();
         let steps = channels * if self.depth.is_some() { 3.0 } else { 1.0 };
         // Two vector multiply-adds per cycle, while weights arrive in the background.
         let product = |rows: f64, points: f64| {
-            let (arithmetic, traffic) = (
-                rows.max(4.0) * points * (steps + 4.0) * filter_vectors / 2.0,
-                points * steps * filter_vectors * lanes * 4.0 / BYTES_PER_CYCLE,
-            );
+            let arithmetic = rows.max(4.0) * points * (steps + 4.0) * filter_vectors / 2.0;
+            let traffic = points * steps * filter_vectors * lanes * 4.0 / BYTES_PER_CYCLE;
             arithmetic.max(traffic) + 0.3 * arithmetic.min(traffic)
         };
         let cycles = |tile: usize| {
@@ -211,12 +214,14 @@ impl Convolution {
     fn transform(&self, tensor: Tensor, tile: usize, output: &mut Output) -> Replacement {
         let Self { body, filters, group, height, width, channel, filter, .. } = *self;
         let [tile_row, tile_column] = [height, width].map(|slide| Var::index("t", slide.at.extent().div_ceil(tile)));
-        let ([a, b], [i, j]) = ([(); 2].map(|()| Var::index("a", tile + 2)), [(); 2].map(|()| Var::index("i", tile)));
+        let [a, b] = [(); 2].map(|()| Var::index("a", tile + 2));
+        let [i, j] = [(); 2].map(|()| Var::index("i", tile));
         let plane = self.depth.map(|depth| Var::index("u", depth.at.extent() + 2));
         let with_depth = |depth: Option<Var>, rest: &[Var]| [&self.batch[..], depth.as_slice(), rest].concat();
 
         let input = |row: usize, column: usize| {
-            let (y, x) = (Dim::from(tile_row) * tile + row, Dim::from(tile_column) * tile + column);
+            let y = Dim::from(tile_row) * tile + row;
+            let x = Dim::from(tile_column) * tile + column;
             let mut bindings = vec![(height.at, y), (height.tap, 0.into()), (width.at, x), (width.tap, 0.into())];
             bindings.extend(
                 self.depth

@@ -22,7 +22,8 @@ fn bytes_of(tensor: Tensor) -> Result<Bytes, String> {
 impl SharedWeights {
     /// Takes over the program's weights, and points its plan at their new places.
     pub fn adopt(&mut self, program: &mut Program) -> Result<(), String> {
-        let (mut moved, mut old) = (FxHashMap::default(), Weights::default());
+        let mut moved = FxHashMap::default();
+        let mut old = Weights::default();
         for tensor in std::mem::take(&mut program.weights).tensors {
             // An empty tensor has the offset of the next one, which then decides for both.
             moved.insert(old.add(tensor), self.store(tensor)?);

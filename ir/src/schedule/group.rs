@@ -29,7 +29,8 @@ pub fn kernels(
     for &map in maps {
         sources(map).into_iter().for_each(|source| _ = readers.entry(source).and_modify(|readers| readers.push(map)));
     }
-    let (mut placed, mut kernels) = (FxHashSet::default(), Vec::new());
+    let mut placed = FxHashSet::default();
+    let mut kernels = Vec::new();
     for &root in maps.iter().rev() {
         if !placed.insert(root) {
             continue;

@@ -69,7 +69,8 @@ impl RegisterTile {
     /// Issue slots per step of the whole product. Loads add a little, so that they break ties, and
     /// those of vectors count for more, because they come from further away.
     fn cost(self, machine: &Machine, rows: f64, columns: f64) -> f64 {
-        let (tiles, vectors) = ((rows / self.rows as f64).ceil(), self.vectors as f64);
+        let tiles = (rows / self.rows as f64).ceil();
+        let vectors = self.vectors as f64;
         let height = rows / tiles;
         let slots = (height * vectors).max(height + vectors).max(SUMS_IN_FLIGHT) + 0.05 * height + 0.2 * vectors + 0.3;
         slots * tiles * (columns / (vectors * machine.lanes as f64)).ceil()

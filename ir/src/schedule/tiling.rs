@@ -39,7 +39,8 @@ pub struct Traits {
 
 impl Traits {
     pub fn of(tensor: Tensor, is_contraction: bool, machine: &Machine) -> Self {
-        let (body, axes) = (tensor.body().expect("a stage is a map"), tensor.axes());
+        let body = tensor.body().expect("a stage is a map");
+        let axes = tensor.axes();
         let offset =
             |load: Expr| load.loads().first().map_or(0.into(), |(source, index)| Dim::flatten(index, &source.shape()));
         let packed = product_sum(body).filter(|_| is_contraction).map(|(_, _, [_, packed])| packed);
@@ -191,7 +192,8 @@ impl<'a> Tiling<'a> {
     fn shrink(&mut self, shared: usize) {
         let Some(granule) = self.granule(shared) else { return };
         let root = &self.stages[self.stages.len() - 1];
-        let (extent, is_known) = (self.extents[shared], root.tensor.dim(root.shared[shared]).constant().is_some());
+        let extent = self.extents[shared];
+        let is_known = root.tensor.dim(root.shared[shared]).constant().is_some();
         let only_makes_tasks = root.register_tile.is_some() && Some(root.shared[shared]) == vector_axis(root.tensor);
         let mut best = if is_known { i64::MAX } else { (extent as u64).next_multiple_of(granule as u64) as i64 };
         let mut pieces = 1;

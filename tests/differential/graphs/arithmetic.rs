@@ -39,7 +39,8 @@ fn unary(g: &mut Generator, x: Id) -> Option<Id> {
 
 /// `|x| + 1`
 fn positive(g: &mut Generator, x: Id) -> Option<Id> {
-    let (magnitude, one) = (g.node("Abs", &[x], vec![])?, g.scalar(g.kind(x), 1.0));
+    let magnitude = g.node("Abs", &[x], vec![])?;
+    let one = g.scalar(g.kind(x), 1.0);
     g.node("Add", &[magnitude, one], vec![])
 }
 
@@ -65,7 +66,8 @@ fn binary(g: &mut Generator, x: Id) -> Option<Id> {
         _ if g.is_float(x) => &["Add", "Add", "Sub", "Mul", "Mul", "Div", "Max", "Min", "PRelu"],
         _ => &["Add", "Sub", "Mul", "Div", "Mod", "Max", "Min", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift"],
     };
-    let (operator, other) = (g.one_of(operators), g.partner(x, g.kind(x)));
+    let operator = g.one_of(operators);
+    let other = g.partner(x, g.kind(x));
     let [a, b] = if g.chance(30) { [other, x] } else { [x, other] };
     match operator {
         "Div" if g.is_float(x) => positive(g, b).and_then(|b| g.rounded(operator, &[a, b], vec![])),
@@ -82,8 +84,8 @@ fn binary(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn compare(g: &mut Generator, x: Id) -> Option<Id> {
-    let (other, operator) =
-        (g.partner(x, g.kind(x)), g.one_of(&["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]));
+    let other = g.partner(x, g.kind(x));
+    let operator = g.one_of(&["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]);
     (g.is_exact(x) && g.is_exact(other)).then_some(())?;
     g.node(operator, &[x, other], vec![])
 }
@@ -91,7 +93,8 @@ fn compare(g: &mut Generator, x: Id) -> Option<Id> {
 fn choose(g: &mut Generator, x: Id) -> Option<Id> {
     let holds = if g.chance(50) { compare(g, x)? } else { g.partner(x, Bool) };
     let kind = if g.kind(x) == Bool { g.one_of(&KINDS) } else { g.kind(x) };
-    let (then, otherwise) = (if kind == g.kind(x) { x } else { g.partner(x, kind) }, g.partner(x, kind));
+    let then = if kind == g.kind(x) { x } else { g.partner(x, kind) };
+    let otherwise = g.partner(x, kind);
     g.node("Where", &[if g.kind(x) == Bool { x } else { holds }, then, otherwise], vec![])
 }
 
@@ -131,7 +134,9 @@ fn reduce(g: &mut Generator, x: Id) -> Option<Id> {
         _ if terms > 40 => &["ReduceMax", "ReduceMin", "ReduceMean", "ReduceMean", "ReduceLogSumExp"],
         _ => &["ReduceMax", "ReduceMin", "ReduceMean", "ReduceSum", "ReduceL2", "ReduceLogSumExp"],
     };
-    let (operator, inputs, keeps) = (g.one_of(operators), [x, g.list(&axes)], ("keepdims", Int(g.chance(70).into())));
+    let operator = g.one_of(operators);
+    let inputs = [x, g.list(&axes)];
+    let keeps = ("keepdims", Int(g.chance(70).into()));
     let y = g.node(operator, &inputs, vec![keeps])?;
     Some(if matches!(operator, "ReduceMax" | "ReduceMin") { y } else { g.inexact(y) })
 }
@@ -139,19 +144,20 @@ fn reduce(g: &mut Generator, x: Id) -> Option<Id> {
 fn rank(g: &mut Generator, x: Id) -> Option<Id> {
     let (position, axis) = g.axis(x).filter(|_| g.is_exact(x) && g.kind(x) != Bool)?;
     if g.chance(60) {
-        let (operator, attributes) = (
-            g.one_of(&["ArgMax", "ArgMin"]),
-            vec![("axis", Int(axis)), g.flag("keepdims"), g.flag("select_last_index")],
-        );
+        let operator = g.one_of(&["ArgMax", "ArgMin"]);
+        let attributes = vec![("axis", Int(axis)), g.flag("keepdims"), g.flag("select_last_index")];
         return g.node(operator, &[x], attributes);
     }
-    let (wanted, result) = (g.rng.i64(1..5).min(g.shape(x)[position]), g.rng.usize(..2));
-    let (inputs, attributes) = (vec![Some(x), Some(g.list(&[wanted]))], vec![("axis", Int(axis)), g.flag("largest")]);
+    let wanted = g.rng.i64(1..5).min(g.shape(x)[position]);
+    let result = g.rng.usize(..2);
+    let inputs = vec![Some(x), Some(g.list(&[wanted]))];
+    let attributes = vec![("axis", Int(axis)), g.flag("largest")];
     g.result("TopK", inputs, attributes, result)
 }
 
 fn running_sum(g: &mut Generator, x: Id) -> Option<Id> {
     let (_, axis) = g.axis(x).filter(|&(position, _)| g.kind(x) != Bool && g.shape(x)[position] < 40)?;
-    let (axis, attributes) = (g.scalar(Int64, axis as f64), vec![g.flag("exclusive"), g.flag("reverse")]);
+    let axis = g.scalar(Int64, axis as f64);
+    let attributes = vec![g.flag("exclusive"), g.flag("reverse")];
     g.rounded("CumSum", &[x, axis], attributes)
 }

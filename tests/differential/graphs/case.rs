@@ -127,7 +127,8 @@ impl Data {
     }
 
     fn array(&self, kind: DataType, shape: Vec<i64>, seed: u64) -> Array {
-        let (dtype, mut rng) = (dtype(kind), Rng::with_seed(seed));
+        let dtype = dtype(kind);
+        let mut rng = Rng::with_seed(seed);
         let elements = (0..shape.iter().product::<i64>() as usize).map(|at| self.element(dtype, at, &mut rng));
         Array { bytes: elements.flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.bytes())).collect(), shape }
     }

@@ -14,7 +14,8 @@ fn flattened(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn branch(g: &mut Generator, x: Id) -> Option<Id> {
-    let (holds, is_flat) = (g.operand(Bool, &[], Data::Noise(2.0), 10), g.chance(30));
+    let holds = g.operand(Bool, &[], Data::Noise(2.0), 10);
+    let is_flat = g.chance(30);
     let mut body = |name: &'static str| {
         let first = g.next_id();
         let y = g.nested(x)?;
@@ -27,8 +28,10 @@ fn branch(g: &mut Generator, x: Id) -> Option<Id> {
 
 /// Carries the result of its steps if that has the shape of `x`, and otherwise stacks it.
 fn repeat(g: &mut Generator, x: Id) -> Option<Id> {
-    let (trips, first) = (g.operand(Int64, &[], Data::Between(0, 3), 40), g.next_id());
-    let (iteration, goes_on) = (g.operand(Int64, &[], Data::Between(0, 0), 0), g.input(Bool, &[]));
+    let trips = g.operand(Int64, &[], Data::Between(0, 3), 40);
+    let first = g.next_id();
+    let iteration = g.operand(Int64, &[], Data::Between(0, 0), 0);
+    let goes_on = g.input(Bool, &[]);
     let state = g.input(g.kind(x), &g.shape(x));
     let state = g.inexact(state);
     let y = g.nested(state)?;
@@ -41,7 +44,8 @@ fn repeat(g: &mut Generator, x: Id) -> Option<Id> {
     let last = g.rng.f64() * 4.0;
     let last = g.scalar(Int64, last.floor());
     let results = vec![g.node("Less", &[iteration, last], vec![])?, next, g.node("Identity", &[y], vec![])?];
-    let (body, start) = (Body { parameters: vec![iteration, goes_on, state], first, results }, g.scalar(Bool, 1.0));
+    let body = Body { parameters: vec![iteration, goes_on, state], first, results };
+    let start = g.scalar(Bool, 1.0);
     let result = if g.chance(if is_carried { 80 } else { 20 }) { 0 } else { 1 };
     g.result("Loop", vec![Some(trips), Some(start), Some(x)], vec![("body", Attribute::Graph(body))], result)
 }

@@ -89,7 +89,8 @@ impl Case {
         let is_defined = |value: &Value| match &value.source {
             Source::Input(data, _) => !matches!(data, Data::Hostile),
             Source::Node { operator: "Cast", inputs, .. } => {
-                let (from, to) = (dtype(self.values[inputs[0].unwrap()].kind), dtype(value.kind));
+                let from = dtype(self.values[inputs[0].unwrap()].kind);
+                let to = dtype(value.kind);
                 !from.is_float() || to.is_float() || to.is_signed_integer() || to == DType::Bool
             }
             Source::Node { operator: "ReduceProd" | "ReduceSum", .. } => dtype(value.kind).is_float(),

@@ -64,7 +64,8 @@ fn narrow_weights_of_any_width_serve_one_row() {
     agrees(|g| {
         let mut outputs = Vec::new();
         for (rows, columns, scales) in [(1, 64, 64), (1, 67, 67), (2, 131, 1), (3, 200, 200), (9, 67, 67)] {
-            let (x, w) = (g.input(Float, &[rows, 70]), g.constant(Int8, &[70, columns], Data::Noise(2.0)));
+            let x = g.input(Float, &[rows, 70]);
+            let w = g.constant(Int8, &[70, columns], Data::Noise(2.0));
             let scale = g.constant(Float, &[scales], Data::Noise(0.01));
             let w = g.node("DequantizeLinear", &[w, scale], vec![])?;
             outputs.push(g.node("MatMul", &[x, w], vec![])?);
@@ -77,7 +78,8 @@ fn narrow_weights_of_any_width_serve_one_row() {
 #[test]
 fn weights_on_both_sides_of_seven_bits_are_exact() {
     agrees(|g| {
-        let (x, mut outputs) = (g.operand(Uint8, &[7, 67], Data::Between(253, 255), 0), Vec::new());
+        let x = g.operand(Uint8, &[7, 67], Data::Between(253, 255), 0);
+        let mut outputs = Vec::new();
         for (least, greatest) in [(63, 64), (-64, -63), (64, 65), (-65, -64)] {
             let w = g.constant(Int8, &[67, 19], Data::Between(least, greatest));
             outputs.push(g.node("MatMulInteger", &[x, w], vec![])?);
@@ -90,7 +92,9 @@ fn weights_on_both_sides_of_seven_bits_are_exact() {
 #[test]
 fn an_extent_may_be_estimated_below_zero() {
     agrees(|g| {
-        let (holds, x, w) = (g.input(Bool, &[]), g.input(Float, &[31, 64, 3]), g.input(Float, &[3, 64, 5]));
+        let holds = g.input(Bool, &[]);
+        let x = g.input(Float, &[31, 64, 3]);
+        let w = g.input(Float, &[3, 64, 5]);
         let convolved = g.node("Conv", &[x, w], vec![("strides", Ints(vec![2])), ("pads", Ints(vec![1, 1]))])?;
         let kept = g.node("Identity", &[x], vec![])?;
         let body = |only: Id| Graph(Body { parameters: vec![], first: only, results: vec![only] });
@@ -105,14 +109,16 @@ fn an_extent_may_be_estimated_below_zero() {
 fn wide_dilations_mostly_meet_padding() {
     agrees(|g| {
         let window = || vec![("dilations", Ints(vec![4, 9])), ("pads", Ints(vec![4, 9, 5, 8]))];
-        let (x, mut outputs) = (g.input(Float, &[2, 35, 5, 14]), Vec::new());
+        let x = g.input(Float, &[2, 35, 5, 14]);
+        let mut outputs = Vec::new();
         let mut one_infinity = vec![0.1; 19 * 35 * 9];
         one_infinity[0] = f64::INFINITY;
         for weights in [Data::Noise(0.1), Data::Listed(one_infinity)] {
             let w = g.constant(Float, &[19, 35, 3, 3], weights);
             outputs.push(g.node("Conv", &[x, w], window())?);
         }
-        let (codes, w) = (g.input(Uint8, &[1, 35, 5, 14]), g.constant(Int8, &[19, 35, 3, 3], Data::Extreme));
+        let codes = g.input(Uint8, &[1, 35, 5, 14]);
+        let w = g.constant(Int8, &[19, 35, 3, 3], Data::Extreme);
         for zero in [0.0, 7.0] {
             let zero = g.scalar(Uint8, zero);
             outputs.push(g.node("ConvInteger", &[codes, w, zero], window())?);

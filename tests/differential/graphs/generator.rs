@@ -58,7 +58,8 @@ pub fn generate(seed: u64) -> Case {
 
 impl Generator {
     pub fn new(seed: u64, most_elements: i64) -> Self {
-        let (rng, case) = (Rng::with_seed(seed), Case { seed, ..Case::default() });
+        let rng = Rng::with_seed(seed);
+        let case = Case { seed, ..Case::default() };
         Self { rng, case, pool: Vec::new(), most_elements, noise: Data::Noise(2.0), depth: 0 }
     }
 
@@ -70,8 +71,8 @@ impl Generator {
             if self.pool.len() == end {
                 break;
             }
-            let (x, before) =
-                (if self.chance(80) { self.pool[self.pool.len() - 1] } else { self.any_value() }, self.next_id());
+            let x = if self.chance(80) { self.pool[self.pool.len() - 1] } else { self.any_value() };
+            let before = self.next_id();
             let family = match self.rng.u8(..100) {
                 0..6 if self.depth < 2 => control::STEPS,
                 0..14 => integers::STEPS,
@@ -87,7 +88,8 @@ impl Generator {
 
     /// The result of a few steps from `x`, which later steps cannot read.
     pub fn nested(&mut self, x: Id) -> Option<Id> {
-        let (outer, length) = (self.pool.len(), self.rng.usize(..4));
+        let outer = self.pool.len();
+        let length = self.rng.usize(..4);
         self.depth += 1;
         self.extend(x, length);
         self.depth -= 1;
@@ -290,7 +292,8 @@ impl Generator {
                 Err(_) => return None,
             },
         };
-        let (fits, value) = (count(&shape) <= 2 * self.most_elements && shape.len() <= 6, &mut self.case.values[y]);
+        let fits = count(&shape) <= 2 * self.most_elements && shape.len() <= 6;
+        let value = &mut self.case.values[y];
         (value.kind, value.shape) = (port.element.code.try_into().unwrap(), shape);
         value.is_exact = is_exact || !dtype(value.kind).is_float();
         fits.then_some(y)

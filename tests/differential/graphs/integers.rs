@@ -28,7 +28,8 @@ fn quantize(g: &mut Generator, x: Id) -> Option<Id> {
         return dequantized(g, x, zero, 0);
     }
     (g.kind(x) == DataType::Float && g.is_exact(x)).then_some(())?;
-    let (scale, narrow) = (g.scalar(DataType::Float, 1.0 / 64.0), g.one_of(&[Int8, Uint8]));
+    let scale = g.scalar(DataType::Float, 1.0 / 64.0);
+    let narrow = g.one_of(&[Int8, Uint8]);
     let zero = zero_point(g, narrow, None);
     g.node("QuantizeLinear", &[x, scale, zero], vec![])
 }
@@ -41,11 +42,13 @@ fn dequantized(g: &mut Generator, x: Id, zero: Id, axis: i64) -> Option<Id> {
 
 /// A float product with so many bytes as weights that they are decoded at run time.
 fn narrow_weights(g: &mut Generator, x: Id) -> Option<Id> {
-    let (shape, kind) = (g.shape(x), g.one_of(&[Int8, Uint8]));
+    let shape = g.shape(x);
+    let kind = g.one_of(&[Int8, Uint8]);
     let depth = *shape.last().filter(|&&depth| depth >= 16 && g.kind(x) == DataType::Float)?;
     let columns = 4200 / depth + g.size();
     g.affords(count(&shape) * columns).then_some(())?;
-    let (w, zero) = (g.constant(kind, &[depth, columns], Data::Noise(2.0)), zero_point(g, kind, Some(columns)));
+    let w = g.constant(kind, &[depth, columns], Data::Noise(2.0));
+    let zero = zero_point(g, kind, Some(columns));
     let w = dequantized(g, w, zero, 1)?;
     g.rounded("MatMul", &[x, w], vec![])
 }
@@ -67,16 +70,19 @@ fn product(g: &mut Generator, x: Id) -> Option<Id> {
     let values = g.rng.choice([Data::Extreme, Data::Between(-64, 64), Data::Noise(2.0), Data::Noise(2.0)])?;
     let w = g.operand(kind, &shape, values, 75);
     let channels = (is_convolution || shape.len() == 2).then_some(shape[axis]);
-    let (x_zero, w_zero) = (zero_point(g, g.kind(x), None), zero_point(g, kind, channels));
+    let x_zero = zero_point(g, g.kind(x), None);
+    let w_zero = zero_point(g, kind, channels);
     let ordered = |first: Id, second: Id| if is_left { [second, first] } else { [first, second] };
-    let ([a, b], [a_zero, b_zero]) = (ordered(x, w), ordered(x_zero, w_zero));
+    let [a, b] = ordered(x, w);
+    let [a_zero, b_zero] = ordered(x_zero, w_zero);
     match g.rng.u8(..4) {
         0 => {
             let operands = ordered(dequantized(g, x, x_zero, 0)?, dequantized(g, w, w_zero, axis as i64)?);
             g.rounded(operators[1], &operands, attributes)
         }
         1 => {
-            let (one, step) = (g.scalar(DataType::Float, 1.0), g.scalar(DataType::Float, 1024.0));
+            let one = g.scalar(DataType::Float, 1.0);
+            let step = g.scalar(DataType::Float, 1024.0);
             let zero = zero_point(g, g.kind(a), None);
             g.node(operators[2], &[a, one, a_zero, b, one, b_zero, step, zero], attributes)
         }

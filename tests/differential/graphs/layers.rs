@@ -30,7 +30,9 @@ fn weights(g: &mut Generator, kind: DataType, shape: &[i64], terms: i64) -> Id {
 
 /// The shape of a factor for `x`, and whether it stands on the left.
 pub fn matrix_for(g: &mut Generator, x: Id) -> Option<(Vec<i64>, bool)> {
-    let (shape, other, is_left) = (g.shape(x), g.size(), g.chance(25));
+    let shape = g.shape(x);
+    let other = g.size();
+    let is_left = g.chance(25);
     g.affords(count(&shape) * other).then_some(())?;
     let (batch, matrix) = shape.split_at(shape.len().saturating_sub(2));
     let depth = *if is_left { matrix.first() } else { matrix.last() }?;
@@ -49,11 +51,16 @@ fn matmul(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn gemm(g: &mut Generator, x: Id) -> Option<Id> {
-    let (shape, kind, columns, flips_a, flips_b) = (g.shape(x), g.kind(x), g.size(), g.chance(30), g.chance(50));
+    let shape = g.shape(x);
+    let kind = g.kind(x);
+    let columns = g.size();
+    let flips_a = g.chance(30);
+    let flips_b = g.chance(50);
     (shape.len() == 2 && g.is_float(x) && g.affords(count(&shape) * columns)).then_some(())?;
     let depth = shape[usize::from(!flips_a)];
     let w = weights(g, kind, &if flips_b { [columns, depth] } else { [depth, columns] }, depth);
-    let (bias, alpha) = (weights(g, kind, &[columns], 1), g.one_of(&[1.0, 0.5]));
+    let bias = weights(g, kind, &[columns], 1);
+    let alpha = g.one_of(&[1.0, 0.5]);
     g.rounded(
         "Gemm",
         &[x, w, bias],
@@ -68,9 +75,10 @@ fn attention(g: &mut Generator, x: Id) -> Option<Id> {
     (g.is_float(x) && g.affords(2 * count(&shape) * rows)).then_some(())?;
     let mut order: Vec<i64> = (0..shape.len() as i64).collect();
     order.swap(shape.len() - 2, shape.len() - 1);
-    let (queries, keys) = (g.rounded("Tanh", &[x], vec![])?, g.node("Transpose", &[x], vec![("perm", Ints(order))])?);
-    let (scores, scale) =
-        (g.rounded("MatMul", &[queries, keys], vec![])?, g.scalar(g.kind(x), 1.0 / depth.max(1) as f64));
+    let queries = g.rounded("Tanh", &[x], vec![])?;
+    let keys = g.node("Transpose", &[x], vec![("perm", Ints(order))])?;
+    let scores = g.rounded("MatMul", &[queries, keys], vec![])?;
+    let scale = g.scalar(g.kind(x), 1.0 / depth.max(1) as f64);
     let scaled = g.rounded("Mul", &[scores, scale], vec![])?;
     let shares = g.rounded("Softmax", &[scaled], vec![])?;
     g.rounded("MatMul", &[shares, x], vec![])
@@ -84,8 +92,9 @@ fn window(g: &mut Generator, x: Id, is_pool: bool) -> Option<(Vec<i64>, Attribut
         let first = g.one_of(choices);
         (0..axes).map(|_| if is_square { first } else { g.one_of(choices) }).collect::<Vec<i64>>()
     };
-    let (kernel, strides, dilations) =
-        (each(&[1, 1, 2, 3, 3, 3, 4, 5, 7]), each(&[1, 1, 1, 2, 2, 3]), each(&[1, 1, 1, 1, 2]));
+    let kernel = each(&[1, 1, 2, 3, 3, 3, 4, 5, 7]);
+    let strides = each(&[1, 1, 1, 2, 2, 3]);
+    let dilations = each(&[1, 1, 1, 1, 2]);
     let pad = |(at, pad): (usize, i64)| if is_pool { pad.min(kernel[at % axes] - 1) } else { pad };
     let pads = [each(&[0, 1, 1, 2, 3]), each(&[0, 1, 1, 2, 3])].concat().into_iter().enumerate().map(pad).collect();
     let padding = if g.chance(15) {
@@ -109,7 +118,8 @@ fn groups(g: &mut Generator, channels: i64) -> [i64; 3] {
 
 /// The shape of a convolution's weight for `x`, and its attributes.
 pub fn filters_for(g: &mut Generator, x: Id) -> Option<(Vec<i64>, Attributes)> {
-    let ((kernel, mut attributes), shape) = (window(g, x, false)?, g.shape(x));
+    let (kernel, mut attributes) = window(g, x, false)?;
+    let shape = g.shape(x);
     let [groups, channels, filters] = groups(g, shape[1]);
     let padded: i64 = shape[2..].iter().map(|size| size + 2).product();
     g.affords(shape[0].max(1) * shape[1] * padded * count(&kernel) * filters / 2).then_some(())?;
@@ -120,13 +130,16 @@ pub fn filters_for(g: &mut Generator, x: Id) -> Option<(Vec<i64>, Attributes)> {
 fn convolution(g: &mut Generator, x: Id) -> Option<Id> {
     g.is_float(x).then_some(())?;
     let (shape, attributes) = filters_for(g, x)?;
-    let (w, bias) = (weights(g, g.kind(x), &shape, count(&shape[1..])), weights(g, g.kind(x), &shape[..1], 1));
+    let w = weights(g, g.kind(x), &shape, count(&shape[1..]));
+    let bias = weights(g, g.kind(x), &shape[..1], 1);
     let used = g.one_of(&[2, 3, 3]);
     g.rounded("Conv", &[x, w, bias][..used], attributes)
 }
 
 fn transposed_convolution(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((kernel, mut attributes), shape, kind) = (window(g, x, true)?, g.shape(x), g.kind(x));
+    let (kernel, mut attributes) = window(g, x, true)?;
+    let shape = g.shape(x);
+    let kind = g.kind(x);
     let [groups, channels, filters] = groups(g, shape[1]);
     (g.is_float(x) && g.affords(4 * count(&shape) * count(&kernel) * filters)).then_some(())?;
     attributes.push(("group", Int(groups)));
@@ -137,18 +150,19 @@ fn transposed_convolution(g: &mut Generator, x: Id) -> Option<Id> {
 
 /// A 3×3 or 3×3×3 convolution with enough work for Winograd's algorithm at every lane count.
 pub fn large_convolution(g: &mut Generator) -> Option<Id> {
-    let (channels, filters, axes) =
-        (g.one_of(&[16, 17, 24, 32, 40]), g.one_of(&[17, 18, 33, 48]), g.one_of(&[2, 2, 2, 3]));
+    let channels = g.one_of(&[16, 17, 24, 32, 40]);
+    let filters = g.one_of(&[17, 18, 33, 48]);
+    let axes = g.one_of(&[2, 2, 2, 3]);
     let pixels = 50_000 / channels / (filters as u64).div_ceil(16) as i64 / if axes == 3 { 6 } else { 1 };
-    let (batch, height) = (g.one_of(&[1, 1, 2]), g.rng.i64(5..30));
+    let batch = g.one_of(&[1, 1, 2]);
+    let height = g.rng.i64(5..30);
     let shape = [&[batch, channels], &[4][..axes - 2], &[height, pixels / batch / height + 3]].concat();
     g.allow(60_000);
-    let (x, kernel) = (g.operand(DataType::Float, &shape, Data::Noise(2.0), 0), vec![3; axes]);
+    let x = g.operand(DataType::Float, &shape, Data::Noise(2.0), 0);
+    let kernel = vec![3; axes];
     let scale = Data::Noise(1.5 / ((channels * count(&kernel)) as f64).sqrt());
-    let (w, bias) = (
-        g.constant(DataType::Float, &[&[filters, channels], &kernel[..]].concat(), scale),
-        weights(g, DataType::Float, &[filters], 1),
-    );
+    let w = g.constant(DataType::Float, &[&[filters, channels], &kernel[..]].concat(), scale);
+    let bias = weights(g, DataType::Float, &[filters], 1);
     let pads = (0..2 * axes).map(|_| g.one_of(&[1, 1, 1, 0, 2])).collect();
     g.rounded("Conv", &[x, w, bias], vec![("pads", Ints(pads))])
 }
@@ -170,15 +184,19 @@ fn pool(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn softmax(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((_, axis), operator) = (g.axis(x).filter(|_| g.is_float(x))?, g.one_of(&["Softmax", "Softmax", "LogSoftmax"]));
+    let (_, axis) = g.axis(x).filter(|_| g.is_float(x))?;
+    let operator = g.one_of(&["Softmax", "Softmax", "LogSoftmax"]);
     let axis = g.one_of(&[axis, -1]);
     g.rounded(operator, &[x], vec![("axis", Int(axis))])
 }
 
 fn norm(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((position, axis), shape, kind) = (g.axis(x).filter(|_| g.is_float(x))?, g.shape(x), g.kind(x));
+    let (position, axis) = g.axis(x).filter(|_| g.is_float(x))?;
+    let shape = g.shape(x);
+    let kind = g.kind(x);
     // A large epsilon keeps a nearly constant row from magnifying its rounding errors.
-    let (mut attributes, channels) = (vec![("epsilon", Float(0.1))], shape.get(1..2).unwrap_or_default());
+    let mut attributes = vec![("epsilon", Float(0.1))];
+    let channels = shape.get(1..2).unwrap_or_default();
     let (operator, parameters) = match g.rng.u8(..6) {
         0 => ("InstanceNormalization", channels),
         1 => ("BatchNormalization", channels),

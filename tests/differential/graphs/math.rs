@@ -52,10 +52,8 @@ fn vector_math_agrees_with_libm() {
         for ((name, op), output) in FUNCTIONS.into_iter().zip(outputs) {
             assert_eq!(output.shape, [arguments.len() as i64]);
             for (&x, &bytes) in arguments.iter().zip(output.bytes.as_chunks().0) {
-                let (y, exact) = (
-                    f32::from_le_bytes(bytes),
-                    f32::from_bits(scalar::unary(op, DType::F32, x.to_bits().into()) as u32),
-                );
+                let y = f32::from_le_bytes(bytes);
+                let exact = f32::from_bits(scalar::unary(op, DType::F32, x.to_bits().into()) as u32);
                 // Results and intermediate values next to the subnormals may be flushed too.
                 let is_close = exact.is_finite()
                     && (y - exact).abs() <= (UNITS * f32::EPSILON * exact.abs()).max(4.0 * f32::MIN_POSITIVE);

@@ -108,7 +108,8 @@ fn random_graphs_agree_with_the_interpreter() {
         "all" => BackEnd::available(),
         names => names.split(',').map(BackEnd::named).collect(),
     });
-    let (available, mut failed) = (BackEnd::available(), Vec::new());
+    let available = BackEnd::available();
+    let mut failed = Vec::new();
     let mut counts = BTreeMap::<String, usize>::new();
     for seed in seeds(0..120) {
         let case = isolated(|| generator::generate(seed)).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));

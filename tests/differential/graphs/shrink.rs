@@ -4,7 +4,8 @@ use super::case::{Case, Data, Source};
 
 /// Each case that is one simplification away.
 fn simpler(case: &Case) -> Vec<Case> {
-    let (live, mut cases) = (case.live(), Vec::new());
+    let live = case.live();
+    let mut cases = Vec::new();
     let nodes = || live.iter().copied().filter(|&id| matches!(case.values[id].source, Source::Node { .. }));
     cases.extend(nodes().filter(|&id| case.outputs != [id]).map(|id| Case { outputs: vec![id], ..case.clone() }));
     for position in (0..case.outputs.len()).filter(|_| case.outputs.len() > 2) {

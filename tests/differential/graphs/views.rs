@@ -44,7 +44,8 @@ fn transpose(g: &mut Generator, x: Id) -> Option<Id> {
 
 /// Joins and splits axes at random factors.
 fn reshape(g: &mut Generator, x: Id) -> Option<Id> {
-    let (old, mut shape) = (g.shape(x), Vec::new());
+    let old = g.shape(x);
+    let mut shape = Vec::new();
     let mut rest = 1;
     for (axis, size) in old.iter().enumerate() {
         rest *= size;
@@ -68,7 +69,9 @@ fn reshape(g: &mut Generator, x: Id) -> Option<Id> {
 
 /// Reads the elements of a transposed copy in the shape of the original, whatever that is at run time.
 fn reshape_by_shape(g: &mut Generator, x: Id) -> Option<Id> {
-    let (shape, (_, axis), moved) = (g.node("Shape", &[x], vec![])?, g.axis(x)?, transpose(g, x)?);
+    let shape = g.node("Shape", &[x], vec![])?;
+    let (_, axis) = g.axis(x)?;
+    let moved = transpose(g, x)?;
     let flat = g.node("Flatten", &[moved], vec![("axis", Int(axis))])?;
     if g.chance(40) { Some(flat) } else { g.node("Reshape", &[flat, shape], vec![("allowzero", Int(1))]) }
 }
@@ -79,38 +82,45 @@ fn sliced(g: &mut Generator, x: Id, range: [i64; 4]) -> Option<Id> {
 }
 
 fn slice(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((position, axis), step) = (g.axis(x)?, g.one_of(&[1, 1, 1, 2, 3, -1, -1, -2]));
+    let (position, axis) = g.axis(x)?;
+    let step = g.one_of(&[1, 1, 1, 2, 3, -1, -1, -2]);
     let size = g.shape(x)[position];
-    let (near, far) = (g.rng.i64(0..=size / 3), g.rng.i64(0..=size / 3));
-    let (low, high) = (g.one_of(&[near, near - size, i64::MIN]), g.one_of(&[size - far, -1 - far, size + 2, i64::MAX]));
+    let near = g.rng.i64(0..=size / 3);
+    let far = g.rng.i64(0..=size / 3);
+    let low = g.one_of(&[near, near - size, i64::MIN]);
+    let high = g.one_of(&[size - far, -1 - far, size + 2, i64::MAX]);
     sliced(g, x, if step > 0 { [low, high, axis, step] } else { [high, low, axis, step] })
 }
 
 fn slice_by_data(g: &mut Generator, x: Id) -> Option<Id> {
     let (_, axis) = g.axis(x)?;
-    let (start, end, axis) = (g.operand(Int64, &[1], Data::Between(-3, 3), 0), g.list(&[i64::MAX]), g.list(&[axis]));
+    let start = g.operand(Int64, &[1], Data::Between(-3, 3), 0);
+    let end = g.list(&[i64::MAX]);
+    let axis = g.list(&[axis]);
     let y = g.node("Slice", &[x, start, end, axis], vec![])?;
     if g.chance(50) { Some(y) } else { g.node("ReduceMax", &[y, axis], vec![]) }
 }
 
 fn pad(g: &mut Generator, x: Id) -> Option<Id> {
-    let (shape, mode) = (g.shape(x), g.one_of(&["constant", "constant", "constant", "edge", "reflect", "wrap"]));
+    let shape = g.shape(x);
+    let mode = g.one_of(&["constant", "constant", "constant", "edge", "reflect", "wrap"]);
     let limit = |size: i64| if mode == "constant" { 9 } else { (size - 1).max(0) };
     let pads: Vec<i64> =
         shape.iter().chain(&shape).map(|&size| g.one_of(&[0, 0, 0, 0, 1, 1, 2, 5]).min(limit(size))).collect();
     let crop = |(at, pad): (usize, i64)| {
         if mode == "constant" && pad == 5 && shape[at % shape.len()] > 2 && at % 2 == 0 { -1 } else { pad }
     };
-    let (pads, fill) = (
-        g.list(&pads.into_iter().enumerate().map(crop).collect::<Vec<_>>()),
-        g.operand(g.kind(x), &[], Data::Noise(2.0), 80),
-    );
+    let pads = g.list(&pads.into_iter().enumerate().map(crop).collect::<Vec<_>>());
+    let fill = g.operand(g.kind(x), &[], Data::Noise(2.0), 80);
     let inputs = if g.chance(50) { vec![x, pads] } else { vec![x, pads, fill] };
     g.node("Pad", &inputs, vec![("mode", Text(mode))])
 }
 
 fn concat(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((position, axis), kind, mut shape, mut pieces) = (g.axis(x)?, g.kind(x), g.shape(x), vec![x]);
+    let (position, axis) = g.axis(x)?;
+    let kind = g.kind(x);
+    let mut shape = g.shape(x);
+    let mut pieces = vec![x];
     for _ in 0..g.rng.usize(1..4) {
         shape[position] = g.size().min(shape[position] + 3);
         let fits = |other: &[i64]| {
@@ -124,7 +134,8 @@ fn concat(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn roll(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((_, axis), shift) = (g.axis(x)?, g.rng.i64(-5..6));
+    let (_, axis) = g.axis(x)?;
+    let shift = g.rng.i64(-5..6);
     let pieces = [sliced(g, x, [shift, i64::MAX, axis, 1])?, sliced(g, x, [0, shift, axis, 1])?];
     g.node("Concat", &pieces, vec![("axis", Int(axis))])
 }
@@ -151,13 +162,15 @@ fn split(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn blocks(g: &mut Generator, x: Id) -> Option<Id> {
-    let (size, mode) = (("blocksize", Int(g.rng.i64(2..4))), g.one_of(&["DCR", "CRD"]));
+    let size = ("blocksize", Int(g.rng.i64(2..4)));
+    let mode = g.one_of(&["DCR", "CRD"]);
     g.node("DepthToSpace", &[x], vec![size.clone(), ("mode", Text(mode))])
         .or_else(|| g.node("SpaceToDepth", &[x], vec![size]))
 }
 
 fn triangle(g: &mut Generator, x: Id) -> Option<Id> {
-    let (diagonal, upper) = (g.operand(Int64, &[], Data::Between(-3, 3), 70), g.flag("upper"));
+    let diagonal = g.operand(Int64, &[], Data::Between(-3, 3), 70);
+    let upper = g.flag("upper");
     g.node("Trilu", &[x, diagonal], vec![upper])
 }
 
@@ -167,7 +180,8 @@ fn indices(g: &mut Generator, shape: &[i64], size: i64) -> Option<Id> {
 }
 
 fn gather(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((position, axis), rank) = (g.axis(x)?, g.rng.usize(..3));
+    let (position, axis) = g.axis(x)?;
+    let rank = g.rng.usize(..3);
     let shape: Vec<i64> = (0..rank).map(|_| g.size().min(20)).collect();
     let indices = indices(g, &shape, g.shape(x)[position])?;
     g.node("Gather", &[x, indices], vec![("axis", Int(axis))])
@@ -175,8 +189,11 @@ fn gather(g: &mut Generator, x: Id) -> Option<Id> {
 
 /// Sliding windows, as exporters write an unfold.
 fn gather_range(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((position, axis), taps, stride) = (g.axis(x)?, g.rng.i64(1..4), g.rng.i64(1..4));
-    let (shape, at) = (g.node("Shape", &[x], vec![])?, g.scalar(Int64, position as f64));
+    let (position, axis) = g.axis(x)?;
+    let taps = g.rng.i64(1..4);
+    let stride = g.rng.i64(1..4);
+    let shape = g.node("Shape", &[x], vec![])?;
+    let at = g.scalar(Int64, position as f64);
     let [zero, reach, stride] = [0, taps - 1, stride].map(|value| g.scalar(Int64, value as f64));
     let size = g.node("Gather", &[shape, at], vec![])?;
     let end = g.node("Sub", &[size, reach], vec![])?;
@@ -187,7 +204,8 @@ fn gather_range(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn gather_elements(g: &mut Generator, x: Id) -> Option<Id> {
-    let ((position, axis), mut shape) = (g.axis(x)?, g.shape(x));
+    let (position, axis) = g.axis(x)?;
+    let mut shape = g.shape(x);
     let size = std::mem::replace(&mut shape[position], g.size().min(20));
     let indices = indices(g, &shape, size)?;
     g.node("GatherElements", &[x, indices], vec![("axis", Int(axis))])
@@ -195,7 +213,9 @@ fn gather_elements(g: &mut Generator, x: Id) -> Option<Id> {
 
 /// Tuples that index the first axes of `x`, and the shape of what they name.
 fn tuples(g: &mut Generator, x: Id) -> Option<(Id, Vec<i64>)> {
-    let (depth, shape, rows) = (g.axis(x)?.0 + 1, g.shape(x), g.size().min(9));
+    let depth = g.axis(x)?.0 + 1;
+    let shape = g.shape(x);
+    let rows = g.size().min(9);
     let least = *shape[..depth].iter().min().filter(|&&least| least > 0)?;
     Some((
         g.operand(Int64, &[rows, depth as i64], Data::Between(-least, least - 1), 50),
@@ -215,8 +235,10 @@ fn scatter(g: &mut Generator, x: Id) -> Option<Id> {
         let updates = g.input(g.kind(x), &shape);
         return g.node("ScatterND", &[x, tuples, updates], vec![reduction]);
     }
-    let ((position, axis), shape) = (g.axis(x)?, g.shape(x));
-    let (indices, updates) = (indices(g, &shape, shape[position])?, g.input(g.kind(x), &shape));
+    let (position, axis) = g.axis(x)?;
+    let shape = g.shape(x);
+    let indices = indices(g, &shape, shape[position])?;
+    let updates = g.input(g.kind(x), &shape);
     g.node("ScatterElements", &[x, indices, updates], vec![("axis", Int(axis)), reduction])
 }
 
@@ -228,13 +250,14 @@ fn compress(g: &mut Generator, x: Id) -> Option<Id> {
 }
 
 fn resize(g: &mut Generator, x: Id) -> Option<Id> {
-    let (shape, mode) = (g.shape(x), g.one_of(&["nearest", "nearest", "linear", "cubic"]));
+    let shape = g.shape(x);
+    let mode = g.one_of(&["nearest", "nearest", "linear", "cubic"]);
     (g.kind(x) == Float && shape.len() > 2 && (mode == "nearest" || g.affords(64 * count(&shape)))).then_some(())?;
     let scales =
         (0..shape.len()).map(|axis| if axis + 2 < shape.len() { 1.0 } else { g.one_of(&[0.5, 1.0, 1.5, 2.0, 2.0]) });
     let scales = Data::Listed(scales.collect());
-    let (scales, coordinates) =
-        (g.constant(Float, &[shape.len() as i64], scales), g.one_of(&["half_pixel", "asymmetric", "align_corners"]));
+    let scales = g.constant(Float, &[shape.len() as i64], scales);
+    let coordinates = g.one_of(&["half_pixel", "asymmetric", "align_corners"]);
     let attributes = vec![("mode", Text(mode)), ("coordinate_transformation_mode", Text(coordinates))];
     g.result("Resize", vec![Some(x), None, Some(scales)], attributes, 0).map(|y| g.inexact(y))
 }

@@ -29,7 +29,8 @@ impl Cpu<'_> {
 
     /// A register or memory operand is zero-extended, and an immediate as its encoding says.
     pub fn integer(&self, instruction: &Instruction, operand: u32) -> Result<u64> {
-        let (size, mut value) = (bytes(instruction, operand), [0; 8]);
+        let size = bytes(instruction, operand);
+        let mut value = [0; 8];
         match instruction.op_kind(operand) {
             OpKind::Register => {
                 let whole = self.general[instruction.op_register(operand).full_register().number()];
@@ -47,7 +48,8 @@ impl Cpu<'_> {
         if instruction.op0_kind() == OpKind::Memory {
             return self.memory.write(self.address(instruction), &value.to_le_bytes()[..size]);
         }
-        let (register, low) = (Register::full_register(instruction.op0_register()), u64::MAX >> (64 - 8 * size));
+        let register = Register::full_register(instruction.op0_register());
+        let low = u64::MAX >> (64 - 8 * size);
         let kept = if size < 4 { self.general[register.number()] & !low } else { 0 };
         self.general[register.number()] = kept | value & low;
         Ok(())
@@ -91,7 +93,8 @@ impl Cpu<'_> {
     }
 
     pub fn scalar(&mut self, instruction: &Instruction) -> Result<()> {
-        let (mnemonic, count) = (instruction.mnemonic(), instruction.op_count());
+        let mnemonic = instruction.mnemonic();
+        let count = instruction.op_count();
         // The last two operands are the sources, whether or not the first of them is also the result.
         let a = || self.integer(instruction, count - 2);
         let b = || self.integer(instruction, count - 1);

@@ -43,14 +43,16 @@ impl Cpu<'_> {
 
     /// Memory is touched only in the `active` lanes. The others read as 0.
     fn operand(&self, instruction: &Instruction, operand: u32, active: u16) -> Result<Vector> {
-        let (register, mut lanes) = (instruction.op_register(operand), [0; 16]);
+        let register = instruction.op_register(operand);
+        let mut lanes = [0; 16];
         match instruction.op_kind(operand) {
             OpKind::Register if register.is_k() => lanes[0] = self.masks[register.number()].into(),
             OpKind::Register if register.is_gpr() => lanes[0] = self.integer(instruction, operand)? as u32,
             OpKind::Register => lanes = self.vectors[register.number()],
             OpKind::Memory if instruction.is_broadcast() => lanes = [self.integer(instruction, operand)? as u32; 16],
             OpKind::Memory => {
-                let (address, count) = (self.address(instruction), instruction.memory_size().size() / 4);
+                let address = self.address(instruction);
+                let count = instruction.memory_size().size() / 4;
                 for lane in (0..count).filter(|lane| active >> lane & 1 == 1) {
                     lanes[lane] = u32::from_le_bytes(self.read(address + 4 * lane as u64, 4)?.try_into().unwrap());
                 }
@@ -62,7 +64,8 @@ impl Cpu<'_> {
 
     /// Writes the first operand. A register loses the lanes beyond the instruction's width.
     fn set_vector(&mut self, instruction: &Instruction, lanes: Vector, active: u16) -> Result<()> {
-        let (register, is_active) = (instruction.op0_register(), |lane: &usize| active >> lane & 1 == 1);
+        let register = instruction.op0_register();
+        let is_active = |lane: &usize| active >> lane & 1 == 1;
         if instruction.op0_kind() == OpKind::Memory {
             let address = self.address(instruction);
             let mut written = (0..instruction.memory_size().size() / 4).filter(is_active);
@@ -87,7 +90,8 @@ impl Cpu<'_> {
         if instruction.rounding_control() != RoundingControl::None {
             return fault("embedded rounding is not emulated");
         }
-        let (mnemonic, mut active) = (instruction.mnemonic(), self.active(instruction));
+        let mnemonic = instruction.mnemonic();
+        let mut active = self.active(instruction);
         if mnemonic == Vmaskmovps {
             let mask = self.operand(instruction, 1, active)?;
             active = (0..8).map(|lane| ((mask[lane] >> 31) as u16) << lane).sum();
@@ -95,7 +99,9 @@ impl Cpu<'_> {
         let source = |operand: u32| {
             if operand < instruction.op_count() { self.operand(instruction, operand, active) } else { Ok([0; 16]) }
         };
-        let (a, b, immediate) = (source(1)?, source(2)?, usize::from(instruction.immediate8()));
+        let a = source(1)?;
+        let b = source(2)?;
+        let immediate = usize::from(instruction.immediate8());
         let amount = if instruction.op2_kind() == OpKind::Immediate8 {
             immediate as u32
         } else if b[1] == 0 {
@@ -149,7 +155,8 @@ impl Cpu<'_> {
                 product(at & !1).saturating_add(product(at | 1)).to_le_bytes()[at % 2]
             }),
             Vpdpbusd => {
-                let (sums, product) = (source(0)?, |at: usize| i32::from(byte(&a, at)) * i32::from(byte(&b, at) as i8));
+                let sums = source(0)?;
+                let product = |at: usize| i32::from(byte(&a, at)) * i32::from(byte(&b, at) as i8);
                 from_fn(|lane| sums[lane].wrapping_add_signed((4 * lane..4 * lane + 4).map(product).sum()))
             }
             Vpslld => a.map(|bits| bits.unbounded_shl(amount)),
@@ -166,13 +173,15 @@ impl Cpu<'_> {
             Vpcmpeqd => integers(|a, b| -i32::from(a == b)),
             Vpcmpgtd => integers(|a, b| -i32::from(a > b)),
             Vpcmpd => from_fn(|at| {
-                let (a, b) = (a[at] as i32, b[at] as i32);
+                let a = a[at] as i32;
+                let b = b[at] as i32;
                 all_ones_if([a == b, a < b, a <= b, false][immediate & 3] != (immediate & 4 != 0))
             }),
             Vucomiss => {
                 let (a, b) = (float(source(0)?[0]), float(a[0]));
                 let unordered = a.is_nan() || b.is_nan();
-                let (zero, carry) = (unordered || a == b, unordered || a < b);
+                let zero = unordered || a == b;
+                let carry = unordered || a < b;
                 self.flags = Some(Flags { zero, carry, less: false, parity: Some(unordered) });
                 return Ok(());
             }

@@ -15,7 +15,8 @@ fn client(platform: Platform) -> PathBuf {
     let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     if !built.contains(&platform) {
         let draft = path.with_extension(std::process::id().to_string());
-        let (code, interface) = (source("tests/suite/c/client.c"), source("runtime-stub/src"));
+        let code = source("tests/suite/c/client.c");
+        let interface = source("runtime-stub/src");
         platform.cc().arg(code).arg("-I").arg(interface).args(["-ldl", "-lm", "-pthread", "-o"]).arg(&draft).succeeds();
         fs::rename(draft, &path).unwrap();
         built.push(platform);

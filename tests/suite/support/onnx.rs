@@ -50,7 +50,8 @@ impl Onnx {
 
     /// The node is named after its result. A custom `operator` starts with its domain.
     pub fn node(mut self, result: &str, operator: &str, inputs: &str) -> Self {
-        let (name, output) = (Some(format!("/{result}")), vec![result.into()]);
+        let name = Some(format!("/{result}"));
+        let output = vec![result.into()];
         self.0.node.push(NodeProto { name, output, ..messages::node(operator, inputs, "", &[]) });
         self
     }

@@ -49,11 +49,13 @@ fn attended(n: &mut Node, scores: Tensor, v: Tensor, is_seen: impl Fn(&[Dim]) ->
 /// Lowers the scores of padding. The mask has flags per key or per query and key, or where each sample
 /// ends, and then perhaps where each starts.
 fn with_padding(n: &mut Node, scores: Tensor, position: usize) -> Result<Tensor> {
-    let (penalty, shape) = (n.float("mask_filter_value", -10000.0)?, scores.shape());
+    let penalty = n.float("mask_filter_value", -10000.0)?;
+    let shape = scores.shape();
     let Some(mask) = n.optional(position)?.map(|_| index_input(n, position)).transpose()? else { return Ok(scores) };
     let batch = shape[0];
     let is_kept = if mask.rank() == 1 {
-        let (size, rule) = (mask.dim(0), format!("{} must have one or two entries per sample", n.describe(position)));
+        let size = mask.dim(0);
+        let rule = format!("{} must have one or two entries per sample", n.describe(position));
         n.require(size.equals(batch).or(size.equals(batch * 2)), || rule)?;
         n.map(&[batch, 1.into(), shape[3]], |at| {
             let start = Expr::guard((batch + at[0]).below(size), mask.at(&[batch + at[0]]), 0);
@@ -96,7 +98,9 @@ fn attend(
 /// From queries, keys and values side by side. The past and the present hold keys and values on their first axis.
 fn attend_projected(n: &mut Node, projected: Tensor, mask: usize, past: usize, bias: usize) -> Result<Outputs> {
     without(n, [], &[("do_rotary", 0), ("past_present_share_buffer", 0), ("rotary_embedding_dim", 0)])?;
-    let (heads, _, _) = (n.count("num_heads")?, extents::<3>(n, 0)?, extents::<2>(n, 1)?);
+    let heads = n.count("num_heads")?;
+    let _ = extents::<3>(n, 0)?;
+    let _ = extents::<2>(n, 1)?;
     let sizes: Vec<Dim> = match n.ints("qkv_hidden_sizes")? {
         Some([_, ..]) => per_axis(n, "qkv_hidden_sizes", 3, 1)?.into_iter().map(Dim::from).collect(),
         _ => vec![projected.dim(2) / 3; 3],
@@ -134,12 +138,17 @@ fn quantized_attention(n: &mut Node) -> Result<Outputs> {
 /// Keys and values of rank 4 come from an earlier run, and have had their share of the bias.
 fn multi_head_attention(n: &mut Node) -> Result<Outputs> {
     without(n, [8, 9], &[])?;
-    let (q, heads, _) = (n.float_input(0)?, n.count("num_heads")?, extents::<3>(n, 0)?);
-    let (mut operands, mut start) = ([q, n.input_like(1, q)?, n.input_like(2, q)?], Dim::from(0));
-    let (bias, is_cached) = (n.optional_like(3, q)?, operands[1..].iter().all(|x| x.rank() == 4));
+    let q = n.float_input(0)?;
+    let heads = n.count("num_heads")?;
+    let _ = extents::<3>(n, 0)?;
+    let mut operands = [q, n.input_like(1, q)?, n.input_like(2, q)?];
+    let mut start = Dim::from(0);
+    let bias = n.optional_like(3, q)?;
+    let is_cached = operands[1..].iter().all(|x| x.rank() == 4);
     for (position, x) in operands.iter_mut().enumerate().take(if is_cached { 1 } else { 3 }) {
         if let Some(bias) = bias {
-            let ([_, _, width], [size]) = (extents(n, position)?, extents(n, 3)?);
+            let [_, _, width] = extents(n, position)?;
+            let [size] = extents(n, 3)?;
             n.require(size.at_least(start + width), || "the bias is too short".into())?;
             *x = n.map(&x.shape(), |at| x.at(at) + bias.at(&[start + at[2]]));
             start = start + width;
@@ -160,13 +169,15 @@ fn turned(
     is_interleaved: bool,
 ) -> Result<Tensor> {
     n.require(x.dim(3).at_least(pairs * 2), || format!("{} features cannot form {pairs} pairs", x.dim(3)))?;
-    let (cos, sin) = (angles(n, tables, x, positions, pairs)?, angles(n, tables + 1, x, positions, pairs)?);
+    let cos = angles(n, tables, x, positions, pairs)?;
+    let sin = angles(n, tables + 1, x, positions, pairs)?;
     rotated(n, x, cos, sin, is_interleaved)
 }
 
 /// The position of each token of `x`. A single number is that of the first.
 fn positions(n: &mut Node, position: usize, x: Tensor) -> Result<Tensor> {
-    let (ids, shape) = (index_input(n, position)?, [x.dim(0), x.dim(2)]);
+    let ids = index_input(n, position)?;
+    let shape = [x.dim(0), x.dim(2)];
     if ids.rank() == 2 {
         return n.broadcast_to(position, ids, &shape);
     }
@@ -179,7 +190,9 @@ fn rotary_embedding(n: &mut Node) -> Result<Outputs> {
     if n.float("scale", 1.0)? != 1.0 {
         return Err("scale must be 1".into());
     }
-    let (given, [_, columns], is_interleaved) = (n.float_input(0)?, extents(n, 2)?, n.flag("interleaved", false)?);
+    let given = n.float_input(0)?;
+    let [_, columns] = extents(n, 2)?;
+    let is_interleaved = n.flag("interleaved", false)?;
     let width = if n.int("rotary_embedding_dim", 0)? == 0 { None } else { Some(n.count("rotary_embedding_dim")?) };
     let x = match (n.int("num_heads", 0)?, given.rank()) {
         (_, 4) => given,
@@ -196,9 +209,12 @@ fn rotary_embedding(n: &mut Node) -> Result<Outputs> {
 
 /// Queries, keys and values, from three inputs or side by side in the first.
 fn grouped_operands(n: &mut Node) -> Result<[Tensor; 3]> {
-    let (x, heads, shared) = (n.float_input(0)?, n.count("num_heads")?, n.count("kv_num_heads")?);
+    let x = n.float_input(0)?;
+    let heads = n.count("num_heads")?;
+    let shared = n.count("kv_num_heads")?;
     if n.optional(1)?.is_some() {
-        let (k, v) = (n.input_like(1, x)?, n.input_like(2, x)?);
+        let k = n.input_like(1, x)?;
+        let v = n.input_like(2, x)?;
         return Ok([with_heads(n, 0, x, heads)?, with_heads(n, 1, k, shared)?, with_heads(n, 2, v, shared)?]);
     }
     let all = with_heads(n, 0, x, heads + 2 * shared)?;
@@ -216,7 +232,9 @@ fn group_query_attention(n: &mut Node) -> Result<Outputs> {
     n.optional_float("qk_norm_epsilon")?;
     ["k_quant_type", "v_quant_type"].iter().try_for_each(|name| n.choice(name, &["NONE"]).map(drop))?;
     let [mut q, mut k, v] = grouped_operands(n)?;
-    let (batch, count, last) = (q.dim(0), q.dim(2), index_input(n, 5)?);
+    let batch = q.dim(0);
+    let count = q.dim(2);
+    let last = index_input(n, 5)?;
     n.require(last.count().equals(batch).and(k.dim(0).equals(batch)).and(k.dim(2).equals(count)), || {
         "the queries, keys and lengths must agree in their samples and tokens".into()
     })?;
@@ -224,7 +242,8 @@ fn group_query_attention(n: &mut Node) -> Result<Outputs> {
     let last = n.reshape(last, &[batch]);
     let starts = n.apply(last, |last| (last.cast(DType::I64) + 1 - count).max(0));
     let total = n.scalar_input(6)?.ok_or("the total length is missing")?;
-    let (total, is_interleaved) = (n.size(total), n.flag("rotary_interleaved", false)?);
+    let total = n.size(total);
+    let is_interleaved = n.flag("rotary_interleaved", false)?;
     if n.flag("do_rotary", false)? {
         let positions = match n.optional(9)? {
             Some(_) => {
@@ -241,8 +260,10 @@ fn group_query_attention(n: &mut Node) -> Result<Outputs> {
             (turned(n, q, 7, positions, pairs, is_interleaved)?, turned(n, k, 7, positions, pairs, is_interleaved)?);
     }
 
-    let (k, v) = (cached(n, 3, k, starts, total)?, cached(n, 4, v, starts, total)?);
-    let (scores, cap) = (scaled_scores(n, [q, k, v])?, n.float("softcap", 0.0)?);
+    let k = cached(n, 3, k, starts, total)?;
+    let v = cached(n, 4, v, starts, total)?;
+    let scores = scaled_scores(n, [q, k, v])?;
+    let cap = n.float("softcap", 0.0)?;
     let scores = if cap > 0.0 { n.apply(scores, |score| (score / cap).tanh() * cap) } else { scores };
     let scores = plus(n, scores, 10)?;
     let window = n.int("local_window_size", -1)?.min(SYMBOL_LIMIT);
@@ -256,10 +277,12 @@ fn group_query_attention(n: &mut Node) -> Result<Outputs> {
 
 /// The cache at `position` with `new` written at each sample's start, and zeros after that.
 fn cached(n: &mut Node, position: usize, new: Tensor, starts: Tensor, total: Dim) -> Result<Tensor> {
-    let (past, count) = (n.optional_like(position, new)?, new.dim(2));
+    let past = n.optional_like(position, new)?;
+    let count = new.dim(2);
     let stored = if past.is_some() { extents::<4>(n, position)?[2] } else { 0.into() };
     n.require_shape(position, &replaced(&new.shape(), 2, stored))?;
-    let (length, fault) = (total.larger(stored), n.message("a sequence length does not fit the cache"));
+    let length = total.larger(stored);
+    let fault = n.message("a sequence length does not fit the cache");
     n.require(length.at_least(count), || "the total length must include the new tokens".into())?;
     Ok(n.map(&replaced(&new.shape(), 2, length), |at| {
         starts.at(&at[..1]).lookup(stored.smaller(length - count) + 1, &fault, |start| {

@@ -69,10 +69,12 @@ fn fused_gemm(n: &mut Node) -> Result<Outputs> {
 }
 
 fn fused_matmul(n: &mut Node) -> Result<Outputs> {
-    let (a, alpha) = (n.float_input(0)?, n.float("alpha", 1.0)?);
+    let a = n.float_input(0)?;
+    let alpha = n.float("alpha", 1.0)?;
     let mut operands = [a, n.input_like(1, a)?];
     for (x, [rows_first, flipped]) in operands.iter_mut().zip([["transBatchA", "transA"], ["transBatchB", "transB"]]) {
-        let (has_rows_first, is_flipped) = (n.flag(rows_first, false)?, n.flag(flipped, false)?);
+        let has_rows_first = n.flag(rows_first, false)?;
+        let is_flipped = n.flag(flipped, false)?;
         let Some(rows) = x.rank().checked_sub(2) else { continue };
         let mut order: Vec<usize> = (0..x.rank()).collect();
         order[..=rows].rotate_left(has_rows_first.into());
@@ -98,7 +100,8 @@ fn normalized(n: &mut Node, x: Tensor, position: usize) -> Result<[Tensor; 3]> {
 
 /// The sum of the first two inputs and the one at `bias`.
 fn with_skip(n: &mut Node, bias: usize) -> Result<Tensor> {
-    let (x, _) = (n.float_input(0)?, n.input(1)?);
+    let x = n.float_input(0)?;
+    let _ = n.input(1)?;
     if x.rank() == 0 {
         return Err(format!("{} must have an axis of features", n.describe(0)));
     }
@@ -120,7 +123,9 @@ fn skip_rms_normalization(n: &mut Node) -> Result<Outputs> {
 
 /// Adds the embeddings of words, positions and segments. The second output counts each mask's ones.
 fn embed_layer_normalization(n: &mut Node) -> Result<Outputs> {
-    let ([batch, length], _, _) = (extents(n, 0)?, extents::<2>(n, 2)?, n.input(3)?);
+    let [batch, length] = extents(n, 0)?;
+    let _ = extents::<2>(n, 2)?;
+    let _ = n.input(3)?;
     let mut sum = standard(n, "Gather", &[n.float_input(2)?, index_input(n, 0)?])?;
     let positions = n.optional(8)?.unwrap_or_else(|| n.map(&[length], |at| Expr::index(at[0])));
     for (table, ids) in [(3, Some(positions)), (4, n.optional(1)?)] {

@@ -60,7 +60,8 @@ fn dequantized(n: &mut Node, operand: Operand) -> Result<Tensor> {
 /// `codes` is the operand's input, perhaps transposed.
 fn dequantized_view(n: &mut Node, codes: Tensor, [_, scale, zero]: Operand) -> Result<Tensor> {
     n.optional_like(zero, codes)?;
-    let (scale, zero) = (spread(n, scale, codes)?.ok_or("a scale is missing")?, spread(n, zero, codes)?);
+    let scale = spread(n, scale, codes)?.ok_or("a scale is missing")?;
+    let zero = spread(n, zero, codes)?;
     Ok(reals(n, codes, scale, zero))
 }
 
@@ -124,7 +125,8 @@ fn softmax(n: &mut Node) -> Result<Outputs> {
 
 /// a × b, plus the float input at `bias`.
 pub fn product(n: &mut Node, a: Operand, b: Operand, bias: usize) -> Result<Tensor> {
-    let (a, b) = (dequantized(n, a)?, dequantized(n, b)?);
+    let a = dequantized(n, a)?;
+    let b = dequantized(n, b)?;
     let y = multiply_reals(n, a, b)?;
     plus(n, y, bias)
 }
@@ -139,8 +141,10 @@ fn rounded_to_bytes(n: &mut Node, x: Tensor) -> Tensor {
 fn dynamic_lstm(n: &mut Node) -> Result<Outputs> {
     without(n, [4], &[])?;
     for (position, scale) in [(1, 8), (2, 10)] {
-        let (codes, [directions, depth, units]) = (n.integer_input(position)?, extents(n, position)?);
-        let (scales, zeros) = (n.float_input(scale)?, n.input_like(scale + 1, codes)?);
+        let codes = n.integer_input(position)?;
+        let [directions, depth, units] = extents(n, position)?;
+        let scales = n.float_input(scale)?;
+        let zeros = n.input_like(scale + 1, codes)?;
         let rank = scales.rank().clamp(1, 2);
         [scale, scale + 1].into_iter().try_for_each(|each| n.require_shape(each, &[directions, units][..rank]))?;
         n.inputs[position] = Value::native(n.map(&[directions, units, depth], |at| {
@@ -152,7 +156,8 @@ fn dynamic_lstm(n: &mut Node) -> Result<Outputs> {
 }
 
 fn dynamic_product(n: &mut Node) -> Result<Outputs> {
-    let (a, b) = (rounded_to_bytes(n, n.float_input(0)?), dequantized(n, [1, 2, 3])?);
+    let a = rounded_to_bytes(n, n.float_input(0)?);
+    let b = dequantized(n, [1, 2, 3])?;
     let y = multiply_reals(n, a, b)?;
     Ok(plus(n, y, 4)?.into())
 }
@@ -161,11 +166,13 @@ fn dynamic_product(n: &mut Node) -> Result<Outputs> {
 fn gemm(n: &mut Node) -> Result<Outputs> {
     let mut operands = Vec::new();
     for (first, flip) in [(0, "transA"), (3, "transB")] {
-        let (codes, _) = (n.integer_input(first)?, extents::<2>(n, first)?);
+        let codes = n.integer_input(first)?;
+        let _ = extents::<2>(n, first)?;
         let codes = if n.flag(flip, false)? { n.transpose(codes, &[1, 0]) } else { codes };
         operands.push(dequantized_view(n, codes, [first, first + 1, first + 2])?);
     }
-    let (mut y, alpha) = (multiply_reals(n, operands[0], operands[1])?, n.float("alpha", 1.0)?);
+    let mut y = multiply_reals(n, operands[0], operands[1])?;
+    let alpha = n.float("alpha", 1.0)?;
     if let (Some(bias), Some(a_scale), Some(b_scale)) = (spread(n, 6, y)?, n.scalar_input(1)?, spread(n, 4, y)?) {
         let real = |value: Expr| value.cast(DType::F32);
         y = n.map(&y.shape(), |at| y.at(at) + real(bias.at(at)) * (real(a_scale) * real(b_scale.at(at))));

@@ -37,7 +37,8 @@ fn code(bytes: Tensor, bits: i64, at: &[Dim]) -> Expr {
 
 /// An input as a matrix, since files store it with one, two or three axes.
 fn matrix(n: &mut Node, position: usize, rows: i64, columns: Dim) -> Result<Tensor> {
-    let (x, rule) = (n.input(position)?, format!("{} must have {rows} × {columns} elements", n.describe(position)));
+    let x = n.input(position)?;
+    let rule = format!("{} must have {rows} × {columns} elements", n.describe(position));
     n.require(x.count().equals(columns * rows), || rule)?;
     Ok(n.reshape(x, &[rows.into(), columns]))
 }
@@ -45,21 +46,26 @@ fn matrix(n: &mut Node, position: usize, rows: i64, columns: Dim) -> Result<Tens
 fn matmul(n: &mut Node) -> Result<Outputs> {
     without(n, [4], &[("weight_prepacked", 0)])?;
     n.optional_int("accuracy_level")?;
-    let (a, depth, columns, bits, block) =
-        (n.float_input(0)?, Dim::from(n.count("K")?), n.count("N")?, bits(n)?, n.count("block_size")?);
+    let a = n.float_input(0)?;
+    let depth = Dim::from(n.count("K")?);
+    let columns = n.count("N")?;
+    let bits = bits(n)?;
+    let block = n.count("block_size")?;
     if n.element_type(1)? != ElementType::native(DType::U8) || block % 8 != 0 {
         return Err(format!("{} must hold uint8, in blocks of a multiple of 8 codes", n.describe(1)));
     }
     let blocks = depth.div_ceil(block);
     n.input_like(2, a)?;
-    let (codes, scales) = (matrix(n, 1, columns, blocks * (block * bits / 8))?, matrix(n, 2, columns, blocks)?);
+    let codes = matrix(n, 1, columns, blocks * (block * bits / 8))?;
+    let scales = matrix(n, 2, columns, blocks)?;
     let zeros = match n.optional(3)?.map(Tensor::dtype) {
         Some(DType::U8) => Some(matrix(n, 3, columns, (blocks * bits).div_ceil(8))?),
         Some(_) => Some(n.input_like(3, a).and_then(|_| matrix(n, 3, columns, blocks))?),
         None => None,
     };
     let weight = n.map(&[depth, columns.into()], |at| {
-        let (value, own) = (code(codes, bits, &[at[1], at[0]]), [at[1], at[0] / block]);
+        let value = code(codes, bits, &[at[1], at[0]]);
+        let own = [at[1], at[0] / block];
         let centered = match zeros {
             Some(zeros) if zeros.dtype() == DType::U8 => value - code(zeros, bits, &own),
             Some(zeros) => value.cast(a.dtype()) - zeros.at(&own),
@@ -73,19 +79,26 @@ fn matmul(n: &mut Node) -> Result<Outputs> {
 
 /// Only the rows that are asked for are dequantized.
 fn gather(n: &mut Node) -> Result<Outputs> {
-    let (data, indices, scales) = (n.integer_input(0)?, index_input(n, 1)?, n.float_input(2)?);
-    let (zeros, bits, rank) = (n.optional_like(3, data)?, bits(n)?, data.rank());
-    let (axis, blocked) = (axis_of(n.int("gather_axis", 0)?, rank)?, axis_of(n.int("quantize_axis", 1)?, rank)?);
+    let data = n.integer_input(0)?;
+    let indices = index_input(n, 1)?;
+    let scales = n.float_input(2)?;
+    let zeros = n.optional_like(3, data)?;
+    let bits = bits(n)?;
+    let rank = data.rank();
+    let axis = axis_of(n.int("gather_axis", 0)?, rank)?;
+    let blocked = axis_of(n.int("quantize_axis", 1)?, rank)?;
     let block = if n.optional_int("block_size")?.is_some() { n.count("block_size")? } else { 128 };
     // The 4-bit types are unpacked already.
-    let (is_packed, last) = (n.element_type(0)? == ElementType::native(DType::U8), rank - 1);
+    let is_packed = n.element_type(0)? == ElementType::native(DType::U8);
+    let last = rank - 1;
     let shape = replaced(&data.shape(), last, if is_packed { data.dim(last) * 8 / bits } else { data.dim(last) });
     let blocks = replaced(&shape, blocked, shape[blocked].div_ceil(block));
     n.require_shape(2, &blocks)?;
     n.require_shape(3, &if is_packed { replaced(&blocks, last, (blocks[last] * bits).div_ceil(8)) } else { blocks })?;
     let integer = |x: Tensor, at: &[Dim]| if is_packed { code(x, bits, at) } else { x.at(at).cast(DType::I32) };
     let middle = Expr::int(DType::I32, if is_packed { 1 << (bits - 1) } else { 0 });
-    let (end, fault) = (axis + indices.rank(), n.message(&format!("an index is out of range for {}", n.describe(0))));
+    let end = axis + indices.rank();
+    let fault = n.message(&format!("an index is out of range for {}", n.describe(0)));
     let y = n.map(&[&shape[..axis], &indices.shape(), &shape[axis + 1..]].concat(), |at| {
         from_front(indices.at(&at[axis..end]), shape[axis]).lookup(shape[axis], &fault, |found| {
             let source = [&at[..axis], &[found], &at[end..]].concat();

@@ -73,7 +73,8 @@ impl Contraction {
         output: &mut Output,
     ) -> Option<RegisterTile> {
         let &Self { sum, mut broadcast, mut vector, column, rows, .. } = self;
-        let (depth, columns) = (&self.depth, column.extent());
+        let depth = &self.depth;
+        let columns = column.extent();
         let inner = depth[depth.len() - 1];
         let dot = dot_for(machine, broadcast.without_cast(), vector.without_cast());
         let dot = dot.filter(|_| sum.dtype() == DType::I32 && vector.uses(inner));
@@ -82,7 +83,8 @@ impl Contraction {
             ..*machine
         };
         let mut tile = RegisterTile::choose(machine, rows, columns.estimate(), sum.dtype(), dot);
-        let (width, operand) = (machine.panel_columns.unwrap_or(tile.vectors * machine.lanes), vector.without_cast());
+        let width = machine.panel_columns.unwrap_or(tile.vectors * machine.lanes);
+        let operand = vector.without_cast();
         let is_contiguous = match operand.node() {
             Node::Load(source, index) => Dim::flatten(&index, &source.shape()).stride(column) == Some(1.into()),
             _ => false,
@@ -115,12 +117,16 @@ impl Contraction {
 
     /// The vector operand, without its cast, as it is read from panels of `width` columns.
     fn in_panels(&self, order: &[Var], width: usize, dot: Option<Dot>, output: &mut Output) -> Expr {
-        let (operand, column, columns) = (self.vector.without_cast(), self.column, self.column.extent());
+        let operand = self.vector.without_cast();
+        let column = self.column;
+        let columns = self.column.extent();
         let (&inner, taps) = self.depth.split_last().expect("a sum has an index");
-        let (panel, lane) = (Var::index("p", columns.div_ceil(width)), Var::index("l", width));
+        let panel = Var::index("p", columns.div_ceil(width));
+        let lane = Var::index("l", width);
         // Integer instructions multiply neighbouring steps at once, so those lie side by side.
         let group = dot.map_or(1, Dot::group);
-        let (steps, member) = (Var::index("k", inner.extent().div_ceil(group)), Var::index("g", group));
+        let steps = Var::index("k", inner.extent().div_ceil(group));
+        let member = Var::index("g", group);
         let used =
             |vars: &[Var]| vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>();
         let mut vars = [used(order), vec![panel], used(taps)].concat();

@@ -79,7 +79,8 @@ impl Nest {
         if let Some(contraction) = Contraction::find(self.body, &self.vars(), machine) {
             return (contraction.column, Some(contraction));
         }
-        let (vars, lanes) = (self.vars(), machine.lanes as f64);
+        let vars = self.vars();
+        let lanes = machine.lanes as f64;
         let last = vars[vars.len() - 1];
         let cost = |var: Var| {
             let extent = var.extent().estimate().max(1) as f64;

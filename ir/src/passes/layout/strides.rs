@@ -103,11 +103,12 @@ fn load_from(copy: Tensor, index: &[Dim], axis: usize) -> Expr {
 
 /// `formula` with constants, and data that is read often, transposed to be contiguous along `var`.
 pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut Output) -> Expr {
-    let (loads, mut copies) = (weighted_loads(formula), rustc_hash::FxHashMap::default());
+    let loads = weighted_loads(formula);
+    let mut copies = rustc_hash::FxHashMap::default();
     formula.rewrite_loads(|source, index| {
         if let Some(vars) = small_domain(source, index, var, formula, count) {
-            let (element, bytes) =
-                (source.stored_at(index.to_vec()), domain_size(&vars) * source.dtype().bytes() as f64);
+            let element = source.stored_at(index.to_vec());
+            let bytes = domain_size(&vars) * source.dtype().bytes() as f64;
             let may_fold = bytes <= source.estimated_bytes().max(MOST_GROWN_BYTES);
             let spread = if may_fold { output.store_or_fold(&vars, element) } else { output.store(&vars, element) };
             return Some(spread.stored_at(vars.into_iter().map(Dim::from).collect()));
