@@ -1,6 +1,7 @@
 //! Writes a library and its header, or a module and its loader. Each appears whole or not at all.
 
 use crate::{Error, pipeline::Compiled, progress::Progress, wasm};
+use aotc_targets::{ObjectFormat, System};
 use std::{
     fs::Permissions,
     io::{ErrorKind, Write},
@@ -46,21 +47,25 @@ impl Pending {
 
 /// All of the file at `path` that comes before the weights. Its extension chooses its kind.
 fn code(compiled: &Compiled, path: &Path) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    let Compiled { cpu, program, levels, .. } = compiled;
-    let object = aotc_codegen::compile_levels(&program.module, *cpu, levels)?;
+    let Compiled { target, program, levels, .. } = compiled;
+    let object = aotc_codegen::compile_levels(&program.module, *target, levels)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let weight_bytes = program.weights.bytes();
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("o") => aotc_codegen::static_object(&object, weight_bytes),
         Some("a") => aotc_codegen::static_library(&object, weight_bytes),
-        _ => aotc_codegen::shared_library(&object, cpu.architecture(), &name, weight_bytes),
+        _ => aotc_codegen::shared_library(&object, target.architecture(), &name, weight_bytes),
     }
 }
 
 pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<(), Error> {
-    let Compiled { model, cpu, prefix, program, .. } = compiled;
+    let Compiled { model, target, prefix, program, .. } = compiled;
     let extension = path.extension().and_then(|extension| extension.to_str());
-    match (cpu.is_wasm(), extension) {
+    if !matches!(target.system(), System::Linux | System::Wasm) {
+        return Err(Error::Usage(format!("aotc cannot write a library for {}", target.platform.triple)));
+    }
+    let is_module = target.object_format() == ObjectFormat::Wasm;
+    match (is_module, extension) {
         (true, Some("so" | "a" | "o")) => return Err(Error::Usage("wasm32 is written as a .wasm file".into())),
         (false, Some("wasm")) => return Err(Error::Usage("a .wasm file needs --target wasm32".into())),
         (false, Some("o" | "a")) if program.weights.bytes() > aotc_codegen::MOST_STATIC_WEIGHT_BYTES => {
@@ -70,10 +75,10 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
     }
     let mode = if matches!(extension, Some("o" | "a" | "wasm")) { 0o666 } else { 0o777 };
     let mut library = Pending::new(path.into(), mode, compiled)?;
-    let (role, texts) = if cpu.is_wasm() {
+    let (role, texts) = if is_module {
         ("loader", wasm::companions(program))
     } else {
-        ("header", vec![("h", aotc_runtime_stub::header(program, prefix, cpu.name()))])
+        ("header", vec![("h", aotc_runtime_stub::header(program, prefix, target.cpu.name()))])
     };
     let mut companions = Vec::new();
     for (extension, text) in texts {
@@ -85,7 +90,7 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
         companions.push(companion);
     }
     progress.stage("generating code");
-    let (head, tail) = if cpu.is_wasm() {
+    let (head, tail) = if is_module {
         wasm::module(compiled).map(|module| (module.head, module.tail))?
     } else {
         (code(compiled, path).map_err(Error::internal)?, Vec::new())

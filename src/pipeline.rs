@@ -1,7 +1,6 @@
 //! The compiler, from a model file to a program with its runtime.
 
 use crate::{Error, Options};
-use aotc_codegen::Cpu;
 use aotc_frontend::{Model, Refusal};
 use aotc_ir::{
     Machine,
@@ -11,6 +10,7 @@ use aotc_ir::{
     program::{Program, SharedWeights},
 };
 use aotc_runtime_stub::{Prefix, Settings};
+use aotc_targets::{System, Target};
 use std::path::{Path, PathBuf};
 
 /// Formulas are walked recursively. Only the part of this that is touched is ever allocated.
@@ -22,31 +22,31 @@ pub struct Compiled {
     pub model: PathBuf,
     /// The files that hold its weights.
     pub external_files: Vec<PathBuf>,
-    pub cpu: Cpu,
+    pub target: Target,
     pub prefix: Prefix,
     /// The graph after its last pass.
     pub graph: Graph,
     pub program: Program,
     /// Each level's code, if there are several. `program.module` then only chooses among them, and
     /// all else describes the lowest.
-    pub levels: Vec<(Cpu, Module)>,
+    pub levels: Vec<(Target, Module)>,
 }
 
 pub fn compile(model: &Path, options: &Options) -> Result<Compiled, Error> {
-    match Cpu::select_all(options.target.as_deref(), options.cpu.as_deref()).map_err(Error::Usage)?[..] {
-        [cpu] => for_one_level(model, options, cpu, cpu.machine(), None),
-        ref cpus => for_several_levels(model, options, cpus),
+    match Target::select(options.target.as_deref(), options.cpu.as_deref()).map_err(Error::Usage)?[..] {
+        [target] => for_one_level(model, options, target, target.cpu.machine(), None),
+        ref targets => for_several_levels(model, options, targets),
     }
 }
 
 pub fn for_one_level(
     model: &Path,
     options: &Options,
-    cpu: Cpu,
+    target: Target,
     machine: Machine,
     shared: Option<&mut SharedWeights>,
 ) -> Result<Compiled, Error> {
-    if options.profile && cpu.is_wasm() {
+    if options.profile && target.system() == System::Wasm {
         return Err(Error::Usage("only a native library can be timed kernel by kernel".into()));
     }
     let prefix = options.prefix.parse().map_err(Error::Usage)?;
@@ -63,15 +63,12 @@ pub fn for_one_level(
     if let Some(shared) = shared {
         shared.adopt(&mut program).map_err(|fault| Error::refused(model, fault))?;
     }
-    aotc_runtime_stub::add_to(
-        &mut program,
-        &Settings { prefix: &prefix, cpu: cpu.name(), is_wasm: cpu.is_wasm(), is_profiled: options.profile },
-    );
+    aotc_runtime_stub::add_to(&mut program, &Settings { prefix: &prefix, target, is_profiled: options.profile });
 
-    Ok(Compiled { model: model.into(), external_files, cpu, prefix, graph, program, levels: Vec::new() })
+    Ok(Compiled { model: model.into(), external_files, target, prefix, graph, program, levels: Vec::new() })
 }
 
-fn for_several_levels(model: &Path, options: &Options, cpus: &[Cpu]) -> Result<Compiled, Error> {
+fn for_several_levels(model: &Path, options: &Options, targets: &[Target]) -> Result<Compiled, Error> {
     if options.profile {
         return Err(Error::Usage("kernels are timed for one --cpu at a time".into()));
     }
@@ -79,15 +76,15 @@ fn for_several_levels(model: &Path, options: &Options, cpus: &[Cpu]) -> Result<C
     let mut levels = Vec::new();
     let mut lowest = None;
     // Levels with the same vectors pack weights alike anyway.
-    let differ = cpus.iter().any(|cpu| cpu.machine().lanes != cpus[0].machine().lanes);
-    for &cpu in cpus {
-        let machine = Machine { panel_columns: differ.then_some(SHARED_PANEL_COLUMNS), ..cpu.machine() };
-        let mut compiled = for_one_level(model, options, cpu, machine, Some(&mut shared))?;
-        levels.push((cpu, std::mem::take(&mut compiled.program.module)));
+    let differ = targets.iter().any(|target| target.cpu.machine().lanes != targets[0].cpu.machine().lanes);
+    for &target in targets {
+        let machine = Machine { panel_columns: differ.then_some(SHARED_PANEL_COLUMNS), ..target.cpu.machine() };
+        let mut compiled = for_one_level(model, options, target, machine, Some(&mut shared))?;
+        levels.push((target, std::mem::take(&mut compiled.program.module)));
         lowest.get_or_insert(compiled);
     }
     let lowest = lowest.expect("there are several levels");
-    let mut named: Vec<_> = levels.iter_mut().map(|(cpu, module)| (cpu.name(), module)).collect();
+    let mut named: Vec<_> = levels.iter_mut().map(|(target, module)| (target.cpu.name(), module)).collect();
     let module = aotc_runtime_stub::levels::front(&mut named, &lowest.prefix);
     Ok(Compiled { program: Program { module, weights: shared.weights, ..lowest.program }, levels, ..lowest })
 }

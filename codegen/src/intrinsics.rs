@@ -1,30 +1,30 @@
 //! The few functions that Cranelift has no instructions for. They use only baseline ones.
 
-use crate::{Architecture, Cpu, wide::Assembler};
+use crate::wide::Assembler;
 use aotc_ir::loops::Intrinsic;
+use aotc_targets::{
+    Architecture, Cpu, Target,
+    feature::{CpuidRegister, CpuidWord, Probe},
+};
 use iced_x86::{Code::*, Instruction, MemoryOperand, Register::*};
 
 /// MXCSR: all traps masked, round to nearest, flush to zero, subnormal inputs are zero.
 const KERNEL_MXCSR: u32 = 0x9fc0;
+/// The word and the bit that say that `xgetbv` may be used.
+const OSXSAVE: (CpuidWord, u32) = (CpuidWord { leaf: 1, subleaf: 0, register: CpuidRegister::Ecx }, 27);
+const RET: u32 = 0xd65f_03c0;
 
-pub fn code(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u8> {
-    match cpu.architecture() {
-        Architecture::X86_64 => x86(intrinsic, cpu),
-        Architecture::Aarch64 => aarch64(intrinsic, cpu).into_iter().flat_map(u32::to_le_bytes).collect(),
+pub fn code(intrinsic: Intrinsic, target: Target) -> Vec<u8> {
+    match target.architecture() {
+        Architecture::X86_64 => x86(intrinsic, target.cpu),
+        Architecture::Aarch64 => aarch64(intrinsic, target.cpu).into_iter().flat_map(u32::to_le_bytes).collect(),
         Architecture::Wasm32 => unreachable!("WebAssembly has no machine code"),
     }
 }
 
 fn aarch64(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u32> {
-    const RET: u32 = 0xd65f_03c0;
     match intrinsic {
-        // Linux emulates this register for user code since 4.11.
-        Intrinsic::CpuIsSupported if cpu == Cpu::Armv82Dot => vec![
-            0xd538_0600, // mrs x0, id_aa64isar0_el1
-            0xd36c_bc00, // ubfx x0, x0, #44, #4: the dot product field
-            RET,
-        ],
-        Intrinsic::CpuIsSupported => vec![0xd280_0020 /* mov x0, #1 */, RET],
+        Intrinsic::CpuIsSupported => aarch64_check(cpu),
         Intrinsic::EnterFloatMode => vec![
             0xd53b_4400, // mrs x0, fpcr
             0xd2a0_2001, // mov x1, #1 << 24: flush to zero
@@ -34,6 +34,22 @@ fn aarch64(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u32> {
         Intrinsic::RestoreFloatMode => vec![0xd51b_4400 /* msr fpcr, x0 */, RET],
         Intrinsic::Pause => vec![0xd503_203f /* yield */, RET],
     }
+}
+
+/// Reads the identification registers, which only privileged code is sure to be allowed.
+fn aarch64_check(cpu: Cpu) -> Vec<u32> {
+    let mut code = vec![0xd280_0020 /* mov x0, #1 */];
+    for feature in cpu.features() {
+        let Probe::Arm(probe) = feature.probe else { unreachable!("{} is not Arm's", feature.name) };
+        code.extend([
+            0xd538_0601 | probe.id_register << 5, // mrs x1, id_aa64isarN_el1
+            0xd340_0021 | probe.id_bit << 16 | (probe.id_bit + 3) << 10, // ubfx x1, x1, #bit, #4
+            0xf100_003f,                          // cmp x1, #0
+            0x9a9f_1000,                          // csel x0, x0, xzr, ne
+        ]);
+    }
+    code.push(RET);
+    code
 }
 
 fn x86(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u8> {
@@ -57,24 +73,40 @@ fn x86(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u8> {
     code.finish().0
 }
 
+/// The bits that each word must have, and those of XCR0. An old CPU fails before it is asked for a leaf that it lacks.
+fn x86_needs(cpu: Cpu) -> (Vec<(CpuidWord, u32)>, u32) {
+    let mut words: Vec<(CpuidWord, u32)> = Vec::new();
+    let mut need = |word: CpuidWord, bit: u32| match words.iter_mut().find(|(known, _)| *known == word) {
+        Some((_, bits)) => *bits |= 1 << bit,
+        Option::None => words.push((word, 1 << bit)),
+    };
+    let mut saved_state = 0;
+    for feature in cpu.features() {
+        let Probe::X86(probe) = feature.probe else { unreachable!("{} is not x86's", feature.name) };
+        need(probe.word, probe.bit);
+        saved_state |= probe.saved_state;
+    }
+    if saved_state != 0 {
+        need(OSXSAVE.0, OSXSAVE.1);
+    }
+    (words, saved_state)
+}
+
 fn x86_check(code: &mut Assembler, cpu: Cpu) {
-    let bits = |bits: &[u32]| bits.iter().fold(0u32, |mask, bit| mask | 1 << bit);
+    let (words, saved_state) = x86_needs(cpu);
     // (instruction, its arguments, the register with the answer, the bits that must be set)
-    let mut tests = vec![(Cpuid, [1u32, 0], ECX, bits(&[0, 9, 19, 20, 23]))]; // SSE3, SSSE3, SSE4.1, SSE4.2, POPCNT
-    if cpu >= Cpu::X86V3 {
-        tests.push((Cpuid, [1, 0], ECX, bits(&[12, 27, 28]))); // FMA, OSXSAVE, AVX
-        tests.push((Xgetbv, [0, 0], EAX, bits(&[1, 2]))); // the system saves YMM state
-        tests.push((Cpuid, [7, 0], EBX, bits(&[3, 5, 8]))); // BMI1, AVX2, BMI2
-        tests.push((Cpuid, [0x8000_0001, 0], ECX, bits(&[5]))); // LZCNT
+    let mut tests = Vec::new();
+    for (word, bits) in words {
+        let answer = match word.register {
+            CpuidRegister::Eax => EAX,
+            CpuidRegister::Ebx => EBX,
+            CpuidRegister::Ecx => ECX,
+            CpuidRegister::Edx => EDX,
+        };
+        tests.push((Cpuid, [word.leaf, word.subleaf], answer, bits));
     }
-    if cpu >= Cpu::X86V4 {
-        tests.push((Xgetbv, [0, 0], EAX, bits(&[5, 6, 7]))); // and ZMM state
-        tests.push((Cpuid, [7, 0], EBX, bits(&[16, 17, 30, 31]))); // AVX-512 F, DQ, BW, VL
-    }
-    match cpu {
-        Cpu::X86V3Vnni => tests.push((Cpuid, [7, 1], EAX, bits(&[4]))),
-        Cpu::X86V4Vnni => tests.push((Cpuid, [7, 0], ECX, bits(&[11]))),
-        _ => {}
+    if saved_state != 0 {
+        tests.push((Xgetbv, [0, 0], EAX, saved_state));
     }
     code.add(Instruction::with1(Push_r64, RBX));
     let mut failures = Vec::new();

@@ -4,15 +4,14 @@
 
 mod clif;
 mod intrinsics;
+mod isa;
 mod link;
 mod listing;
 mod object_file;
-mod target;
 pub mod wasm;
 mod wide;
 
 pub use link::{MOST_STATIC_WEIGHT_BYTES, shared_library, static_library, static_object};
 pub use listing::assembly;
-pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile, compile_levels};
-pub use target::{Architecture, Cpu};
+pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile, compile_levels, is_wide};
 pub use wide::compile as wide_code;

@@ -1,16 +1,17 @@
 //! A module as assembly, to be read rather than assembled.
 
-use crate::{Architecture, Cpu, clif, object_file::Symbols};
+use crate::{clif, isa, object_file::Symbols};
 use aotc_ir::loops::Module;
+use aotc_targets::{Architecture, Target};
 use cranelift_codegen::{Context, control::ControlPlane};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 use std::{collections::BTreeMap, error::Error, fmt::Write};
 
-pub fn assembly(module: &Module, cpu: Cpu) -> Result<String, Box<dyn Error>> {
-    match cpu.architecture() {
-        Architecture::X86_64 => decoded(&crate::compile(module, cpu)?),
-        Architecture::Aarch64 => as_cranelift_lists_it(module, cpu),
+pub fn assembly(module: &Module, target: Target) -> Result<String, Box<dyn Error>> {
+    match target.architecture() {
+        Architecture::X86_64 => decoded(&crate::compile(module, target)?),
+        Architecture::Aarch64 => as_cranelift_lists_it(module, target),
         Architecture::Wasm32 => unreachable!("WebAssembly has no machine code"),
     }
 }
@@ -48,9 +49,9 @@ fn decoded(object: &[u8]) -> Result<String, Box<dyn Error>> {
     Ok(text)
 }
 
-fn as_cranelift_lists_it(module: &Module, cpu: Cpu) -> Result<String, Box<dyn Error>> {
-    let mut symbols = Symbols::new(module, cpu)?;
-    let isa = cpu.isa(false);
+fn as_cranelift_lists_it(module: &Module, target: Target) -> Result<String, Box<dyn Error>> {
+    let mut symbols = Symbols::new(module, target)?;
+    let isa = isa::for_level(target);
     let mut text = String::new();
     for each in &module.functions {
         let mut context = Context::for_function(clif::translate(&each.function, &mut symbols));

@@ -1,7 +1,8 @@
 //! A module as one relocatable object. Functions are compiled on all cores.
 
-use crate::{Cpu, clif, intrinsics, wide};
+use crate::{clif, intrinsics, isa, wide};
 use aotc_ir::loops::{self, Callee, Intrinsic, Op, Statement};
+use aotc_targets::Target;
 use cranelift_codegen::{Context, binemit::Reloc, control::ControlPlane, ir, isa::TargetIsa};
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, ModuleReloc};
 use cranelift_object::{ObjectBuilder, ObjectModule};
@@ -10,6 +11,9 @@ use std::{collections::BTreeMap, error::Error};
 
 /// The object leaves this symbol undefined, because Cranelift would copy the weights.
 pub const WEIGHTS_SYMBOL: &str = "aotc.weights";
+
+/// Cranelift's vectors stop at 128 bits.
+const CRANELIFT_LANES: usize = 4;
 
 /// Functions are translated and compiled this many at a time, which bounds memory.
 const BATCH: usize = 64;
@@ -26,8 +30,8 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
-    pub fn new(module: &loops::Module, cpu: Cpu) -> Result<Self, Box<dyn Error>> {
-        Self::within(empty_object(cpu)?, module, String::new())
+    pub fn new(module: &loops::Module, target: Target) -> Result<Self, Box<dyn Error>> {
+        Self::within(empty_object(target)?, module, String::new())
     }
 
     /// What a module with a scope exports is seen only by the other modules in the object.
@@ -61,12 +65,17 @@ impl Symbols {
     }
 }
 
-fn empty_object(cpu: Cpu) -> Result<ObjectModule, Box<dyn Error>> {
-    Ok(ObjectModule::new(ObjectBuilder::new(cpu.isa(true), "model", cranelift_module::default_libcall_names())?))
+fn empty_object(target: Target) -> Result<ObjectModule, Box<dyn Error>> {
+    Ok(ObjectModule::new(ObjectBuilder::new(
+        isa::baseline(target),
+        "model",
+        cranelift_module::default_libcall_names(),
+    )?))
 }
 
-fn is_wide(function: &loops::Function) -> bool {
-    function.lanes > 4
+/// Whether the function's vectors are beyond Cranelift, so that aotc's own emitter compiles it.
+pub fn is_wide(function: &loops::Function) -> bool {
+    function.lanes > CRANELIFT_LANES
 }
 
 /// Whether the function gains nothing from newer instructions. All that runs before the CPU check is so.
@@ -93,26 +102,26 @@ fn with_cranelift(
 }
 
 /// The ELF object for `module`. An error here is a fault in aotc, not in the model.
-pub fn compile(module: &loops::Module, cpu: Cpu) -> Result<Vec<u8>, Box<dyn Error>> {
-    compile_levels(module, cpu, &[])
+pub fn compile(module: &loops::Module, target: Target) -> Result<Vec<u8>, Box<dyn Error>> {
+    compile_levels(module, target, &[])
 }
 
 /// Likewise, with a module for each of several CPU levels, whose exports `front` imports.
 pub fn compile_levels(
     front: &loops::Module,
-    cpu: Cpu,
-    levels: &[(Cpu, loops::Module)],
+    target: Target,
+    levels: &[(Target, loops::Module)],
 ) -> Result<Vec<u8>, Box<dyn Error>> {
-    let mut object = empty_object(cpu)?;
+    let mut object = empty_object(target)?;
     for (level, module) in levels {
-        object = define(Symbols::within(object, module, format!("{}.", level.name()))?, module, *level)?;
+        object = define(Symbols::within(object, module, format!("{}.", level.cpu.name()))?, module, *level)?;
     }
-    Ok(define(Symbols::within(object, front, String::new())?, front, cpu)?.finish().emit()?)
+    Ok(define(Symbols::within(object, front, String::new())?, front, target)?.finish().emit()?)
 }
 
-fn define(mut symbols: Symbols, module: &loops::Module, cpu: Cpu) -> Result<ObjectModule, Box<dyn Error>> {
+fn define(mut symbols: Symbols, module: &loops::Module, target: Target) -> Result<ObjectModule, Box<dyn Error>> {
     let data = symbols.data;
-    let isas = [cpu.isa(false), cpu.isa(true)];
+    let isas = [isa::for_level(target), isa::baseline(target)];
     for (batch, ids) in module.functions.chunks(BATCH).zip(symbols.functions.clone().chunks(BATCH)) {
         let translated: Vec<_> = batch
             .iter()
@@ -139,7 +148,7 @@ fn define(mut symbols: Symbols, module: &loops::Module, cpu: Cpu) -> Result<Obje
         }
     }
     for (&intrinsic, &id) in &symbols.intrinsics {
-        symbols.object.define_function_bytes(id, 16, &intrinsics::code(intrinsic, cpu), &[])?;
+        symbols.object.define_function_bytes(id, 16, &intrinsics::code(intrinsic, target), &[])?;
     }
     let mut description = DataDescription::new();
     description.define(module.data.clone().into());
@@ -149,8 +158,8 @@ fn define(mut symbols: Symbols, module: &loops::Module, cpu: Cpu) -> Result<Obje
 }
 
 /// The Cranelift IR of each function that goes through Cranelift.
-pub fn clif_text(module: &loops::Module, cpu: Cpu) -> Result<String, Box<dyn Error>> {
-    let mut symbols = Symbols::new(module, cpu)?;
+pub fn clif_text(module: &loops::Module, target: Target) -> Result<String, Box<dyn Error>> {
+    let mut symbols = Symbols::new(module, target)?;
     let narrow = module.functions.iter().filter(|each| !is_wide(&each.function));
     Ok(narrow.map(|each| format!("; {}\n{}\n", each.name, clif::translate(&each.function, &mut symbols))).collect())
 }

@@ -11,6 +11,7 @@ use aotc_ir::{
     loops::{Builder, Callee, Function, FunctionId, Intrinsic, Module, Type},
     program::Program,
 };
+use aotc_targets::ObjectFormat;
 
 pub fn export(module: &mut Module, program: &Program, settings: &Settings) {
     let layout = Layout::new(program, settings.is_profiled);
@@ -22,19 +23,20 @@ pub fn export(module: &mut Module, program: &Program, settings: &Settings) {
         platform: &platform,
         is_profiled: settings.is_profiled,
     };
-    let body = checked_run(module, &shared, settings.cpu);
+    let body = checked_run(module, &shared, settings.target.cpu.name());
     let mut functions = vec![
         ("create", create(module, &layout, &platform)),
         ("run", run(module, body)),
         ("error", error(module)),
         ("destroy", destroy(&layout, &platform)),
-        ("info", constant(module, &describe::info(program, settings.cpu))),
+        ("info", constant(module, &describe::info(program, settings.target.cpu.name()))),
     ];
     functions.extend(settings.is_profiled.then(|| ("profile", field(layout.profile))));
     functions.extend(settings.is_profiled.then(|| ("profile_count", number(program.launches().len()))));
     for (name, function) in functions {
         // A WebAssembly module has a namespace of its own.
-        module.export(if settings.is_wasm { name.into() } else { format!("{}_{name}", settings.prefix) }, function);
+        let has_namespace = settings.target.object_format() == ObjectFormat::Wasm;
+        module.export(if has_namespace { name.into() } else { format!("{}_{name}", settings.prefix) }, function);
     }
 }
 

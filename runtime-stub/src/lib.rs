@@ -21,13 +21,11 @@ pub use describe::{Prefix, header, info};
 pub use javascript::{LOADER, declarations};
 
 use aotc_ir::program::Program;
+use aotc_targets::Target;
 
 pub struct Settings<'a> {
     pub prefix: &'a Prefix,
-    /// The name of the CPU level that the kernels need.
-    pub cpu: &'a str,
-    /// Whether it runs in a WebAssembly engine rather than on Linux.
-    pub is_wasm: bool,
+    pub target: Target,
     /// Times every launch, and exports `const uint64_t *PREFIX_profile(context)`: the nanoseconds
     /// spent in each of [`Program::launches`] since the context was created. `PREFIX_profile_count()`
     /// says how many those are.

@@ -4,6 +4,7 @@
 
 use crate::context::Words;
 use aotc_ir::loops::{Builder, Callee, Int, Op, Type, Value};
+use aotc_targets::Architecture;
 
 const HUGE_PAGE: i64 = 2 << 20;
 const MADV_HUGEPAGE: i64 = 14;
@@ -97,8 +98,8 @@ pub fn join(code: &mut Builder, thread: Value) {
 }
 
 impl Linux {
-    pub fn for_cpu(cpu: &str) -> Self {
-        Self { futex: if cpu.starts_with("x86") { 202 } else { 98 } }
+    pub fn new(architecture: Architecture) -> Self {
+        Self { futex: if architecture == Architecture::X86_64 { 202 } else { 98 } }
     }
 
     fn futex(self, code: &mut Builder, word: Value, operation: i64, value: impl Int) {

@@ -7,6 +7,7 @@ use crate::{
     wasm::{self, Wasm},
 };
 use aotc_ir::loops::{Builder, FunctionId, Module, Value};
+use aotc_targets::System;
 
 pub enum Platform {
     Linux(Pool),
@@ -16,10 +17,10 @@ pub enum Platform {
 impl Platform {
     /// `arguments` is the offset in the context of the running kernel's arguments.
     pub fn new(module: &mut Module, settings: &crate::Settings, arguments: i32) -> Self {
-        if settings.is_wasm {
+        if settings.target.system() == System::Wasm {
             Self::Wasm(Wasm::new(module, arguments))
         } else {
-            Self::Linux(Pool::new(module, Linux::for_cpu(settings.cpu), arguments))
+            Self::Linux(Pool::new(module, Linux::new(settings.target.architecture()), arguments))
         }
     }
 

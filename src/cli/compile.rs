@@ -6,6 +6,7 @@ use crate::{
     pipeline::{self, Compiled},
     progress::Progress,
 };
+use aotc_targets::ObjectFormat;
 use clap::{Args, ValueEnum};
 use indicatif::DecimalBytes;
 use std::{path::PathBuf, time::Instant};
@@ -51,8 +52,10 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
     if let Some(stage) = emit {
         return text(&compiled, *stage);
     }
-    let (default, companion, needs) = match compiled.cpu.name() {
-        cpu if compiled.cpu.is_wasm() => ("model.wasm", "mjs", format!("WebAssembly with {cpu}")),
+    let (default, companion, needs) = match compiled.target.cpu.name() {
+        cpu if compiled.target.object_format() == ObjectFormat::Wasm => {
+            ("model.wasm", "mjs", format!("WebAssembly with {cpu}"))
+        }
         cpu => ("libmodel.so", "h", format!("an {cpu} CPU")),
     };
     let output = output.as_deref().unwrap_or(default.as_ref());
@@ -60,7 +63,7 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
     drop(progress);
     if !quiet {
         let kernels = compiled.program.launches().len();
-        let higher: Vec<&str> = compiled.levels.iter().skip(1).map(|(cpu, _)| cpu.name()).collect();
+        let higher: Vec<&str> = compiled.levels.iter().skip(1).map(|(level, _)| level.cpu.name()).collect();
         let higher = if higher.is_empty() { String::new() } else { format!(" and has code for {}", higher.join(", ")) };
         eprintln!(
             "wrote {} ({}, {kernels} kernel{}) and {}.{companion} in {:.2} s; it needs {needs}{higher}",
@@ -76,14 +79,16 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
 
 fn text(compiled: &Compiled, stage: Stage) -> Result<String, Error> {
     let module = &compiled.program.module;
-    let cpu = compiled.cpu;
+    let target = compiled.target;
     match stage {
         _ if !compiled.levels.is_empty() => Err(Error::Usage("--emit prints one --cpu at a time".into())),
         Stage::Graph => Ok(compiled.graph.to_string()),
         Stage::Dot => Ok(dot::draw(&compiled.graph)),
         Stage::Loops => Ok(module.to_string()),
-        Stage::Clif | Stage::Asm if cpu.is_wasm() => Err(Error::Usage("wasm32 has no stage after loops".into())),
-        Stage::Clif => aotc_codegen::clif_text(module, cpu).map_err(Error::internal),
-        Stage::Asm => aotc_codegen::assembly(module, cpu).map_err(Error::internal),
+        Stage::Clif | Stage::Asm if target.object_format() == ObjectFormat::Wasm => {
+            Err(Error::Usage("wasm32 has no stage after loops".into()))
+        }
+        Stage::Clif => aotc_codegen::clif_text(module, target).map_err(Error::internal),
+        Stage::Asm => aotc_codegen::assembly(module, target).map_err(Error::internal),
     }
 }

@@ -82,7 +82,7 @@ impl Facts {
                 let program = &compiled.program;
                 let interface =
                     [&program.inputs, &program.outputs].map(|ports| ports.iter().map(Signature::inferred).collect());
-                (interface, Ok(Costs::new(program, compiled.cpu.name(), &Sizes::new(program, sizes)?)))
+                (interface, Ok(Costs::new(program, compiled.target.cpu.name(), &Sizes::new(program, sizes)?)))
             }
             Err(Error::Refused(message)) => {
                 // The pipeline gives only a message. The importer has the list.

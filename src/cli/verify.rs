@@ -68,7 +68,7 @@ pub fn verify(arguments: &Verify) -> Result<Report, Error> {
     let count = rows.len();
     let heading = ["data set", "output", "worst error", "of tolerance", ""].map(String::from);
     let table = table::columns("", [heading].into_iter().chain(rows));
-    let level = if compiled.levels.is_empty() { compiled.cpu.name() } else { "the best level that runs here" };
+    let level = if compiled.levels.is_empty() { compiled.target.cpu.name() } else { "the best level that runs here" };
     let text = format!("{table}{} of {count} outputs match on {level}\n", count - wrong);
     Ok(Report { text, has_passed: wrong == 0 })
 }

@@ -12,6 +12,7 @@ use crate::{
 };
 use aotc_ir::graph::Port;
 use aotc_loader::{Library, Tensor};
+use aotc_targets::System;
 use std::path::Path;
 
 /// A child process's exit status when the model fails. The message is on stderr.
@@ -28,9 +29,9 @@ pub struct Job<'a> {
 
 /// The outputs for each set of inputs.
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
-    if job.compiled.cpu.architecture().name() == std::env::consts::ARCH {
+    if job.compiled.target.is_host() {
         in_process(job, progress)
-    } else if job.compiled.cpu.is_wasm() {
+    } else if job.compiled.target.system() == System::Wasm {
         node::run(job, progress)
     } else {
         qemu::run(job, progress)
@@ -59,11 +60,9 @@ fn in_process(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> 
 
 /// Loads a model that was compiled for this machine.
 pub fn load(compiled: &Compiled, progress: &Progress) -> Result<Library, Error> {
-    let architecture = compiled.cpu.architecture().name();
-    if architecture != std::env::consts::ARCH {
-        return Err(Error::Usage(format!(
-            "this machine cannot run code for {architecture}; aotc verify can emulate it"
-        )));
+    if !compiled.target.is_host() {
+        let triple = compiled.target.platform.triple;
+        return Err(Error::Usage(format!("this machine cannot run code for {triple}; aotc verify can emulate it")));
     }
     let folder = output::scratch_folder()?;
     let path = folder.path().join("libmodel.so");

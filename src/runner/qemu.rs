@@ -6,7 +6,6 @@
 
 use super::{Job, MODEL_FAILED, take_outputs};
 use crate::{Error, data::Array, output, progress::Progress};
-use aotc_codegen::Architecture;
 use aotc_ir::{
     DType,
     graph::Port,
@@ -14,6 +13,7 @@ use aotc_ir::{
     program::ALIGNMENT,
 };
 use aotc_loader::ffi::RawTensor;
+use aotc_targets::Architecture;
 use std::{
     env, fs,
     mem::offset_of,
@@ -22,7 +22,7 @@ use std::{
 };
 
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
-    let architecture = job.compiled.cpu.architecture();
+    let architecture = job.compiled.target.architecture();
     let folder = output::scratch_folder()?;
     let (sysroot, loader) = find_loader(architecture, job.sysroot)?;
     output::write(job.compiled, &folder.path().join("libmodel.so"), progress)?;
@@ -89,11 +89,14 @@ impl Caller {
         caller.exit(0);
 
         let Self { code, mut module, weights } = caller;
-        let cpu = job.compiled.cpu;
+        let target = job.compiled.target;
         module.export("_init".into(), code.finish());
-        let object = aotc_codegen::compile(&module, cpu)?;
-        Ok([aotc_codegen::shared_library(&object, cpu.architecture(), "libcaller.so", weights.len() as u64)?, weights]
-            .concat())
+        let object = aotc_codegen::compile(&module, target)?;
+        Ok([
+            aotc_codegen::shared_library(&object, target.architecture(), "libcaller.so", weights.len() as u64)?,
+            weights,
+        ]
+        .concat())
     }
 
     fn call(&mut self, name: &'static str, arguments: &[Value]) -> Value {

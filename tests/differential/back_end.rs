@@ -2,12 +2,12 @@
 
 use crate::{isolated, x86};
 use aotc::{Options, pipeline};
-use aotc_codegen::Cpu;
 use aotc_frontend::proto::tensor_proto::DataType;
 use aotc_ir::{
     Machine,
     interpret::{Array, Interpreter, Stop, Substitute, run_program},
 };
+use aotc_targets::{Architecture, Cpu};
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
@@ -55,10 +55,10 @@ fn build_runner(compiler: &str) -> Option<PathBuf> {
 }
 
 fn runner(cpu: Cpu) -> Option<Command> {
-    match cpu {
+    match cpu.architecture() {
         _ if cpu.runs_here() => HOST_RUNNER.as_ref().map(Command::new),
-        Cpu::Simd128 => HAS_NODE.then(|| Command::new("node")),
-        Cpu::Armv8 | Cpu::Armv82Dot => AARCH64_RUNNER.as_ref().map(|runner| {
+        Architecture::Wasm32 => HAS_NODE.then(|| Command::new("node")),
+        Architecture::Aarch64 => AARCH64_RUNNER.as_ref().map(|runner| {
             let mut qemu = Command::new("qemu-aarch64");
             qemu.args(["-L", AARCH64_ROOT]).arg(runner);
             qemu
@@ -77,23 +77,24 @@ impl BackEnd {
     /// `interpreted`, `emulated`, `emulated+vnni`, or a name that `--cpu` takes.
     pub fn named(name: &str) -> Self {
         match name {
-            "interpreted" => Self::Interpreted(Cpu::X86V4),
-            "emulated" => Self::Emulated(Cpu::X86V4),
-            "emulated+vnni" => Self::Emulated(Cpu::X86V4Vnni),
-            cpu => Self::Native(Cpu::select(None, Some(cpu)).unwrap()),
+            "interpreted" => Self::Interpreted(Cpu::named("x86-64-v4")),
+            "emulated" => Self::Emulated(Cpu::named("x86-64-v4")),
+            "emulated+vnni" => Self::Emulated(Cpu::named("x86-64-v4+vnni")),
+            cpu => Self::Native(Cpu::named(cpu)),
         }
     }
 
     /// All that this machine can run, its own level first.
     pub fn available() -> Vec<Self> {
-        use Cpu::*;
-        let mut levels = [X86V2, X86V3, X86V3Vnni, X86V4, X86V4Vnni, Armv8, Armv82Dot, Simd128];
+        // Node may lack relaxed SIMD.
+        let mut levels: Vec<Cpu> = Cpu::all().filter(|cpu| cpu.name() != "relaxed-simd").collect();
         levels.sort_by_key(|&cpu| Ok(cpu) != Cpu::native());
         let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) = levels.into_iter().partition(|&cpu| runner(cpu).is_some());
         println!("skipped, since this machine cannot run them: {lacks:?}");
         runs.into_iter()
             .map(Self::Native)
-            .chain([Self::Shared(X86V2), Self::Shared(X86V4), Self::Emulated(X86V4), Self::Emulated(X86V4Vnni)])
+            .chain(["x86-64-v2", "x86-64-v4"].map(Cpu::named).map(Self::Shared))
+            .chain(["x86-64-v4", "x86-64-v4+vnni"].map(Cpu::named).map(Self::Emulated))
             .collect()
     }
 
@@ -116,11 +117,11 @@ impl BackEnd {
     fn interpret(self, cpu: Cpu, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
         let panel_columns = (self == Self::Shared(cpu)).then_some(pipeline::SHARED_PANEL_COLUMNS);
         let machine = Machine { panel_columns, ..cpu.machine() };
-        let compiled = pipeline::for_one_level(model, &options(cpu), cpu, machine, None);
+        let compiled = pipeline::for_one_level(model, &options(cpu), cpu.into(), machine, None);
         let program = compiled.map_err(|error| error.to_string())?.program;
         let functions = program.module.functions.iter().map(|each| &each.function);
         let code: Vec<_> = functions
-            .map(|each| (self == Self::Emulated(cpu) && each.lanes > 4).then(|| x86::Routine::new(each)))
+            .map(|each| (self == Self::Emulated(cpu) && aotc_codegen::is_wide(each)).then(|| x86::Routine::new(each)))
             .collect();
         let emulate: Substitute = &|interpreter: &mut Interpreter, id, arguments| {
             Some(code[id.0 as usize].as_ref()?.run(&mut interpreter.memory, interpreter.data, arguments))
@@ -141,7 +142,8 @@ fn run_library(
     types: &[DataType],
     outputs: usize,
 ) -> Result<Vec<Outcome>, String> {
-    let library = model.with_file_name(if cpu.is_wasm() { "model.wasm" } else { "libmodel.so" });
+    let library =
+        model.with_file_name(if cpu.architecture() == Architecture::Wasm32 { "model.wasm" } else { "libmodel.so" });
     let request = model.with_file_name("request");
     aotc::compile(model, &library, &options(cpu)).map_err(|error| error.to_string())?;
     let mut bytes: Vec<u8> = [types.len(), outputs, runs.len()].into_iter().flat_map(usize::to_le_bytes).collect();
@@ -151,7 +153,7 @@ fn run_library(
     }
     fs::write(&request, bytes).unwrap();
     let mut runner = runner(cpu).unwrap_or_else(|| panic!("this machine cannot run code for {cpu:?}"));
-    let program = if cpu.is_wasm() {
+    let program = if cpu.architecture() == Architecture::Wasm32 {
         let script = model.with_file_name("runner.mjs");
         fs::write(&script, include_str!("runner.mjs")).unwrap();
         script

@@ -3,13 +3,13 @@
 //! The interpreter, the emulator and, where it can, this CPU must give the same bytes.
 
 use crate::{isolated, seeds, x86};
-use aotc_codegen::Cpu;
 use aotc_ir::{
     Binary::*,
     DType, Dot, Unary,
     interpret::Interpreter,
     loops::{Address, Builder, FunctionId, Module, Op, Statement, Type, Value},
 };
+use aotc_targets::Cpu;
 use fastrand::Rng;
 
 const INPUT_BYTES: usize = 1024;
@@ -266,7 +266,7 @@ impl Writer<'_> {
 }
 
 fn run_natively(module: &Module, cpu: Cpu, input: &[u8], output: &mut [u8], number: u64) {
-    let object = aotc_codegen::compile(module, cpu).unwrap();
+    let object = aotc_codegen::compile(module, cpu.into()).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, aotc_codegen::shared_library(&object, cpu.architecture(), "random", 0).unwrap()).unwrap();
     // SAFETY: this CPU has the instructions, and the interpreter has shown that the function keeps
@@ -290,7 +290,7 @@ fn check(seed: u64, cpu: Cpu) {
     writer.block(&[], &[]);
     let size = writer.output_bytes as usize;
     let function = writer.code.finish();
-    let routine = (function.lanes > 4).then(|| x86::Routine::new(&function));
+    let routine = aotc_codegen::is_wide(&function).then(|| x86::Routine::new(&function));
     module.export("random".into(), function);
 
     let mut interpreter = Interpreter::new(&module, None);
@@ -316,7 +316,11 @@ fn check(seed: u64, cpu: Cpu) {
 #[test]
 fn random_functions_agree_with_the_interpreter() {
     for seed in seeds(0..300) {
-        for cpu in [[Cpu::X86V3, Cpu::X86V4], [Cpu::X86V3Vnni, Cpu::X86V4Vnni]][seed as usize % 2] {
+        for cpu in [
+            [Cpu::named("x86-64-v3"), Cpu::named("x86-64-v4")],
+            [Cpu::named("x86-64-v3+vnni"), Cpu::named("x86-64-v4+vnni")],
+        ][seed as usize % 2]
+        {
             assert!(isolated(|| check(seed, cpu)).is_ok(), "seed {seed} fails on {}", cpu.name());
         }
     }

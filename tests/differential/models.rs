@@ -1,9 +1,9 @@
 //! Whole networks as AVX-512 code, on any machine.
 
 use crate::{back_end::BackEnd, compare::same_outputs};
-use aotc_codegen::Cpu;
 use aotc_frontend::proto::TensorProto;
 use aotc_ir::interpret::Array;
+use aotc_targets::Cpu;
 use prost::Message;
 use std::{fs, path::Path};
 
@@ -32,13 +32,15 @@ fn emulated_networks_agree_with_the_interpreter() {
         let runs: _ = [inputs.iter().map(array).collect()];
         let types: Vec<_> = outputs.iter().map(kind).collect();
         let [interpreted, emulated] =
-            [BackEnd::Interpreted(Cpu::X86V4Vnni), BackEnd::Emulated(Cpu::X86V4Vnni)].map(|back_end| {
-                let outcomes = back_end.run(&model, &runs, &[], outputs.len());
-                outcomes
-                    .unwrap_or_else(|fault| panic!("{}: {fault}", model.display()))
-                    .remove(0)
-                    .expect("the inputs are valid")
-            });
+            [BackEnd::Interpreted(Cpu::named("x86-64-v4+vnni")), BackEnd::Emulated(Cpu::named("x86-64-v4+vnni"))].map(
+                |back_end| {
+                    let outcomes = back_end.run(&model, &runs, &[], outputs.len());
+                    outcomes
+                        .unwrap_or_else(|fault| panic!("{}: {fault}", model.display()))
+                        .remove(0)
+                        .expect("the inputs are valid")
+                },
+            );
         assert_eq!(same_outputs(&interpreted, &emulated, &types, 0.0), Ok(()), "{}", model.display());
         // Quantized networks round differently from engine to engine, so only a gross error shows here.
         let expected: Vec<Array> = outputs.iter().map(array).collect();

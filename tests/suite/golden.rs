@@ -1,7 +1,7 @@
 //! Every committed model gives its golden outputs on every back end.
 
 use crate::support::*;
-use aotc_codegen::Cpu;
+use aotc_targets::Cpu;
 use std::{collections::BTreeSet, io::Write};
 
 /// The first thread count is compared with the golden outputs, and the others with the first.
@@ -22,7 +22,7 @@ fn check(name: &str, platform: Platform, flags: &[&str], thread_counts: &[usize]
 
 /// qemu does not emulate AVX-512, so this is the one configuration that depends on the machine.
 fn check_avx512(name: &str) {
-    if Cpu::X86V4.runs_here() {
+    if Cpu::named("x86-64-v4").runs_here() {
         return check(name, X86_64, &["--cpu", "x86-64-v4"], &[2]);
     }
     // Unlike `eprintln!`, this is shown for a test that passes.

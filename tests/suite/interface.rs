@@ -173,7 +173,7 @@ fn the_default_thread_count_respects_every_enclosing_cgroup() {
 #[test]
 fn info_describes_the_interface() {
     let info = probe(&[]).info();
-    assert_eq!((&info["abi"], &info["cpu"]), (&json!(1), &json!(aotc_codegen::Cpu::native().unwrap().name())));
+    assert_eq!((&info["abi"], &info["cpu"]), (&json!(1), &json!(aotc_targets::Cpu::native().unwrap().name())));
     let inputs = json!([
         {"name": "x", "dtype": 1, "shape": ["rows", 64]},
         {"name": "gate", "dtype": 1, "shape": ["rows", 1]},

@@ -104,7 +104,7 @@ fn bad_usage_has_its_own_status() {
     let cases: [(&[&str], &str); 8] = [
         (&["--frobnicate"], "--frobnicate"),
         (&["--target", "riscv64"], "riscv64"),
-        (&["--target", "aarch64-apple-darwin"], "aarch64-apple-darwin"),
+        (&["--target", "aarch64-unknown-freebsd"], "aarch64-unknown-freebsd"),
         (&["--cpu", "pentium"], "x86-64-v3"),
         (&["--target", "aarch64", "--cpu", "x86-64-v3"], "aarch64"),
         (&["--dim", "batch"], "NAME=N"),

@@ -5,7 +5,7 @@
 //! file, so they load with 4 KB, 16 KB and 64 KB pages and the file needs no padding.
 //! Only the GOT's segment is writable, and only until the loader has filled it.
 
-use crate::Architecture;
+use aotc_targets::Architecture;
 use object::{
     LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice,
     elf::{self, Dyn64, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64},

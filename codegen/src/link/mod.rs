@@ -9,7 +9,8 @@ mod relocatable;
 
 pub use relocatable::{MOST_STATIC_WEIGHT_BYTES, static_library, static_object};
 
-use crate::{Architecture, WEIGHTS_SYMBOL};
+use crate::WEIGHTS_SYMBOL;
+use aotc_targets::Architecture;
 use elf::{Image, Part, Symbol};
 use object::{
     Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionKind, SymbolIndex, SymbolKind,

@@ -1,0 +1,123 @@
+//! Groups of instructions that a CPU may lack, and how to find out whether it has them.
+
+use CpuidRegister::{Eax, Ebx, Ecx};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Feature {
+    /// As in Rust's `target_feature`.
+    pub name: &'static str,
+    /// The setting that lets Cranelift use it, if Cranelift can.
+    pub cranelift_flag: Option<&'static str>,
+    /// How a compiled library asks for it.
+    pub probe: Probe,
+    /// How the compiler asks its own machine.
+    pub(crate) is_on_host: fn() -> bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Probe {
+    X86(X86Probe),
+    Arm(ArmProbe),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct X86Probe {
+    pub word: CpuidWord,
+    pub bit: u32,
+    /// The bits of XCR0 that say that the system saves the registers which the feature uses.
+    pub saved_state: u32,
+}
+
+/// One register of one answer of `cpuid`.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct CpuidWord {
+    pub leaf: u32,
+    pub subleaf: u32,
+    pub register: CpuidRegister,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum CpuidRegister {
+    Eax,
+    Ebx,
+    Ecx,
+    Edx,
+}
+
+/// User code may not read Arm's identification registers, so each system has its own way to ask.
+#[derive(Clone, Copy, Debug)]
+pub struct ArmProbe {
+    /// On Linux and Android, the argument of `getauxval`, and the bit of its result.
+    pub auxv_key: u32,
+    pub auxv_bit: u32,
+    /// On Apple's systems, the argument of `sysctlbyname`.
+    pub sysctl: &'static str,
+    /// With no system, the `n` of `ID_AA64ISARn_EL1`, and the lowest of its four bits that must not all be 0.
+    pub id_register: u32,
+    pub id_bit: u32,
+}
+
+const AT_HWCAP: u32 = 16;
+
+const LEAF_1_ECX: CpuidWord = CpuidWord { leaf: 1, subleaf: 0, register: Ecx };
+const LEAF_7_EBX: CpuidWord = CpuidWord { leaf: 7, subleaf: 0, register: Ebx };
+const LEAF_7_ECX: CpuidWord = CpuidWord { leaf: 7, subleaf: 0, register: Ecx };
+const LEAF_7_1_EAX: CpuidWord = CpuidWord { leaf: 7, subleaf: 1, register: Eax };
+const EXTENDED_ECX: CpuidWord = CpuidWord { leaf: 0x8000_0001, subleaf: 0, register: Ecx };
+
+/// Every x86-64 system saves the XMM registers, and old CPUs have no XCR0 to say so.
+const XMM: u32 = 0;
+const YMM: u32 = 0b110;
+const ZMM: u32 = 0b1110_0110;
+
+macro_rules! x86 {
+    ($name:tt, $cranelift_flag:expr, $word:expr, $bit:expr, $saved_state:expr) => {
+        Feature {
+            name: $name,
+            cranelift_flag: $cranelift_flag,
+            probe: Probe::X86(X86Probe { word: $word, bit: $bit, saved_state: $saved_state }),
+            #[cfg(target_arch = "x86_64")]
+            is_on_host: || std::arch::is_x86_feature_detected!($name),
+            #[cfg(not(target_arch = "x86_64"))]
+            is_on_host: || false,
+        }
+    };
+}
+
+macro_rules! arm {
+    ($name:tt, $cranelift_flag:expr, $probe:expr) => {
+        Feature {
+            name: $name,
+            cranelift_flag: $cranelift_flag,
+            probe: Probe::Arm($probe),
+            #[cfg(target_arch = "aarch64")]
+            is_on_host: || std::arch::is_aarch64_feature_detected!($name),
+            #[cfg(not(target_arch = "aarch64"))]
+            is_on_host: || false,
+        }
+    };
+}
+
+pub const SSE3: Feature = x86!("sse3", Some("has_sse3"), LEAF_1_ECX, 0, XMM);
+pub const SSSE3: Feature = x86!("ssse3", Some("has_ssse3"), LEAF_1_ECX, 9, XMM);
+pub const SSE4_1: Feature = x86!("sse4.1", Some("has_sse41"), LEAF_1_ECX, 19, XMM);
+pub const SSE4_2: Feature = x86!("sse4.2", Some("has_sse42"), LEAF_1_ECX, 20, XMM);
+pub const POPCNT: Feature = x86!("popcnt", Some("has_popcnt"), LEAF_1_ECX, 23, XMM);
+pub const FMA: Feature = x86!("fma", Some("has_fma"), LEAF_1_ECX, 12, YMM);
+pub const AVX: Feature = x86!("avx", Some("has_avx"), LEAF_1_ECX, 28, YMM);
+pub const AVX2: Feature = x86!("avx2", Some("has_avx2"), LEAF_7_EBX, 5, YMM);
+pub const BMI1: Feature = x86!("bmi1", Some("has_bmi1"), LEAF_7_EBX, 3, XMM);
+pub const BMI2: Feature = x86!("bmi2", Some("has_bmi2"), LEAF_7_EBX, 8, XMM);
+pub const LZCNT: Feature = x86!("lzcnt", Some("has_lzcnt"), EXTENDED_ECX, 5, XMM);
+pub const AVX_VNNI: Feature = x86!("avxvnni", None, LEAF_7_1_EAX, 4, YMM);
+pub const AVX512_F: Feature = x86!("avx512f", None, LEAF_7_EBX, 16, ZMM);
+pub const AVX512_DQ: Feature = x86!("avx512dq", None, LEAF_7_EBX, 17, ZMM);
+pub const AVX512_BW: Feature = x86!("avx512bw", None, LEAF_7_EBX, 30, ZMM);
+pub const AVX512_VL: Feature = x86!("avx512vl", None, LEAF_7_EBX, 31, ZMM);
+pub const AVX512_VNNI: Feature = x86!("avx512vnni", None, LEAF_7_ECX, 11, ZMM);
+
+pub const DOTPROD: Feature = arm!(
+    "dotprod",
+    Some("has_dotprod"),
+    ArmProbe { auxv_key: AT_HWCAP, auxv_bit: 20, sysctl: "hw.optional.arm.FEAT_DotProd", id_register: 0, id_bit: 44 }
+);

@@ -1,0 +1,137 @@
+//! The table of CPU levels. All that aotc knows of a level follows from its row.
+
+use crate::{Architecture, feature::*};
+use aotc_ir::{Dot, Machine};
+
+pub struct Level {
+    /// What `--cpu` takes.
+    pub name: &'static str,
+    /// Common cores, by the names that GCC and Clang have for them. `--cpu` takes these too.
+    pub cores: &'static str,
+    pub architecture: Architecture,
+    /// The level whose features it has besides its own.
+    pub extends: Option<&'static str>,
+    pub features: &'static [Feature],
+    /// Cache sizes are those of the level's smaller common cores, not of this machine, so the same flags give the
+    /// same library everywhere.
+    pub machine: Machine,
+}
+
+/// Within an architecture, a later level is preferred to an earlier one.
+pub const LEVELS: &[Level] = &[
+    Level {
+        name: "x86-64-v2",
+        cores: "nehalem westmere sandybridge ivybridge silvermont goldmont goldmont-plus tremont",
+        architecture: Architecture::X86_64,
+        extends: None,
+        features: &[SSE3, SSSE3, SSE4_1, SSE4_2, POPCNT],
+        machine: SSE_MACHINE,
+    },
+    Level {
+        name: "x86-64-v3",
+        cores: "haswell broadwell skylake znver1 znver2 znver3",
+        architecture: Architecture::X86_64,
+        extends: Some("x86-64-v2"),
+        features: &[FMA, AVX, AVX2, BMI1, BMI2, LZCNT],
+        machine: AVX2_MACHINE,
+    },
+    Level {
+        name: "x86-64-v3+vnni",
+        cores: "alderlake raptorlake meteorlake gracemont",
+        architecture: Architecture::X86_64,
+        extends: Some("x86-64-v3"),
+        features: &[AVX_VNNI],
+        machine: Machine { dot: Dot::MixedQuads, has_small_quads: false, ..AVX2_MACHINE },
+    },
+    Level {
+        name: "x86-64-v4",
+        cores: "skylake-avx512",
+        architecture: Architecture::X86_64,
+        extends: Some("x86-64-v3"),
+        features: &[AVX512_F, AVX512_DQ, AVX512_BW, AVX512_VL],
+        machine: AVX512_MACHINE,
+    },
+    Level {
+        name: "x86-64-v4+vnni",
+        cores: "cascadelake icelake-client icelake-server tigerlake sapphirerapids znver4 znver5",
+        architecture: Architecture::X86_64,
+        extends: Some("x86-64-v4"),
+        features: &[AVX512_VNNI],
+        machine: Machine { dot: Dot::MixedQuads, has_small_quads: false, ..AVX512_MACHINE },
+    },
+    Level {
+        name: "armv8-a",
+        cores: "cortex-a34 cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73",
+        architecture: Architecture::Aarch64,
+        extends: None,
+        features: &[],
+        machine: NEON_MACHINE,
+    },
+    Level {
+        name: "armv8.2-a+dotprod",
+        cores: "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a78ae cortex-a510 cortex-a520 \
+                cortex-a710 cortex-a715 cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4 neoverse-n1 neoverse-n2 \
+                neoverse-v1 neoverse-v2 ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
+        architecture: Architecture::Aarch64,
+        extends: Some("armv8-a"),
+        features: &[DOTPROD],
+        machine: NEON_MACHINE,
+    },
+    Level {
+        name: "simd128",
+        cores: "",
+        architecture: Architecture::Wasm32,
+        extends: None,
+        features: &[],
+        machine: WASM_MACHINE,
+    },
+    Level {
+        name: "relaxed-simd",
+        cores: "",
+        architecture: Architecture::Wasm32,
+        extends: Some("simd128"),
+        features: &[],
+        machine: Machine { has_fma: true, ..WASM_MACHINE },
+    },
+];
+
+const SSE_MACHINE: Machine = Machine {
+    lanes: 4,
+    // Cranelift's two-operand SSE needs a register to copy through.
+    vector_registers: 15,
+    has_fma: false,
+    has_fma_by_lane: false,
+    has_masked_memory: false,
+    has_prefetch: false,
+    dot: Dot::Pairs,
+    has_small_quads: false,
+    panel_columns: None,
+    l1_bytes: 32 << 10,
+    l2_bytes: 256 << 10,
+};
+
+const AVX2_MACHINE: Machine = Machine {
+    lanes: 8,
+    vector_registers: 16,
+    has_fma: true,
+    has_masked_memory: true,
+    has_prefetch: true,
+    has_small_quads: true,
+    l2_bytes: 512 << 10,
+    ..SSE_MACHINE
+};
+
+const AVX512_MACHINE: Machine = Machine { lanes: 16, vector_registers: 32, l2_bytes: 1024 << 10, ..AVX2_MACHINE };
+
+const NEON_MACHINE: Machine = Machine {
+    vector_registers: 32,
+    has_fma: true,
+    has_fma_by_lane: true,
+    // Without `sdot`, NEON still multiplies bytes faster than pairs.
+    dot: Dot::SignedQuads,
+    l2_bytes: 512 << 10,
+    ..SSE_MACHINE
+};
+
+/// V8 has fifteen registers on x86, but may load all of a step's operands before it uses any.
+const WASM_MACHINE: Machine = Machine { vector_registers: 12, l2_bytes: 512 << 10, ..SSE_MACHINE };
