@@ -78,7 +78,7 @@ pub fn write(compiled: &Compiled, path: &Path, progress: &Progress) -> Result<()
     let (role, texts) = if is_module {
         ("loader", wasm::companions(program))
     } else {
-        ("header", vec![("h", aotc_runtime_stub::header(program, prefix, target.cpu.name()))])
+        ("header", vec![("h", aotc_runtime_stub::header(program, prefix, target.cpu.name(), &compiled.stub))])
     };
     let mut companions = Vec::new();
     for (extension, text) in texts {

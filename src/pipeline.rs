@@ -9,7 +9,10 @@ use aotc_ir::{
     lower, passes,
     program::{Program, SharedWeights},
 };
-use aotc_runtime_stub::{Prefix, Settings};
+use aotc_runtime_stub::{
+    Prefix, Settings, Stub,
+    levels::{self, Variant},
+};
 use aotc_targets::{System, Target};
 use std::path::{Path, PathBuf};
 
@@ -27,6 +30,7 @@ pub struct Compiled {
     /// The graph after its last pass.
     pub graph: Graph,
     pub program: Program,
+    pub stub: Stub,
     /// Each level's code, if there are several. `program.module` then only chooses among them, and
     /// all else describes the lowest.
     pub levels: Vec<(Target, Module)>,
@@ -63,9 +67,10 @@ pub fn for_one_level(
     if let Some(shared) = shared {
         shared.adopt(&mut program).map_err(|fault| Error::refused(model, fault))?;
     }
-    aotc_runtime_stub::add_to(&mut program, &Settings { prefix: &prefix, target, is_profiled: options.profile });
+    let settings = Settings { prefix: &prefix, target, is_profiled: options.profile };
+    let stub = aotc_runtime_stub::add_to(&mut program, &settings).map_err(|cause| Error::refused(model, cause))?;
 
-    Ok(Compiled { model: model.into(), external_files, target, prefix, graph, program, levels: Vec::new() })
+    Ok(Compiled { model: model.into(), external_files, target, prefix, graph, program, stub, levels: Vec::new() })
 }
 
 fn for_several_levels(model: &Path, options: &Options, targets: &[Target]) -> Result<Compiled, Error> {
@@ -73,20 +78,21 @@ fn for_several_levels(model: &Path, options: &Options, targets: &[Target]) -> Re
         return Err(Error::Usage("kernels are timed for one --cpu at a time".into()));
     }
     let mut shared = SharedWeights::default();
-    let mut levels = Vec::new();
+    let mut variants = Vec::new();
     let mut lowest = None;
     // Levels with the same vectors pack weights alike anyway.
     let differ = targets.iter().any(|target| target.cpu.machine().lanes != targets[0].cpu.machine().lanes);
     for &target in targets {
         let machine = Machine { panel_columns: differ.then_some(SHARED_PANEL_COLUMNS), ..target.cpu.machine() };
         let mut compiled = for_one_level(model, options, target, machine, Some(&mut shared))?;
-        levels.push((target, std::mem::take(&mut compiled.program.module)));
+        let module = std::mem::take(&mut compiled.program.module);
+        variants.push(Variant { target, module, stub: compiled.stub.clone() });
         lowest.get_or_insert(compiled);
     }
     let lowest = lowest.expect("there are several levels");
-    let mut named: Vec<_> = levels.iter_mut().map(|(target, module)| (target.cpu.name(), module)).collect();
-    let module = aotc_runtime_stub::levels::front(&mut named, &lowest.prefix);
-    Ok(Compiled { program: Program { module, weights: shared.weights, ..lowest.program }, levels, ..lowest })
+    let (module, stub) = levels::front(&mut variants, &lowest.prefix);
+    let levels = variants.into_iter().map(|variant| (variant.target, variant.module)).collect();
+    Ok(Compiled { program: Program { module, weights: shared.weights, ..lowest.program }, stub, levels, ..lowest })
 }
 
 fn import(model: &Path, options: &Options) -> Result<(Graph, Vec<PathBuf>), Error> {

@@ -1,40 +1,75 @@
 //! Running a model.
 
-use crate::{Error, Library, Tensor, ffi::RawTensor};
+use crate::{
+    Error, Library, Tensor,
+    ffi::{Cancel, OUT_OF_MEMORY, RawTensor},
+};
 use std::{
     ffi::{CStr, c_void},
     ptr::{self, NonNull},
     slice,
+    sync::{Arc, Weak},
 };
 
-const OUT_OF_MEMORY: i32 = 4;
 /// An output like this is placed in the context's own memory.
 const UNPLACED: RawTensor = RawTensor { data: ptr::null(), capacity: 0, shape: ptr::null(), rank: 0, dtype: 0 };
 
 /// A model's working memory and threads. It serves one call at a time; make one for each calling thread.
 #[derive(Debug)]
 pub struct Context {
+    handle: Arc<Handle>,
+}
+
+/// Owns the library's context. A [`Canceller`] shares it while it cancels.
+#[derive(Debug)]
+struct Handle {
     library: Library,
     raw: NonNull<c_void>,
 }
 
-// SAFETY: a context is not tied to the thread that made it, and `run` needs exclusive access.
-unsafe impl Send for Context {}
+// SAFETY: a context is not tied to the thread that made it.
+unsafe impl Send for Handle {}
+// SAFETY: any thread may cancel at any time, and all that changes more takes the one `Context` by `&mut`.
+unsafe impl Sync for Handle {}
+
+/// Ends a context's run from another thread. It does not keep the context alive.
+#[derive(Clone, Debug)]
+pub struct Canceller {
+    handle: Weak<Handle>,
+    cancel: Cancel,
+}
+
+impl Canceller {
+    /// Makes the run in progress fail with an error that [`Error::is_cancelled`]. With none, it does nothing.
+    pub fn cancel(&self) {
+        if let Some(handle) = self.handle.upgrade() {
+            // SAFETY: `handle` keeps the context and its library alive, and any thread may call this.
+            unsafe { (self.cancel)(handle.raw.as_ptr()) }
+        }
+    }
+}
 
 impl Context {
     pub(crate) fn new(library: Library, threads: usize) -> Result<Self, Error> {
         // SAFETY: any thread count is allowed.
         let raw = NonNull::new(unsafe { (library.functions.create)(threads.try_into().unwrap_or(i32::MAX)) });
         let raw = raw.ok_or_else(|| Error::Run { status: OUT_OF_MEMORY, message: "out of memory".into() })?;
-        Ok(Self { library, raw })
+        Ok(Self { handle: Arc::new(Handle { library, raw }) })
+    }
+
+    /// `None` if the library is from a release of aotc that could not cancel, or was
+    /// [`linked!`](crate::linked) without `cancel`.
+    pub fn canceller(&self) -> Option<Canceller> {
+        let cancel = self.handle.library.functions.cancel?;
+        Some(Canceller { handle: Arc::downgrade(&self.handle), cancel })
     }
 
     /// Runs the model on inputs in the order of [`Library::inputs`]. The outputs borrow the context's memory.
     ///
     /// # Errors
     ///
-    /// If an input has the wrong type or shape, an index in the data is out of range, memory runs out, or
-    /// the CPU is too old. The context stays usable.
+    /// If an input has the wrong type or shape, an index in the data is out of range, memory runs out, the
+    /// CPU is too old, or the run is cancelled. The context stays usable.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor<'_>>, Error> {
         let mut aligned_copies: Vec<Vec<u64>> = Vec::new();
         let describe = |tensor: &Tensor| {
@@ -48,9 +83,9 @@ impl Context {
             RawTensor { data, capacity: tensor.bytes().len(), shape, rank, dtype: tensor.dtype().code() }
         };
         let inputs: Vec<RawTensor> = inputs.iter().map(describe).collect();
-        let functions = self.library.functions;
-        let context = self.raw.as_ptr();
-        let mut outputs = vec![UNPLACED; self.library.outputs().len()];
+        let functions = self.handle.library.functions;
+        let context = self.handle.raw.as_ptr();
+        let mut outputs = vec![UNPLACED; self.handle.library.outputs().len()];
         // SAFETY: the counts and capacities are true and the data is aligned. The library checks the rest.
         let status =
             unsafe { (functions.run)(context, inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), outputs.len()) };
@@ -68,17 +103,15 @@ impl Context {
             };
             Tensor::from_bytes(port.dtype, shape, data)
         };
-        outputs.iter().zip(self.library.outputs()).map(borrow).collect()
+        outputs.iter().zip(self.handle.library.outputs()).map(borrow).collect()
     }
 
     /// The nanoseconds that each kernel has taken so far. Empty unless `aotc bench` compiled the model.
     #[doc(hidden)]
     pub fn profile(&self) -> &[u64] {
+        let Some(profile) = self.handle.library.functions.profile else { return &[] };
         // SAFETY: the context has that many counters, and only a run changes them.
-        self.library
-            .functions
-            .profile
-            .map_or(&[], |profile| unsafe { items((profile.counters)(self.raw.as_ptr()), (profile.count)()) })
+        unsafe { items((profile.counters)(self.handle.raw.as_ptr()), (profile.count)()) }
     }
 }
 
@@ -90,7 +123,7 @@ unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(start, count) } }
 }
 
-impl Drop for Context {
+impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: the context came from this library, which is still loaded, and is not used again.
         unsafe { (self.library.functions.destroy)(self.raw.as_ptr()) }

@@ -2,6 +2,9 @@
 
 use std::ffi::{c_char, c_void};
 
+pub const OUT_OF_MEMORY: i32 = 4;
+pub const CANCELLED: i32 = 6;
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RawTensor {
@@ -20,7 +23,11 @@ pub struct Functions {
     pub destroy: unsafe extern "C" fn(*mut c_void),
     pub info: unsafe extern "C" fn() -> *const c_char,
     pub profile: Option<Profile>,
+    /// A library of the first release lacks this.
+    pub cancel: Option<Cancel>,
 }
+
+pub type Cancel = unsafe extern "C" fn(*mut c_void);
 
 /// What a library that `aotc bench` compiled has besides.
 #[derive(Clone, Copy)]

@@ -19,7 +19,7 @@ mod library;
 mod shared_object;
 mod tensor;
 
-pub use context::Context;
+pub use context::{Canceller, Context};
 pub use dtype::{DType, Element};
 pub use library::{Extent, Library, Port};
 pub use tensor::Tensor;
@@ -38,6 +38,13 @@ pub enum Error {
     Run { status: i32, message: String },
 }
 
+impl Error {
+    /// Whether a [`Canceller`] ended the run.
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Run { status: ffi::CANCELLED, .. })
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (Self::Load(message) | Self::Tensor(message) | Self::Run { message, .. }) = self;
@@ -52,9 +59,19 @@ impl std::error::Error for Error {}
 /// ```ignore
 /// let library = aotc_loader::linked!("model")?;
 /// ```
+///
+/// That links only what every release of aotc has written. Name the newer parts that you use after the prefix:
+/// `linked!("model", cancel)` lets its contexts have a [`Canceller`].
 #[macro_export]
 macro_rules! linked {
-    ($prefix:literal) => {{
+    (@add $functions:ident, $prefix:literal, cancel) => {{
+        unsafe extern "C" {
+            #[link_name = concat!($prefix, "_cancel")]
+            fn cancel(context: *mut ::std::ffi::c_void);
+        }
+        $crate::ffi::Functions { cancel: Some(cancel), ..$functions }
+    }};
+    ($prefix:literal $(, $part:ident)* $(,)?) => {{
         use ::std::ffi::{c_char, c_void};
         use $crate::ffi::{Functions, RawTensor};
         unsafe extern "C" {
@@ -69,7 +86,9 @@ macro_rules! linked {
             #[link_name = concat!($prefix, "_info")]
             fn info() -> *const c_char;
         }
+        let functions = Functions { create, run, error, destroy, info, profile: None, cancel: None };
+        $(let functions = $crate::linked!(@add functions, $prefix, $part);)*
         // SAFETY: these are the functions of the model's header, and linked code is never unloaded.
-        unsafe { $crate::Library::from_functions(Functions { create, run, error, destroy, info, profile: None }) }
+        unsafe { $crate::Library::from_functions(functions) }
     }};
 }

@@ -73,6 +73,7 @@ impl Library {
                 error: find!("error")?,
                 destroy: find!("destroy")?,
                 info: find!("info")?,
+                cancel: find!("cancel"),
                 profile: find!("profile")
                     .zip(find!("profile_count"))
                     .map(|(counters, count)| Profile { counters, count }),

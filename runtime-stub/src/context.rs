@@ -1,9 +1,8 @@
 //! The layout of `model_context`: offsets of 64-bit words, fixed ones first.
 
 use aotc_ir::{
-    DType, Var,
-    loops::{Builder, Int, Module, Type, Value},
-    program::{Action, Program},
+    Var,
+    program::{ALIGNMENT, Action, Program},
 };
 use std::collections::BTreeMap;
 
@@ -15,6 +14,7 @@ pub enum Status {
     OutputTooSmall = 3,
     OutOfMemory = 4,
     UnsupportedCpu = 5,
+    Cancelled = 6,
 }
 
 /// The message of the last run.
@@ -29,18 +29,29 @@ pub const THREADS: i32 = 32;
 pub const WORKERS: i32 = 40;
 /// The process that started the workers. A child of `fork` has none.
 pub const PROCESS: i32 = 48;
+/// In a library for several CPU levels, the position of the one that made this context.
+pub const LEVEL: i32 = 56;
 /// The job that threads share: its function, tasks per claim and scratch bytes per thread.
 pub const JOB_FUNCTION: i32 = 64;
 pub const JOB_CHUNK: i32 = 72;
 pub const JOB_SCRATCH: i32 = 80;
+/// Any thread may set it at any time. A run clears it on entry, and reads it before each task.
+pub const IS_CANCELLED: i32 = 88;
+/// What is left of the memory that the caller gave to `model_create_in`. Otherwise both are null.
+pub const HEAP_START: i32 = 96;
+pub const HEAP_END: i32 = 104;
 /// These two have a cache line to themselves.
 pub const POOL_STATE: i32 = 128;
 pub const SLEEPERS: i32 = 136;
+/// Room for whatever the system needs to let threads sleep, such as a lock and a condition variable.
+pub const GATE: i32 = 192;
+const GATE_BYTES: i32 = 128;
 /// The first growable buffer, which holds all threads' scratch. The others follow it.
-pub const SCRATCH: i32 = 192;
+pub const SCRATCH: i32 = GATE + GATE_BYTES;
 
 /// A growable buffer is its address and then its capacity.
 pub const BUFFER_BYTES: i32 = 16;
+pub const ADDRESS: i32 = 0;
 pub const CAPACITY: i32 = 8;
 
 /// The parts whose size depends on the model.
@@ -57,44 +68,59 @@ pub struct Layout {
     symbols: BTreeMap<Var, i32>,
     pub arguments: i32,
     pub profile: i32,
+    /// A whole number of cache lines.
     pub bytes: i32,
+}
+
+/// Hands out consecutive offsets.
+struct Offsets {
+    end: i32,
+}
+
+impl Offsets {
+    fn words(&mut self, count: usize) -> i32 {
+        let offset = self.end;
+        self.end += 8 * count as i32;
+        offset
+    }
+
+    fn buffers(&mut self, count: usize) -> i32 {
+        self.words(count * BUFFER_BYTES as usize / 8)
+    }
+}
+
+/// The symbols that an input's shape or an action gives a value.
+fn symbols(program: &Program) -> Vec<Var> {
+    let extents = program.inputs.iter().flat_map(|input| &input.shape);
+    let mut symbols: Vec<Var> = extents.filter_map(|extent| extent.as_var()).collect();
+    for action in &program.plan {
+        action.walk(&mut |action| match action {
+            Action::Bind(var, _) => symbols.push(*var),
+            Action::Assign(_, sizes) => symbols.extend(sizes.iter().map(|&(var, _)| var)),
+            _ => {}
+        });
+    }
+    symbols
 }
 
 impl Layout {
     pub fn new(program: &Program, is_profiled: bool) -> Self {
-        let mut end = SCRATCH + BUFFER_BYTES;
-        let mut words = |count: usize| (end, end += 8 * count as i32).0;
-        let [blocks, cells, output_buffers] =
-            [program.counts.blocks, program.counts.cells, 2 * program.outputs.len()].map(|count| words(2 * count));
-        let [slots, inputs, outputs] =
-            [program.counts.slots, program.inputs.len(), program.outputs.len()].map(&mut words);
-        let output_shapes = program.outputs.iter().map(|output| words(output.shape.len())).collect();
-        let mut vars: Vec<Var> =
-            program.inputs.iter().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var()).collect();
-        for action in &program.plan {
-            action.walk(&mut |action| match action {
-                Action::Bind(var, _) => vars.push(*var),
-                Action::Assign(_, sizes) => vars.extend(sizes.iter().map(|&(var, _)| var)),
-                _ => {}
-            });
-        }
-        let symbols = vars.into_iter().map(|var| (var, words(1))).collect();
         let launches = program.launches();
-        let arguments = words(launches.iter().map(|launch| launch.arguments.len()).max().unwrap_or(0));
-        let profile = words(if is_profiled { launches.len() } else { 0 });
+        let most_arguments = launches.iter().map(|launch| launch.arguments.len()).max().unwrap_or(0);
+        let mut next = Offsets { end: SCRATCH + BUFFER_BYTES };
         Self {
-            blocks,
-            cells,
-            output_buffers,
-            buffer_count: (slots - SCRATCH) / BUFFER_BYTES,
-            slots,
-            inputs,
-            outputs,
-            output_shapes,
-            symbols,
-            arguments,
-            profile,
-            bytes: end,
+            blocks: next.buffers(program.counts.blocks),
+            cells: next.buffers(program.counts.cells),
+            output_buffers: next.buffers(2 * program.outputs.len()),
+            buffer_count: (next.end - SCRATCH) / BUFFER_BYTES,
+            slots: next.words(program.counts.slots),
+            inputs: next.words(program.inputs.len()),
+            outputs: next.words(program.outputs.len()),
+            output_shapes: program.outputs.iter().map(|output| next.words(output.shape.len())).collect(),
+            symbols: symbols(program).into_iter().map(|var| (var, next.words(1))).collect(),
+            arguments: next.words(most_arguments),
+            profile: next.words(if is_profiled { launches.len() } else { 0 }),
+            bytes: (next.end as usize).next_multiple_of(ALIGNMENT) as i32,
         }
     }
 
@@ -126,29 +152,4 @@ impl Layout {
     pub fn symbol(&self, var: Var) -> i32 {
         self.symbols[&var]
     }
-}
-
-/// Loads and stores of 64-bit words.
-pub trait Words {
-    fn get(&mut self, base: Value, offset: i32) -> Value;
-    fn set(&mut self, base: Value, offset: i32, value: impl Int);
-    fn field(&mut self, base: Value, offset: i32) -> Value;
-}
-
-impl Words for Builder {
-    fn get(&mut self, base: Value, offset: i32) -> Value {
-        self.load(DType::I64, base, offset)
-    }
-
-    fn set(&mut self, base: Value, offset: i32, value: impl Int) {
-        self.store(DType::I64, base, offset, value);
-    }
-
-    fn field(&mut self, base: Value, offset: i32) -> Value {
-        self.add(base, i64::from(offset))
-    }
-}
-
-pub fn string(code: &mut Builder, module: &mut Module, text: &str) -> Value {
-    code.pure(Type::Int, module.string(text))
 }

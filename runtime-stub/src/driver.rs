@@ -1,35 +1,34 @@
-//! The plan as code: checks, arena offsets, launches and control flow.
-//!
-//! All state is in the context, so the plan is cut into functions `(context) -> status` of a few
-//! dozen actions, which keeps compile time linear.
+//! A function that acts on a context and gives a status: its sizes, its failures and its buffers.
 
 use crate::{
-    context::{ERROR, FAULT, Layout, SCRATCH, Status, THREADS, Words, string},
-    platform::Platform,
+    context::{ADDRESS, ERROR, IS_CANCELLED, Layout, Status},
+    platform::Primitives,
+    words::{Words, string},
 };
 use aotc_ir::{
     Binary, DType, Dim, Var,
     dim::Range,
-    graph::Check,
-    loops::{Builder, Callee, FunctionId, Module, Op, Type, Value},
+    loops::{Builder, Callee, FunctionId, Int, Module, Op, Type, Value},
     lower::Integers,
-    program::{ALIGNMENT, Action, Argument, Copy, Launch, Place, Program, Size},
+    program::Program,
 };
 use std::collections::BTreeMap;
 
-const ACTIONS_PER_FUNCTION: usize = 32;
 /// No product of sizes may be larger, so that sums of them cannot overflow either.
 const LARGEST_PRODUCT: f64 = (1u64 << 52) as f64;
-/// A kernel with fewer operations and bytes than this is over before another thread could help.
-const LEAST_SHARED_WORK: i64 = 150_000;
 
 /// What every part of the driver refers to.
 pub struct Shared<'a> {
     pub program: &'a Program,
     pub layout: &'a Layout,
+    pub platform: &'a Primitives,
+    /// See [`crate::buffer::grow`] and [`crate::launch::function`].
     pub grow: FunctionId,
-    pub platform: &'a Platform,
-    pub is_profiled: bool,
+    pub launch: FunctionId,
+    /// See [`crate::footprint::fixed_scratch`].
+    pub fixed_scratch: i64,
+    /// What times the launches, if they are timed.
+    pub clock: Option<fn(&mut Builder) -> Value>,
 }
 
 /// A function of the driver while it is written. Its first parameter is the context.
@@ -43,8 +42,6 @@ pub struct Driver<'a> {
     parts: Option<BTreeMap<Dim, Value>>,
     /// While sizes are computed, whether a product has been too large.
     overflow: Option<Value>,
-    /// How many launches come before the next one in the plan.
-    launches: usize,
 }
 
 impl AsMut<Builder> for Driver<'_> {
@@ -61,9 +58,15 @@ impl Integers for Driver<'_> {
     /// Parts are shared within one expression only, since symbols change and overflow is not always watched.
     fn integer(&mut self, dim: Dim) -> Value {
         let is_whole = self.parts.is_none();
-        let value = self.parts.get_or_insert_default().get(&dim).copied().unwrap_or_else(|| self.compute(dim));
-        self.parts.get_or_insert_default().insert(dim, value);
-        self.parts.take_if(|_| is_whole);
+        if let Some(&known) = self.parts.get_or_insert_default().get(&dim) {
+            return known;
+        }
+        let value = self.compute(dim);
+        if is_whole {
+            self.parts = None;
+        } else {
+            self.parts.get_or_insert_default().insert(dim, value);
+        }
         value
     }
 
@@ -80,7 +83,8 @@ impl Integers for Driver<'_> {
                 self.overflow = Some(code.or(before, i64::from((a as f64 * b as f64).abs() > LARGEST_PRODUCT)))
             }
             (Some(before), ..) => {
-                let [x, y] = [a, b].map(|factor| code.pure(Type::F64, Op::Convert(factor)));
+                let x = code.pure(Type::F64, Op::Convert(a));
+                let y = code.pure(Type::F64, Op::Convert(b));
                 let product = code.binary(Binary::Mul, x, y);
                 let square = code.binary(Binary::Mul, product, product);
                 let limit = code.pure(Type::F64, Op::Const((LARGEST_PRODUCT * LARGEST_PRODUCT).to_bits()));
@@ -102,7 +106,6 @@ impl<'a> Driver<'a> {
             symbols: BTreeMap::new(),
             parts: None,
             overflow: None,
-            launches: 0,
         }
     }
 
@@ -122,6 +125,24 @@ impl<'a> Driver<'a> {
     pub fn fail_unless(&mut self, condition: Value, status: Status, message: &str) {
         let fails = self.code.not(condition);
         self.fail_if(fails, status, message);
+    }
+
+    /// Blames the arguments unless the two are equal.
+    pub fn expect(&mut self, value: Value, expected: impl Int, message: &str) {
+        let differs = self.code.ne(value, expected);
+        self.fail_if(differs, Status::BadArgument, message);
+    }
+
+    pub fn fail_if_cancelled(&mut self) {
+        let is_cancelled = self.code.get(self.context, IS_CANCELLED);
+        self.fail_if(is_cancelled, Status::Cancelled, "the call was cancelled");
+    }
+
+    /// Calls another such function, and passes its failure on. It may have set any symbol.
+    pub fn call(&mut self, function: FunctionId) {
+        let status = self.code.call_for(Type::Int, Callee::Function(function), &[self.context]);
+        Builder::when(&mut self.code, status, |code| code.give(status));
+        self.symbols.clear();
     }
 
     /// Runs `compute`, and fails the run if a product in it was too large.
@@ -149,191 +170,12 @@ impl<'a> Driver<'a> {
         self.symbols.insert(var, value);
     }
 
-    /// Grows the buffer at this address, and gives where its memory is.
-    pub fn grow(&mut self, buffer: Value, bytes: Value, kept: Value) -> Value {
-        let failed = self.code.call_for(Type::Int, Callee::Function(self.shared.grow), &[buffer, bytes, kept]);
+    /// Grows the buffer at this address, keeping its first `kept` bytes, and gives where its memory is.
+    pub fn grow(&mut self, buffer: Value, bytes: Value, kept: impl Int) -> Value {
+        let kept = self.code.int(kept);
+        let arguments = [self.context, buffer, bytes, kept];
+        let failed = self.code.call_for(Type::Int, Callee::Function(self.shared.grow), &arguments);
         self.fail_if(failed, Status::OutOfMemory, "out of memory");
-        self.code.get(buffer, 0)
-    }
-
-    fn grow_field(&mut self, offset: i32, bytes: Value) -> Value {
-        let buffer = self.code.field(self.context, offset);
-        let nothing = self.code.int(0);
-        self.grow(buffer, bytes, nothing)
-    }
-
-    fn address(&mut self, place: Place) -> Value {
-        let layout = self.shared.layout;
-        let offset = match place {
-            Place::Input(number) => layout.input(number),
-            Place::Output(number) => layout.output(number),
-            Place::Slot(number) => layout.slot(number),
-            Place::Cell(number) => layout.cell(number),
-            Place::Weight(offset) => {
-                let weights = self.code.pure(Type::Int, Op::Weights);
-                return self.code.add(weights, offset as i64);
-            }
-        };
-        self.code.get(self.context, offset)
-    }
-
-    /// Runs `actions` in functions of their own, and passes a failure on.
-    pub fn run(&mut self, actions: &[Action]) {
-        for chunk in actions.chunks(ACTIONS_PER_FUNCTION) {
-            let mut part = Driver { launches: self.launches, ..Driver::new(self.module, self.shared, 1) };
-            chunk.iter().for_each(|action| part.action(action));
-            self.launches = part.launches;
-            let function = part.finish("stub.plan");
-            let status = self.code.call_for(Type::Int, Callee::Function(function), &[self.context]);
-            Builder::when(&mut self.code, status, |code| code.give(status));
-        }
-        self.symbols.clear();
-    }
-
-    fn flag(&mut self, place: Place) -> Value {
-        let address = self.address(place);
-        self.code.load(DType::U8, address, 0)
-    }
-
-    fn action(&mut self, action: &Action) {
-        match action {
-            Action::Check(check) => self.check(check),
-            Action::Reserve { block, slots } => self.reserve(*block, slots),
-            Action::PlaceOutputs => self.place_outputs(),
-            Action::Launch(launch) => self.launch(launch),
-            Action::Bind(var, place) => {
-                let address = self.address(*place);
-                let value = self.code.get(address, 0);
-                self.set_symbol(*var, value);
-            }
-            Action::Assign(copies, sizes) => {
-                let values: Vec<Value> = sizes.iter().map(|&(_, size)| self.integer(size)).collect();
-                copies.iter().for_each(|copy| self.copy(copy));
-                sizes.iter().zip(values).for_each(|(&(var, _), value)| self.set_symbol(var, value));
-            }
-            Action::If(place, branches) => {
-                let holds = self.flag(*place);
-                Builder::branch(self, holds, |this, taken| {
-                    this.run(&branches[usize::from(!taken)]);
-                    Vec::new()
-                });
-            }
-            Action::While(place, body) => {
-                let enters = self.flag(*place);
-                Builder::when(self, enters, |this| {
-                    Builder::repeat(this, &[], |this, _| {
-                        this.run(body);
-                        (Vec::new(), this.flag(*place))
-                    });
-                });
-            }
-        }
-    }
-
-    /// A check on the inputs' sizes alone blames the arguments, and says which inputs have those sizes.
-    fn check(&mut self, check: &Check) {
-        let source = |var: Var| {
-            let axis_of = |input: &aotc_ir::graph::Port| {
-                Some((input.shape.iter().position(|extent| extent.as_var() == Some(var))?, input.name.clone()))
-            };
-            self.shared
-                .program
-                .inputs
-                .iter()
-                .find_map(axis_of)
-                .map(|(axis, name)| format!("{var} is axis {axis} of the input {name:?}"))
-        };
-        let (status, message) = match check.holds.vars().iter().map(source).collect::<Option<Vec<String>>>() {
-            Some(sources) => (Status::BadArgument, format!("{}; {}", check.message, sources.join(", "))),
-            None => (Status::BadValue, check.message.to_string()),
-        };
-        let holds = self.sizes(|this| this.integer(check.holds));
-        self.fail_unless(holds, status, &message);
-    }
-
-    fn reserve(&mut self, block: usize, slots: &[(usize, Vec<Size>)]) {
-        let mut offsets = Vec::new();
-        let mut end = self.code.int(0);
-        self.sizes(|this| {
-            for (_, sizes) in slots {
-                let largest = sizes.iter().fold(this.code.int(0), |largest, size| {
-                    let bytes = this.product(size);
-                    this.code.max(largest, bytes)
-                });
-                offsets.push(end);
-                let padded = this.code.add(largest, ALIGNMENT as i64 - 1);
-                let aligned = this.code.and(padded, -(ALIGNMENT as i64));
-                let sum = this.code.add(end, aligned);
-                // Too much to allocate, yet far from overflowing however many slots follow.
-                end = this.code.min(sum, 1 << 60);
-            }
-        });
-        let start = self.grow_field(self.shared.layout.block(block), end);
-        for (&(slot, _), offset) in slots.iter().zip(offsets) {
-            let address = self.code.add(start, offset);
-            self.code.set(self.context, self.shared.layout.slot(slot), address);
-        }
-    }
-
-    fn copy(&mut self, copy: &Copy) {
-        let bytes = self.integer(copy.bytes);
-        let offset = self.integer(copy.offset);
-        let cell = self.code.field(self.context, self.shared.layout.cell(copy.cell));
-        let end = self.code.add(offset, bytes);
-        let start = self.grow(cell, end, offset);
-        let from = self.address(copy.from);
-        let to = self.code.add(start, offset);
-        self.shared.platform.copy(&mut self.code, to, from, bytes);
-    }
-
-    fn launch(&mut self, launch: &Launch) {
-        let context = self.context;
-        let layout = self.shared.layout;
-        let mut scratch = self.code.int(0);
-        if !launch.scratch.is(0) {
-            let threads = self.code.get(context, THREADS);
-            scratch = self.sizes(|this| this.integer(launch.scratch));
-            let all = self.code.mul(scratch, threads);
-            self.grow_field(SCRATCH, all);
-        }
-        for (position, argument) in (0..).zip(&launch.arguments) {
-            let value = match *argument {
-                Argument::Address(place) => self.address(place),
-                Argument::Integer(dim) => self.integer(dim),
-                Argument::Fault => self.code.field(context, FAULT),
-            };
-            self.code.set(context, layout.arguments + 8 * position, value);
-        }
-        let function = self.code.pure(Type::Int, Op::Function(launch.function));
-        let tasks = self.integer(launch.tasks);
-        let work =
-            self.integer(if launch.tasks.is(1) { 0.into() } else { launch.summary.operations + launch.summary.bytes });
-        let is_large = self.code.le(LEAST_SHARED_WORK, work);
-        self.timed(|this| {
-            this.code
-                .call(Callee::Function(this.shared.platform.launch()), &[context, function, tasks, scratch, is_large])
-        });
-        if launch.arguments.iter().any(|argument| matches!(argument, Argument::Fault)) {
-            let message = self.code.get(context, FAULT);
-            Builder::when(&mut self.code, message, |code| {
-                code.set(context, ERROR, message);
-                code.set(context, FAULT, 0);
-                code.give(Status::BadValue as i64);
-            });
-        }
-    }
-
-    fn timed(&mut self, launch: impl FnOnce(&mut Self)) {
-        let start = self.shared.is_profiled.then(|| self.shared.platform.nanoseconds(&mut self.code));
-        launch(self);
-        if let Some(start) = start {
-            let end = self.shared.platform.nanoseconds(&mut self.code);
-            let counter = self.shared.layout.profile + 8 * self.launches as i32;
-            let spent = self.code.sub(end, start);
-            let before = self.code.get(self.context, counter);
-            let total = self.code.add(before, spent);
-            self.code.set(self.context, counter, total);
-        }
-        self.launches += 1;
+        self.code.get(buffer, ADDRESS)
     }
 }

@@ -1,11 +1,18 @@
 //! The exported functions.
 
 use crate::{
-    Settings, buffer,
-    context::{BUFFER_BYTES, CPU_IS_SUPPORTED, ERROR, Layout, OUTPUT_TENSORS, SCRATCH, Status, Words, string},
+    buffer,
+    context::{CPU_IS_SUPPORTED, ERROR, FAULT, IS_CANCELLED, Layout, OUTPUT_TENSORS, Status},
     describe,
     driver::{Driver, Shared},
-    platform::Platform,
+    footprint, launch, libm,
+    lifetime::Lifetime,
+    plan,
+    platform::{self, Primitives},
+    pool::Pool,
+    settings::Settings,
+    tensors,
+    words::{Words, give_unless, string},
 };
 use aotc_ir::{
     loops::{Builder, Callee, Function, FunctionId, Intrinsic, Module, Type},
@@ -13,51 +20,88 @@ use aotc_ir::{
 };
 use aotc_targets::ObjectFormat;
 
-pub fn export(module: &mut Module, program: &Program, settings: &Settings) {
+/// What was added to a program.
+#[derive(Clone)]
+pub struct Stub {
+    /// The functions of the interface, by their names without the prefix.
+    pub(crate) exports: Vec<(&'static str, FunctionId)>,
+    /// `() -> is_supported`
+    pub(crate) cpu_check: FunctionId,
+    /// What is enough for `create_in`, if no size depends on the call.
+    pub(crate) memory_bytes: Option<u64>,
+}
+
+impl Stub {
+    /// A system with no allocator has only `create_in`.
+    pub fn has_create(&self) -> bool {
+        self.exports.iter().any(|&(name, _)| name == "create")
+    }
+}
+
+/// Adds the exported functions, and all that they need, to the program's module.
+///
+/// # Errors
+///
+/// Says why, if the system lacks something that the program needs.
+pub fn add_to(program: &mut Program, settings: &Settings) -> Result<Stub, String> {
+    let platform = platform::of(settings.target, &mut program.module);
+    if !platform.has_libm {
+        libm::refuse_calls(program)?;
+    }
+    if settings.is_profiled && platform.nanoseconds.is_none() {
+        return Err("the target has no clock to time its kernels with".into());
+    }
+    let mut module = std::mem::take(&mut program.module);
+    let stub = export(&mut module, program, &platform, settings);
+    program.module = module;
+    Ok(stub)
+}
+
+fn export(module: &mut Module, program: &Program, platform: &Primitives, settings: &Settings) -> Stub {
     let layout = Layout::new(program, settings.is_profiled);
-    let platform = Platform::new(module, settings, layout.arguments);
+    let pool = Pool::new(module, platform, layout.arguments);
     let shared = Shared {
         program,
         layout: &layout,
-        grow: buffer::grow(module, &platform),
-        platform: &platform,
-        is_profiled: settings.is_profiled,
+        platform,
+        grow: buffer::grow(module, platform),
+        launch: launch::function(module, pool.as_ref(), layout.arguments),
+        fixed_scratch: footprint::fixed_scratch(program),
+        clock: platform.nanoseconds.filter(|_| settings.is_profiled),
     };
+    let cpu_check = cpu_check(module, platform);
+    let lifetime = Lifetime { platform, layout: &layout, pool: pool.as_ref(), cpu_check };
     let body = checked_run(module, &shared, settings.target.cpu.name());
     let mut functions = vec![
-        ("create", create(module, &layout, &platform)),
+        ("create_in", lifetime.create_in(module)),
         ("run", run(module, body)),
+        ("cancel", cancel()),
         ("error", error(module)),
-        ("destroy", destroy(&layout, &platform)),
-        ("info", constant(module, &describe::info(program, settings.target.cpu.name()))),
+        ("destroy", lifetime.destroy()),
+        ("info", text(module, &describe::info(program, settings.target.cpu.name()))),
     ];
-    functions.extend(settings.is_profiled.then(|| ("profile", field(layout.profile))));
-    functions.extend(settings.is_profiled.then(|| ("profile_count", number(program.launches().len()))));
+    if let Some(allocator) = &platform.allocator {
+        functions.push(("create", lifetime.create(module, allocator.as_ref())));
+    }
+    if settings.is_profiled {
+        functions.push(("profile", field(layout.profile)));
+        functions.push(("profile_count", number(program.launches().len())));
+    }
+    let mut exports = Vec::new();
     for (name, function) in functions {
+        exports.push((name, FunctionId(module.functions.len() as u32)));
         // A WebAssembly module has a namespace of its own.
         let has_namespace = settings.target.object_format() == ObjectFormat::Wasm;
         module.export(if has_namespace { name.into() } else { format!("{}_{name}", settings.prefix) }, function);
     }
+    Stub { exports, cpu_check, memory_bytes: footprint::memory_bytes(program, &layout) }
 }
 
-fn create(module: &mut Module, layout: &Layout, platform: &Platform) -> Function {
-    let mut code = Builder::new(1, 1);
-    let [threads] = code.parameters();
-    let bytes = code.int(i64::from(layout.bytes));
-    let context = platform.allocate(&mut code, bytes);
-    let failed = code.not(context);
-    Builder::when(&mut code, failed, |code| code.give(0));
-    platform.clear(&mut code, context, bytes);
-    let no_error = string(&mut code, module, "");
-    let is_supported = code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::CpuIsSupported), &[]);
-    code.set(context, ERROR, no_error);
-    code.set(context, CPU_IS_SUPPORTED, is_supported);
-    // An `int32_t` fills only half of its register.
-    let threads = code.shl(threads, 32);
-    let threads = code.shr(threads, 32);
-    platform.start_threads(&mut code, module, context, threads);
-    code.give(context);
-    code.finish()
+fn cpu_check(module: &mut Module, platform: &Primitives) -> FunctionId {
+    let mut code = Builder::new(0, 1);
+    let is_supported = (platform.cpu_check)(&mut code, module);
+    code.give(is_supported);
+    module.add("stub.cpu_check", code.finish())
 }
 
 /// All of `model_run` that happens in the kernels' floating-point mode.
@@ -65,26 +109,25 @@ fn checked_run(module: &mut Module, shared: &Shared, cpu: &str) -> FunctionId {
     let mut driver = Driver::new(module, shared, 5);
     let [context, inputs, input_count, outputs, output_count] = driver.code.parameters();
     let is_supported = driver.code.get(context, CPU_IS_SUPPORTED);
-    driver.fail_unless(
-        is_supported,
-        Status::UnsupportedCpu,
-        &format!("this library needs a CPU of the level {cpu}; compile it again with another --cpu"),
-    );
-    driver.check_array("input", &shared.program.inputs, inputs, input_count);
-    driver.check_array("output", &shared.program.outputs, outputs, output_count);
-    driver.accept_inputs(inputs);
+    let too_old = format!("this library needs a CPU of the level {cpu}; compile it again with another --cpu");
+    driver.fail_unless(is_supported, Status::UnsupportedCpu, &too_old);
+    tensors::check_array(&mut driver, "input", shared.program.inputs.len(), inputs, input_count);
+    tensors::check_array(&mut driver, "output", shared.program.outputs.len(), outputs, output_count);
+    tensors::accept_inputs(&mut driver, inputs);
     driver.code.set(context, OUTPUT_TENSORS, outputs);
-    driver.run(&shared.program.plan);
+    plan::run(&mut driver);
     driver.finish("stub.run")
 }
 
 fn run(module: &mut Module, body: FunctionId) -> Function {
     let mut code = Builder::new(5, 1);
     let arguments: [_; 5] = code.parameters();
-    let is_null = code.not(arguments[0]);
+    let context = arguments[0];
+    give_unless(&mut code, context, Status::BadArgument as i64);
     let no_error = string(&mut code, module, "");
-    Builder::when(&mut code, is_null, |code| code.give(Status::BadArgument as i64));
-    code.set(arguments[0], ERROR, no_error);
+    code.set(context, ERROR, no_error);
+    code.set(context, FAULT, 0);
+    code.set(context, IS_CANCELLED, 0);
     let mode = code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::EnterFloatMode), &[]);
     let status = code.call_for(Type::Int, Callee::Function(body), &arguments);
     code.call(Callee::Intrinsic(Intrinsic::RestoreFloatMode), &[mode]);
@@ -92,34 +135,25 @@ fn run(module: &mut Module, body: FunctionId) -> Function {
     code.finish()
 }
 
+/// A store of an aligned word is atomic, and nothing else has to be seen with it.
+fn cancel() -> Function {
+    let mut code = Builder::new(1, 1);
+    let [context] = code.parameters();
+    Builder::when(&mut code, context, |code| code.set(context, IS_CANCELLED, 1));
+    code.finish()
+}
+
 fn error(module: &mut Module) -> Function {
     let mut code = Builder::new(1, 1);
     let [context] = code.parameters();
-    let message = Builder::branch(&mut code, context, |code, exists| {
-        vec![if exists { code.get(context, ERROR) } else { string(code, module, "the context is NULL") }]
-    });
-    code.give(message[0]);
+    let no_context = string(&mut code, module, "the context is NULL");
+    give_unless(&mut code, context, no_context);
+    let message = code.get(context, ERROR);
+    code.give(message);
     code.finish()
 }
 
-fn destroy(layout: &Layout, platform: &Platform) -> Function {
-    let mut code = Builder::new(1, 1);
-    let [context] = code.parameters();
-    Builder::when(&mut code, context, |code| {
-        platform.stop_threads(code, context);
-        let count = code.int(i64::from(layout.buffer_count));
-        Builder::for_each(code, count, |code, number| {
-            let offset = code.mul(number, i64::from(BUFFER_BYTES));
-            let buffer = code.add(context, offset);
-            let memory = code.get(buffer, SCRATCH);
-            platform.free(code, memory);
-        });
-        platform.free(code, context);
-    });
-    code.finish()
-}
-
-fn constant(module: &mut Module, text: &str) -> Function {
+fn text(module: &mut Module, text: &str) -> Function {
     let mut code = Builder::new(0, 1);
     let text = string(&mut code, module, text);
     code.give(text);

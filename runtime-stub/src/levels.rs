@@ -1,120 +1,117 @@
 //! One library for several CPU levels.
 //!
-//! Each level is a whole model with its own stub. In front of them stands a context that holds the functions
-//! of the best level that this CPU has, and that level's own context. `create` chooses, once.
+//! Each level is a whole model with its own stub. In front of them stands the interface once more. Its
+//! constructors choose the best level that this CPU has and note it in the context, and the other functions
+//! pass each call on to that level.
 
-use crate::{
-    Prefix,
-    context::{Status, Words, string},
-};
-use aotc_ir::loops::{Builder, Callee, Function, FunctionId, Intrinsic, Module, Op, Type, Value};
+use crate::{context::LEVEL, describe::Prefix, entry::Stub, words::Words};
+use aotc_ir::loops::{Builder, Callee, Function, FunctionId, Module, Op, Type, Value};
+use aotc_targets::Target;
 
-/// The words of the front context.
-const CREATE: i32 = 0;
-const RUN: i32 = 8;
-const ERROR: i32 = 16;
-const DESTROY: i32 = 24;
-const INFO: i32 = 32;
-const INNER: i32 = 40;
-const BYTES: i64 = 48;
+/// A model with its stub, for one level.
+pub struct Variant {
+    pub target: Target,
+    pub module: Module,
+    pub stub: Stub,
+}
 
-/// Gives the module that exports the interface. `levels` have their stubs, and come lowest first.
+/// Gives the module that exports the interface, and what holds for all the variants, which come lowest first.
 ///
 /// Each of them is left with one export, named after its CPU, which the result imports.
-pub fn front(levels: &mut [(&'static str, &mut Module)], prefix: &Prefix) -> Module {
-    for (cpu, module) in levels.iter_mut() {
-        let offer = offer(module, prefix);
-        module.export((*cpu).into(), offer);
-    }
-    let cpus = Vec::from_iter(levels.iter().map(|&(cpu, _)| cpu));
+pub fn front(variants: &mut [Variant], prefix: &Prefix) -> (Module, Stub) {
+    variants.iter_mut().for_each(export_directory);
+    let front = Front { cpus: variants.iter().map(|variant| variant.target.cpu.name()).collect() };
+    let lowest = &variants[0];
     let mut module = Module::default();
-    let functions = [
-        ("create", create(&cpus)),
-        ("run", forward(5, RUN, |code| code.int(Status::BadArgument as i64))),
-        ("error", forward(1, ERROR, |code| string(code, &mut module, "the context is NULL"))),
-        ("destroy", destroy()),
-        ("info", info(cpus[0])),
-    ];
-    for (name, function) in functions {
+    for (entry, &(name, id)) in (FIRST_EXPORT..).zip(&lowest.stub.exports) {
+        let like = &lowest.module.functions[id.0 as usize].function;
+        let function = match name {
+            "create" | "create_in" => front.constructor(entry, like),
+            _ => front.forward(entry, like),
+        };
         module.export(format!("{prefix}_{name}"), function);
     }
-    module
+    let needs: Option<Vec<u64>> = variants.iter().map(|variant| variant.stub.memory_bytes).collect();
+    let memory_bytes = needs.and_then(|needs| needs.into_iter().max());
+    (module, Stub { memory_bytes, ..lowest.stub.clone() })
 }
 
-/// `fn(front) -> is_supported`, which puts the level's functions into `front`. They are no longer exported.
-fn offer(module: &mut Module, prefix: &Prefix) -> Function {
+/// The entries of a level's directory.
+const CPU_CHECK: i64 = 0;
+const FIRST_EXPORT: i64 = 1;
+
+/// Replaces the level's exports with `directory(entry) -> function`.
+fn export_directory(variant: &mut Variant) {
     let mut code = Builder::new(1, 1);
-    let [front] = code.parameters();
-    for (name, word) in [("create", CREATE), ("run", RUN), ("error", ERROR), ("destroy", DESTROY), ("info", INFO)] {
-        let position = module.functions.iter().position(|each| each.name == format!("{prefix}_{name}"));
-        let position = position.expect("the level has its stub");
-        module.functions[position].is_exported = false;
-        let address = code.pure(Type::Int, Op::Function(FunctionId(position as u32)));
-        code.set(front, word, address);
+    let [wanted] = code.parameters();
+    let address_of = |code: &mut Builder, id: FunctionId| code.pure(Type::Int, Op::Function(id));
+    let mut chosen = address_of(&mut code, variant.stub.cpu_check);
+    for (entry, &(_, id)) in (FIRST_EXPORT..).zip(&variant.stub.exports) {
+        variant.module.functions[id.0 as usize].is_exported = false;
+        let address = address_of(&mut code, id);
+        let is_wanted = code.eq(wanted, entry);
+        chosen = code.select(is_wanted, address, chosen);
     }
-    let is_supported = code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::CpuIsSupported), &[]);
-    code.give(is_supported);
-    code.finish()
+    code.give(chosen);
+    variant.module.export(variant.target.cpu.name().into(), code.finish());
 }
 
-fn call(code: &mut Builder, front: Value, word: i32, arguments: &[Value]) -> Value {
-    let function = code.get(front, word);
-    code.call_for(Type::Int, Callee::Pointer(function), arguments)
+struct Front {
+    cpus: Vec<&'static str>,
 }
 
-/// If the CPU has no level, the lowest is left, and its `run` says so.
-fn create(cpus: &[&'static str]) -> Function {
-    let mut code = Builder::new(1, 1);
-    let [threads] = code.parameters();
-    let bytes = code.int(BYTES);
-    let front = code.call_for(Type::Int, Callee::Import("malloc"), &[bytes]);
-    let failed = code.not(front);
-    Builder::when(&mut code, failed, |code| code.give(0));
-    cpus.iter().rev().fold(code.int(0), |is_chosen, &cpu| {
-        Builder::branch(&mut code, is_chosen, |code, skips| {
-            vec![if skips { is_chosen } else { code.call_for(Type::Int, Callee::Import(cpu), &[front]) }]
-        })[0]
-    });
-    let inner = call(&mut code, front, CREATE, &[threads]);
-    code.set(front, INNER, inner);
-    Builder::when(&mut code, inner, |code| code.give(front));
-    code.call_for(Type::Int, Callee::Import("free"), &[front]);
-    code.give(0);
-    code.finish()
-}
+impl Front {
+    /// The function at this entry of the directory of the level at this position.
+    fn look_up(&self, code: &mut Builder, level: Value, entry: i64) -> Callee {
+        let entry = code.int(entry);
+        let mut chosen = code.int(0);
+        for (position, &cpu) in (0..).zip(&self.cpus) {
+            let address = code.call_for(Type::Int, Callee::Import(cpu), &[entry]);
+            let is_level = code.eq(level, position);
+            chosen = code.select(is_level, address, chosen);
+        }
+        Callee::Pointer(chosen)
+    }
 
-/// Passes a call on to the chosen level, or gives `if_null` when there is no context.
-fn forward(parameters: u32, word: i32, if_null: impl FnOnce(&mut Builder) -> Value) -> Function {
-    let mut code = Builder::new(parameters, 1);
-    let mut arguments = Vec::from_iter((0..parameters).map(Value));
-    let front = arguments[0];
-    let is_null = code.not(front);
-    let if_null = if_null(&mut code);
-    Builder::when(&mut code, is_null, |code| code.give(if_null));
-    arguments[0] = code.get(front, INNER);
-    let result = call(&mut code, front, word, &arguments);
-    code.give(result);
-    code.finish()
-}
+    /// If the CPU has no level, the lowest is left, and its `run` says so.
+    fn best_level(&self, code: &mut Builder) -> Value {
+        let mut best = code.int(0);
+        for position in 1..self.cpus.len() as i64 {
+            let level = code.int(position);
+            let check = self.look_up(code, level, CPU_CHECK);
+            let is_supported = code.call_for(Type::Int, check, &[]);
+            best = code.select(is_supported, level, best);
+        }
+        best
+    }
 
-fn destroy() -> Function {
-    let mut code = Builder::new(1, 1);
-    let [front] = code.parameters();
-    Builder::when(&mut code, front, |code| {
-        let function = code.get(front, DESTROY);
-        let inner = code.get(front, INNER);
-        code.call(Callee::Pointer(function), &[inner]);
-        code.call_for(Type::Int, Callee::Import("free"), &[front]);
-    });
-    code.finish()
-}
+    fn constructor(&self, entry: i64, like: &Function) -> Function {
+        let mut code = Builder::new(like.parameters, 1);
+        let arguments = Vec::from_iter((0..like.parameters).map(Value));
+        let level = self.best_level(&mut code);
+        let create = self.look_up(&mut code, level, entry);
+        let context = code.call_for(Type::Int, create, &arguments);
+        Builder::when(&mut code, context, |code| code.set(context, LEVEL, level));
+        code.give(context);
+        code.finish()
+    }
 
-/// The lowest level's, which names the CPU that the library needs.
-fn info(lowest: &'static str) -> Function {
-    let mut code = Builder::new(0, 1);
-    let front = code.frame(BYTES as usize);
-    code.call_for(Type::Int, Callee::Import(lowest), &[front]);
-    let text = call(&mut code, front, INFO, &[]);
-    code.give(text);
-    code.finish()
+    /// A call with no context goes to the lowest level, whose `info` names the CPU that the library needs.
+    fn forward(&self, entry: i64, like: &Function) -> Function {
+        let mut code = Builder::new(like.parameters, 1);
+        let arguments = Vec::from_iter((0..like.parameters).map(Value));
+        let lowest = code.int(0);
+        let context = arguments.first().copied().unwrap_or(lowest);
+        let level = Builder::branch(&mut code, context, |code, has_context| {
+            vec![if has_context { code.get(context, LEVEL) } else { lowest }]
+        });
+        let function = self.look_up(&mut code, level[0], entry);
+        if like.has_result {
+            let result = code.call_for(Type::Int, function, &arguments);
+            code.give(result);
+        } else {
+            code.call(function, &arguments);
+        }
+        code.finish()
+    }
 }

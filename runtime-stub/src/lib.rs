@@ -5,36 +5,26 @@
 
 mod buffer;
 mod context;
-mod cores;
 mod describe;
 mod driver;
 mod entry;
+mod footprint;
+mod header;
+mod heap;
 mod javascript;
+mod launch;
 pub mod levels;
-mod linux;
+mod libm;
+mod lifetime;
+mod plan;
 mod platform;
 mod pool;
+mod settings;
 mod tensors;
-mod wasm;
+mod words;
 
-pub use describe::{Prefix, header, info};
+pub use describe::{Prefix, info};
+pub use entry::{Stub, add_to};
+pub use header::header;
 pub use javascript::{LOADER, declarations};
-
-use aotc_ir::program::Program;
-use aotc_targets::Target;
-
-pub struct Settings<'a> {
-    pub prefix: &'a Prefix,
-    pub target: Target,
-    /// Times every launch, and exports `const uint64_t *PREFIX_profile(context)`: the nanoseconds
-    /// spent in each of [`Program::launches`] since the context was created. `PREFIX_profile_count()`
-    /// says how many those are.
-    pub is_profiled: bool,
-}
-
-/// Adds the exported functions, and all that they need, to the program's module.
-pub fn add_to(program: &mut Program, settings: &Settings) {
-    let mut module = std::mem::take(&mut program.module);
-    entry::export(&mut module, program, settings);
-    program.module = module;
-}
+pub use settings::Settings;

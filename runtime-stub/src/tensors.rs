@@ -1,11 +1,12 @@
 //! The caller's `aotc_tensor`s: checking the inputs, and describing and placing the outputs.
 
 use crate::{
-    context::{BUFFER_BYTES, CAPACITY, OUTPUT_TENSORS, Status, Words},
+    context::{ADDRESS, BUFFER_BYTES, CAPACITY, OUTPUT_TENSORS, Status},
     driver::Driver,
+    words::Words,
 };
 use aotc_ir::{
-    Binary, DType, Dim,
+    Binary, DType, Dim, Var,
     dim::SYMBOL_LIMIT,
     expr::list,
     graph::Port,
@@ -22,149 +23,163 @@ const RANK: i32 = 24;
 const DTYPE: i32 = 28;
 const TENSOR_BYTES: i32 = 32;
 
+/// For each symbol that has its value, the axis that gave it, in words.
+type Origins = BTreeMap<Var, String>;
+
 fn type_of(port: &Port) -> String {
     format!("{}[{}]", port.element.name, list(&port.shape))
 }
 
-impl Driver<'_> {
-    fn tensor(&mut self, array: Value, number: usize) -> Value {
-        self.code.field(array, TENSOR_BYTES * number as i32)
-    }
+fn tensor_at(driver: &mut Driver, array: Value, number: usize) -> Value {
+    driver.code.field(array, TENSOR_BYTES * number as i32)
+}
 
-    fn bytes_of(&mut self, port: &Port) -> Value {
-        let bits = self.product(&[&port.shape[..], &[Dim::from(port.element.bits as usize)]].concat());
-        let padded = self.code.add(bits, 7);
-        self.code.shr(padded, 3)
-    }
+fn bytes_of(driver: &mut Driver, port: &Port) -> Value {
+    let element_bits = Dim::from(port.element.bits as usize);
+    let bits = driver.product(&[&port.shape[..], &[element_bits]].concat());
+    let padded = driver.code.add(bits, 7);
+    driver.code.shr(padded, 3)
+}
 
-    fn expect(&mut self, value: Value, expected: impl aotc_ir::loops::Int, message: &str) {
-        let differs = self.code.ne(value, expected);
-        self.fail_if(differs, Status::BadArgument, message);
+/// Checks that there are `expected` tensors at `array`.
+pub fn check_array(driver: &mut Driver, role: &str, expected: usize, array: Value, count: Value) {
+    driver.expect(count, expected as i64, &format!("{role}_count must be {expected}"));
+    if expected > 0 {
+        driver.fail_unless(array, Status::BadArgument, &format!("{role}s is NULL"));
     }
+}
 
-    /// Checks that there are `ports.len()` tensors at `array`.
-    pub fn check_array(&mut self, role: &str, ports: &[Port], array: Value, count: Value) {
-        self.expect(count, ports.len() as i64, &format!("{role}_count must be {}", ports.len()));
-        if !ports.is_empty() {
-            self.fail_unless(array, Status::BadArgument, &format!("{role}s is NULL"));
+/// Checks every input, notes where its data is, and gives the symbols in its shape their values.
+pub fn accept_inputs(driver: &mut Driver, array: Value) {
+    let mut origins = Origins::new();
+    for (number, port) in driver.shared.program.inputs.iter().enumerate() {
+        let tensor = tensor_at(driver, array, number);
+        let name = format!("the input {:?}", port.name);
+        let shape = check_type(driver, tensor, port, &name);
+        accept_shape(driver, shape, port, &name, &mut origins);
+        let data = check_data(driver, tensor, port, &name);
+        driver.code.set(driver.context, driver.shared.layout.input(number), data);
+    }
+}
+
+/// Checks the element type and the rank, and gives the address of the extents.
+fn check_type(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -> Value {
+    let kind = type_of(port);
+    let dtype = driver.code.load(DType::I32, tensor, DTYPE);
+    let code = port.element.code;
+    driver.expect(dtype, i64::from(code), &format!("{name} must be {kind}, whose dtype is {code}"));
+    let rank = driver.code.load(DType::I32, tensor, RANK);
+    let axes = port.shape.len();
+    driver.expect(rank, axes as i64, &format!("{name} must have rank {axes}: it is {kind}"));
+    let shape = driver.code.get(tensor, SHAPE);
+    if axes > 0 {
+        driver.fail_unless(shape, Status::BadArgument, &format!("the shape of {name} is NULL"));
+    }
+    shape
+}
+
+/// The first axis that has a symbol gives it its value. Every other axis is checked.
+fn accept_shape(driver: &mut Driver, shape: Value, port: &Port, name: &str, origins: &mut Origins) {
+    for (axis, &extent) in (0..).zip(&port.shape) {
+        let given = driver.code.get(shape, 8 * axis);
+        let place = format!("axis {axis} of {name}");
+        if let Some(var) = extent.as_var().filter(|var| !origins.contains_key(var)) {
+            let is_size = driver.code.unsigned(Binary::Le, given, SYMBOL_LIMIT);
+            driver.fail_unless(is_size, Status::BadArgument, &format!("{place} must be between 0 and {SYMBOL_LIMIT}"));
+            driver.set_symbol(var, given);
+            origins.insert(var, place);
+        } else {
+            let like = extent.as_var().map_or(String::new(), |var| format!(", the same as {}", origins[&var]));
+            let expected = driver.integer(extent);
+            driver.expect(given, expected, &format!("{place} must be {extent}{like}: it is {}", type_of(port)));
         }
     }
+}
 
-    /// Checks every input, notes where its data is, and gives the symbols in its shape their values.
-    pub fn accept_inputs(&mut self, array: Value) {
-        let mut first_seen = BTreeMap::new();
-        for (number, port) in self.shared.program.inputs.iter().enumerate() {
-            let tensor = self.tensor(array, number);
-            let name = format!("the input {:?}", port.name);
-            let [dtype, rank] = [DTYPE, RANK].map(|field| self.code.load(DType::I32, tensor, field));
-            self.expect(
-                dtype,
-                i64::from(port.element.code),
-                &format!("{name} must be {}, whose dtype is {}", type_of(port), port.element.code),
-            );
-            self.expect(
-                rank,
-                port.shape.len() as i64,
-                &format!("{name} must have rank {}: it is {}", port.shape.len(), type_of(port)),
-            );
-            let [data, capacity, shape] = [DATA, DATA_CAPACITY, SHAPE].map(|field| self.code.get(tensor, field));
-            if !port.shape.is_empty() {
-                self.fail_unless(shape, Status::BadArgument, &format!("the shape of {name} is NULL"));
-            }
-            for (axis, &extent) in port.shape.iter().enumerate() {
-                let given = self.code.get(shape, 8 * axis as i32);
-                let place = format!("axis {axis} of {name}");
-                if let Some(var) = extent.as_var().filter(|var| !first_seen.contains_key(var)) {
-                    let is_size = self.code.unsigned(Binary::Le, given, SYMBOL_LIMIT);
-                    self.fail_unless(
-                        is_size,
-                        Status::BadArgument,
-                        &format!("{place} must be between 0 and {SYMBOL_LIMIT}"),
-                    );
-                    self.set_symbol(var, given);
-                    first_seen.insert(var, place);
-                } else {
-                    let like =
-                        extent.as_var().map_or(String::new(), |var| format!(", the same as {}", first_seen[&var]));
-                    let expected = self.integer(extent);
-                    self.expect(given, expected, &format!("{place} must be {extent}{like}: it is {}", type_of(port)));
-                }
-            }
-            let too_small = format!("the capacity of {name} is less than its shape needs");
-            let bytes = self.checked(Status::BadArgument, &too_small, |this| this.bytes_of(port));
-            let is_short = self.code.unsigned(Binary::Lt, capacity, bytes);
-            self.fail_if(is_short, Status::BadArgument, &too_small);
-            let is_present = self.code.select(bytes, data, 1);
-            self.fail_unless(is_present, Status::BadArgument, &format!("the data of {name} is NULL"));
-            self.code.set(self.context, self.shared.layout.input(number), data);
+/// Checks that the data is as long as the accepted shape needs, and gives its address.
+fn check_data(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -> Value {
+    let too_small = format!("the capacity of {name} is less than its shape needs");
+    let bytes = driver.checked(Status::BadArgument, &too_small, |driver| bytes_of(driver, port));
+    let capacity = driver.code.get(tensor, DATA_CAPACITY);
+    let is_short = driver.code.unsigned(Binary::Lt, capacity, bytes);
+    driver.fail_if(is_short, Status::BadArgument, &too_small);
+    let data = driver.code.get(tensor, DATA);
+    let is_present = driver.code.select(bytes, data, 1);
+    driver.fail_unless(is_present, Status::BadArgument, &format!("the data of {name} is NULL"));
+    data
+}
+
+/// Describes every output before any can fail, so that a caller whose buffer is too small can retry.
+pub fn place_outputs(driver: &mut Driver) {
+    let context = driver.context;
+    let layout = driver.shared.layout;
+    let ports = &driver.shared.program.outputs;
+    let array = driver.code.get(context, OUTPUT_TENSORS);
+    let sizes: Vec<Value> = driver.sizes(|driver| ports.iter().map(|port| bytes_of(driver, port)).collect());
+    for (number, port) in ports.iter().enumerate() {
+        let shape = driver.code.field(context, layout.output_shapes[number]);
+        for (axis, &extent) in (0..).zip(&port.shape) {
+            let extent = driver.integer(extent);
+            driver.code.set(shape, 8 * axis, extent);
         }
+        let tensor = tensor_at(driver, array, number);
+        describe(driver, tensor, port, shape);
     }
-
-    /// Describes every output before any can fail, so that a caller whose buffer is too small can retry.
-    pub fn place_outputs(&mut self) {
-        let context = self.context;
-        let layout = self.shared.layout;
-        let ports = &self.shared.program.outputs;
-        let array = self.code.get(context, OUTPUT_TENSORS);
-        let sizes: Vec<Value> = self.sizes(|this| ports.iter().map(|port| this.bytes_of(port)).collect());
-        for (number, port) in ports.iter().enumerate() {
-            let tensor = self.tensor(array, number);
-            let shape = self.code.field(context, layout.output_shapes[number]);
-            for (axis, &extent) in (0..).zip(&port.shape) {
-                let extent = self.integer(extent);
-                self.code.set(shape, 8 * axis, extent);
-            }
-            self.code.set(tensor, SHAPE, shape);
-            self.code.store(DType::I32, tensor, RANK, port.shape.len() as i64);
-            self.code.store(DType::I32, tensor, DTYPE, i64::from(port.element.code));
-        }
-        for (number, (port, bytes)) in ports.iter().zip(sizes).enumerate() {
-            let tensor = self.tensor(array, number);
-            let [given, capacity] = [DATA, DATA_CAPACITY].map(|field| self.code.get(tensor, field));
-            let data = Builder::branch(self, capacity, |this, is_callers| {
-                if !is_callers {
-                    return vec![this.own_output(number, bytes)];
-                }
-                this.fail_unless(
-                    given,
-                    Status::BadArgument,
-                    &format!("the output {:?} has a capacity, but its data is NULL", port.name),
-                );
-                let is_short = this.code.unsigned(Binary::Lt, capacity, bytes);
-                this.fail_if(
-                    is_short,
-                    Status::OutputTooSmall,
-                    &format!("the capacity of the output {:?} is less than its shape needs", port.name),
-                );
-                vec![given]
-            });
-            self.code.set(tensor, DATA, data[0]);
-            self.code.set(context, layout.output(number), data[0]);
-        }
-    }
-
-    /// Context memory for an output: its first buffer, unless an input lies in that.
-    fn own_output(&mut self, number: usize, bytes: Value) -> Value {
-        let context = self.context;
-        let layout = self.shared.layout;
-        let code = &mut self.code;
-        let first = code.field(context, layout.output_buffers(number));
-        let start = code.get(first, 0);
-        let capacity = code.get(first, CAPACITY);
-        let zero = code.int(0);
-        let inputs = code.field(context, layout.input(0));
-        let count = code.int(self.shared.program.inputs.len() as i64);
-        let is_read = Builder::count(code, count, &[zero], |code, input, is_read| {
-            let offset = code.mul(input, 8);
-            let word = code.add(inputs, offset);
-            let data = code.get(word, 0);
-            let distance = code.sub(data, start);
-            let is_inside = code.unsigned(Binary::Lt, distance, capacity);
-            vec![code.or(is_read[0], is_inside)]
+    for (number, (port, bytes)) in ports.iter().zip(sizes).enumerate() {
+        let tensor = tensor_at(driver, array, number);
+        let capacity = driver.code.get(tensor, DATA_CAPACITY);
+        let data = Builder::branch(driver, capacity, |driver, is_callers| {
+            let name = format!("the output {:?}", port.name);
+            vec![if is_callers {
+                callers_buffer(driver, tensor, bytes, &name)
+            } else {
+                own_buffer(driver, number, bytes)
+            }]
         });
-        let skipped = code.mul(is_read[0], i64::from(BUFFER_BYTES));
-        let buffer = code.add(first, skipped);
-        let at_least_one = code.max(bytes, 1);
-        self.grow(buffer, at_least_one, zero)
+        driver.code.set(tensor, DATA, data[0]);
+        driver.code.set(context, layout.output(number), data[0]);
     }
+}
+
+fn describe(driver: &mut Driver, tensor: Value, port: &Port, shape: Value) {
+    driver.code.set(tensor, SHAPE, shape);
+    driver.code.store(DType::I32, tensor, RANK, port.shape.len() as i64);
+    driver.code.store(DType::I32, tensor, DTYPE, i64::from(port.element.code));
+}
+
+/// The data of a tensor that has a capacity, which must be enough for `bytes`.
+fn callers_buffer(driver: &mut Driver, tensor: Value, bytes: Value, name: &str) -> Value {
+    let data = driver.code.get(tensor, DATA);
+    driver.fail_unless(data, Status::BadArgument, &format!("{name} has a capacity, but its data is NULL"));
+    let capacity = driver.code.get(tensor, DATA_CAPACITY);
+    let is_short = driver.code.unsigned(Binary::Lt, capacity, bytes);
+    driver.fail_if(is_short, Status::OutputTooSmall, &format!("the capacity of {name} is less than its shape needs"));
+    data
+}
+
+/// Context memory for an output: its first buffer, unless an input lies in that.
+fn own_buffer(driver: &mut Driver, number: usize, bytes: Value) -> Value {
+    let first = driver.code.field(driver.context, driver.shared.layout.output_buffers(number));
+    let is_read = holds_an_input(driver, first);
+    let skipped = driver.code.mul(is_read, i64::from(BUFFER_BYTES));
+    let buffer = driver.code.add(first, skipped);
+    let at_least_one = driver.code.max(bytes, 1);
+    driver.grow(buffer, at_least_one, 0)
+}
+
+fn holds_an_input(driver: &mut Driver, buffer: Value) -> Value {
+    let code = &mut driver.code;
+    let start = code.get(buffer, ADDRESS);
+    let capacity = code.get(buffer, CAPACITY);
+    let inputs = code.field(driver.context, driver.shared.layout.input(0));
+    let count = code.int(driver.shared.program.inputs.len() as i64);
+    let no = code.int(0);
+    Builder::count(code, count, &[no], |code, input, holds| {
+        let offset = code.mul(input, 8);
+        let word = code.add(inputs, offset);
+        let data = code.get(word, 0);
+        let distance = code.sub(data, start);
+        let is_inside = code.unsigned(Binary::Lt, distance, capacity);
+        vec![code.or(holds[0], is_inside)]
+    })[0]
 }

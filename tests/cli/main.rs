@@ -1,11 +1,13 @@
 //! The command's tools and outputs, and the loader, used as their manuals say.
 
 mod board_check;
+mod cancel;
 mod inspect;
 mod levels;
 mod loader;
 mod manual;
 mod outputs;
+mod released;
 mod run;
 mod support;
 mod usage;

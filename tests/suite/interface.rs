@@ -66,6 +66,56 @@ fn allocations_and_new_threads_may_fail() {
     passes_on(&[X86_64, AARCH64], "scarcity.c");
 }
 
+/// One level, and all that this architecture's emulator has.
+const LEVELS: [(Platform, &str); 4] = [
+    (X86_64, "x86-64-v3"),
+    (X86_64, "x86-64-v2,x86-64-v3"),
+    (AARCH64, "armv8-a"),
+    (AARCH64, "armv8-a,armv8.2-a+dotprod"),
+];
+
+#[test]
+fn a_context_in_the_callers_memory_stays_inside_it() {
+    for (platform, levels) in LEVELS {
+        platform.command(&probe(&["--cpu", levels]).link(platform.cc(), "callers_memory.c")).succeeds();
+    }
+}
+
+#[test]
+fn the_headers_memory_is_enough_for_fixed_sizes() {
+    let softmax = Onnx::default().input("x", "96, 64").weight("w", &[64, 64]).node("product", "MatMul", "x, w");
+    let softmax = softmax.node("y", "Softmax", "product").outputs("y");
+    for (platform, levels) in LEVELS {
+        platform.command(&softmax.compile(&["--cpu", levels]).link(platform.cc(), "fixed_memory.c")).succeeds();
+    }
+    let network = Library::of("resnet", &["--input-shape", "input=1,3,64,64", "--target", HOST.0]);
+    valgrind(network.link(HOST.cc(), "fixed_memory.c")).succeeds();
+}
+
+#[test]
+fn a_call_is_cancelled_from_another_thread() {
+    for (platform, levels) in LEVELS {
+        platform.command(&probe(&["--cpu", levels]).link(platform.cc(), "cancel.c")).succeeds();
+    }
+}
+
+#[test]
+fn a_released_header_and_a_new_one_go_in_either_order() {
+    let library = probe(&[]);
+    for [first, second] in [["blur.h", "model.h"], ["model.h", "blur.h"]] {
+        let program = format!(
+            "#include \"{first}\"\n#include \"{second}\"\n\
+             int main(void) {{ return AOTC_CANCELLED + AOTC_UNSUPPORTED_CPU + BLUR_INPUT_COUNT + MODEL_INPUT_COUNT; }}\n"
+        );
+        fs::write(library.folder().join("both.c"), program).unwrap();
+        for language in ["-xc", "-xc++"] {
+            let mut compiler = HOST.tool("gcc");
+            compiler.current_dir(library.folder()).arg("-I").arg(source("tests/released"));
+            compiler.args(["-Wall", "-Wpedantic", "-Werror", "-fsyntax-only", language, "both.c"]).succeeds();
+        }
+    }
+}
+
 #[test]
 fn sizes_that_fit_no_memory_get_a_status() {
     let model = Onnx::default().input("x", "").typed_input("shape", DataType::Int64, "2");

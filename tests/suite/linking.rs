@@ -25,7 +25,8 @@ fn only_the_interface_is_exported() {
     for (platform, prefix) in [(X86_64, "model"), (AARCH64, "model"), (X86_64, "kernel"), (AARCH64, "stub")] {
         let library = probe(&["--target", platform.0, "--prefix", prefix]);
         let symbols = platform.tool("nm").args(["--dynamic", "--defined-only"]).arg(library.path()).succeeds();
-        let interface = ["create", "destroy", "error", "info", "run"].map(|name| format!("{prefix}_{name}"));
+        let interface =
+            ["cancel", "create", "create_in", "destroy", "error", "info", "run"].map(|name| format!("{prefix}_{name}"));
         assert_eq!(last_words(&symbols), interface);
     }
 }

@@ -43,14 +43,18 @@ static inline size_t bytes_of(const aotc_tensor *tensor) {
     return bytes;
 }
 
-/* Makes a call that must succeed, and gives a hash of every output byte. */
-static inline uint64_t digest(model_context *context, call *c) {
-    CHECK_THAT(run(context, c) == AOTC_OK, model_error(context));
-    CHECK(strcmp(model_error(context), "") == 0);
+static inline uint64_t hash_of_outputs(const call *c) {
     uint64_t hash = 0;
     for (const aotc_tensor *out = c->out; out < c->out + MODEL_OUTPUT_COUNT; out++)
         for (size_t i = 0, bytes = bytes_of(out); i < bytes; i++) hash = hash * 31 + ((const uint8_t *)out->data)[i];
     return hash;
+}
+
+/* Makes a call that must succeed, and gives a hash of every output byte. */
+static inline uint64_t digest(model_context *context, call *c) {
+    CHECK_THAT(run(context, c) == AOTC_OK, model_error(context));
+    CHECK(strcmp(model_error(context), "") == 0);
+    return hash_of_outputs(c);
 }
 
 static inline uint64_t result(model_context *context, int64_t rows) {

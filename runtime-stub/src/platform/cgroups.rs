@@ -1,18 +1,14 @@
-//! How many cores a thread may use on Linux: its affinity, within the quotas of its cgroups.
+//! The CPU quotas of Linux's control groups.
 //!
 //! A quota binds the groups below it too, so every folder from the process's own up to the root
 //! counts. A container may see only its own part of the tree, as the root; the rest is then missing.
 
-use crate::{
-    context::{Words, string},
-    linux::{call, call_for_int, clear},
-};
+use crate::words::{Words, call, string};
 use aotc_ir::{
     Binary, DType,
     loops::{Builder, Module, Value},
 };
 
-const CPU_SET_BYTES: usize = 1024;
 /// A longer line of `/proc/self/cgroup` is cut, which leaves the outer groups.
 const LINE_BYTES: usize = 1024;
 /// Room for a line, a root before it and a file's name after it.
@@ -121,13 +117,7 @@ impl Tree {
     }
 }
 
-pub fn usable(code: &mut Builder, module: &mut Module) -> Value {
-    let set = code.frame(CPU_SET_BYTES);
-    let bytes = code.int(CPU_SET_BYTES as i64);
-    let zero = code.int(0);
-    clear(code, set, bytes);
-    call(code, "sched_getaffinity", &[zero, bytes, set]);
-    let allowed = call_for_int(code, "__sched_cpucount", &[bytes, set]);
-    let cores = TREES.iter().fold(allowed, |cores, tree| tree.limit_all(code, module, cores));
-    code.max(cores, 1)
+/// `cores`, or fewer if a quota of this process says so.
+pub fn within_quotas(code: &mut Builder, module: &mut Module, cores: Value) -> Value {
+    TREES.iter().fold(cores, |cores, tree| tree.limit_all(code, module, cores))
 }

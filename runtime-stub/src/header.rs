@@ -1,0 +1,55 @@
+//! A library's C header.
+
+use crate::{
+    describe::{Prefix, comment},
+    entry::Stub,
+};
+use aotc_ir::{expr::list, graph::Port, program::Program};
+use std::collections::BTreeSet;
+
+/// The interface with the default prefix. It is fixed: later releases only add to it.
+const INTERFACE: &str = include_str!("abi.h");
+
+/// The count and the index of each port as constants. Names that clash get their index appended.
+fn constants(prefix: &Prefix, role: &str, ports: &[Port]) -> String {
+    let start = format!("{}_{role}", prefix.to_string().to_uppercase());
+    let mut taken = BTreeSet::from(["COUNT".to_owned()]);
+    let mut text = format!("enum {{\n    {start}_COUNT = {}", ports.len());
+    for (index, port) in ports.iter().enumerate() {
+        let words = port.name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let mut name = words.collect::<Vec<_>>().join("_").to_uppercase();
+        while name.is_empty() || !taken.insert(name.clone()) {
+            name = format!("{name}_{index}").trim_start_matches('_').into();
+        }
+        let description = comment(&format!("{:?}: {}[{}]", port.name, port.element.name, list(&port.shape)));
+        text += &format!(",\n    /* {description} */\n    {start}_{name} = {index}");
+    }
+    text + "\n};\n"
+}
+
+fn memory_bytes(prefix: &Prefix, bytes: u64) -> String {
+    let name = format!("{}_MEMORY_BYTES", prefix.to_string().to_uppercase());
+    format!("\n/* Enough memory for {prefix}_create_in, at any alignment. */\n#define {name} {bytes}\n")
+}
+
+/// The interface's paragraphs that this library has, under its prefix.
+fn declarations(prefix: &Prefix, stub: &Stub) -> String {
+    let (_, interface) = INTERFACE.split_once("*/\n").expect("the interface starts with a comment");
+    let is_offered = |paragraph: &&str| stub.has_create() || !paragraph.contains("*model_create(");
+    let offered = Vec::from_iter(interface.split("\n\n").filter(is_offered)).join("\n\n");
+    // By way of a mark, since the prefix may itself contain either pattern.
+    let marked = offered.replace("model_", "\0_").replace("_model", "_\0");
+    marked.replace('\0', &prefix.to_string())
+}
+
+pub fn header(program: &Program, prefix: &Prefix, cpu: &str, stub: &Stub) -> String {
+    let declarations = declarations(prefix, stub);
+    let end_of_linkage = declarations.rfind("#ifdef __cplusplus").expect("the interface ends its C linkage");
+    let (functions, end) = declarations.split_at(end_of_linkage);
+    let mut text = format!("/* Written by aotc. The library needs a CPU of the level {cpu}. */\n{functions}");
+    text += "/* This model's inputs and outputs: how many, and the index of each. */\n";
+    text += &constants(prefix, "INPUT", &program.inputs);
+    text += &constants(prefix, "OUTPUT", &program.outputs);
+    text.extend(stub.memory_bytes.map(|bytes| memory_bytes(prefix, bytes)));
+    text + "\n" + end
+}

@@ -1,0 +1,226 @@
+//! The plan as code: checks, arena offsets, launches and control flow.
+//!
+//! All that it remembers is in the context, so the plan is cut into functions `(context) -> status` of a
+//! few dozen actions, which keeps compile time linear.
+
+use crate::{
+    context::{ERROR, FAULT, SCRATCH, Status, THREADS},
+    driver::Driver,
+    tensors,
+    words::Words,
+};
+use aotc_ir::{
+    DType, Dim, Var,
+    graph::{Check, Port},
+    loops::{Builder, Callee, Op, Type, Value},
+    lower::Integers,
+    program::{ALIGNMENT, Action, Argument, Copy, Launch, Place, Size},
+};
+
+const ACTIONS_PER_FUNCTION: usize = 32;
+/// A kernel with fewer operations and bytes than this is over before another thread could help.
+const LEAST_SHARED_WORK: i64 = 150_000;
+/// Too much to allocate, yet far from overflowing however many slots follow.
+const IMPOSSIBLE_BYTES: i64 = 1 << 60;
+
+/// Runs the whole plan.
+pub fn run(driver: &mut Driver) {
+    let plan = &driver.shared.program.plan;
+    run_actions(driver, plan, &mut 0);
+}
+
+/// `launches` counts the launches that come earlier in the plan.
+fn run_actions(driver: &mut Driver, actions: &[Action], launches: &mut usize) {
+    for chunk in actions.chunks(ACTIONS_PER_FUNCTION) {
+        let mut part = Driver::new(driver.module, driver.shared, 1);
+        for action in chunk {
+            run_action(&mut part, action, launches);
+        }
+        let function = part.finish("stub.plan");
+        driver.call(function);
+    }
+}
+
+fn run_action(driver: &mut Driver, action: &Action, launches: &mut usize) {
+    match action {
+        Action::Check(each) => check(driver, each),
+        Action::Reserve { block, slots } => reserve(driver, *block, slots),
+        Action::PlaceOutputs => tensors::place_outputs(driver),
+        Action::Launch(each) => {
+            launch(driver, each, *launches);
+            *launches += 1;
+        }
+        Action::Bind(var, place) => {
+            let address = address(driver, *place);
+            let value = driver.code.get(address, 0);
+            driver.set_symbol(*var, value);
+        }
+        Action::Assign(copies, sizes) => assign(driver, copies, sizes),
+        Action::If(place, [then, otherwise]) => {
+            let holds = flag(driver, *place);
+            Builder::branch(driver, holds, |driver, holds| {
+                run_actions(driver, if holds { then } else { otherwise }, launches);
+                Vec::new()
+            });
+        }
+        Action::While(place, body) => {
+            let enters = flag(driver, *place);
+            Builder::when(driver, enters, |driver| {
+                Builder::repeat(driver, &[], |driver, _| {
+                    driver.fail_if_cancelled();
+                    run_actions(driver, body, launches);
+                    (Vec::new(), flag(driver, *place))
+                });
+            });
+        }
+    }
+}
+
+fn address(driver: &mut Driver, place: Place) -> Value {
+    let layout = driver.shared.layout;
+    let offset = match place {
+        Place::Input(number) => layout.input(number),
+        Place::Output(number) => layout.output(number),
+        Place::Slot(number) => layout.slot(number),
+        Place::Cell(number) => layout.cell(number),
+        Place::Weight(offset) => {
+            let weights = driver.code.pure(Type::Int, Op::Weights);
+            return driver.code.add(weights, offset as i64);
+        }
+    };
+    driver.code.get(driver.context, offset)
+}
+
+fn flag(driver: &mut Driver, place: Place) -> Value {
+    let address = address(driver, place);
+    driver.code.load(DType::U8, address, 0)
+}
+
+/// Which input gives the symbol its value, if one does.
+fn origin(var: Var, inputs: &[Port]) -> Option<String> {
+    inputs.iter().find_map(|input| {
+        let axis = input.shape.iter().position(|extent| extent.as_var() == Some(var))?;
+        Some(format!("{var} is axis {axis} of the input {:?}", input.name))
+    })
+}
+
+/// A check on the inputs' sizes alone blames the arguments, and says which inputs have those sizes.
+fn check(driver: &mut Driver, check: &Check) {
+    let inputs = &driver.shared.program.inputs;
+    let origins: Option<Vec<String>> = check.holds.vars().iter().map(|var| origin(var, inputs)).collect();
+    let holds = driver.sizes(|driver| driver.integer(check.holds));
+    match origins {
+        Some(origins) => {
+            driver.fail_unless(holds, Status::BadArgument, &format!("{}; {}", check.message, origins.join(", ")));
+        }
+        None => driver.fail_unless(holds, Status::BadValue, &check.message.to_string()),
+    }
+}
+
+fn slot_bytes(driver: &mut Driver, sizes: &[Size]) -> Value {
+    let mut largest = driver.code.int(0);
+    for size in sizes {
+        let bytes = driver.product(size);
+        largest = driver.code.max(largest, bytes);
+    }
+    driver.code.align(largest, ALIGNMENT as i64)
+}
+
+fn reserve(driver: &mut Driver, block: usize, slots: &[(usize, Vec<Size>)]) {
+    let layout = driver.shared.layout;
+    let mut offsets = Vec::new();
+    let mut end = driver.code.int(0);
+    driver.sizes(|driver| {
+        for (_, sizes) in slots {
+            offsets.push(end);
+            let bytes = slot_bytes(driver, sizes);
+            let sum = driver.code.add(end, bytes);
+            end = driver.code.min(sum, IMPOSSIBLE_BYTES);
+        }
+    });
+    let buffer = driver.code.field(driver.context, layout.block(block));
+    let start = driver.grow(buffer, end, 0);
+    for (&(slot, _), offset) in slots.iter().zip(offsets) {
+        let address = driver.code.add(start, offset);
+        driver.code.set(driver.context, layout.slot(slot), address);
+    }
+}
+
+fn assign(driver: &mut Driver, copies: &[Copy], sizes: &[(Var, Dim)]) {
+    let values: Vec<Value> = sizes.iter().map(|&(_, size)| driver.integer(size)).collect();
+    for each in copies {
+        copy(driver, each);
+    }
+    for (&(var, _), value) in sizes.iter().zip(values) {
+        driver.set_symbol(var, value);
+    }
+}
+
+fn copy(driver: &mut Driver, copy: &Copy) {
+    let bytes = driver.integer(copy.bytes);
+    let offset = driver.integer(copy.offset);
+    let cell = driver.code.field(driver.context, driver.shared.layout.cell(copy.cell));
+    let end = driver.code.add(offset, bytes);
+    let start = driver.grow(cell, end, offset);
+    let from = address(driver, copy.from);
+    let to = driver.code.add(start, offset);
+    driver.shared.platform.copy(&mut driver.code, to, from, bytes);
+}
+
+/// Makes room for every thread's scratch, and gives the bytes of each.
+fn reserve_scratch(driver: &mut Driver, scratch: Dim) -> Value {
+    if scratch.is(0) {
+        return driver.code.int(0);
+    }
+    let own = driver.sizes(|driver| driver.integer(scratch));
+    let reserved = driver.code.max(own, driver.shared.fixed_scratch);
+    let threads = driver.code.get(driver.context, THREADS);
+    let all = driver.code.mul(reserved, threads);
+    let buffer = driver.code.field(driver.context, SCRATCH);
+    driver.grow(buffer, all, 0);
+    own
+}
+
+/// `number` is its position among the plan's launches.
+fn launch(driver: &mut Driver, launch: &Launch, number: usize) {
+    let context = driver.context;
+    let scratch = reserve_scratch(driver, launch.scratch);
+    for (position, argument) in (0..).zip(&launch.arguments) {
+        let value = match *argument {
+            Argument::Address(place) => address(driver, place),
+            Argument::Integer(dim) => driver.integer(dim),
+            Argument::Fault => driver.code.field(context, FAULT),
+        };
+        driver.code.set(context, driver.shared.layout.arguments + 8 * position, value);
+    }
+    let function = driver.code.pure(Type::Int, Op::Function(launch.function));
+    let tasks = driver.integer(launch.tasks);
+    let work = if launch.tasks.is(1) { 0.into() } else { launch.summary.operations + launch.summary.bytes };
+    let work = driver.integer(work);
+    let is_large = driver.code.le(LEAST_SHARED_WORK, work);
+    timed(driver, number, |driver| {
+        driver.code.call(Callee::Function(driver.shared.launch), &[context, function, tasks, scratch, is_large]);
+    });
+    // Tasks may have been skipped, so nothing may read what they were to write.
+    driver.fail_if_cancelled();
+    if launch.arguments.iter().any(|argument| matches!(argument, Argument::Fault)) {
+        let message = driver.code.get(context, FAULT);
+        Builder::when(&mut driver.code, message, |code| {
+            code.set(context, ERROR, message);
+            code.give(Status::BadValue as i64);
+        });
+    }
+}
+
+/// Adds the time that `launch` takes to the counter of this number, if there are counters.
+fn timed(driver: &mut Driver, number: usize, launch: impl FnOnce(&mut Driver)) {
+    let Some(nanoseconds) = driver.shared.clock else { return launch(driver) };
+    let start = nanoseconds(&mut driver.code);
+    launch(driver);
+    let end = nanoseconds(&mut driver.code);
+    let counter = driver.shared.layout.profile + 8 * number as i32;
+    let spent = driver.code.sub(end, start);
+    let before = driver.code.get(driver.context, counter);
+    let total = driver.code.add(before, spent);
+    driver.code.set(driver.context, counter, total);
+}
