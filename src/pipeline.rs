@@ -6,7 +6,9 @@ use aotc_ir::{
     Machine,
     graph::Graph,
     loops::Module,
-    lower, passes,
+    lower,
+    metadata::Metadata,
+    passes,
     program::{Program, SharedWeights},
 };
 use aotc_runtime_stub::{
@@ -56,7 +58,7 @@ pub fn for_one_level(
     let prefix = options.prefix.parse().map_err(Error::Usage)?;
 
     // Import has already composed the views and turned shape arithmetic into symbols.
-    let (graph, external_files) = import(model, options)?;
+    let Imported { graph, metadata, external_files } = import(model, options)?;
     let graph = passes::hoist_checks(&graph);
     let graph = passes::byte_products(&graph, &machine);
     let graph = passes::fuse(&graph);
@@ -67,7 +69,7 @@ pub fn for_one_level(
     if let Some(shared) = shared {
         shared.adopt(&mut program).map_err(|fault| Error::refused(model, fault))?;
     }
-    let settings = Settings { prefix: &prefix, target, is_profiled: options.profile };
+    let settings = Settings { prefix: &prefix, target, is_profiled: options.profile, metadata: &metadata };
     let stub = aotc_runtime_stub::add_to(&mut program, &settings).map_err(|cause| Error::refused(model, cause))?;
 
     Ok(Compiled { model: model.into(), external_files, target, prefix, graph, program, stub, levels: Vec::new() })
@@ -95,9 +97,18 @@ fn for_several_levels(model: &Path, options: &Options, targets: &[Target]) -> Re
     Ok(Compiled { program: Program { module, weights: shared.weights, ..lowest.program }, stub, levels, ..lowest })
 }
 
-fn import(model: &Path, options: &Options) -> Result<(Graph, Vec<PathBuf>), Error> {
+struct Imported {
+    graph: Graph,
+    metadata: Metadata,
+    external_files: Vec<PathBuf>,
+}
+
+fn import(model: &Path, options: &Options) -> Result<Imported, Error> {
     let options = options.for_import();
-    let import = |model: Model| Ok((aotc_frontend::import(&model, &options)?, model.external_files()));
+    let import = |model: Model| {
+        let graph = aotc_frontend::import(&model, &options)?;
+        Ok(Imported { graph, metadata: aotc_frontend::metadata(&model), external_files: model.external_files() })
+    };
     let imported = Model::open(model).map_err(Refusal::from).and_then(import);
     imported.map_err(|refusal| Error::Refused(format!("{} {refusal}", model.display())))
 }

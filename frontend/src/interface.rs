@@ -156,7 +156,7 @@ pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Re
         let (dtype, stored) = element.storage(&shape);
         let storage = graph.input(dtype, &stored);
         given.push((name, Value::Tensor(element.decode(&mut graph, storage, &shape), element)));
-        inputs.push(Port { name: name.into(), element: element.interface(), shape, storage });
+        inputs.push(Port { name: name.into(), element: element.interface(), shape, storage, legend: None });
     }
     if let Some(unknown) = options.input_shapes.keys().find(|name| inputs.iter().all(|input| input.name != **name)) {
         return Err(format!(
@@ -186,6 +186,7 @@ fn output_ports(
         return Err(Refusal::Nodes { blockers: mem::take(blockers), cuts: mem::take(cuts) });
     };
     let port = |(&name, value): (&&str, Value)| {
+        let (value, legend) = value.without_legend();
         let (tensor, element) = value
             .typed()
             .map_err(|cause| format!("the output {name:?}: only tensors can cross the C interface; {cause}"))?;
@@ -194,6 +195,7 @@ fn output_ports(
             element: element.interface(),
             shape: tensor.shape().to_vec(),
             storage: element.encode(graph, tensor),
+            legend,
         })
     };
     names.iter().zip(values).map(port).collect()

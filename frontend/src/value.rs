@@ -4,12 +4,15 @@ use crate::{ElementType, RawTensor};
 use aotc_ir::{
     Dim, Expr, Tensor,
     graph::{Builder, Result},
+    metadata::Legend,
 };
 
 #[derive(Clone)]
 pub enum Value {
     /// The tensor's `DType` is the one that the element type is computed in.
     Tensor(Tensor, ElementType),
+    /// Strings or a sequence of maps, as the numbers that stand for them.
+    Coded(Tensor, Legend),
     /// A sequence whose length is known at compile time.
     Sequence(Vec<Value>),
     /// A sequence whose length is known only at run time.
@@ -37,8 +40,18 @@ impl Value {
         match *self {
             Self::Tensor(tensor, element) => Ok((tensor, element)),
             Self::Sequence(_) | Self::Stack(_) => Err("a sequence is given where a tensor is needed".into()),
+            Self::Coded(_, Legend::Labels(_)) => Err("strings are given where numbers are needed".into()),
+            Self::Coded(_, Legend::Keys(_)) => Err("a sequence of maps is given where a tensor is needed".into()),
             Self::Absent => Err("an empty optional is given where a tensor is needed".into()),
             Self::Either(..) => Err("the rank of a tensor, or whether there is one, depends on a branch".into()),
+        }
+    }
+
+    /// The numbers that stand for strings or maps, and how to read them. Any other value stays as it is.
+    pub fn without_legend(self) -> (Self, Option<Legend>) {
+        match self {
+            Self::Coded(tensor, legend) => (Self::native(tensor), Some(legend)),
+            other => (other, None),
         }
     }
 

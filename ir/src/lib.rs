@@ -14,6 +14,7 @@ pub mod interpret;
 pub mod loops;
 pub mod lower;
 mod machine;
+pub mod metadata;
 pub mod passes;
 pub mod program;
 pub mod scalar;

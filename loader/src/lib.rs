@@ -16,12 +16,14 @@ mod dtype;
 #[doc(hidden)]
 pub mod ffi;
 mod library;
+mod metadata;
 mod shared_object;
 mod tensor;
 
 pub use context::{Canceller, Context};
 pub use dtype::{DType, Element};
 pub use library::{Extent, Library, Port};
+pub use metadata::{Key, Metadata};
 pub use tensor::Tensor;
 
 use std::fmt;

@@ -3,6 +3,7 @@
 use crate::{
     Context, DType, Error,
     ffi::{Functions, Profile},
+    metadata::{self, Key, Metadata},
     shared_object,
 };
 use serde_json::Value;
@@ -20,6 +21,7 @@ struct Info {
     cpu: String,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    metadata: Metadata,
 }
 
 /// An input or output of a model. It prints as its type, such as `float32[batch, 3]`.
@@ -29,6 +31,10 @@ pub struct Port {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<Extent>,
+    /// For an output that is strings in ONNX: each element is the position of one of these.
+    pub labels: Option<Vec<String>>,
+    /// For an output that is a map per row in ONNX, from a ZipMap: the key of each column.
+    pub keys: Option<Vec<Key>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Debug)]
@@ -110,6 +116,10 @@ impl Library {
         &self.info.outputs
     }
 
+    pub fn metadata(&self) -> &Metadata {
+        &self.info.metadata
+    }
+
     /// Starts a context. `threads` counts the caller, and 0 means all the cores that it may use.
     ///
     /// # Errors
@@ -131,10 +141,17 @@ impl Info {
                 name: port["name"].as_str()?.into(),
                 dtype: DType::from_code(port["dtype"].as_i64()?.try_into().ok()?)?,
                 shape: port["shape"].as_array()?.iter().map(extent).collect::<Option<_>>()?,
+                labels: metadata::labels(&port["labels"]),
+                keys: metadata::keys(&port["keys"]),
             })
         };
         let ports = |role: &str| info[role].as_array()?.iter().map(port).collect::<Option<Vec<Port>>>();
-        Some(Self { cpu: info["cpu"].as_str()?.into(), inputs: ports("inputs")?, outputs: ports("outputs")? })
+        Some(Self {
+            cpu: info["cpu"].as_str()?.into(),
+            inputs: ports("inputs")?,
+            outputs: ports("outputs")?,
+            metadata: Metadata::parse(&info["metadata"]),
+        })
     }
 }
 
@@ -150,7 +167,7 @@ impl fmt::Display for Port {
 
 impl fmt::Debug for Library {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Info { cpu, inputs, outputs } = &*self.info;
+        let Info { cpu, inputs, outputs, .. } = &*self.info;
         f.debug_struct("Library").field("cpu", cpu).field("inputs", inputs).field("outputs", outputs).finish()
     }
 }

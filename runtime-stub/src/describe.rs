@@ -1,6 +1,11 @@
 //! What a library says about itself: its prefix and the JSON of `model_info`.
 
-use aotc_ir::{graph::Port, program::Program};
+use aotc_ir::{
+    Dim,
+    graph::Port,
+    metadata::{Classes, Legend, Metadata},
+    program::Program,
+};
 use serde_json::{Value, json};
 use std::{fmt, str::FromStr};
 
@@ -36,17 +41,38 @@ impl fmt::Display for Prefix {
     }
 }
 
+pub fn info(program: &Program, metadata: &Metadata, cpu: &str) -> String {
+    let info = json!({
+        "abi": 1,
+        "cpu": cpu,
+        "inputs": Vec::from_iter(program.inputs.iter().map(port_info)),
+        "outputs": Vec::from_iter(program.outputs.iter().map(port_info)),
+        "metadata": {
+            "producer_name": metadata.producer_name,
+            "producer_version": metadata.producer_version,
+            "graph_name": metadata.graph_name,
+            "graph_description": metadata.graph_description,
+            "domain": metadata.domain,
+            "description": metadata.description,
+            "version": metadata.version,
+            "properties": metadata.properties,
+        },
+    });
+    info.to_string()
+}
+
 /// An extent is a number if it is fixed, and otherwise its formula.
-pub fn info(program: &Program, cpu: &str) -> String {
-    let port = |port: &Port| {
-        let shape: Vec<Value> = port
-            .shape
-            .iter()
-            .map(|extent| extent.constant().map_or_else(|| extent.to_string().into(), Value::from))
-            .collect();
-        json!({"name": port.name, "dtype": port.element.code, "shape": shape})
-    };
-    json!({"abi": 1, "cpu": cpu, "inputs": Vec::from_iter(program.inputs.iter().map(port)), "outputs": Vec::from_iter(program.outputs.iter().map(port))}).to_string()
+fn port_info(port: &Port) -> Value {
+    let extent = |extent: &Dim| extent.constant().map_or_else(|| extent.to_string().into(), Value::from);
+    let shape: Vec<Value> = port.shape.iter().map(extent).collect();
+    let mut info = json!({"name": port.name, "dtype": port.element.code, "shape": shape});
+    match &port.legend {
+        Some(Legend::Labels(labels)) => info["labels"] = json!(labels[..]),
+        Some(Legend::Keys(Classes::Integers(keys))) => info["keys"] = json!(keys[..]),
+        Some(Legend::Keys(Classes::Strings(keys))) => info["keys"] = json!(keys[..]),
+        None => {}
+    }
+    info
 }
 
 /// `text` as printable ASCII that cannot end a C comment, start one, or form a trigraph.

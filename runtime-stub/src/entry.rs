@@ -78,7 +78,7 @@ fn export(module: &mut Module, program: &Program, platform: &Primitives, setting
         ("cancel", cancel()),
         ("error", error(module)),
         ("destroy", lifetime.destroy()),
-        ("info", text(module, &describe::info(program, settings.target.cpu.name()))),
+        ("info", text(module, &describe::info(program, settings.metadata, settings.target.cpu.name()))),
     ];
     if let Some(allocator) = &platform.allocator {
         functions.push(("create", lifetime.create(module, allocator.as_ref())));

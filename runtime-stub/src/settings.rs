@@ -1,6 +1,7 @@
 //! What the stub is told besides the program.
 
 use crate::describe::Prefix;
+use aotc_ir::metadata::Metadata;
 use aotc_targets::Target;
 
 pub struct Settings<'a> {
@@ -10,4 +11,5 @@ pub struct Settings<'a> {
     /// spent in each of the program's launches since the context was created. `PREFIX_profile_count()`
     /// says how many those are.
     pub is_profiled: bool,
+    pub metadata: &'a Metadata,
 }

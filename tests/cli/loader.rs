@@ -1,7 +1,9 @@
 //! `aotc::compile` and `aotc-loader`.
 
 use crate::support::Folder;
+use aotc_frontend::proto::{ModelProto, StringStringEntryProto};
 use aotc_loader::{DType, Error, Library, Tensor};
+use prost::Message;
 use std::fs;
 
 const IMPULSE: [f32; 3] = [0.0, -16.0, 0.0];
@@ -23,6 +25,35 @@ fn compiling_again_to_the_same_path_loads_the_new_code() {
     let image = Tensor::new(&[1, 1, 1, 3], &IMPULSE).unwrap();
     assert_eq!(response(&blur, image.clone()), [-2.0, -4.0, -2.0]);
     assert_eq!(response(&edges, image), [32.0, 0.0, 32.0]);
+}
+
+#[test]
+fn the_metadata_reaches_the_caller_as_it_was_written() {
+    let folder = Folder::new();
+    let alphabet = "\"\\\n\0字\u{2028}*/".repeat(5000);
+    let entry = |key: &str, value: &str| StringStringEntryProto { key: Some(key.into()), value: Some(value.into()) };
+    let mut model = ModelProto {
+        producer_name: Some("exporter".into()),
+        producer_version: Some("2.1".into()),
+        domain: Some("org.example".into()),
+        doc_string: Some("Blurs.".into()),
+        model_version: Some(1 << 60),
+        metadata_props: vec![entry("stride", "16"), entry("alphabet", &alphabet), entry("stride", "32")],
+        ..ModelProto::decode(&folder.read("examples/models/blur.onnx")[..]).unwrap()
+    };
+    let graph = model.graph.as_mut().unwrap();
+    graph.name = Some("main".into());
+    graph.doc_string = Some("One Conv.".into());
+    fs::write(folder.path("noted.onnx"), model.encode_to_vec()).unwrap();
+    folder.run("aotc noted.onnx -o noted.so");
+
+    let library = Library::open(folder.path("noted.so")).unwrap();
+    let metadata = library.metadata();
+    assert_eq!([&metadata.producer_name, &metadata.producer_version], ["exporter", "2.1"]);
+    assert_eq!([&metadata.graph_name, &metadata.graph_description], ["main", "One Conv."]);
+    assert_eq!([&metadata.domain, &metadata.description], ["org.example", "Blurs."]);
+    assert_eq!(metadata.version, Some(1 << 60));
+    assert_eq!(metadata.properties, [("alphabet".into(), alphabet), ("stride".into(), "32".into())].into());
 }
 
 #[test]

@@ -128,3 +128,9 @@ test("what only a native target has is bad usage", async () => {
     await assert.rejects(aotc(...words), { code: 2, stderr: /wasm|native/ });
   }
 });
+
+test("gives the model's metadata", async () => {
+  const { metadata } = await load(path);
+  assert.equal(metadata.graph_name, "lookup");
+  assert.deepEqual(metadata.properties, {});
+});

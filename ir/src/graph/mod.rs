@@ -17,7 +17,7 @@ pub use control::{Branch, LoopBody, LoopResults};
 pub use routine::{Routine, RoutineBuilder, Statement};
 pub use views::replaced;
 
-use crate::{Dim, Tensor, Var};
+use crate::{Dim, Tensor, Var, metadata::Legend};
 use std::rc::Rc;
 
 #[derive(Clone)]
@@ -35,6 +35,7 @@ pub struct Port {
     pub shape: Vec<Dim>,
     /// The bytes, which have another type and shape if the graph has no arithmetic for the element.
     pub storage: Tensor,
+    pub legend: Option<Legend>,
 }
 
 /// An element type of the C interface.

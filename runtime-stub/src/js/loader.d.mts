@@ -17,11 +17,29 @@ export interface Port {
   dtype: number;
   /** An extent is a number if it is fixed, and otherwise its formula. */
   shape: (number | string)[];
+  /** For an output that is strings in ONNX: each element is the position of one of these. */
+  labels?: string[];
+  /** For an output that is a map per row in ONNX, from a ZipMap: the key of each column. */
+  keys?: number[] | string[];
+}
+
+/** The notes in the model's ONNX file. What the file leaves out is empty. */
+export interface Metadata {
+  producer_name: string;
+  producer_version: string;
+  graph_name: string;
+  graph_description: string;
+  domain: string;
+  description: string;
+  version: number | null;
+  /** ONNX's metadata_props, where models keep such things as their class names. */
+  properties: Readonly<Record<string, string>>;
 }
 
 export interface Model {
   readonly inputs: readonly Port[];
   readonly outputs: readonly Port[];
+  readonly metadata: Metadata;
   /** The size of the model's memory, weights included. It only grows. */
   readonly memoryBytes: number;
   /** The caller owns the outputs. Throws an Error on bad input, after which the model is still usable. */

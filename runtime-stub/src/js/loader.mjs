@@ -20,6 +20,17 @@ const PACKED_BITS = { 21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6 };
 const [DATA, CAPACITY, SHAPE, RANK, DTYPE, TENSOR_BYTES] = [0, 8, 16, 24, 28, 32];
 const ALIGNMENT = 64;
 const ENGINE_HINT = "the engine needs WebAssembly SIMD, and for --cpu relaxed-simd also relaxed SIMD";
+// For a module from a release of aotc that did not keep it.
+const NO_METADATA = {
+  producer_name: "",
+  producer_version: "",
+  graph_name: "",
+  graph_description: "",
+  domain: "",
+  description: "",
+  version: null,
+  properties: Object.freeze({}),
+};
 
 export const arrayOf = (dtype) => ARRAYS[dtype] ?? Uint8Array;
 const bytesOf = (view) => new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
@@ -56,9 +67,10 @@ class Model {
     this.#exports = exports;
     this.#context = exports.create(1n);
     if (!this.#context) throw new Error("out of memory");
-    const { inputs, outputs } = JSON.parse(this.#string(exports.info()));
+    const { inputs, outputs, metadata } = JSON.parse(this.#string(exports.info()));
     this.inputs = inputs;
     this.outputs = outputs;
+    this.metadata = { ...NO_METADATA, ...metadata };
   }
 
   get memoryBytes() {
