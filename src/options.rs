@@ -23,6 +23,9 @@ pub struct Options {
     pub to: Vec<String>,
     /// Whether 3×3 convolutions may use Winograd's algorithm, which rounds a little more.
     pub winograd: bool,
+    /// For aotc's own tests: draws a legal schedule at random, from this seed.
+    #[doc(hidden)]
+    pub random_schedule: Option<u64>,
     /// Whether the library times each of its kernels.
     pub(crate) profile: bool,
 }
@@ -38,6 +41,7 @@ impl Default for Options {
             from: Vec::new(),
             to: Vec::new(),
             winograd: true,
+            random_schedule: None,
             profile: false,
         }
     }

@@ -10,6 +10,7 @@ use aotc_ir::{
     metadata::Metadata,
     passes,
     program::{Program, SharedWeights},
+    schedule::{Policy, Schedule, schedule},
 };
 use aotc_runtime_stub::{
     Prefix, Settings, Stub,
@@ -29,8 +30,7 @@ pub struct Compiled {
     pub external_files: Vec<PathBuf>,
     pub target: Target,
     pub prefix: Prefix,
-    /// The graph after its last pass.
-    pub graph: Graph,
+    pub schedule: Schedule,
     pub program: Program,
     pub stub: Stub,
     /// Each level's code, if there are several. `program.module` then only chooses among them, and
@@ -62,17 +62,18 @@ pub fn for_one_level(
     let graph = passes::hoist_checks(&graph);
     let graph = passes::byte_products(&graph, &machine);
     let graph = passes::fuse(&graph);
-    // After fusion, so that the output transform takes over the bias and the activation.
-    let graph = if options.winograd { passes::winograd(&graph, &machine) } else { graph };
-    let (graph, register_tiles) = passes::choose_layouts(&graph, &machine);
-    let mut program = lower::lower(&graph, &register_tiles, &machine);
+    let graph = passes::find_contractions(&graph);
+    // After fusion, so that Winograd's output transform takes over the bias and the activation.
+    let policy = Policy { winograd: options.winograd, random_seed: options.random_schedule };
+    let schedule = schedule(&graph, &machine, policy);
+    let mut program = lower::lower(&schedule, &machine);
     if let Some(shared) = shared {
         shared.adopt(&mut program).map_err(|fault| Error::refused(model, fault))?;
     }
     let settings = Settings { prefix: &prefix, target, is_profiled: options.profile, metadata: &metadata };
     let stub = aotc_runtime_stub::add_to(&mut program, &settings).map_err(|cause| Error::refused(model, cause))?;
 
-    Ok(Compiled { model: model.into(), external_files, target, prefix, graph, program, stub, levels: Vec::new() })
+    Ok(Compiled { model: model.into(), external_files, target, prefix, schedule, program, stub, levels: Vec::new() })
 }
 
 fn for_several_levels(model: &Path, options: &Options, targets: &[Target]) -> Result<Compiled, Error> {
@@ -84,8 +85,10 @@ fn for_several_levels(model: &Path, options: &Options, targets: &[Target]) -> Re
     let mut lowest = None;
     // Levels with the same vectors pack weights alike anyway.
     let differ = targets.iter().any(|target| target.cpu.machine().lanes != targets[0].cpu.machine().lanes);
+    // The same rates lead to the same choices, and so to the same weights.
+    let speed = targets[targets.len() - 1].cpu.machine().speed;
     for &target in targets {
-        let machine = Machine { panel_columns: differ.then_some(SHARED_PANEL_COLUMNS), ..target.cpu.machine() };
+        let machine = Machine { panel_columns: differ.then_some(SHARED_PANEL_COLUMNS), speed, ..target.cpu.machine() };
         let mut compiled = for_one_level(model, options, target, machine, Some(&mut shared))?;
         let module = std::mem::take(&mut compiled.program.module);
         variants.push(Variant { target, module, stub: compiled.stub.clone() });

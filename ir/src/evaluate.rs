@@ -16,6 +16,8 @@ use std::rc::Rc;
 const BLOCK: i64 = 1024;
 /// The most work, in elements times reduction steps, that a question about a single value may cause.
 const MOST_EAGER_WORK: f64 = (1 << 20) as f64;
+/// The most terms of a sum that are added in `f32`.
+const MOST_SINGLE_STEPS: f64 = 64.0;
 /// How many tensors deep such a question is followed.
 const MOST_EAGER_DEPTH: usize = 512;
 
@@ -31,11 +33,11 @@ pub struct Evaluator {
 
 /// The number of times that the innermost part of `formula` is evaluated.
 pub(crate) fn steps(formula: Expr) -> f64 {
-    let trips = |expr: &Expr| match expr.node() {
-        Node::Reduce(_, vars, body) => {
+    let trips = |expr: &Expr| match expr.as_reduction() {
+        Some((_, vars, body)) => {
             vars.iter().map(|var| var.extent().estimate().max(1) as f64).product::<f64>() * steps(body)
         }
-        _ => 1.0,
+        None => 1.0,
     };
     formula.nodes().iter().map(trips).fold(1.0, f64::max)
 }
@@ -306,6 +308,11 @@ impl Block<'_> {
                 let a = self.value(a, Some(&first), &mut done.clone())?;
                 let b = self.value(b, Some(&second), &mut done.clone())?;
                 (0..lanes).map(|lane| if first[lane] { a[lane] } else { b[lane] }).collect()
+            }
+            Node::Contraction(contraction) => self.value(contraction.as_sum(), active, done)?,
+            // A long sum of `f32` is kept in `f64`, which bounds its error.
+            Node::Reduce(Binary::Add, vars, body) if dtype == DType::F32 && steps(expr) > MOST_SINGLE_STEPS => {
+                self.value(body.cast(DType::F64).reduced(Binary::Add, vars).cast(dtype), active, done)?
             }
             Node::Reduce(op, vars, body) => {
                 let mut total: Values = std::iter::repeat_n(scalar::identity(op, dtype), lanes).collect();

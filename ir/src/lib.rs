@@ -3,6 +3,7 @@
 //! This crate is internal to aotc and has no stable API. It knows neither ONNX nor any instruction
 //! set; a target is only the numbers in a [`Machine`].
 
+mod analysis;
 pub mod budget;
 pub mod dim;
 mod dtype;
@@ -14,6 +15,7 @@ pub mod interpret;
 pub mod loops;
 pub mod lower;
 mod machine;
+mod math;
 pub mod metadata;
 pub mod passes;
 pub mod program;
@@ -21,10 +23,11 @@ pub mod scalar;
 pub mod schedule;
 mod temporary;
 mod tensor;
+mod tuning;
 
 pub use dim::{Dim, Var};
 pub use dtype::DType;
-pub use expr::{Expr, Node, Operand};
-pub use machine::{Dot, Machine};
+pub use expr::{Contraction, Expr, Node, Operand, Panels};
+pub use machine::{Dot, Machine, Speed};
 pub use scalar::{Binary, Unary};
 pub use tensor::{Definition, Tensor};

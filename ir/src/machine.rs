@@ -23,6 +23,27 @@ pub struct Machine {
     /// Bytes of data cache that one core can count on.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
+    pub speed: Speed,
+}
+
+/// The rates of one core. Operations and loads are those of whole vectors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Speed {
+    /// Also the rate of other arithmetic.
+    pub multiply_adds_per_cycle: f64,
+    /// Cycles until a sum can take its next product.
+    pub multiply_add_latency: f64,
+    pub loads_per_cycle: f64,
+    /// Cycles to put a few narrow integers from memory in every lane.
+    pub integer_splat_cycles: f64,
+    pub l2_bytes_per_cycle: f64,
+    pub memory_bytes_per_cycle: f64,
+}
+
+impl Machine {
+    pub fn vector_bytes(&self) -> usize {
+        4 * self.lanes
+    }
 }
 
 /// An instruction that multiplies the narrow integers in each lane of two vectors, and adds the products to a third.

@@ -77,6 +77,8 @@ pub struct Summary {
     pub operations: Dim,
     /// Of the tensors that it reads and writes outside its scratch.
     pub bytes: Dim,
+    /// The scheduler's prediction for one core, at the sizes that it assumed. A routine has none.
+    pub cycles: f64,
 }
 
 /// A copy into a cell, which first grows to fit.

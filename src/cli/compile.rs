@@ -36,6 +36,8 @@ enum Stage {
     Graph,
     /// That graph for Graphviz, with the model's nodes that each tensor comes from
     Dot,
+    /// Layouts, kernels, tiles and loop shapes, with the reason for each
+    Schedule,
     /// The loop IR
     Loops,
     /// Cranelift IR, for the functions that go through Cranelift
@@ -82,8 +84,9 @@ fn text(compiled: &Compiled, stage: Stage) -> Result<String, Error> {
     let target = compiled.target;
     match stage {
         _ if !compiled.levels.is_empty() => Err(Error::Usage("--emit prints one --cpu at a time".into())),
-        Stage::Graph => Ok(compiled.graph.to_string()),
-        Stage::Dot => Ok(dot::draw(&compiled.graph)),
+        Stage::Graph => Ok(compiled.schedule.graph.to_string()),
+        Stage::Dot => Ok(dot::draw(&compiled.schedule.graph)),
+        Stage::Schedule => Ok(compiled.schedule.to_string()),
         Stage::Loops => Ok(module.to_string()),
         Stage::Clif | Stage::Asm if target.object_format() == ObjectFormat::Wasm => {
             Err(Error::Usage("wasm32 has no stage after loops".into()))

@@ -66,7 +66,7 @@ impl Flags {
             from: self.from.clone(),
             to: self.to.clone(),
             winograd: !self.no_winograd,
-            profile: false,
+            ..Options::default()
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The table of CPU levels. All that aotc knows of a level follows from its row.
 
 use crate::{Architecture, feature::*};
-use aotc_ir::{Dot, Machine};
+use aotc_ir::{Dot, Machine, Speed};
 
 pub struct Level {
     /// What `--cpu` takes.
@@ -65,7 +65,7 @@ pub const LEVELS: &[Level] = &[
         architecture: Architecture::Aarch64,
         extends: None,
         features: &[],
-        machine: NEON_MACHINE,
+        machine: EARLY_NEON_MACHINE,
     },
     Level {
         name: "armv8.2-a+dotprod",
@@ -95,6 +95,16 @@ pub const LEVELS: &[Level] = &[
     },
 ];
 
+/// A core from Haswell or Zen 2 on.
+const DESKTOP_SPEED: Speed = Speed {
+    multiply_adds_per_cycle: 2.0,
+    multiply_add_latency: 4.0,
+    loads_per_cycle: 2.0,
+    integer_splat_cycles: 0.5,
+    l2_bytes_per_cycle: 32.0,
+    memory_bytes_per_cycle: 6.0,
+};
+
 const SSE_MACHINE: Machine = Machine {
     lanes: 4,
     // Cranelift's two-operand SSE needs a register to copy through.
@@ -108,6 +118,8 @@ const SSE_MACHINE: Machine = Machine {
     panel_columns: None,
     l1_bytes: 32 << 10,
     l2_bytes: 256 << 10,
+    // A product and a sum are two instructions, but they run on different ports.
+    speed: Speed { multiply_adds_per_cycle: 1.0, l2_bytes_per_cycle: 16.0, ..DESKTOP_SPEED },
 };
 
 const AVX2_MACHINE: Machine = Machine {
@@ -118,10 +130,17 @@ const AVX2_MACHINE: Machine = Machine {
     has_prefetch: true,
     has_small_quads: true,
     l2_bytes: 512 << 10,
+    speed: DESKTOP_SPEED,
     ..SSE_MACHINE
 };
 
-const AVX512_MACHINE: Machine = Machine { lanes: 16, vector_registers: 32, l2_bytes: 1024 << 10, ..AVX2_MACHINE };
+const AVX512_MACHINE: Machine = Machine {
+    lanes: 16,
+    vector_registers: 32,
+    l2_bytes: 1024 << 10,
+    speed: Speed { l2_bytes_per_cycle: 64.0, ..DESKTOP_SPEED },
+    ..AVX2_MACHINE
+};
 
 const NEON_MACHINE: Machine = Machine {
     vector_registers: 32,
@@ -130,7 +149,22 @@ const NEON_MACHINE: Machine = Machine {
     // Without `sdot`, NEON still multiplies bytes faster than pairs.
     dot: Dot::SignedQuads,
     l2_bytes: 512 << 10,
+    // A Cortex-A76. An integer reaches the lanes through a general register, in which time four products can start.
+    speed: Speed { integer_splat_cycles: 2.0, l2_bytes_per_cycle: 16.0, ..DESKTOP_SPEED },
     ..SSE_MACHINE
+};
+
+/// The cores without `sdot`, such as the Cortex-A53 and A72, multiply half a vector in each of two pipes.
+const EARLY_NEON_MACHINE: Machine = Machine {
+    speed: Speed {
+        multiply_adds_per_cycle: 1.0,
+        multiply_add_latency: 8.0,
+        loads_per_cycle: 1.0,
+        integer_splat_cycles: 4.0,
+        l2_bytes_per_cycle: 8.0,
+        memory_bytes_per_cycle: 3.0,
+    },
+    ..NEON_MACHINE
 };
 
 /// V8 has fifteen registers on x86, but may load all of a step's operands before it uses any.

@@ -138,7 +138,7 @@ fn a_convolution_takes_over_its_padding_bias_and_activation() {
     let graph = aotc().arg(model).args(["--target", "aarch64", "--emit", "graph"]).succeeds();
     expect![[r#"
         t0: f32[batch, 16, 14, 14] = input "x"
-        t3: f32[batch, 7, 7, 16] = max((sum(r0<3, r1<3, r2<16: ((if [2*i1 + r0 >= 1]*[2*i2 + r1 >= 1] then t0[i0, r2, 2*i1 + r0 - 1, 2*i2 + r1 - 1] else 0.0) * w1[0, r0, r1, r2, i3])) + w2[i3]), 0.0)
+        t3: f32[batch, 7, 7, 16] = max((contract(r0<3, r1<3, r2<16: (if [2*i1 + r0 >= 1]*[2*i2 + r1 >= 1] then t0[i0, r2, 2*i1 + r0 - 1, 2*i2 + r1 - 1] else 0.0) * w1[0, r0, r1, r2, i3]) + w2[i3]), 0.0)
         t4: f32[batch, 16, 7, 7] = t3[i0, i2, i3, i1]
         output "y" = t4
     "#]].assert_eq(&graph);

@@ -4,12 +4,14 @@
 //! indices stays a `Dim`, which is how an exporter's Range, Add and Gather turn into a view.
 
 mod build;
+mod contraction;
 mod print;
 mod rewrite;
 
 pub use build::Operand;
+pub use contraction::{Contraction, Panels};
 pub use print::list;
-pub(crate) use rewrite::{certain_nodes, certain_reductions, product_sum};
+pub(crate) use rewrite::{certain_nodes, certain_reductions};
 
 use crate::{Binary, DType, Dim, Tensor, Unary, Var, dim::Vars, intern::Interner, scalar::Bits};
 use std::{cell::RefCell, rc::Rc};
@@ -36,6 +38,7 @@ pub enum Node {
     Guard(Dim, Expr, Expr),
     /// Combines the body over all values of the indices, by `Add`, `Mul`, `Min` or `Max`.
     Reduce(Binary, Vec<Var>, Expr),
+    Contraction(Contraction),
     /// Evaluates `body` with `var` set to `position`, which comes from data. A position outside
     /// the extent of `var` fails the run with `fault`.
     Lookup {
@@ -62,14 +65,19 @@ impl Node {
             Self::Const(_) | Self::Index(_) | Self::Load(..) => smallvec![],
             Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::Reduce(_, _, a) => smallvec![a],
             Self::Binary(_, a, b) | Self::Guard(_, a, b) | Self::Lookup { position: a, body: b, .. } => smallvec![a, b],
+            Self::Contraction(Contraction { factors: [a, b], .. }) => smallvec![a, b],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => smallvec![a, b, c],
         }
+    }
+
+    pub fn is_reduction(&self) -> bool {
+        matches!(self, Self::Reduce(..) | Self::Contraction(_))
     }
 
     /// The indices that this node gives a value to.
     pub fn bound_vars(&self) -> &[Var] {
         match self {
-            Self::Reduce(_, vars, _) => vars,
+            Self::Reduce(_, vars, _) | Self::Contraction(Contraction { depth: vars, .. }) => vars,
             Self::Lookup { var, .. } => std::slice::from_ref(var),
             _ => &[],
         }

@@ -1,7 +1,7 @@
 //! Formulas as text. A shared subformula is written once, under a name.
 
-use super::{Expr, Node};
-use crate::{Binary, DType, Tensor, scalar};
+use super::{Contraction, Expr, Node};
+use crate::{Binary, DType, Tensor, Var, scalar};
 use rustc_hash::FxHashMap;
 use std::fmt::{self, Display};
 
@@ -35,7 +35,8 @@ impl Expr {
         let nodes = self.nodes();
         let mut uses: FxHashMap<Expr, usize> = FxHashMap::default();
         nodes.iter().flat_map(|expr| expr.node().operands()).for_each(|operand| *uses.entry(operand).or_default() += 1);
-        let (mut texts, mut shared) = (FxHashMap::<Expr, String>::default(), Vec::new());
+        let mut texts = FxHashMap::<Expr, String>::default();
+        let mut shared = Vec::new();
         for expr in nodes {
             let mut text = expr.show_node(name, |operand| &texts[&operand]);
             if uses.get(&expr).is_some_and(|&count| count > 1) && expr.weight() > 1 {
@@ -50,6 +51,7 @@ impl Expr {
     fn show_node<'a>(self, name: &mut impl FnMut(Tensor) -> String, text: impl Fn(Expr) -> &'a String) -> String {
         let dtype = self.dtype();
         let lower = |op: &dyn fmt::Debug| format!("{op:?}").to_lowercase();
+        let ranges = |vars: &[Var]| list(vars.iter().map(|var| format!("{var}<{}", var.extent())));
         match self.node() {
             Node::Const(bits) if dtype == DType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
             Node::Const(bits) => format!("{}", scalar::to_f64(dtype, bits)),
@@ -67,7 +69,10 @@ impl Expr {
             Node::Guard(holds, a, b) => format!("(if {holds} then {} else {})", text(a), text(b)),
             Node::Reduce(op, vars, body) => {
                 let op = if op == Binary::Add { "sum".into() } else { lower(&op) };
-                format!("{op}({}: {})", list(vars.iter().map(|var| format!("{var}<{}", var.extent()))), text(body))
+                format!("{op}({}: {})", ranges(&vars), text(body))
+            }
+            Node::Contraction(Contraction { depth, factors: [a, b], .. }) => {
+                format!("contract({}: {} * {})", ranges(&depth), text(a), text(b))
             }
             Node::Lookup { var, position, body, .. } => {
                 format!("lookup({var}<{} = {}: {})", var.extent(), text(position), text(body))

@@ -1,7 +1,7 @@
 //! Walking and rebuilding formulas. Shared nodes are visited once.
 
 use super::{Expr, Node};
-use crate::{Binary, Dim, Tensor, Var};
+use crate::{Dim, Tensor, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 impl Expr {
@@ -35,7 +35,7 @@ impl Expr {
     }
 
     pub fn has_reduction(self) -> bool {
-        self.nodes().iter().any(|expr| matches!(expr.node(), Node::Reduce(..)))
+        self.nodes().iter().any(|expr| expr.node().is_reduction())
     }
 
     /// This node with other operands and integer expressions, simplified again.
@@ -59,6 +59,7 @@ impl Expr {
                 holds => Expr::guard(holds, operand(a), operand(b)),
             },
             Node::Reduce(op, vars, body) => operand(body).reduced(op, vars),
+            Node::Contraction(contraction) => self.reindexed(contraction.depth, operand),
             Node::Lookup { var, position, fault, body } => operand(position).looked_up(var, fault, operand(body)),
         }
     }
@@ -116,7 +117,7 @@ pub fn certain_nodes(formula: Expr) -> Vec<Expr> {
     fn visit(expr: Expr, seen: &mut FxHashSet<Expr>, order: &mut Vec<Expr>) {
         if seen.insert(expr) {
             match expr.node() {
-                Node::Reduce(..) | Node::Guard(..) | Node::Lookup { .. } => {}
+                Node::Reduce(..) | Node::Contraction(_) | Node::Guard(..) | Node::Lookup { .. } => {}
                 node => node.operands().into_iter().for_each(|operand| visit(operand, seen, order)),
             }
             order.push(expr);
@@ -129,13 +130,5 @@ pub fn certain_nodes(formula: Expr) -> Vec<Expr> {
 
 /// The reductions among [`certain_nodes`].
 pub fn certain_reductions(formula: Expr) -> Vec<Expr> {
-    certain_nodes(formula).into_iter().filter(|expr| matches!(expr.node(), Node::Reduce(..))).collect()
-}
-
-/// If the only reduction in `formula` is a sum of products: that sum, its indices and the two factors.
-pub fn product_sum(formula: Expr) -> Option<(Expr, Vec<Var>, [Expr; 2])> {
-    let [sum] = certain_reductions(formula)[..] else { return None };
-    let Node::Reduce(Binary::Add, vars, product) = sum.node() else { return None };
-    let Node::Binary(Binary::Mul, a, b) = product.node() else { return None };
-    Some((sum, vars, [a, b]))
+    certain_nodes(formula).into_iter().filter(|expr| expr.node().is_reduction()).collect()
 }

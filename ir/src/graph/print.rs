@@ -92,8 +92,8 @@ impl Printer {
     }
 }
 
-impl fmt::Display for Graph {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl Graph {
+    fn printed(&self) -> Printer {
         let mut printer = Printer::default();
         for input in &self.inputs {
             let name = printer.name(input.storage);
@@ -104,6 +104,17 @@ impl fmt::Display for Graph {
             let name = printer.name(output.storage);
             printer.line(format_args!("output {:?} = {name}", output.name));
         }
-        f.write_str(&printer.text)
+        printer
+    }
+
+    /// What the printed graph calls each tensor.
+    pub(crate) fn tensor_names(&self) -> FxHashMap<Tensor, String> {
+        self.printed().names
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.printed().text)
     }
 }

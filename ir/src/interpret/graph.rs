@@ -269,6 +269,7 @@ impl State {
                 let b = operand(b);
                 Rc::new(move || if holds() != 0 { a() } else { b() })
             }
+            Node::Contraction(contraction) => operand(contraction.as_sum()),
             Node::Reduce(op, vars, body) => {
                 // A sum of `f32` is kept in `f64`, so that the reference adds little rounding of its own.
                 let wide = if (op, dtype) == (Binary::Add, DType::F32) { DType::F64 } else { dtype };

@@ -159,7 +159,7 @@ pub struct Block {
     pub yields: Vec<Value>,
 }
 
-/// Parameters and the result are `Int`s. A function wider than 4 lanes has no call, atomic or scalar float.
+/// Parameters and the result are `Int`s. A function with vectors has no call, atomic or scalar float.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub struct Function {
     /// The first values are the parameters.

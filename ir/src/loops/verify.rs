@@ -3,7 +3,7 @@
 //! - A value is defined once, in the same or an enclosing block, before it is used.
 //! - Operands and results have the types that their operation documents.
 //! - A block yields what its statement takes, or else ends in a return.
-//! - A function wider than 4 lanes has no call, atomic or scalar float.
+//! - A function with vectors has no call, atomic or scalar float.
 
 use super::{Address, Block, Function, Op, Statement, Type, Type::*, Value};
 use crate::{Binary, DType, Unary};
@@ -99,9 +99,7 @@ impl Verifier<'_> {
                 (self.is_address(*address) && matches!(operands[..], [.., Floats | Ints, Int]), &[][..])
             }
             Statement::Prefetch(address) => (self.is_address(*address), &[][..]),
-            Statement::Call { result, .. } => {
-                (function.lanes <= 4 && !operands.iter().any(|kind| kind.is_vector()), result.as_slice())
-            }
+            Statement::Call { result, .. } => (function.lanes == 1, result.as_slice()),
             Statement::If { arms, results, .. } => {
                 arms.iter().try_for_each(|arm| self.block(arm, &[], results, None))?;
                 (operands == [Int], &results[..])
@@ -128,7 +126,7 @@ impl Verifier<'_> {
         let lanes = self.function.lanes;
 
         let keeps_type = operands.iter().all(|&kind| kind == result);
-        if lanes > 4 && (op.is_atomic() || matches!(result, F32 | F64)) {
+        if lanes > 1 && (op.is_atomic() || matches!(result, F32 | F64)) {
             return false;
         }
         match op {

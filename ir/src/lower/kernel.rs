@@ -1,11 +1,11 @@
 //! A kernel or routine as a launch: its function, and the arguments that it is given.
 
 use super::{
-    emitter::Emitter,
+    formula::Emitter,
     memory::Memory,
     prologue::{Parameter, Prologue},
     scratch::Scratch,
-    stage::{Grid, Stages},
+    stage::Stages,
     summary::{bytes_of, summary},
 };
 use crate::{
@@ -26,8 +26,8 @@ fn symbol_name(nodes: &[String]) -> String {
 
 fn argument(parameter: Parameter, scratch: Option<&Scratch>, memory: &mut Memory) -> Argument {
     match parameter {
-        Parameter::Tensor(tensor) => match scratch.and_then(|scratch| scratch.locals.get(&tensor)) {
-            Some(&(_, offset)) => Argument::Integer(offset),
+        Parameter::Tensor(tensor) => match scratch.and_then(|scratch| scratch.offsets.get(&tensor)) {
+            Some(&offset) => Argument::Integer(offset),
             None => Argument::Address(memory.place(tensor)),
         },
         Parameter::Symbol(var) => Argument::Integer(var.into()),
@@ -44,15 +44,12 @@ pub fn kernel(
 ) -> Launch {
     let summary = summary(kernel);
     let scratch = Scratch::of(kernel);
-    let root = &kernel.stages[kernel.stages.len() - 1];
-    let counts = root.shared.iter().zip(&kernel.blocks).map(|(&axis, &block)| root.tensor.dim(axis).div_ceil(block));
-    let grid = Grid { blocks: kernel.blocks.clone(), counts: counts.collect() };
     let name = symbol_name(&summary.nodes);
     let mut arguments = Vec::new();
     let mut calls = Builder::new(3, 1);
     let mut functions = Vec::new();
     for stage in &kernel.stages {
-        let (function, parameters) = stages.function(stage, &grid, &scratch, &name, module, machine);
+        let (function, parameters) = stages.function(kernel, stage, &name, module, machine);
         let [all, task, own_scratch] = calls.parameters();
         let first = calls.add(all, 8 * arguments.len() as i64);
         calls.call(Callee::Function(function), &[first, task, own_scratch]);
@@ -64,8 +61,8 @@ pub fn kernel(
     let has_elements = |stage: &Stage| Dim::all(stage.tensor.shape().iter().map(|extent| extent.at_least(1)));
     let written =
         kernel.stages.iter().filter(|stage| !stage.is_local).fold(Dim::from(0), |sum, stage| sum + has_elements(stage));
-    let tasks = Dim::product(&grid.counts) * written.at_least(1);
-    Launch { function, arguments, tasks, scratch: scratch.bytes, summary }
+    let tasks = Dim::product(&kernel.tile_counts()) * written.at_least(1) * kernel.condition;
+    Launch { function, arguments, tasks, scratch: scratch.bytes * kernel.condition, summary }
 }
 
 pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, machine: &Machine) -> Launch {
@@ -73,7 +70,7 @@ pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, mach
     let written: BTreeSet<Tensor> = routine.written().into_iter().collect();
     let flat = routine.map(|formula| {
         prologue.prepare(formula, |prologue, source, index| {
-            let pointer = prologue.pointer(source, false, written.contains(&source));
+            let pointer = prologue.pointer(source, written.contains(&source));
             Expr::load(pointer, vec![Dim::flatten(index, &source.shape())])
         })
     });
@@ -94,6 +91,6 @@ pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, mach
         arguments: parameters.into_iter().map(|parameter| argument(parameter, None, memory)).collect(),
         tasks: 1.into(),
         scratch: 0.into(),
-        summary: Summary { nodes, stages: 1, operations: 0.into(), bytes },
+        summary: Summary { nodes, stages: 1, operations: 0.into(), bytes, cycles: 0.0 },
     }
 }

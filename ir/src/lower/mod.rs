@@ -1,36 +1,24 @@
-//! From a graph whose layouts are final to a [`Program`]: kernels in the loop IR, and a plan.
+//! From a [`Schedule`] to a [`Program`]: kernels in the loop IR, and a plan. Lowering obeys, and decides nothing.
 
-mod arithmetic;
-mod contraction;
-mod dot;
-mod emitter;
+mod formula;
 mod integer;
 mod kernel;
-mod map;
-mod math;
 mod memory;
-mod padding;
-mod polynomial;
+mod nest;
 mod prologue;
-mod reduction;
 mod routine;
-mod runs;
 mod scratch;
-mod sine;
-mod sliding;
 mod stage;
 mod summary;
-mod transpose;
-mod value;
 
 pub use integer::Integers;
 
 use crate::{
     Dim, Machine, Tensor,
-    graph::{Assignment, Graph, Step},
+    graph::{Assignment, Step},
     loops::Module,
     program::{Action, Copy, Place, Program},
-    schedule::{self, Kernel, RegisterTiles},
+    schedule::{Item, Kernel, Schedule},
 };
 use memory::{Arena, Memory};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,7 +26,6 @@ use stage::Stages;
 
 struct Lowering<'a> {
     machine: &'a Machine,
-    tiles: &'a RegisterTiles,
     stages: Stages,
     module: Module,
     memory: Memory,
@@ -46,22 +33,17 @@ struct Lowering<'a> {
     unplaced: Option<FxHashSet<Tensor>>,
 }
 
-enum Item<'a> {
-    Kernel(Kernel),
-    Step(&'a Step),
-}
-
-pub fn lower(graph: &Graph, tiles: &RegisterTiles, machine: &Machine) -> Program {
+pub fn lower(schedule: &Schedule, machine: &Machine) -> Program {
+    let graph = &schedule.graph;
     let unplaced = Some(graph.outputs.iter().map(|output| output.storage).collect());
     let mut lowering = Lowering {
         machine,
-        tiles,
         stages: Stages::default(),
         module: Module::default(),
         memory: Memory::new(graph),
         unplaced,
     };
-    let mut plan = lowering.region(&graph.steps);
+    let mut plan = lowering.region(&schedule.items);
     plan.extend(lowering.unplaced.map(|_| Action::PlaceOutputs));
     let Memory { weights, counts, .. } = lowering.memory;
     Program {
@@ -74,80 +56,29 @@ pub fn lower(graph: &Graph, tiles: &RegisterTiles, machine: &Machine) -> Program
     }
 }
 
-/// Every tensor that `step` or a step nested in it reads.
-fn reads(step: &Step) -> Vec<Tensor> {
-    let mut tensors = Vec::new();
-    step.walk(&mut |step| tensors.extend(step.operands()));
+/// Every tensor that `item` reads, and those that it computes.
+fn tensors_of(item: &Item) -> Vec<Tensor> {
+    let mut tensors = item.reads();
+    if let Item::Kernel(kernel) = item {
+        tensors.extend(kernel.stages.iter().map(|stage| stage.tensor));
+    }
     tensors
 }
 
 impl Lowering<'_> {
-    /// The region's steps, with each run of maps grouped into kernels.
-    fn items<'s>(&self, steps: &'s [Step]) -> Vec<Item<'s>> {
-        let last_read: FxHashMap<Tensor, usize> = steps
-            .iter()
-            .enumerate()
-            .flat_map(|(position, step)| reads(step).into_iter().map(move |tensor| (tensor, position)))
-            .collect();
-        let mut items = Vec::new();
-        let mut end = 0;
-        for run in steps.chunk_by(|a, b| matches!((a, b), (Step::Map(_), Step::Map(_)))) {
-            end += run.len();
-            let maps: Vec<Tensor> =
-                run.iter().filter_map(|step| if let Step::Map(tensor) = step { Some(*tensor) } else { None }).collect();
-            let escapes =
-                |tensor: Tensor| tensor.is_pinned() || last_read.get(&tensor).is_some_and(|&position| position >= end);
-            items.extend(schedule::kernels(&maps, escapes, self.tiles, self.machine).into_iter().map(Item::Kernel));
-            items.extend(maps.is_empty().then(|| Item::Step(&run[0])));
+    fn region(&mut self, items: &[Item]) -> Vec<Action> {
+        let used: Vec<Vec<Tensor>> = items.iter().map(tensors_of).collect();
+        let mut last_use = FxHashMap::default();
+        for (position, tensors) in used.iter().enumerate() {
+            last_use.extend(tensors.iter().map(|&tensor| (tensor, position)));
         }
-        items
-    }
-
-    fn region(&mut self, steps: &[Step]) -> Vec<Action> {
-        let items = self.items(steps);
-        let used: Vec<Vec<Tensor>> = items
-            .iter()
-            .map(|item| match item {
-                Item::Kernel(kernel) => kernel
-                    .stages
-                    .iter()
-                    .flat_map(|stage| [Step::Map(stage.tensor).operands(), vec![stage.tensor]].concat())
-                    .collect(),
-                Item::Step(step) => reads(step),
-            })
-            .collect();
-        let last_use: FxHashMap<Tensor, usize> = used
-            .iter()
-            .enumerate()
-            .flat_map(|(position, used)| used.iter().map(move |&tensor| (tensor, position)))
-            .collect();
         let mut actions = Vec::new();
         let mut arena = Arena::new();
         for (position, item) in items.iter().enumerate() {
             match item {
-                Item::Kernel(kernel) => {
-                    if self
-                        .unplaced
-                        .take_if(|outputs| kernel.stages.iter().any(|stage| outputs.contains(&stage.tensor)))
-                        .is_some()
-                    {
-                        actions.push(Action::PlaceOutputs);
-                    }
-                    kernel
-                        .stages
-                        .iter()
-                        .filter(|stage| !stage.is_local)
-                        .for_each(|stage| arena.allocate(stage.tensor, &mut self.memory));
-                    actions.push(Action::Launch(kernel::kernel(
-                        kernel,
-                        &mut self.stages,
-                        &mut self.module,
-                        &mut self.memory,
-                        self.machine,
-                    )));
-                }
-                Item::Step(step) => {
-                    actions.push(self.action(step));
+                Item::Kernel(kernel) => self.launch(kernel, &mut arena, &mut actions),
+                Item::Step(step, regions) => {
+                    actions.push(self.action(step, regions));
                     let mut symbols = Vec::new();
                     step.walk(&mut |step| symbols.extend(step.bound_symbols()));
                     arena.bind(symbols, actions.len());
@@ -156,16 +87,25 @@ impl Lowering<'_> {
                     }
                 }
             }
-            used[position]
-                .iter()
-                .filter(|tensor| last_use[tensor] == position)
-                .for_each(|&tensor| arena.release(tensor));
+            let dead = used[position].iter().filter(|tensor| last_use[tensor] == position);
+            dead.for_each(|&tensor| arena.release(tensor));
         }
         arena.reserve(&mut actions, &mut self.memory);
         actions
     }
 
-    fn action(&mut self, step: &Step) -> Action {
+    fn launch(&mut self, kernel: &Kernel, arena: &mut Arena, actions: &mut Vec<Action>) {
+        let results: Vec<Tensor> =
+            kernel.stages.iter().filter(|stage| !stage.is_local).map(|stage| stage.tensor).collect();
+        if self.unplaced.take_if(|outputs| results.iter().any(|result| outputs.contains(result))).is_some() {
+            actions.push(Action::PlaceOutputs);
+        }
+        results.into_iter().for_each(|result| arena.allocate(result, &mut self.memory));
+        let launch = kernel::kernel(kernel, &mut self.stages, &mut self.module, &mut self.memory, self.machine);
+        actions.push(Action::Launch(launch));
+    }
+
+    fn action(&mut self, step: &Step, regions: &[Vec<Item>]) -> Action {
         match step {
             Step::Map(_) => unreachable!("maps are in kernels"),
             Step::Routine(routine) => {
@@ -178,10 +118,8 @@ impl Lowering<'_> {
                 all.iter().flat_map(|each| each.sizes.clone()).collect(),
             ),
             Step::Append(each) => Action::Assign(vec![self.copy(each, each.cell.dim(0))], each.sizes.clone()),
-            Step::If(holds, branches) => {
-                Action::If(self.memory.place(*holds), branches.each_ref().map(|branch| self.region(branch)))
-            }
-            Step::While(holds, body) => Action::While(self.memory.place(*holds), self.region(body)),
+            Step::If(holds, _) => Action::If(self.memory.place(*holds), [0, 1].map(|side| self.region(&regions[side]))),
+            Step::While(holds, _) => Action::While(self.memory.place(*holds), self.region(&regions[0])),
         }
     }
 

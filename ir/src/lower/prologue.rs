@@ -1,9 +1,10 @@
 //! The start of a stage's or a routine's function, which reads its arguments as it comes to need them.
 
-use super::{emitter::Emitter, math};
+use super::formula::Emitter;
 use crate::{
     DType, Dim, Expr, Node, Tensor, Var,
     loops::{Address, FunctionId, Op, Type, Value},
+    math,
 };
 use rustc_hash::FxHashMap;
 
@@ -43,11 +44,17 @@ impl<'m> Prologue<'m> {
         }
     }
 
-    pub fn pointer(&mut self, tensor: Tensor, is_local: bool, is_written: bool) -> Tensor {
+    /// The address of `tensor`, which is in scratch if it is local.
+    pub fn address(&mut self, tensor: Tensor, is_local: bool) -> Value {
+        let [_, _, scratch] = self.emitter.code.parameters();
+        let value = self.argument(Parameter::Tensor(tensor));
+        if is_local { self.emitter.code.add(scratch, value) } else { value }
+    }
+
+    /// The flat tensor through which a routine reaches `tensor`.
+    pub fn pointer(&mut self, tensor: Tensor, is_written: bool) -> Tensor {
         if !self.pointers.contains_key(&tensor) {
-            let [_, _, scratch] = self.emitter.code.parameters();
-            let value = self.argument(Parameter::Tensor(tensor));
-            let address = if is_local { self.emitter.code.add(scratch, value) } else { value };
+            let address = self.address(tensor, false);
             self.pointers.insert(tensor, self.emitter.pointer(tensor.dtype(), address, is_written));
         }
         self.pointers[&tensor]
@@ -56,11 +63,16 @@ impl<'m> Prologue<'m> {
     /// `formula` with flat loads and expanded functions, and everything that it needs loaded.
     pub fn prepare(&mut self, formula: Expr, mut flatten: impl FnMut(&mut Self, Tensor, &[Dim]) -> Expr) -> Expr {
         let flat = math::expand(formula.rewrite_loads(|tensor, index| Some(flatten(self, tensor, index))));
-        self.symbols(flat.vars().iter());
-        if flat.nodes().iter().any(|expr| matches!(expr.node(), Node::Lookup { .. })) {
+        self.provide_for(flat);
+        flat
+    }
+
+    /// Loads the symbols in `formula`, and the place for a fault if it can have one.
+    pub fn provide_for(&mut self, formula: Expr) {
+        self.symbols(formula.vars().iter());
+        if formula.nodes().iter().any(|expr| matches!(expr.node(), Node::Lookup { .. })) {
             self.expect_faults();
         }
-        flat
     }
 
     pub fn expect_faults(&mut self) {

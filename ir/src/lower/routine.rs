@@ -1,6 +1,6 @@
 //! A routine as scalar loops.
 
-use super::emitter::Emitter;
+use super::formula::{Emitter, store};
 use crate::{graph::Statement, loops::Builder};
 
 impl Emitter<'_> {
@@ -13,7 +13,7 @@ impl Emitter<'_> {
         match statement {
             Statement::Store(place, value) => self.scoped(|this| {
                 let value = this.value(*value);
-                this.store(*place, value);
+                store(this, *place, value);
             }),
             Statement::For(var, body) => _ = self.over(*var, false, &[], |this, _| this.body(body)),
             Statement::While(holds, body) => {

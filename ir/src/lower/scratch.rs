@@ -3,16 +3,9 @@
 use crate::{Dim, Tensor, program::ALIGNMENT, schedule::Kernel};
 use rustc_hash::FxHashMap;
 
-/// A tensor that exists one tile at a time.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Local {
-    pub shape: Vec<Dim>,
-    pub shared: Vec<usize>,
-}
-
 pub struct Scratch {
-    /// Each local tensor, with its offset.
-    pub locals: FxHashMap<Tensor, (Local, Dim)>,
+    /// Where each local tensor starts.
+    pub offsets: FxHashMap<Tensor, Dim>,
     pub bytes: Dim,
 }
 
@@ -21,13 +14,12 @@ impl Scratch {
     pub fn of(kernel: &Kernel) -> Self {
         let mut last_read = FxHashMap::default();
         for (position, stage) in kernel.stages.iter().enumerate() {
-            last_read.extend(stage.body().loads().into_iter().map(|(source, _)| (source, position)));
+            last_read.extend(stage.body.loads().into_iter().map(|(source, _)| (source, position)));
         }
-        let mut scratch = Self { locals: FxHashMap::default(), bytes: 0.into() };
+        let mut scratch = Self { offsets: FxHashMap::default(), bytes: 0.into() };
         let mut places: Vec<(Dim, Dim, Tensor)> = Vec::new();
         for (position, stage) in kernel.stages.iter().enumerate().filter(|(_, stage)| stage.is_local) {
-            let mut shape = stage.tensor.shape().to_vec();
-            stage.shared.iter().zip(&kernel.blocks).for_each(|(&axis, &block)| shape[axis] = block.into());
+            let shape = kernel.stored_shape(stage);
             let bytes = (Dim::product(&shape) * stage.tensor.dtype().bytes()).div_ceil(ALIGNMENT) * ALIGNMENT;
             let is_dead = |tensor: &Tensor| last_read.get(tensor).is_none_or(|&last| last < position);
             let offset = match places.iter_mut().find(|(_, size, tenant)| is_dead(tenant) && bytes.never_exceeds(*size))
@@ -42,7 +34,7 @@ impl Scratch {
                     scratch.bytes - bytes
                 }
             };
-            scratch.locals.insert(stage.tensor, (Local { shape, shared: stage.shared.clone() }, offset));
+            scratch.offsets.insert(stage.tensor, offset);
         }
         scratch
     }

@@ -14,6 +14,7 @@ fn operations(formula: Expr) -> Dim {
     while let Some(expr) = pending.pop() {
         match expr.node() {
             _ if !seen.insert(expr) => {}
+            Node::Contraction(contraction) => pending.push(contraction.as_sum()),
             Node::Reduce(_, vars, body) => {
                 total = total
                     + vars
@@ -40,7 +41,7 @@ pub fn summary(kernel: &Kernel) -> Summary {
     let mut touched = std::collections::BTreeSet::new();
     let mut work = Dim::from(0);
     for stage in &kernel.stages {
-        let body = stage.tensor.body().expect("a stage is a map");
+        let body = stage.body;
         let fresh: Vec<String> =
             stage.tensor.origin().iter().map(|node| node.to_string()).filter(|node| !nodes.contains(node)).collect();
         nodes.extend(fresh);
@@ -51,7 +52,8 @@ pub fn summary(kernel: &Kernel) -> Summary {
     Summary {
         nodes,
         stages: kernel.stages.len(),
-        operations: work,
-        bytes: touched.into_iter().fold(0.into(), |sum: Dim, tensor| sum + bytes_of(tensor)),
+        operations: work * kernel.condition,
+        cycles: kernel.cycles,
+        bytes: touched.into_iter().fold(0.into(), |sum: Dim, tensor| sum + bytes_of(tensor)) * kernel.condition,
     }
 }

@@ -15,8 +15,8 @@
 use super::rewriter::{Output, Replacement, rewrite_maps};
 use crate::{
     Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
+    analysis::dot::is_small,
     graph::{Graph, Step},
-    schedule::dot::is_small,
 };
 use rustc_hash::FxHashMap;
 

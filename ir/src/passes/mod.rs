@@ -1,15 +1,12 @@
 //! Passes from graph to graph. Each file is one pass and starts with what it does.
 
-mod axes;
 mod byte_products;
+mod find_contractions;
 mod fuse;
 mod hoist_checks;
-mod layout;
-mod rewriter;
-mod winograd;
+pub(crate) mod rewriter;
 
 pub use byte_products::byte_products;
+pub use find_contractions::find_contractions;
 pub use fuse::fuse;
 pub use hoist_checks::hoist_checks;
-pub use layout::choose_layouts;
-pub use winograd::winograd;

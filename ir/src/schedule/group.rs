@@ -11,100 +11,91 @@
 //! it only at the member's own position; tiles then need nothing from each other. That one rule
 //! gives norms, softmax, attention, MLP blocks, Winograd and the packing of run-time weights.
 
-use super::{Kernel, RegisterTiles, Stage, tiling};
-use crate::{Expr, Machine, Node, Tensor};
+use super::{
+    chooser::Chooser,
+    data::Kernel,
+    member::{MapFacts, Member},
+    register_tile::vector_axis,
+    tiling,
+};
+use crate::{Dim, Expr, Tensor, tuning::tasks::MOST_STAGES};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeSet, rc::Rc};
 
-const MOST_STAGES: usize = 32;
-
-/// Groups consecutive `maps`. Those for which `escapes` holds are also read by something else.
-pub fn kernels(
-    maps: &[Tensor],
-    escapes: impl Fn(Tensor) -> bool,
-    tiles: &RegisterTiles,
-    machine: &Machine,
-) -> Vec<Kernel> {
-    let mut readers: FxHashMap<Tensor, Vec<Tensor>> = maps.iter().map(|&map| (map, Vec::new())).collect();
-    for &map in maps {
-        sources(map).into_iter().for_each(|source| _ = readers.entry(source).and_modify(|readers| readers.push(map)));
+/// Groups consecutive maps, each given with its formula. Those that `escapes` are also read by something else.
+pub fn kernels(maps: &[(Tensor, Expr)], escapes: &dyn Fn(Tensor) -> bool, chooser: &Chooser) -> Vec<Kernel> {
+    let facts: FxHashMap<Tensor, Rc<MapFacts>> =
+        maps.iter().map(|&(tensor, body)| (tensor, Rc::new(MapFacts::new(tensor, body, chooser)))).collect();
+    let sources = |map: Tensor| -> BTreeSet<Tensor> {
+        facts[&map]
+            .body
+            .loads()
+            .into_iter()
+            .map(|(source, _)| source)
+            .filter(|source| facts.contains_key(source))
+            .collect()
+    };
+    let mut readers: FxHashMap<Tensor, Vec<Tensor>> = FxHashMap::default();
+    for &(map, _) in maps {
+        sources(map).into_iter().for_each(|source| readers.entry(source).or_default().push(map));
     }
     let mut placed = FxHashSet::default();
     let mut kernels = Vec::new();
-    for &root in maps.iter().rev() {
+    for &(root, _) in maps.iter().rev() {
         if !placed.insert(root) {
             continue;
         }
-        let stage = |tensor: Tensor, shared: Vec<usize>, is_local: bool| Stage {
-            tensor,
-            shared,
-            is_local,
-            register_tile: tiles.get(&tensor).copied(),
-            traits: Rc::new(tiling::Traits::of(tensor, tiles.contains_key(&tensor), machine)),
-        };
-        let mut stages = vec![stage(root, (0..root.rank()).filter(|&axis| !root.dim(axis).is(1)).collect(), false)];
+        let long_axes = (0..root.rank()).filter(|&axis| !root.dim(axis).is(1)).collect();
+        let mut members = vec![Member { map: facts[&root].clone(), shared: long_axes, is_local: false }];
         let mut candidates = sources(root);
-        while let Some(producer) = candidates.pop_last().filter(|_| stages.len() < MOST_STAGES) {
+        while let Some(producer) = candidates.pop_last().filter(|_| members.len() < MOST_STAGES) {
             // The kernel runs where its root stood, so the producer's other readers must come later.
-            let Some(readers) =
-                readers.get(&producer).filter(|readers| readers.iter().all(|reader| placed.contains(reader)))
-            else {
+            if !readers[&producer].iter().all(|reader| placed.contains(reader)) {
                 continue;
-            };
-            let is_local =
-                !escapes(producer) && readers.iter().all(|&reader| stages.iter().any(|stage| stage.tensor == reader));
-            let grown = joined(&stages, stage(producer, Vec::new(), is_local));
-            if let Some(grown) = grown.filter(|grown| tiling::is_worth_sharing(grown, machine)) {
-                stages = grown;
+            }
+            let is_member = |reader: &Tensor| members.iter().any(|member| member.map.tensor == *reader);
+            let is_local = !escapes(producer) && readers[&producer].iter().all(is_member);
+            let grown = joined(&members, Member { map: facts[&producer].clone(), shared: Vec::new(), is_local });
+            if chooser.follows(tiling::is_worth_sharing(&grown, &chooser.cost)) {
+                members = grown;
                 placed.insert(producer);
                 candidates.extend(sources(producer));
             }
         }
-        kernels.push(tiling::tile(stages, machine));
+        kernels.push(tiling::tile(&members, chooser));
     }
     kernels.reverse();
     kernels
 }
 
-fn sources(map: Tensor) -> BTreeSet<Tensor> {
-    map.body().into_iter().flat_map(|body| body.loads()).map(|(source, _)| source).collect()
-}
-
-/// `stages` with `producer` in front, sharing the axes that all of them can.
-fn joined(stages: &[Stage], mut producer: Stage) -> Option<Vec<Stage>> {
-    let mut reads = Vec::new();
-    for stage in stages {
-        reads.extend(
-            stage
-                .tensor
-                .body()?
-                .loads()
-                .into_iter()
-                .filter(|(source, _)| *source == producer.tensor)
-                .map(|(_, index)| (stage, index)),
-        );
+/// `members` with `producer` in front, sharing the axes that all of them can.
+fn joined(members: &[Member], mut producer: Member) -> Vec<Member> {
+    let tensor = producer.map.tensor;
+    let mut reads: Vec<(&Member, Vec<Dim>)> = Vec::new();
+    for member in members {
+        let loads = member.map.body.loads().into_iter();
+        reads.extend(loads.filter(|(source, _)| *source == tensor).map(|(_, index)| (member, index)));
     }
-    // Cutting a vectorized axis shortens the innermost loop, which only a plain map can afford.
-    let must_stay_whole = |stage: &Stage, axis: usize| {
-        let is_guard = |expr: &Expr| matches!(expr.node(), Node::Guard(..));
-        let has_set_up = || stage.tensor.body().is_some_and(|body| body.nodes().iter().any(is_guard));
-        Some(axis) == tiling::vector_axis(stage.tensor) && (stage.register_tile.is_some() || has_set_up())
-    };
     let mut kept = Vec::new();
-    for shared in 0..stages[0].shared.len() {
-        let follows = |&axis: &usize| {
+    for shared in 0..members[0].shared.len() {
+        let is_read_in_place = |&axis: &usize| {
             reads.iter().all(|(reader, index)| {
-                let own = reader.tensor.axes()[reader.shared[shared]];
-                index[axis].as_var() == Some(own) && own.extent() == producer.tensor.dim(axis)
+                let own = reader.map.tensor.axes()[reader.shared[shared]];
+                index[axis].as_var() == Some(own) && own.extent() == tensor.dim(axis)
             })
         };
-        let axis = (0..producer.tensor.rank()).find(follows).filter(|&axis| !must_stay_whole(&producer, axis));
-        if let Some(axis) = axis.filter(|_| !stages.iter().any(|stage| must_stay_whole(stage, stage.shared[shared]))) {
+        let Some(axis) = (0..tensor.rank()).find(is_read_in_place) else { continue };
+        let can_cut = !must_stay_whole(&producer.map, axis)
+            && !members.iter().any(|member| must_stay_whole(&member.map, member.shared[shared]));
+        if can_cut {
             producer.shared.push(axis);
             kept.push(shared);
         }
     }
-    let narrowed =
-        |stage: &Stage| Stage { shared: kept.iter().map(|&shared| stage.shared[shared]).collect(), ..stage.clone() };
-    Some([producer].into_iter().chain(stages.iter().map(narrowed)).collect())
+    [producer].into_iter().chain(members.iter().map(|member| member.keeping(&kept))).collect()
+}
+
+/// Cutting a vectorized axis shortens the innermost loop, which only a plain map can afford.
+fn must_stay_whole(map: &MapFacts, axis: usize) -> bool {
+    Some(axis) == vector_axis(map.tensor) && (map.product.is_some() || map.has_borders)
 }

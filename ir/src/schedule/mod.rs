@@ -1,37 +1,83 @@
-//! Kernels: which maps run together, and the tiles that they run in.
+//! Makes every decision about how a graph is computed, and records them in a [`Schedule`].
+//!
+//! | Decision | Made in | Recorded as |
+//! | --- | --- | --- |
+//! | Winograd's algorithm or the direct sum | `winograd.rs` | the graph's maps, and a [`Rewrite`] |
+//! | Each map's order in memory, and packing | `layout/` | likewise |
+//! | Which maps share a kernel | `group.rs` | [`Kernel::stages`] |
+//! | The tiles of its tasks | `tiling.rs` | [`Kernel::blocks`] |
+//! | Other kernels for other dynamic sizes | `variants.rs` | [`Kernel::condition`] |
+//! | The shape of each stage's loops | `shape.rs`, `register_tile.rs` | [`Stage::loops`] |
+//!
+//! Each takes the cheapest of a few candidates, by the model in `cost.rs`.
 
-pub(crate) mod dot;
+mod chooser;
+mod cost;
+mod data;
 mod group;
+mod layout;
+mod member;
+pub(crate) mod nest;
+mod print;
 mod register_tile;
+mod shape;
 mod tiling;
-pub(crate) mod vectors;
+mod variants;
+mod verify;
+mod winograd;
 
-pub use group::kernels;
-pub use register_tile::{RegisterTile, RegisterTiles};
+pub use data::{Finish, Item, Kernel, Loops, Neighbours, RegisterTile, Rewrite, Schedule, Shape, Stage};
 
-use crate::{Expr, Tensor};
-use std::rc::Rc;
+use crate::{
+    Machine, Tensor,
+    graph::{Graph, Step},
+};
+use chooser::Chooser;
+use rustc_hash::FxHashMap;
+use shape::Shapes;
 
-/// Maps under shared tile loops. A *task* runs every stage on one tile, and tasks are independent.
-pub struct Kernel {
-    pub stages: Vec<Stage>,
-    /// For each shared axis, outermost first, how many of its positions a tile has.
-    pub blocks: Vec<i64>,
+/// What the scheduler may do.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// Whether 3×3 convolutions may use Winograd's algorithm, which rounds a little more.
+    pub winograd: bool,
+    /// Draws each decision at random from the legal ones, for tests.
+    pub random_seed: Option<u64>,
 }
 
-#[derive(Clone)]
-pub struct Stage {
-    pub tensor: Tensor,
-    /// Which of the tensor's axes each shared axis is.
-    pub shared: Vec<usize>,
-    /// Whether only this kernel reads it. One tile of it then exists at a time, in per-thread scratch.
-    pub is_local: bool,
-    pub register_tile: Option<RegisterTile>,
-    traits: Rc<tiling::Traits>,
+pub fn schedule(graph: &Graph, machine: &Machine, policy: Policy) -> Schedule {
+    let chooser = Chooser::new(machine, policy.random_seed);
+    let mut rewrites = Vec::new();
+    let graph = if policy.winograd { winograd::winograd(graph, &chooser, &mut rewrites) } else { graph.clone() };
+    let graph = layout::choose_layouts(&graph, &chooser, &mut rewrites);
+    let items = items(&graph.steps, &chooser, &mut Shapes::default());
+    let schedule = Schedule { graph, rewrites, items };
+    debug_assert_eq!(schedule.verify(machine), Ok(()));
+    schedule
 }
 
-impl Stage {
-    pub fn body(&self) -> Expr {
-        self.tensor.body().expect("a stage is a map")
+/// The steps of one region, with each run of maps as kernels.
+fn items(steps: &[Step], chooser: &Chooser, shapes: &mut Shapes) -> Vec<Item> {
+    let mut last_read: FxHashMap<Tensor, usize> = FxHashMap::default();
+    for (position, step) in steps.iter().enumerate() {
+        step.walk(&mut |step| last_read.extend(step.operands().into_iter().map(|tensor| (tensor, position))));
     }
+    let as_map = |step: &Step| if let Step::Map(tensor) = step { Some(*tensor) } else { None };
+    let mut found = Vec::new();
+    let mut end = 0;
+    for run in steps.chunk_by(|a, b| as_map(a).is_some() && as_map(b).is_some()) {
+        end += run.len();
+        let maps: Vec<Tensor> = run.iter().filter_map(as_map).collect();
+        if maps.is_empty() {
+            let regions = run[0].regions().iter().map(|region| items(region, chooser, shapes)).collect();
+            found.push(Item::Step(run[0].clone(), regions));
+            continue;
+        }
+        let escapes = |tensor: Tensor| tensor.is_pinned() || last_read.get(&tensor).is_some_and(|&at| at >= end);
+        for mut kernel in variants::kernels(&maps, &escapes, chooser) {
+            shapes.choose(&mut kernel, chooser);
+            found.push(Item::Kernel(kernel));
+        }
+    }
+    found
 }

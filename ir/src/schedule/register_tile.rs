@@ -1,94 +1,109 @@
 //! The shape of a contraction's innermost tile, derived from the machine's registers.
 
-use crate::{DType, Dim, Dot, Machine, Tensor};
+use super::{chooser::Chooser, data::RegisterTile};
+use crate::{
+    Contraction, DType, Definition, Dot, Expr, Machine, Node, Tensor, Var,
+    tuning::contraction::{FEWEST_SKIPPED_STEPS, MOST_ROWS, MOST_VECTORS},
+};
 
-/// Rows have a pointer each, and x86 has few registers for those.
-const MOST_ROWS: usize = 8;
-const MOST_VECTORS: usize = 8;
-/// Independent sums that keep two multiply-add units of four cycles' latency busy.
-const SUMS_IN_FLIGHT: f64 = 8.0;
-
-/// `rows × vectors` sums that stay in registers.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub struct RegisterTile {
-    pub rows: usize,
-    pub vectors: usize,
-    /// The instruction that the vector operand is packed for, if it is one of integers.
+/// A product of `rows` by `columns` that is to be covered with tiles.
+pub struct Product {
+    pub rows: f64,
+    pub columns: f64,
+    pub dtype: DType,
     pub dot: Option<Dot>,
-    /// Whether the packed operand is a constant too large to stay in cache.
-    pub streams_weights: bool,
-    /// Whether all its panels fit the cache together, so that each tile of rows can visit them in turn.
-    pub keeps_rows: bool,
-    /// Whether a tap may be left out where it meets only zeros of padding.
-    pub skips_padding: bool,
 }
 
-/// The maps that are contractions.
-pub type RegisterTiles = rustc_hash::FxHashMap<Tensor, RegisterTile>;
-
-impl RegisterTile {
-    pub fn choose(machine: &Machine, rows: i64, columns: i64, dtype: DType, dot: Option<Dot>) -> Self {
-        // NEON's integer broadcasts come from a general register, one per cycle, in which four products can start.
-        let most_rows = if machine.has_fma_by_lane && dot.is_some() { 6 } else { MOST_ROWS };
-        let machine = &match dtype {
-            DType::F32 => *machine,
-            _ => Machine {
-                has_fma: matches!(dot, Some(Dot::SignedQuads | Dot::MixedQuads)),
-                has_fma_by_lane: false,
-                ..*machine
-            },
+impl Product {
+    /// The `(rows, vectors)` of the best tile among those with a width, in columns, that `allows`.
+    pub fn best_tile(&self, chooser: &Chooser, allows: impl Fn(usize) -> bool) -> (usize, usize) {
+        let cost = &chooser.cost;
+        let machine = cost.machine;
+        let cycles = |(rows, vectors): (usize, usize)| {
+            let tiles = (self.rows / rows as f64).ceil();
+            let panels = (cost.vectors(self.columns) / vectors as f64).ceil();
+            tiles * panels * cost.tile_step(self.rows / tiles, vectors as f64, self.dot)
         };
-        let shapes = (1..=MOST_VECTORS).flat_map(|vectors| {
-            (1..=most_rows).map(move |rows| Self {
-                rows,
-                vectors,
-                dot,
-                streams_weights: false,
-                keeps_rows: false,
-                skips_padding: false,
-            })
+        let shapes = (1..=MOST_VECTORS).flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| (rows, vectors)));
+        let legal = shapes.filter(|&(rows, vectors)| {
+            allows(vectors * machine.lanes)
+                && registers(rows, vectors, self.dtype, self.dot, machine) <= machine.vector_registers
         });
-        let cost = |tile: &Self| tile.cost(machine, rows.max(1) as f64, columns.max(1) as f64);
-        // A tile reads whole vectors past the last column, but not past the last panel.
-        let stays_inside = |tile: &Self| {
-            let padded = |width: usize| (columns.max(1) as usize).next_multiple_of(width);
-            machine.panel_columns.is_none_or(|panel| padded(tile.vectors * machine.lanes) <= padded(panel))
-        };
-        shapes
-            .filter(|tile| tile.registers(machine) <= machine.vector_registers && stays_inside(tile))
-            .min_by(|a, b| cost(a).total_cmp(&cost(b)))
-            .expect("a 1×1 tile fits")
+        chooser.cheapest(legal.map(|shape| (shape, cycles(shape)))).expect("a tile of one vector is legal").0
     }
+}
 
-    /// The sums, one operand of a step, one register for the other, and one for a product that is not fused.
-    fn registers(self, machine: &Machine) -> usize {
-        let held = if machine.has_fma_by_lane { self.rows } else { self.rows.min(self.vectors) };
-        self.rows * self.vectors + held + 1 + usize::from(!machine.has_fma)
+/// The sums, one operand of a step, one register for the other, and one for a product that is not fused.
+pub fn registers(rows: usize, vectors: usize, dtype: DType, dot: Option<Dot>, machine: &Machine) -> usize {
+    let is_fused = match dot {
+        Some(dot) => matches!(dot, Dot::SignedQuads | Dot::MixedQuads),
+        None => dtype.is_float() && machine.has_fma,
+    };
+    let held = if dtype == DType::F32 && machine.has_fma_by_lane { rows } else { rows.min(vectors) };
+    rows * vectors + held + 1 + usize::from(!is_fused)
+}
+
+/// Whether tiles of `width` columns read no further than the last panel, for every count of `columns`.
+pub fn stays_inside(width: usize, panel: usize, columns: Option<i64>) -> bool {
+    match columns {
+        Some(columns) => (columns as usize).next_multiple_of(width) <= (columns as usize).next_multiple_of(panel),
+        None => panel.is_multiple_of(width),
     }
+}
 
-    /// Issue slots per step of the whole product. Loads add a little, so that they break ties, and
-    /// those of vectors count for more, because they come from further away.
-    fn cost(self, machine: &Machine, rows: f64, columns: f64) -> f64 {
-        let tiles = (rows / self.rows as f64).ceil();
-        let vectors = self.vectors as f64;
-        let height = rows / tiles;
-        let slots = (height * vectors).max(height + vectors).max(SUMS_IN_FLIGHT) + 0.05 * height + 0.2 * vectors + 0.3;
-        slots * tiles * (columns / (vectors * machine.lanes as f64)).ceil()
+/// The axis that is vectorized: the last that is longer than 1.
+pub fn vector_axis(tensor: Tensor) -> Option<usize> {
+    (0..tensor.rank()).rfind(|&axis| !tensor.dim(axis).is(1))
+}
+
+/// The axes of `tensor` along which the packed factor stays the same.
+pub fn row_axes(tensor: Tensor, contraction: &Contraction) -> Vec<Var> {
+    tensor.axes().into_iter().filter(|&axis| !contraction.factors[1].uses(axis)).collect()
+}
+
+/// The tile for the contraction in the map `tensor`, whose layout is final.
+pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> RegisterTile {
+    let cost = &chooser.cost;
+    let panels = contraction.panels.expect("layout has packed every contraction");
+    let [broadcast, packed] = contraction.factors.map(Expr::without_cast);
+    let columns = tensor.dim(vector_axis(tensor).expect("a contraction has columns"));
+    let product = Product {
+        rows: cost.domain(&row_axes(tensor, contraction)),
+        columns: cost.size(columns),
+        dtype: contraction.factors[0].dtype(),
+        dot: panels.dot,
+    };
+    // A tile as wide as a panel reads it in order. Only very few rows, or shared panels, need another.
+    let may_differ = product.rows <= 2.0 || cost.machine.panel_columns == Some(panels.columns);
+    let allows = |width: usize| {
+        width == panels.columns || (may_differ && stays_inside(width, panels.columns, columns.constant()))
+    };
+    let (rows, vectors) = product.best_tile(chooser, allows);
+
+    let cache_bytes = cost.machine.l2_bytes as f64;
+    let is_large = |source: Tensor| source.is_constant() && cost.bytes(source) > cache_bytes / 4.0;
+    let packed_bytes = cost.domain(&contraction.depth) * product.columns * packed.dtype().bytes() as f64;
+    let is_padded = matches!(broadcast.node(), Node::Guard(..));
+    let has_long_taps = cost.size(contraction.inner().extent()) >= FEWEST_SKIPPED_STEPS;
+    RegisterTile {
+        rows,
+        vectors,
+        dot: panels.dot,
+        streams_weights: chooser.follows(matches!(packed.node(), Node::Load(source, _) if is_large(source))),
+        keeps_rows: chooser.follows(packed_bytes <= cache_bytes / 2.0),
+        skips_padding: is_padded && chooser.follows(has_long_taps) && is_finite(packed),
     }
+}
 
-    /// `(how many, of what height)` for the tiles that cover `rows`. Two heights make a known count
-    /// come out even; otherwise the last tile repeats its last row.
-    pub fn cover(self, rows: Dim) -> Vec<(Dim, usize)> {
-        let tiles = rows.div_ceil(self.rows);
-        let (Some(rows), Some(count)) = (rows.constant(), tiles.constant().filter(|&count| count > 0)) else {
-            return vec![(tiles, self.rows)];
-        };
-        let height = (rows + count - 1) / count;
-        let short = count * height - rows;
-        if short * 64 <= rows {
-            vec![(tiles, height as usize)]
-        } else {
-            vec![((count - short).into(), height as usize), (short.into(), height as usize - 1)]
+/// Whether `factor` is known to give 0 when it is multiplied by 0. Weights that take work to compute are not examined.
+fn is_finite(factor: Expr) -> bool {
+    let Node::Load(source, _) = factor.node() else { return false };
+    match (source.dtype(), source.definition()) {
+        (dtype, _) if !dtype.is_float() => true,
+        (DType::F32, Definition::Data(data)) => {
+            data.as_chunks().0.iter().fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite())
         }
+        (_, Definition::Map(rearranged)) => is_finite(rearranged),
+        _ => false,
     }
 }

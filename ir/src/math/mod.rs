@@ -2,11 +2,11 @@
 //!
 //! Each is within a few units in the last place, and handles infinities and NaN as libm does.
 
-use super::{
-    polynomial::{ROUNDER, polynomial},
-    sine,
-};
-use crate::{DType, Expr, Node, Operand, Unary, schedule::vectors::is_expanded};
+mod polynomial;
+pub mod sine;
+
+use crate::{DType, Expr, Node, Operand, Unary, analysis::vectors::is_expanded};
+use polynomial::{ROUNDER, polynomial};
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2};
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.

@@ -39,6 +39,11 @@ pub fn split(formula: Expr, var: Var) -> (Vec<Var>, Expr) {
     ([high, low].concat(), formula)
 }
 
+/// The index that has these digits, highest first.
+pub fn joined(digits: &[Var]) -> Dim {
+    digits.iter().fold(Dim::from(0), |high, &digit| high * digit.extent() + digit)
+}
+
 /// How many elements a load moves when `var` grows by one, or `None` if that is not fixed.
 pub fn stride(tensor: crate::Tensor, index: &[Dim], var: Var) -> Option<i64> {
     let offset = Dim::flatten(index, &tensor.shape());
@@ -67,11 +72,13 @@ pub fn stride(tensor: crate::Tensor, index: &[Dim], var: Var) -> Option<i64> {
 /// therefore round differently.
 pub fn order_reductions(formula: Expr) -> Expr {
     formula.rewrite(&mut |expr| {
-        let Node::Reduce(op, vars, body) = expr.node() else { return None };
+        let (_, vars, term) = expr.as_reduction()?;
+        let mut body = order_reductions(term);
         let mut digits = Vec::new();
-        let mut body = order_reductions(body);
+        let mut places = Vec::new();
         for var in vars {
             let (parts, rewritten) = split(body, var);
+            places.push((var, joined(&parts)));
             digits.extend(parts);
             body = rewritten;
         }
@@ -87,6 +94,6 @@ pub fn order_reductions(formula: Expr) -> Expr {
                 .map_or(i64::MAX, i64::abs)
         };
         digits.sort_by_cached_key(|&var| (!is_tested(var), std::cmp::Reverse(step(var))));
-        Some(body.reduced(op, digits))
+        Some(expr.reindexed(digits, |operand| order_reductions(operand).substitute(&places)))
     })
 }

@@ -1,9 +1,9 @@
 //! Computes 3×3 windows with fewer multiplications, by Winograd's minimal filtering.
 //!
 //! ```text
-//! y[h, w, m] = f(sum(i < 3, j < 3, c: x[h + i, w + j, c] * k[m, c, i, j]))
+//! y[h, w, m] = f(contract(i < 3, j < 3, c: x[h + i, w + j, c] * k[m, c, i, j]))
 //!   →  v[th, tw, a, b, c]     = (Bᵀ x B)[a, b]      over the input tile at (th, tw)
-//!      p[th, tw, a, b, m]     = sum(c: v[th, tw, a, b, c] * (G k Gᵀ)[a, b, c, m])
+//!      p[th, tw, a, b, m]     = contract(c: v[th, tw, a, b, c] * (G k Gᵀ)[a, b, c, m])
 //!      y'[th, i, tw, j, m]    = f((Aᵀ p A)[i, j])
 //! ```
 //!
@@ -12,21 +12,24 @@
 //! such pair, as in a 3×3×3 convolution, stays a direct sum.
 
 use super::{
-    axes,
-    rewriter::{Output, Replacement, rewrite_maps},
+    chooser::Chooser,
+    cost::{CostModel, Level},
+    data::Rewrite,
 };
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var, expr::product_sum, graph::Graph,
-    schedule::vectors::is_vectorizable,
+    Binary, Contraction, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var,
+    analysis::{axes, vectors::is_vectorizable},
+    graph::Graph,
+    passes::rewriter::{Output, Replacement, rewrite_maps},
+    tuning::{
+        cycles::WINOGRAD_TRANSFORM,
+        winograd::{FEWEST_CHANNELS, FEWEST_CYCLES, MOST_TIME},
+    },
 };
 
 /// F(4, 3) interpolates at 0, ±P, ±Q and infinity. These round about three times better than ±1, ±2.
 const P: f64 = 0.625;
 const Q: f64 = 1.5;
-/// Cycles to transform and move one vector of a tile.
-const TRANSFORM_CYCLES: f64 = 4.5;
-/// What one core gets from memory, for weights too large for the caches.
-const BYTES_PER_CYCLE: f64 = 6.0;
 
 /// An output index and the tap that slides along it.
 #[derive(Clone, Copy)]
@@ -51,18 +54,19 @@ struct Convolution {
     batch: Vec<Var>,
 }
 
-pub fn winograd(graph: &Graph, machine: &Machine) -> Graph {
+pub fn winograd(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewrite>) -> Graph {
     rewrite_maps(graph, |tensor, body, output| {
-        let convolution = Convolution::find(tensor, body).filter(|_| is_vectorizable(body));
-        match convolution.and_then(|convolution| Some((convolution.best_tile(machine)?, convolution))) {
-            Some((tile, convolution)) => convolution.transform(tensor, tile, output),
+        let Some(convolution) = Convolution::find(tensor, body).filter(|_| is_vectorizable(body)) else {
+            return output.keep(tensor, body);
+        };
+        let (tile, reason) = convolution.best_tile(chooser);
+        let choice = tile.map_or("the direct sum".into(), |tile| format!("Winograd in tiles of {tile}×{tile}"));
+        rewrites.push(Rewrite { nodes: tensor.origin(), choice, reason });
+        match tile {
+            Some(tile) => convolution.transform(tensor, tile, output),
             None => output.keep(tensor, body),
         }
     })
-}
-
-fn size(var: Var) -> f64 {
-    var.extent().estimate().max(1) as f64
 }
 
 fn coordinates(vars: &[Var]) -> Vec<Dim> {
@@ -137,7 +141,10 @@ fn filter_matrix(tile: usize) -> Tensor {
 impl Convolution {
     /// The sum in `body`, its taps, its data and its constant weight.
     fn parts(body: Expr) -> Option<(Expr, Vec<Var>, Expr, Expr)> {
-        let (sum, taps, [data, weight]) = product_sum(body)?;
+        let contraction = body.contraction()?;
+        let [data, weight] = contraction.factors;
+        let taps = contraction.depth.clone();
+        let sum = Expr::from(contraction);
         let is_constant = matches!(weight.node(), Node::Load(source, _) if source.is_constant());
         (sum.dtype() == DType::F32 && is_constant && data.nodes().len() <= 3).then_some((sum, taps, data, weight))
     }
@@ -185,30 +192,37 @@ impl Convolution {
         })
     }
 
-    /// The side of the output tile, if one is faster than the direct sum.
-    fn best_tile(&self, machine: &Machine) -> Option<usize> {
+    /// The side of the output tile, unless the direct sum is as good, and why.
+    fn best_tile(&self, chooser: &Chooser) -> (Option<usize>, String) {
+        let machine = chooser.cost.machine;
         // Machines that share their weights must all choose alike.
-        let lanes = machine.panel_columns.map_or(machine.lanes, |columns| columns / 2) as f64;
-        let planes = self.batch.iter().copied().chain(self.depth.map(|depth| depth.at)).map(size).product::<f64>();
-        let channels = size(self.channel);
-        let filter_vectors = (size(self.filter) / lanes).ceil();
-        let steps = channels * if self.depth.is_some() { 3.0 } else { 1.0 };
-        // Two vector multiply-adds per cycle, while weights arrive in the background.
-        let product = |rows: f64, points: f64| {
-            let arithmetic = rows.max(4.0) * points * (steps + 4.0) * filter_vectors / 2.0;
-            let traffic = points * steps * filter_vectors * lanes * 4.0 / BYTES_PER_CYCLE;
-            arithmetic.max(traffic) + 0.3 * arithmetic.min(traffic)
-        };
-        let cycles = |tile: usize| {
-            let tiles =
-                planes * (size(self.height.at) / tile as f64).ceil() * (size(self.width.at) / tile as f64).ceil();
-            let points = ((tile + 2) * (tile + 2)) as f64;
-            product(tiles, points) + tiles * points * ((channels / lanes).ceil() + filter_vectors) * TRANSFORM_CYCLES
-        };
-        let direct = product(planes * size(self.height.at) * size(self.width.at), 9.0);
-        let best = if cycles(4) < cycles(2) { 4 } else { 2 };
-        // Small sums gain nothing that is worth the code and the rounding.
-        (cycles(best) < 0.85 * direct && channels >= 16.0 && direct * size(self.group) > 2e5).then_some(best)
+        let lanes = machine.panel_columns.map_or(machine.lanes, |columns| columns / 2);
+        let machine = Machine { lanes, ..*machine };
+        let cost = CostModel::new(&machine, Vec::new());
+        let [direct, small, large] = [None, Some(2), Some(4)].map(|tile| self.cycles(tile, &cost));
+        let is_large = cost.domain(&[self.channel]) >= FEWEST_CHANNELS && direct > FEWEST_CYCLES;
+        let to_beat = if is_large { MOST_TIME * direct } else { 0.0 };
+        let best = chooser.cheapest([(None, to_beat), (Some(2), small), (Some(4), large)]);
+        let reason = format!("{direct:.0} cycles directly, {small:.0} by 2×2 and {large:.0} by 4×4");
+        (best.and_then(|(tile, _)| tile), reason)
+    }
+
+    /// With output tiles of this side, or directly.
+    fn cycles(&self, tile: Option<usize>, cost: &CostModel) -> f64 {
+        let size = |var: Var| cost.size(var.extent());
+        let planes = cost.domain(&self.batch) * self.depth.map_or(1.0, |depth| size(depth.at));
+        let side = tile.unwrap_or(1) as f64;
+        let rows = planes * (size(self.height.at) / side).ceil() * (size(self.width.at) / side).ceil();
+        let points = (side + 2.0) * (side + 2.0);
+        let steps = size(self.channel) * self.depth.map_or(1.0, |depth| size(depth.tap));
+        let filter_vectors = cost.vectors(size(self.filter));
+
+        // A register tile is seldom shorter than four rows, and takes about four steps to start and finish.
+        let arithmetic = cost.arithmetic(rows.max(4.0) * points * (steps + 4.0) * filter_vectors);
+        let weight_bytes = points * steps * filter_vectors * cost.machine.vector_bytes() as f64;
+        let product = cost.overlapped(arithmetic, cost.fetch(weight_bytes, Level::Memory));
+        let transformed = tile.map_or(0.0, |_| rows * points * (cost.vectors(size(self.channel)) + filter_vectors));
+        size(self.group) * (product + transformed * WINOGRAD_TRANSFORM)
     }
 
     fn transform(&self, tensor: Tensor, tile: usize, output: &mut Output) -> Replacement {
@@ -258,10 +272,9 @@ impl Convolution {
         let mut source = coordinates(&with_depth(None, &[tile_row, tile_column, a, b, group, channel]));
         source.splice(self.batch.len()..self.batch.len(), self.depth.map(|depth| Dim::from(depth.at) + depth.tap));
         let product_axes = with_depth(self.depth.map(|depth| depth.at), &[tile_row, tile_column, a, b, group, filter]);
-        let products = output.store(
-            &product_axes,
-            (spread.stored_at(source) * weight).reduced(Binary::Add, [depth_tap.as_slice(), &[channel]].concat()),
-        );
+        let depth = [depth_tap.as_slice(), &[channel]].concat();
+        let contraction = Contraction { depth, factors: [spread.stored_at(source), weight], panels: None };
+        let products = output.store(&product_axes, contraction.into());
 
         let product = |row: usize, column: usize| {
             products.stored_at(coordinates(&product_axes)).substitute(&[(a, row.into()), (b, column.into())])

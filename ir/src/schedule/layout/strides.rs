@@ -1,28 +1,13 @@
 //! What a map's loads cost along each axis, and transposed copies that make them contiguous.
 
 use crate::{
-    Dim, Expr, Machine, Node, Tensor, Var,
+    Dim, Expr, Node, Tensor, Var,
+    analysis::axes,
     evaluate::steps,
-    expr::certain_reductions,
-    passes::{axes, fuse::MOST_GROWN_BYTES, rewriter::Output},
+    passes::rewriter::Output,
+    schedule::cost::CostModel,
+    tuning::{cycles, fusion::MOST_GROWN_BYTES},
 };
-
-/// The cost of a strided load per lane, where a contiguous one costs 1 per vector.
-pub const LANE_COST: f64 = 0.7;
-
-/// Whether `formula` reduces over contiguous data. The reduction then has the lanes, and the order
-/// of the result does not matter.
-pub fn reduces_rows(formula: Expr, machine: &Machine) -> bool {
-    certain_reductions(formula).into_iter().any(|reduction| {
-        let Node::Reduce(_, depth, body) = reduction.node() else { return false };
-        let inner = depth[depth.len() - 1];
-        let steps: Vec<Option<i64>> =
-            body.loads().iter().map(|(source, index)| axes::stride(*source, index, inner)).collect();
-        inner.extent().estimate() >= machine.lanes as i64
-            && steps.contains(&Some(1))
-            && steps.iter().all(|step| matches!(step, Some(0 | 1)))
-    })
-}
 
 /// The axis of a load that alone follows `var`, one for one.
 fn following_axis(index: &[Dim], var: Var) -> Option<usize> {
@@ -63,24 +48,28 @@ fn small_domain(source: Tensor, index: &[Dim], var: Var, formula: Expr, count: f
         .then_some(vars)
 }
 
-/// The cost of one vector of `formula` along `var`.
-pub fn load_cost(formula: Expr, var: Var, count: f64, lanes: f64) -> f64 {
+/// What the loads of one vector of `formula` take, along `var`, in a map of `count` elements.
+pub fn load_cycles(formula: Expr, var: Var, count: f64, cost: &CostModel) -> f64 {
     let loads = weighted_loads(formula);
-    let cost = |(source, index, repeats): &(Tensor, Vec<Dim>, f64)| match axes::stride(*source, index, var) {
-        Some(0 | 1) => *repeats,
-        _ if small_domain(*source, index, var, formula, count).is_some() => *repeats,
-        _ if following_axis(index, var).is_some() && source.is_constant() => *repeats,
-        _ if following_axis(index, var).is_some() && is_worth_transposing(*source, &loads, count) => {
-            repeats + LANE_COST * lanes * source.estimated_count() / count / loads.len() as f64
+    let of_load = |(source, index, repeats): &(Tensor, Vec<Dim>, f64)| {
+        let contiguous = repeats * cost.vector_load();
+        let can_transpose = following_axis(index, var).is_some();
+        match axes::stride(*source, index, var) {
+            Some(0 | 1) => contiguous,
+            _ if small_domain(*source, index, var, formula, count).is_some() => contiguous,
+            _ if can_transpose && source.is_constant() => contiguous,
+            _ if can_transpose && is_worth_transposing(*source, &loads, count) => {
+                contiguous + cost.strided_load() * source.estimated_count() / count / loads.len() as f64
+            }
+            _ => repeats * cost.strided_load(),
         }
-        _ => repeats * lanes * LANE_COST,
     };
-    let penalty = |expr: &Expr| match expr.node() {
-        Node::Guard(holds, ..) if holds.uses(var) => 0.25 * steps(formula),
-        Node::Lookup { position, .. } if position.uses(var) => 4.0 * lanes * steps(formula),
+    let of_test = |expr: &Expr| match expr.node() {
+        Node::Guard(holds, ..) if holds.uses(var) => cycles::BORDER * steps(formula),
+        Node::Lookup { position, .. } if position.uses(var) => cycles::LOOKUP * cost.lanes() * steps(formula),
         _ => 0.0,
     };
-    loads.iter().map(cost).sum::<f64>() + formula.nodes().iter().map(penalty).sum::<f64>()
+    loads.iter().map(of_load).sum::<f64>() + formula.nodes().iter().map(of_test).sum::<f64>()
 }
 
 /// The same load from a copy of `source` that is contiguous along `var`, unless it is already.

@@ -1,12 +1,11 @@
-//! How a map's formula can be vectorized. Layouts and tiles are chosen by the same rules that lowering follows.
+//! How a map's formula can be vectorized.
 
-use crate::{Binary, DType, Dim, Expr, Node, Unary, Var};
-
-/// An axis that only chooses between cases is written out if it has at most this many.
-const MOST_CASES: i64 = 6;
-const MOST_COPIES: i64 = 36;
-/// A transposing formula is written out once per lane, so it has to be short.
-const MOST_TRANSPOSING_NODES: usize = 24;
+use super::axes::stride;
+use crate::{
+    Binary, DType, Dim, Expr, Node, Tensor, Unary, Var,
+    expr::certain_reductions,
+    tuning::loops::{MOST_CASES, MOST_COPIES, MOST_TRANSPOSING_NODES},
+};
 
 /// Whether `op` of an `f32` becomes a polynomial.
 pub fn is_expanded(op: Unary) -> bool {
@@ -54,21 +53,16 @@ pub fn case_axes(vars: &[Var], formula: Expr) -> Vec<Var> {
 }
 
 /// The one of `outer` along which a load of `formula` is contiguous while it strides along `inner`.
-/// `offset` gives a load's position in memory.
-pub fn source_axis(
-    formula: Expr,
-    outer: &[Var],
-    inner: Var,
-    lanes: usize,
-    offset: impl Fn(Expr) -> Dim,
-) -> Option<Var> {
+pub fn source_axis(formula: Expr, outer: &[Var], inner: Var, lanes: usize) -> Option<Var> {
     let nodes = formula.nodes();
-    let is_plain = |expr: &Expr| !matches!(expr.node(), Node::Guard(..) | Node::Lookup { .. } | Node::Reduce(..));
+    let is_plain =
+        |expr: &Expr| !matches!(expr.node(), Node::Guard(..) | Node::Lookup { .. }) && !expr.node().is_reduction();
     let is_long = |var: Var| var.extent().estimate() >= lanes as i64;
     let loads = nodes.iter().filter(|expr| matches!(expr.node(), Node::Load(..)) && expr.dtype() == DType::F32);
     let along = |offset: Dim| outer.iter().copied().find(|&var| is_long(var) && is_transposed(offset, var, inner));
     loads
-        .map(|&load| offset(load))
+        .flat_map(|load| load.loads())
+        .map(|(source, index)| offset(source, &index))
         .find_map(along)
         .filter(|_| is_long(inner) && nodes.len() <= MOST_TRANSPOSING_NODES && nodes.iter().all(is_plain))
 }
@@ -76,4 +70,37 @@ pub fn source_axis(
 pub fn is_transposed(offset: Dim, across: Var, inner: Var) -> bool {
     let is_contiguous = |var: Var| offset.stride(var).is_some_and(|stride| stride.is(1));
     is_contiguous(across) && offset.uses(inner) && !is_contiguous(inner)
+}
+
+/// The position in memory that a load reads, in elements.
+pub fn offset(source: Tensor, index: &[Dim]) -> Dim {
+    Dim::flatten(index, &source.shape())
+}
+
+/// Whether lanes that differ in the innermost of `vars` would all take one path through `term`.
+pub fn can_reduce_along_lanes(vars: &[Var], term: Expr) -> bool {
+    let inner = vars[vars.len() - 1];
+    let takes_one_path = |expr: &Expr| match expr.node() {
+        _ if !expr.uses(inner) => true,
+        Node::Guard(holds, ..) => !holds.uses(inner),
+        Node::Lookup { position, .. } => !position.uses(inner),
+        node => !node.is_reduction(),
+    };
+    let has_lanes = is_lane_type(term.dtype()) && term.dtype() != DType::Bool;
+    has_lanes && inner.extent().estimate() >= 4 && term.nodes().iter().all(takes_one_path)
+}
+
+/// Whether a reduction in `formula` makes better use of the lanes than the results along `axis` would,
+/// because more of its loads are contiguous.
+pub fn reduces_along_lanes(formula: Expr, axis: Var, lanes: usize) -> bool {
+    certain_reductions(formula).into_iter().filter_map(Expr::as_reduction).any(|(_, vars, term)| {
+        let inner = vars[vars.len() - 1];
+        let loads = term.loads();
+        let strided = |var: Var| {
+            loads.iter().filter(|(source, index)| !matches!(stride(*source, index, var), Some(0 | 1))).count()
+        };
+        inner.extent().estimate() >= lanes as i64
+            && strided(inner) < strided(axis)
+            && can_reduce_along_lanes(&vars, term)
+    })
 }

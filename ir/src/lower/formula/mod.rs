@@ -3,13 +3,25 @@
 //! Every load here is *flat*: its tensor is a pointer, and its one index counts elements. Vector
 //! code is scalar code with one free index, the *lane*, whose extent is the number of lanes in use.
 
+mod access;
+mod arithmetic;
+mod lanes;
+mod long_sum;
+mod reduction;
+mod value;
+
+pub use access::store;
+pub use arithmetic::mul_add;
+pub use long_sum::LongSum;
+pub use reduction::jam;
+
 use super::integer::Integers;
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var,
-    loops::{Address, Builder, Module, Op, Statement, Type, Value},
+    DType, Dim, Expr, Machine, Node, Tensor, Var,
+    loops::{Address, Builder, Module, Op, Type, Value},
+    schedule::nest::flat_pointer,
 };
 use rustc_hash::FxHashMap;
-use std::rc::Rc;
 
 #[derive(Default)]
 struct Known {
@@ -62,15 +74,14 @@ pub fn as_load(expr: Expr) -> Option<(Tensor, Dim)> {
 impl<'a> Emitter<'a> {
     /// A stage is `fn(arguments, task, scratch)`.
     pub fn new(module: &'a mut Module, machine: &'a Machine, lanes: usize) -> Self {
-        let (pointers, variables) = Default::default();
         Self {
             code: Builder::new(3, lanes),
             module,
             machine,
             lane: None,
             fault: None,
-            pointers,
-            variables,
+            pointers: FxHashMap::default(),
+            variables: FxHashMap::default(),
             known: vec![Known::default()],
             staging: None,
         }
@@ -120,9 +131,14 @@ impl<'a> Emitter<'a> {
 
     /// A flat tensor at `address`.
     pub fn pointer(&mut self, dtype: DType, address: Value, is_written: bool) -> Tensor {
-        let pointer = Tensor::new(dtype, &[i64::MAX.into()], Definition::Input, Rc::new([]));
-        self.pointers.insert(pointer, (address, is_written));
+        let pointer = flat_pointer(dtype);
+        self.locate(pointer, address, is_written);
         pointer
+    }
+
+    /// Notes where a flat tensor is, and whether the function both reads and writes it.
+    pub fn locate(&mut self, pointer: Tensor, address: Value, is_written: bool) {
+        self.pointers.insert(pointer, (address, is_written));
     }
 
     /// Loops over `var`, passing values along. With `is_entered`, its extent is at least 1.
@@ -204,55 +220,6 @@ impl<'a> Emitter<'a> {
 
     pub fn read(&mut self, pointer: Tensor, kind: Type, op: Op) -> Value {
         if self.pointers[&pointer].1 { self.code.effect(kind, op) } else { self.code.read(kind, op) }
-    }
-
-    /// Writes `value` to the element that the flat load `place` names, or to those of all its lanes.
-    pub fn store(&mut self, place: Expr, value: Value) {
-        let (pointer, offset) = as_load(place).expect("a place is a flat load");
-        let dtype = pointer.dtype();
-        if !self.code.type_of(value).is_vector() && !self.varies(place) {
-            let address = self.address(pointer, offset);
-            return self.code.push(Statement::Store(dtype, address, value));
-        }
-        let mut value = self.vector(value, dtype);
-        if dtype == DType::Bool {
-            let one = self.code.pure(Type::Ints, Op::Const(1));
-            value = self.code.binary(Binary::And, value, one);
-        }
-        let lane = self.lane.filter(|&lane| offset.uses(lane));
-        let (count, first) =
-            lane.map_or((1.into(), offset), |lane| (lane.extent(), offset.substitute(&[(lane, 0.into())])));
-        let is_contiguous = lane.is_some_and(|lane| offset.stride(lane).is_some_and(|stride| stride.is(1)));
-        let address = self.address(pointer, first);
-        if is_contiguous && count.is(self.lanes() as i64) {
-            self.code.push(Statement::Store(dtype, address, value));
-        } else if is_contiguous && self.machine.has_masked_memory && dtype.bytes() == 4 {
-            let count = self.integer(count);
-            self.code.push(Statement::StoreFirst(address, value, count));
-        } else if lane.is_none() {
-            let bits = self.code.pure(Type::Ints, Op::Bitcast(value));
-            let bits = self.code.pure(Type::Int, Op::FirstLane(if dtype == DType::F32 { bits } else { value }));
-            self.code.push(Statement::Store(if dtype == DType::F32 { DType::I32 } else { dtype }, address, bits));
-        } else if let Some(lane) = lane {
-            self.store_each_lane(pointer, offset, lane, value);
-        }
-    }
-
-    fn store_each_lane(&mut self, pointer: Tensor, offset: Dim, lane: Var, value: Value) {
-        let staging = self.staging.unwrap_or_else(|| self.code.frame(4 * self.lanes()));
-        self.staging = Some(staging);
-        self.code.push(Statement::Store(self.code.type_of(value).dtype(), Address::new(staging, 0), value));
-        let each = Var::index("l", lane.extent());
-        self.nest(&[each], |this| {
-            let index = Some(this.integer(Dim::from(each) * 4));
-            let bits = this.code.effect(Type::Int, Op::Load(DType::I32, Address { base: staging, index, offset: 0 }));
-            let address = this.address(pointer, offset.substitute(&[(lane, each.into())]));
-            this.code.push(Statement::Store(
-                if pointer.dtype() == DType::F32 { DType::I32 } else { pointer.dtype() },
-                address,
-                bits,
-            ));
-        });
     }
 
     pub fn varies(&self, expr: Expr) -> bool {

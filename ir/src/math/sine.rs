@@ -4,14 +4,8 @@
 //! products are exact even without a fused multiply-add. Whole quarter turns are taken off after each
 //! column. Large angles need many more columns, so those run only for a vector that holds one.
 
-use super::{
-    emitter::Emitter,
-    polynomial::{ROUNDER, polynomial},
-};
-use crate::{
-    Binary, DType, Expr, Operand, Unary,
-    loops::{Op, Value},
-};
+use super::polynomial::{ROUNDER, polynomial};
+use crate::{DType, Expr, Operand, Unary};
 
 /// No `f32` is within 2⁻³⁰ of a whole quarter turn, so digits must reach 2⁻⁵⁴ / x. These do for x below `FAR`.
 const NEAR_DIGITS: usize = 6;
@@ -24,7 +18,8 @@ pub fn expand(op: Unary, x: Expr) -> Expr {
     x.abs().less(FAR).select(near(op, x), x.unary(op))
 }
 
-fn near(op: Unary, x: Expr) -> Expr {
+/// `op(x)` for the usual angles.
+pub fn near(op: Unary, x: Expr) -> Expr {
     let value = of_quarter_turns(op, x, 1.0, NEAR_DIGITS);
     // The low digit of a tiny angle would underflow.
     if op == Unary::Sin { x.abs().less(1.0 / 8192.0).select(x, value) } else { value }
@@ -62,23 +57,19 @@ fn without_turns(quarter_turns: Expr) -> Expr {
     (quarter_turns * 0.25).round().mul_add(-4.0, quarter_turns)
 }
 
-impl Emitter<'_> {
-    pub fn sine(&mut self, op: Unary, x: Expr) -> Value {
-        let near = near(op, x);
-        let is_far = x.abs().at_least(FAR);
-        let [angle, factor, usual, mask] = [x, FAR_SCALE.recip().like(x), near, is_far].map(|each| self.value(each));
-        let any = self.across_lanes(Binary::Or, DType::Bool, mask);
-        self.branch(any, |this, any| {
-            if !any {
-                return vec![usual];
-            }
-            // As a pure operation this would be hoisted out of the branch, with all that follows from it.
-            let value = this.code.effect(this.code.type_of(angle), Op::Binary(Binary::Mul, angle, factor));
-            let scaled = x * FAR_SCALE.recip();
-            this.remember(scaled, value);
-            vec![this.value(is_far.select(of_quarter_turns(op, scaled, FAR_SCALE, INVERSE_PI.len()), near))]
-        })[0]
-    }
+/// Whether the angle is too large for [`near`].
+pub fn is_far(x: Expr) -> Expr {
+    x.abs().at_least(FAR)
+}
+
+/// The factor by which [`anywhere`] scales the angle before all else.
+pub fn far_factor(x: Expr) -> Expr {
+    FAR_SCALE.recip().like(x)
+}
+
+/// `op(x)` for any angle.
+pub fn anywhere(op: Unary, x: Expr) -> Expr {
+    is_far(x).select(of_quarter_turns(op, x * far_factor(x), FAR_SCALE, INVERSE_PI.len()), near(op, x))
 }
 
 // From `tools/fit_math.py`. The polynomials are in quarter turns, and the digits in base 4096.

@@ -1,9 +1,9 @@
 //! The operands of integer dot instructions: a few neighbouring steps of a sum, side by side in each lane.
 
-use super::emitter::{Emitter, as_load};
 use crate::{
     DType, Dim, Dot, Expr, Var,
     loops::{Address, Op, Type, Value},
+    lower::formula::{Emitter, as_load},
 };
 
 /// A product of two widened factors that `dot` computes a group of steps of `var` at a time.

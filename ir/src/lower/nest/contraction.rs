@@ -13,24 +13,20 @@
 
 use super::{
     dot::Grouped,
-    emitter::{Emitter, as_load},
-    integer::Integers,
-    map::{CHAIN_NODES, CHAINS, Store},
+    padding::{any_inside, choose_pointers},
+    vectors::{perform, vector_loop},
 };
 use crate::{
-    Binary, DType, Dim, Expr, Tensor, Var,
-    expr::product_sum,
+    Binary, Contraction, DType, Dim, Expr, Tensor, Var,
     loops::{Address, Op, Statement, Type, Value},
-    schedule::RegisterTile,
+    lower::{
+        formula::{Emitter, LongSum, as_load, mul_add},
+        integer::Integers,
+    },
+    program::ALIGNMENT,
+    schedule::{Finish, RegisterTile, nest::Store},
+    tuning::contraction::{MOST_WRITTEN_OUT, UNROLL},
 };
-
-/// Steps, or groups of them, per iteration: the lanes of one vector on a machine that multiplies by lane.
-const UNROLL: usize = 4;
-/// An innermost index this short is written out.
-const MOST_WRITTEN_OUT: i64 = 8;
-/// A formula with at most this many nodes around the sum is applied while the tile is in registers.
-const MOST_NODES_IN_REGISTERS: usize = 10;
-const CACHE_LINE: usize = 64;
 
 /// One register tile's operands: a broadcast formula for each row, and a vector one for each column.
 struct Operands {
@@ -38,33 +34,33 @@ struct Operands {
     vectors: Vec<Expr>,
 }
 
-impl Emitter<'_> {
-    /// Performs `store` for every value of `vars` and `column`, whose extents are at least 1.
-    /// The product's second operand can be read for whole panels, even past the last column.
-    pub fn contraction(&mut self, vars: &[Var], column: Var, store: Store, tile: RegisterTile) {
-        let (_, _, [_, vector]) = product_sum(store.value).expect("a contraction sums products");
-        let (batch, row_vars): (Vec<Var>, Vec<Var>) = vars.iter().partition(|&&var| vector.uses(var));
-        let extents: Vec<Dim> = row_vars.iter().map(|var| var.extent()).collect();
-        let row = Var::index("m", Dim::product(&extents));
-        let flattened: Vec<(Var, Dim)> = row_vars.iter().copied().zip(Dim::from(row).unflatten(&extents)).collect();
-        let store = store.substitute(&flattened);
-        let width = tile.vectors * self.lanes();
-        let panel = Var::index("p", column.extent().div_ceil(width));
-        let (outside, inside): (&[Var], &[Var]) = if tile.keeps_rows { (&[], &[panel]) } else { (&[panel], &[]) };
-        self.nest(&[&batch[..], outside].concat(), |this| {
-            let mut first = Dim::from(0);
-            for (count, height) in tile.cover(row.extent()) {
-                let group = Var::index("t", count);
-                let first_row = first + Dim::from(group) * height;
-                let position = first.div_ceil(tile.rows) + group;
-                let nest = Tile { store, row, column, panel, width, height, first_row, position, shape: tile };
-                this.nest(&[&[group], inside].concat(), |this| {
-                    this.with_lanes(this.lanes().into(), |this, lane| nest.emit(this, lane))
-                });
-                first = first + count * height;
-            }
-        });
-    }
+/// Performs `store` for every value of `vars`, whose extents are at least 1. The last is the column.
+pub fn register_tiles(e: &mut Emitter, vars: &[Var], store: Store, shape: RegisterTile, finish: Finish) {
+    let (&column, outer) = vars.split_last().expect("a contraction has columns");
+    let [_, vector] = contraction_of(store).factors;
+    let (batch, row_vars): (Vec<Var>, Vec<Var>) = outer.iter().partition(|&&var| vector.uses(var));
+    let extents: Vec<Dim> = row_vars.iter().map(|var| var.extent()).collect();
+    let row = Var::index("m", Dim::product(&extents));
+    let flattened: Vec<(Var, Dim)> = row_vars.iter().copied().zip(Dim::from(row).unflatten(&extents)).collect();
+    let store = store.substitute(&flattened);
+    let width = shape.vectors * e.lanes();
+    let panel = Var::index("p", column.extent().div_ceil(width));
+    let (outside, inside): (&[Var], &[Var]) = if shape.keeps_rows { (&[], &[panel]) } else { (&[panel], &[]) };
+    e.nest(&[&batch[..], outside].concat(), |e| {
+        let mut first = Dim::from(0);
+        for (count, height) in shape.cover(row.extent()) {
+            let group = Var::index("t", count);
+            let first_row = first + Dim::from(group) * height;
+            let position = first.div_ceil(shape.rows) + group;
+            let tile = Tile { store, row, column, panel, width, height, first_row, position, shape, finish };
+            e.nest(&[&[group], inside].concat(), |e| e.with_lanes(e.lanes().into(), |e, lane| tile.write(e, lane)));
+            first = first + count * height;
+        }
+    });
+}
+
+fn contraction_of(store: Store) -> Contraction {
+    store.value.contraction().expect("a register tile has a contraction")
 }
 
 struct Tile {
@@ -78,53 +74,48 @@ struct Tile {
     /// How many tiles of this panel came before.
     position: Dim,
     shape: RegisterTile,
+    finish: Finish,
 }
 
 impl Tile {
-    fn emit(&self, e: &mut Emitter, lane: Dim) {
-        let (sum, depth, [broadcast, vector]) = product_sum(self.store.value).expect("a contraction sums products");
-        let last_row = self.row.extent() - 1;
-        // Rows past the end repeat the last one.
-        let rows = (0..self.height).map(|at| match (self.first_row + at).smaller(last_row) {
-            row if row == self.first_row + at
-                && as_load(broadcast).is_some_and(|(_, offset)| offset.stride(self.row).is_some()) =>
-            {
-                row
-            }
-            row => {
-                let value = e.integer(row);
-                e.named(self.row.extent(), value)
-            }
-        });
-        let rows: Vec<Dim> = rows.collect();
+    fn write(&self, e: &mut Emitter, lane: Dim) {
+        let contraction = contraction_of(self.store);
+        let [broadcast, vector] = contraction.factors;
+        let rows: Vec<Dim> = (0..self.height).map(|at| self.row_at(e, at, broadcast)).collect();
         let columns: Vec<Dim> =
             (0..self.width).step_by(e.lanes()).map(|at| Dim::from(self.panel) * self.width + at + lane).collect();
         let operands = Operands {
             rows: rows.iter().map(|&row| broadcast.substitute(&[(self.row, row)])).collect(),
             vectors: columns.iter().map(|&column| vector.substitute(&[(self.column, column)])).collect(),
         };
-        let sums = self.accumulate(e, &depth, &operands, sum.dtype());
-
-        let rest = self.store.value.replace(sum, Expr::load(e.pointer(sum.dtype(), sums[0], true), vec![0.into()]));
-        if rest.nodes().len() <= MOST_NODES_IN_REGISTERS
-            && (self.column.extent() % self.width).is(0)
-            && !rest.has_reduction()
-        {
-            let places = rows
-                .iter()
-                .flat_map(|&row| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]));
-            for (bindings, value) in places.zip(sums) {
-                e.remember(sum.substitute(&bindings), value);
-                e.perform(&[self.store.substitute(&bindings)]);
+        let sums = self.sums(e, &contraction, &operands);
+        let sum = Expr::from(contraction);
+        match self.finish {
+            Finish::FromMemory { rows, vectors } => self.finish_from_memory(e, sum, &sums, rows, vectors),
+            Finish::InRegisters => {
+                let place = |row: Dim| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]);
+                for (bindings, value) in rows.iter().copied().flat_map(place).zip(sums) {
+                    e.remember(sum.substitute(&bindings), value);
+                    perform(e, &[self.store.substitute(&bindings)]);
+                }
             }
-        } else {
-            self.finish_from_memory(e, sum, &sums);
         }
     }
 
+    /// The tile's row `at`. Rows past the end repeat the last one.
+    fn row_at(&self, e: &mut Emitter, at: usize, broadcast: Expr) -> Dim {
+        let row = (self.first_row + at).smaller(self.row.extent() - 1);
+        let is_affine = as_load(broadcast).is_some_and(|(_, offset)| offset.stride(self.row).is_some());
+        if is_affine && row == self.first_row + at {
+            return row;
+        }
+        let value = e.integer(row);
+        e.named(self.row.extent(), value)
+    }
+
     /// Parks the sums in the frame, which frees the registers and keeps a long formula's code short.
-    fn finish_from_memory(&self, e: &mut Emitter, sum: Expr, sums: &[Value]) {
-        let vector_bytes = 4 * e.lanes();
+    fn finish_from_memory(&self, e: &mut Emitter, sum: Expr, sums: &[Value], together: usize, vectors: usize) {
+        let vector_bytes = e.machine.vector_bytes();
         let parked = e.code.frame(sums.len() * vector_bytes);
         for (position, &value) in sums.iter().enumerate() {
             e.code.push(Statement::Store(sum.dtype(), Address::new(parked, (position * vector_bytes) as i32), value));
@@ -136,28 +127,45 @@ impl Tile {
         let store = Store { value: self.store.value.replace(sum, value), ..self.store };
         let store = store.substitute(&[(self.row, self.first_row + row), (self.column, first_column + column)]);
         let lane = e.lane.take();
-        // A narrow tile finishes two rows at a time, to have enough chains. An odd row is done twice.
-        let is_narrow = 2 * self.shape.vectors <= CHAINS && self.height > 1;
-        let together = if is_narrow && CHAIN_NODES.contains(&store.value.nodes().len()) { 2 } else { 1 };
+        // An odd last row is done twice.
         let group = Var::index("r", row.extent().div_ceil(together));
         e.nest(&[group], |e| {
-            let finish = |member: i64| {
+            let finish = |member: usize| {
                 let at = e.integer((Dim::from(group) * together + member).smaller(row.extent() - 1));
                 store.substitute(&[(row, e.named(row.extent(), at))])
             };
             let stores: Vec<Store> = (0..together).map(finish).collect();
-            e.vector_loop(column, &stores);
+            vector_loop(e, column, &stores, vectors);
         });
         e.lane = lane;
     }
 
     /// The tile's sums, row by row.
-    fn accumulate(&self, e: &mut Emitter, depth: &[Var], operands: &Operands, dtype: DType) -> Vec<Value> {
+    fn sums(&self, e: &mut Emitter, contraction: &Contraction, operands: &Operands) -> Vec<Value> {
+        let [broadcast, vector] = contraction.factors;
+        let zeros = vec![e.vector_of(Expr::int(vector.dtype(), 0)); operands.rows.len() * operands.vectors.len()];
+        let total_steps = contraction.depth.iter().fold(Dim::from(1), |steps, var| steps * var.extent());
+        let Some(long) = LongSum::new(Binary::Add, &contraction.depth, broadcast * vector, 1) else {
+            return self.accumulate(e, &contraction.depth, total_steps, operands, &zeros);
+        };
+        let within = |formulas: &[Expr]| formulas.iter().map(|formula| formula.substitute(&long.cut)).collect();
+        let block = Operands { rows: within(&operands.rows), vectors: within(&operands.vectors) };
+        long.write(e, &zeros, |e| self.accumulate(e, &long.inner, total_steps, &block, &zeros))
+    }
+
+    /// Adds the products over `depth`, which are some or all of `total_steps`, to `sums`.
+    fn accumulate(
+        &self,
+        e: &mut Emitter,
+        depth: &[Var],
+        total_steps: Dim,
+        operands: &Operands,
+        sums: &[Value],
+    ) -> Vec<Value> {
         let (&inner, outer) = depth.split_last().expect("a sum has an index");
-        let zeros = vec![e.vector_of(Expr::int(dtype, 0)); operands.rows.len() * operands.vectors.len()];
-        e.over_all(outer, false, &zeros, &mut |e, sums| {
-            let is_needed = if self.shape.skips_padding { e.any_inside(&operands.rows, inner) } else { 1.into() };
-            let mut choose = |formulas: &[Expr]| e.choose_pointers(formulas, inner);
+        e.over_all(outer, false, sums, &mut |e, sums| {
+            let is_needed = if self.shape.skips_padding { any_inside(e, &operands.rows, inner) } else { 1.into() };
+            let mut choose = |formulas: &[Expr]| choose_pointers(e, formulas, inner);
             let operands = Operands { rows: choose(&operands.rows), vectors: choose(&operands.vectors) };
             let extent = inner.extent();
             let grouped = self.shape.dot.and_then(|dot| Grouped::find(e, dot, &operands.vectors, inner));
@@ -171,7 +179,7 @@ impl Tile {
                 .filter(|&steps| steps <= MOST_WRITTEN_OUT)
                 .map_or(UNROLL * size, |steps| steps as usize);
             let group = Var::index("k", extent / unroll * is_needed);
-            let ahead = self.prefetch_offset(e, &operands, depth, unroll);
+            let ahead = self.prefetch_offset(e, &operands, inner, total_steps, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
                 if let Some((pointer, offset, step)) = ahead {
                     let address = e.address(pointer, offset + Dim::from(group) * step);
@@ -196,14 +204,14 @@ impl Tile {
         &self,
         e: &Emitter,
         operands: &Operands,
-        depth: &[Var],
+        inner: Var,
+        total_steps: Dim,
         unroll: usize,
     ) -> Option<(Tensor, Dim, usize)> {
         let (pointer, offset) = as_load(operands.vectors[0].without_cast())
             .filter(|_| e.machine.has_prefetch && self.shape.streams_weights)?;
-        let inner = depth[depth.len() - 1];
-        let line = CACHE_LINE / pointer.dtype().bytes();
-        let panel = Dim::product(&depth.iter().map(|var| var.extent()).collect::<Vec<_>>()) * self.width;
+        let line = ALIGNMENT / pointer.dtype().bytes();
+        let panel = total_steps * self.width;
         let part = if self.shape.keeps_rows { panel * self.panel.extent() } else { panel };
         let shares = (self.width * unroll / line).max(1);
         let start = offset.substitute(&[(inner, 0.into()), (e.lane?, 0.into())]);
@@ -240,7 +248,7 @@ impl Operands {
                     e.vector_of(at(row, step.into()))
                 };
                 if row.dtype().is_float() {
-                    return e.mul_add(b, a, sum);
+                    return mul_add(e, b, a, sum);
                 }
                 let product = e.code.binary(Binary::Mul, a, b);
                 e.code.binary(Binary::Add, sum, product)

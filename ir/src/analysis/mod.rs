@@ -1,0 +1,5 @@
+//! Questions about formulas that passes and the scheduler both ask. Nothing here decides or changes a graph.
+
+pub mod axes;
+pub mod dot;
+pub mod vectors;

@@ -1,0 +1,89 @@
+//! Index arithmetic that differs between lanes, in vectors of 32-bit integers.
+
+use super::{Emitter, Integers};
+use crate::{
+    Binary, DType, Dim, Expr, Unary, Var,
+    dim::Atom,
+    loops::{Op, Type, Value},
+};
+
+/// Whether lanes can compute `dim`, given that the parts that they share are computed as scalars.
+pub fn fits_lanes(dim: Dim, lane: Var) -> bool {
+    let is_small = |dim: Dim, bits: u32| dim.range().lies_in(crate::dim::Range::new(-(1 << bits), 1 << bits));
+    dim.atoms().into_iter().filter(|atom| atom.uses(lane)).all(|atom| match atom {
+        Atom::Var(_) => true,
+        Atom::Div(number, divisor) | Atom::Mod(number, divisor) => {
+            divisor.constant().is_some_and(|divisor| is_small(number, if divisor.count_ones() == 1 { 30 } else { 20 }))
+        }
+        // Lanes differ by little, so a shared part that is far from 0 can be clamped.
+        Atom::NonNegative(operand) => is_small(operand.filtered(|term| term.uses(lane)), 28),
+        Atom::Min(a, b) | Atom::Max(a, b) => is_small(a, 30) && is_small(b, 30),
+    })
+}
+
+/// An integer expression in each lane, modulo 2³².
+pub fn integer_lanes(e: &mut Emitter, dim: Dim) -> Value {
+    let lane = e.lane.expect("this is vector code");
+    let shared = e.integer(dim.filtered(|term| !term.uses(lane)));
+    let mut sum = e.vector(shared, DType::I32);
+    for term in dim.terms().iter().filter(|term| term.uses(lane)) {
+        let scale = term
+            .factors
+            .iter()
+            .filter(|atom| !atom.uses(lane))
+            .fold(Dim::from(term.coefficient), |scale, &atom| scale * atom);
+        let scale = e.integer(scale);
+        let mut product = e.vector(scale, DType::I32);
+        for &atom in term.factors.iter().filter(|atom| atom.uses(lane)) {
+            let factor = atom_lanes(e, atom, lane);
+            let is_condition = matches!(atom, Atom::NonNegative(_));
+            let is_one = e.code.constant_of(product) == Some(1) && !is_condition;
+            product = if is_one {
+                factor
+            } else {
+                e.code.binary(if is_condition { Binary::And } else { Binary::Mul }, product, factor)
+            };
+        }
+        sum = if e.code.constant_of(sum) == Some(0) { product } else { e.code.binary(Binary::Add, sum, product) };
+    }
+    sum
+}
+
+/// A condition comes as a mask.
+fn atom_lanes(e: &mut Emitter, atom: Atom, lane: Var) -> Value {
+    match atom {
+        Atom::Var(_) => e.code.pure(Type::Ints, Op::Iota),
+        Atom::NonNegative(operand) => {
+            let varying = operand.filtered(|term| term.uses(lane));
+            let limit = integer_lanes(e, (varying - operand - 1).clamped(-(1 << 30), 1 << 30));
+            let varying = integer_lanes(e, varying);
+            e.code.binary(Binary::Lt, limit, varying)
+        }
+        Atom::Min(a, b) | Atom::Max(a, b) => {
+            let a = integer_lanes(e, a);
+            let b = integer_lanes(e, b);
+            e.code.binary(if matches!(atom, Atom::Min(..)) { Binary::Min } else { Binary::Max }, a, b)
+        }
+        Atom::Mod(number, divisor) => {
+            let quotient = atom_lanes(e, Atom::Div(number, divisor), lane);
+            let number = integer_lanes(e, number);
+            let divisor = integer_lanes(e, divisor);
+            let whole = e.code.binary(Binary::Mul, quotient, divisor);
+            e.code.binary(Binary::Sub, number, whole)
+        }
+        Atom::Div(number, divisor) => {
+            let number = integer_lanes(e, number);
+            let divisor = divisor.estimate();
+            if divisor.count_ones() == 1 {
+                return e.code.shr(number, i64::from(divisor.ilog2()));
+            }
+            // Half a unit keeps the product clear of every integer, for numbers of 20 bits.
+            let [half, reciprocal] = [0.5, 1.0 / divisor as f64].map(|value| e.value(Expr::float(DType::F32, value)));
+            let number = e.code.pure(Type::Floats, Op::Convert(number));
+            let centred = e.code.binary(Binary::Add, number, half);
+            let quotient = e.code.binary(Binary::Mul, centred, reciprocal);
+            let floor = e.code.pure(Type::Floats, Op::Unary(Unary::Floor, quotient));
+            e.code.pure(Type::Ints, Op::Convert(floor))
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! A formula as loop-IR values.
+//!
+//! In vector code every `f32` is a vector, and an integer or boolean is a scalar until it differs
+//! between lanes. What has no vector form, such as a strided load, is computed lane by lane.
+
+use super::{
+    Emitter, Integers,
+    access::load,
+    arithmetic::{binary, cast, mul_add, unary, wrap},
+    lanes::{fits_lanes, integer_lanes},
+    reduction::{across_lanes, reductions},
+};
+use crate::{
+    Binary, DType, Dim, Expr, Node, Unary, Var,
+    analysis::vectors::is_lane_type,
+    loops::{Op, Type, Value},
+    math::sine,
+};
+
+impl Emitter<'_> {
+    pub fn value(&mut self, expr: Expr) -> Value {
+        if let Some(known) = self.recall(expr) {
+            return known;
+        }
+        let value = match self.lane.filter(|&lane| expr.uses(lane) && !self.has_vector_form(expr, lane)) {
+            Some(lane) => self.lane_by_lane(expr, lane),
+            None => self.node(expr),
+        };
+        self.remember(expr, value);
+        value
+    }
+
+    fn has_vector_form(&self, expr: Expr, lane: Var) -> bool {
+        match expr.node() {
+            Node::Index(dim) => fits_lanes(dim, lane),
+            Node::Cast(source) if source.dtype() == DType::U32 => expr.dtype() != DType::F32,
+            Node::Cast(source) if expr.dtype() == DType::U32 && source.dtype() == DType::F32 => false,
+            Node::Cast(source) if !is_lane_type(source.dtype()) => {
+                source.as_dim().is_some_and(|dim| fits_lanes(dim, lane) && dim.range().lies_in(DType::I32.range()))
+            }
+            Node::Load(pointer, index) => {
+                let can_mask = self.machine.has_masked_memory && pointer.dtype().bytes() == 4;
+                (lane.extent().is(self.lanes() as i64) || can_mask)
+                    && index[0].stride(lane).is_some_and(|stride| !stride.equals(1).is(0))
+            }
+            Node::Binary(Binary::Div | Binary::Rem, ..) => expr.dtype().is_float(),
+            Node::Binary(Binary::Shl | Binary::Shr, _, amount) => !amount.uses(lane),
+            Node::Guard(holds, ..) => !holds.uses(lane),
+            Node::Lookup { position, .. } => !position.uses(lane),
+            node => node.operands().iter().all(|operand| is_lane_type(operand.dtype())),
+        }
+    }
+
+    pub(super) fn lane_by_lane(&mut self, expr: Expr, lane: Var) -> Value {
+        let count = lane.extent().range().high.clamp(1, self.lanes() as i128) as u8;
+        let lanes =
+            (0..count).map(|at| (at, expr.substitute(&[(lane, Dim::from(i64::from(at)).smaller(lane.extent() - 1))])));
+        let blended =
+            lanes.fold(None, |others, (at, single)| {
+                let value = self.vector_of(single);
+                Some(others.map_or(value, |others| {
+                    self.code.pure(self.code.type_of(value), Op::Blend(others, value, 1 << at))
+                }))
+            });
+        blended.expect("a vector has a lane")
+    }
+
+    /// The type of a value that is the same in all lanes.
+    pub fn uniform_type(&self, dtype: DType) -> Type {
+        match dtype {
+            DType::F32 if self.is_vector_code() => Type::Floats,
+            DType::F32 => Type::F32,
+            DType::F64 => Type::F64,
+            _ => Type::Int,
+        }
+    }
+
+    /// `value`, which is of `dtype`, as a vector.
+    pub fn vector(&mut self, value: Value, dtype: DType) -> Value {
+        if self.code.type_of(value).is_vector() {
+            return value;
+        }
+        let value = if dtype == DType::Bool { self.code.sub(0, value) } else { value };
+        let op = self.code.constant_of(value).map_or(Op::Splat(value), |bits| Op::Const(u64::from(bits as u32)));
+        self.code.pure(Type::Ints, op)
+    }
+
+    pub fn vector_of(&mut self, expr: Expr) -> Value {
+        let value = self.value(expr);
+        self.vector(value, expr.dtype())
+    }
+
+    /// `value`, which is of `dtype` and the same in all lanes, as its uniform type.
+    pub fn uniform(&mut self, value: Value, dtype: DType) -> Value {
+        if self.code.type_of(value) != Type::Ints {
+            return value;
+        }
+        let first = self.code.pure(Type::Int, Op::FirstLane(value));
+        if dtype == DType::Bool { self.code.and(first, 1) } else { wrap(self, first, dtype) }
+    }
+
+    fn node(&mut self, expr: Expr) -> Value {
+        let dtype = expr.dtype();
+        let varies = self.varies(expr);
+        let operand =
+            |this: &mut Self, operand: Expr| if varies { this.vector_of(operand) } else { this.value(operand) };
+        let value = match expr.node() {
+            Node::Const(bits) => self.code.pure(self.uniform_type(dtype), Op::Const(bits)),
+            Node::Index(dim) if varies => integer_lanes(self, if dtype == DType::Bool { -dim } else { dim }),
+            Node::Index(dim) => self.integer(dim),
+            Node::Load(pointer, index) => load(self, expr, pointer, index[0]),
+            Node::Unary(op @ (Unary::Sin | Unary::Cos), x) if dtype == DType::F32 => self.sine(op, x),
+            Node::Unary(op, x) => {
+                let x = self.value(x);
+                unary(self, op, x)
+            }
+            Node::Binary(op, a, b) => {
+                let x = operand(self, a);
+                let y = if matches!(op, Binary::Shl | Binary::Shr) { self.value(b) } else { operand(self, b) };
+                binary(self, op, a.dtype(), x, y)
+            }
+            Node::MulAdd(a, b, c) => {
+                let a = self.value(a);
+                let b = self.value(b);
+                let c = self.value(c);
+                mul_add(self, a, b, c)
+            }
+            Node::Cast(source) => {
+                let value = self.value(source);
+                cast(self, value, source.dtype(), dtype)
+            }
+            Node::Bitcast(source) if self.is_vector_code() => {
+                let value = self.vector_of(source);
+                self.code.pure(if dtype.is_float() { Type::Floats } else { Type::Ints }, Op::Bitcast(value))
+            }
+            Node::Bitcast(source) => {
+                let value = self.value(source);
+                let cast = self.code.pure(self.uniform_type(dtype), Op::Bitcast(value));
+                wrap(self, cast, dtype)
+            }
+            Node::Select(holds, a, b) => {
+                let a = operand(self, a);
+                let b = operand(self, b);
+                let holds = if self.code.type_of(a).is_vector() { self.vector_of(holds) } else { self.value(holds) };
+                self.code.select(holds, a, b)
+            }
+            Node::Guard(holds, a, b) => {
+                let holds = self.integer(holds);
+                self.branch(holds, |this, taken| vec![operand(this, if taken { a } else { b })])[0]
+            }
+            Node::Reduce(..) => reductions(self, &[expr])[0],
+            Node::Contraction(_) => unreachable!("a register tile has computed it"),
+            Node::Lookup { var, position, fault, body } => {
+                let position = self.value(position);
+                let zero = Expr::constant(dtype, 0);
+                self.lookup(var, position, &fault, |this, is_inside| {
+                    vec![operand(this, if is_inside { body } else { zero })]
+                })[0]
+            }
+        };
+        if varies { value } else { self.uniform(value, dtype) }
+    }
+
+    /// Branches on whether `position` is inside the extent of `var`, which then holds it.
+    pub fn lookup(
+        &mut self,
+        var: Var,
+        position: Value,
+        fault: &str,
+        mut arm: impl FnMut(&mut Self, bool) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let extent = self.integer(var.extent());
+        let is_inside = self.code.unsigned(Binary::Lt, position, extent);
+        self.branch(is_inside, |this, is_inside| {
+            if is_inside {
+                this.bind(var, position);
+            } else {
+                let message = this.module.string(fault);
+                let message = this.code.pure(Type::Int, message);
+                this.code.store(DType::I64, this.fault.expect("a stage with a lookup can report a fault"), 0, message);
+            }
+            arm(this, is_inside)
+        })
+    }
+
+    /// `sin` or `cos`. Large angles take far longer, so their code runs only for a vector that holds one.
+    fn sine(&mut self, op: Unary, x: Expr) -> Value {
+        let angle = self.value(x);
+        let factor = self.value(sine::far_factor(x));
+        let usual = self.value(sine::near(op, x));
+        let is_far = self.value(sine::is_far(x));
+        let any = across_lanes(self, Binary::Or, DType::Bool, is_far);
+        self.branch(any, |this, any| {
+            if !any {
+                return vec![usual];
+            }
+            // As a pure operation this would be hoisted out of the branch, with all that follows from it.
+            let scaled = this.code.effect(this.code.type_of(angle), Op::Binary(Binary::Mul, angle, factor));
+            this.remember(x * sine::far_factor(x), scaled);
+            vec![this.value(sine::anywhere(op, x))]
+        })[0]
+    }
+}

@@ -1,0 +1,88 @@
+//! Padded loads without branches: from a pointer that leads into the tensor, or to a row of padding.
+
+use crate::{
+    Dim, Expr, Node, Tensor, Var,
+    loops::Type,
+    lower::{
+        formula::{Emitter, as_load},
+        integer::Integers,
+    },
+    scalar::Bits,
+};
+use rustc_hash::FxHashMap;
+
+/// The longest row of padding that is kept in the library, in bytes.
+const LONGEST_FILL: i128 = 1 << 16;
+
+/// Loads from one row can share a pointer. They lie a constant distance apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Row {
+    holds: Dim,
+    source: Tensor,
+    start: Dim,
+    fill: Bits,
+}
+
+/// Turns each padded load whose condition stays the same over `inner` into a plain one, from a
+/// pointer that is chosen now.
+pub fn choose_pointers(e: &mut Emitter, formulas: &[Expr], inner: Var) -> Vec<Expr> {
+    let mut loads = Vec::new();
+    for &formula in formulas {
+        let padded = |expr: Expr| Some((expr, padded_load(e, expr, formula, inner)?));
+        loads.extend(formula.nodes().into_iter().filter_map(padded));
+    }
+    loads.sort_by_key(|(_, (_, step))| step.constant_term());
+    let mut firsts = FxHashMap::default();
+    let mut pointers = FxHashMap::default();
+    let mut plain = FxHashMap::default();
+    for (expr, (row, step)) in loads {
+        let width = row.source.dtype().bytes();
+        let first = firsts.entry(row).or_insert(step.constant_term());
+        let fits =
+            |first: i64| (step - first).range().low >= 0 && (step - first).range().high < LONGEST_FILL / width as i128;
+        if !fits(*first) {
+            *first = step.constant_term();
+        }
+        if fits(*first) {
+            let length = pointers.entry((row, *first)).or_insert(64);
+            *length = ((step - *first).range().high as usize + 1).next_power_of_two().max(*length);
+            plain.insert(expr, (row, *first, step - *first));
+        }
+    }
+    let mut load = |expr: Expr| {
+        let &(row, first, step) = plain.get(&expr)?;
+        let padding = row.fill.to_le_bytes()[..row.source.dtype().bytes()].repeat(pointers[&(row, first)]);
+        let padding = e.module.bytes(&padding);
+        let padding = e.code.pure(Type::Int, padding);
+        Some(Expr::load(e.pointer_or(row.holds, row.source, row.start + first, padding), vec![step]))
+    };
+    let mut chosen = FxHashMap::default();
+    formulas
+        .iter()
+        .map(|formula| formula.rewrite(&mut |expr| *chosen.entry(expr).or_insert_with(|| load(expr))))
+        .collect()
+}
+
+/// 0 if each of `formulas` is a padding of zeros all along `inner`, and otherwise 1.
+pub fn any_inside(e: &mut Emitter, formulas: &[Expr], inner: Var) -> Dim {
+    let mut any = e.code.int(0);
+    for &formula in formulas {
+        let padded = padded_load(e, formula.without_cast(), formula, inner);
+        let Some((Row { holds, fill: 0, .. }, _)) = padded else { return 1.into() };
+        let holds = e.integer(holds);
+        any = e.code.or(any, holds);
+    }
+    e.named(2.into(), any)
+}
+
+/// The row that `expr` loads from and its place there, if that row is known before `inner` and the rest of `formula`.
+fn padded_load(e: &Emitter, expr: Expr, formula: Expr, inner: Var) -> Option<(Row, Dim)> {
+    let Node::Guard(holds, load, fill) = expr.node() else { return None };
+    let (source, offset) = as_load(load)?;
+    let fill = fill.as_constant()?;
+    let is_later = |var: Var| var == inner || Some(var) == e.lane;
+    let start =
+        offset.filtered(|term| !term.factors.is_empty() && !Dim::from(term.clone()).vars().iter().any(is_later));
+    let is_ready = |dim: Dim| dim.vars().iter().all(|var| !is_later(var) && formula.uses(var));
+    (is_ready(holds) && is_ready(start)).then_some((Row { holds, source, start, fill }, offset - start))
+}

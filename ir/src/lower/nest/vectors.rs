@@ -1,0 +1,130 @@
+//! A loop whose iterations are the lanes of vectors.
+
+use super::{padding::choose_pointers, runs::Run};
+use crate::{
+    DType, Dim, Expr, Var,
+    expr::certain_nodes,
+    loops::Builder,
+    lower::{
+        formula::{self, Emitter, jam},
+        integer::Integers,
+    },
+    schedule::nest::Store,
+    tuning::loops::CHAINS,
+};
+
+fn substituted(stores: &[Store], var: Var, value: Dim) -> Vec<Store> {
+    stores.iter().map(|store| store.substitute(&[(var, value)])).collect()
+}
+
+pub fn perform(e: &mut Emitter, stores: &[Store]) {
+    if e.lane.is_some() {
+        let values: Vec<Expr> = stores.iter().map(|store| store.value).collect();
+        jam(e, &values);
+        if (2..=CHAINS).contains(&values.len()) {
+            interleave(e, &values);
+        }
+    }
+    for store in stores {
+        let value = e.value(store.value);
+        formula::store(e, store.place, value);
+    }
+}
+
+/// Evaluates like formulas a step of each in turn. A core looks too few instructions ahead to overlap them by itself.
+fn interleave(e: &mut Emitter, formulas: &[Expr]) {
+    let is_step = |expr: &Expr| expr.dtype() == DType::F32 && !expr.node().operands().is_empty();
+    let chains: Vec<Vec<Expr>> =
+        formulas.iter().map(|&formula| certain_nodes(formula).into_iter().filter(is_step).collect()).collect();
+    for position in 0..chains[0].len() {
+        chains.iter().filter_map(|chain| chain.get(position)).for_each(|&step| _ = e.value(step));
+    }
+}
+
+/// A [`vector_loop`] over `inner` for every value of `across`, of which `count` are computed at once.
+pub fn side_by_side(e: &mut Emitter, across: Var, count: usize, inner: Var, stores: &[Store], together: usize) {
+    let has_enough = e.integer(across.extent().at_least(count));
+    e.branch(has_enough, |e, has_enough| {
+        if has_enough {
+            let group = Var::index("w", across.extent().div_ceil(count));
+            e.nest(&[group], |e| {
+                let start = overlapping(e, group, count, across.extent());
+                let all: Vec<Store> = (0..count).flat_map(|at| substituted(stores, across, start + at)).collect();
+                vector_loop(e, inner, &all, together);
+            });
+        } else {
+            e.nest(&[across], |e| vector_loop(e, inner, stores, together));
+        }
+        Vec::new()
+    });
+}
+
+/// Performs `stores` for every value of `var`, whose extent is at least 1, so many vectors `together`.
+pub fn vector_loop(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
+    let mut run = Run::new(var, e.lanes() / 2);
+    let within: Vec<Store> = stores.iter().map(|store| store.map(|formula| run.within(formula))).collect();
+    if run.limits.is_empty() {
+        return uncut(e, var, stores, together);
+    }
+    let extent = e.integer(var.extent());
+    let zero = e.code.int(0);
+    Builder::repeat(e, &[zero], |e, start| {
+        e.bind(run.start, start[0]);
+        e.scoped(|e| {
+            let mut length = e.code.sub(extent, start[0]);
+            for &limit in &run.limits {
+                let limit = e.integer(limit);
+                length = e.code.min(length, limit);
+            }
+            let last = e.code.sub(length, 1);
+            let step = Var::index("j", e.named(var.extent(), last) + 1);
+            uncut(e, step, &substituted(&within, run.step, step.into()), 1);
+            let next = e.code.add(start[0], length);
+            (vec![next], e.code.lt(next, extent))
+        })
+    });
+}
+
+/// Where piece `group` of `width` elements starts. Instead of a tail, the last overlaps the one
+/// before it and writes some results again.
+pub fn overlapping(e: &mut Emitter, group: Var, width: usize, extent: Dim) -> Dim {
+    let start = Dim::from(group) * width;
+    if (extent % width).is(0) {
+        return start;
+    }
+    let overlapped = e.integer(start.smaller(extent - width));
+    e.named(extent - width + 1, overlapped)
+}
+
+/// A [`vector_loop`] within which no condition changes.
+fn uncut(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
+    let values: Vec<Expr> = stores.iter().map(|store| store.value).collect();
+    let values = choose_pointers(e, &values, var);
+    let stores: Vec<Store> = stores.iter().zip(values).map(|(&store, value)| Store { value, ..store }).collect();
+    widest(e, var, &stores, together);
+}
+
+/// Loops in groups of `together` vectors, or if the extent is too short for one, in single vectors or a part of one.
+fn widest(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
+    let extent = var.extent();
+    let lanes = e.lanes();
+    let width = together * lanes;
+    let fills_one = e.integer(extent.at_least(width));
+    e.branch(fills_one, |e, fills_one| {
+        if fills_one {
+            let group = Var::index("v", extent.div_ceil(width));
+            e.nest(&[group], |e| {
+                let start = overlapping(e, group, width, extent);
+                e.with_lanes(lanes.into(), |e, lane| {
+                    let vector = |vector: usize| substituted(stores, var, start + vector * lanes + lane);
+                    perform(e, &(0..together).flat_map(vector).collect::<Vec<_>>());
+                });
+            });
+        } else if together > 1 {
+            widest(e, var, stores, 1);
+        } else {
+            e.with_lanes(extent.smaller(lanes - 1), |e, lane| perform(e, &substituted(stores, var, lane)));
+        }
+        Vec::new()
+    });
+}

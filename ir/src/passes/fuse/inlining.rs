@@ -1,0 +1,134 @@
+//! The rules by which a map is inlined into one of its readers.
+
+use super::sites::{Site, sites};
+use crate::{
+    Binary, Dim, Expr, Node, Tensor, Var,
+    analysis::vectors::{case_axes, is_vectorizable},
+    tuning::fusion::{FEWEST_STEPS_PER_TEST, MOST_CASE_NODES, MOST_NODES, MOST_REPEATED_NODES},
+};
+
+/// A map, and the formula of a reader that might take it in.
+pub struct Inlining {
+    tensor: Tensor,
+    body: Expr,
+    host: Expr,
+    sites: Vec<Site>,
+    is_same_region: bool,
+    /// Whether no element would be computed twice.
+    is_only_use: bool,
+}
+
+type Rule = fn(&Inlining) -> bool;
+
+/// Each rule that must hold, and what is wrong if it does not.
+const RULES: [(Rule, &str); 4] = [
+    (Inlining::stays_small, "the formula would grow too large"),
+    (Inlining::keeps_vectors, "one of the two would lose its vectors"),
+    (Inlining::keeps_cases, "its cases would no longer share their arithmetic"),
+    (Inlining::repeats_little, "work would be repeated"),
+];
+
+impl Inlining {
+    /// `host` is the formula of `reader`, which is one of so many `readers`.
+    pub fn new(tensor: Tensor, reader: Tensor, host: Expr, readers: usize, is_same_region: bool) -> Self {
+        let body = tensor.body().expect("a map has a formula");
+        let sites = sites(host, tensor, reader.estimated_count());
+        let evaluations: f64 = sites.iter().map(|site| site.evaluations).sum();
+        let is_only_use = readers == 1 && is_same_region && evaluations <= tensor.estimated_count();
+        Self { tensor, body, host, sites, is_same_region, is_only_use }
+    }
+
+    /// Why the map is better stored, if it is.
+    pub fn objection(&self) -> Option<&'static str> {
+        RULES.iter().find(|(holds, _)| !holds(self)).map(|&(_, objection)| objection)
+    }
+
+    fn stays_small(&self) -> bool {
+        self.host.nodes().len() + self.body.nodes().len() * self.sites.len() <= MOST_NODES
+    }
+
+    /// One scalar operation must not cost a large reader its vectors.
+    fn keeps_vectors(&self) -> bool {
+        let are_alike = is_vectorizable(self.body) == is_vectorizable(self.host);
+        let are_both_light = self.is_only_use && !self.body.has_reduction() && !self.host.has_reduction();
+        let is_cheap_integer = !self.body.dtype().is_float() && is_cheap_to_repeat(self.tensor);
+        are_alike || are_both_light || is_cheap_integer
+    }
+
+    /// Cases that are written out share their arithmetic. Chosen at run time, each would repeat it all.
+    fn keeps_cases(&self) -> bool {
+        if self.body.nodes().len() <= MOST_CASE_NODES {
+            return true;
+        }
+        let axes = self.tensor.axes();
+        let cases = case_axes(&axes, self.body);
+        let stays_plain = |(axis, at): (&Var, &Dim)| !cases.contains(axis) || is_plain(*at);
+        self.sites.iter().all(|site| axes.iter().zip(&site.index).all(stays_plain))
+    }
+
+    fn repeats_little(&self) -> bool {
+        self.sites.iter().all(|site| match borders(self.body) {
+            Some(borders) => !site.is_reused_factor || tests_rarely(self.tensor, &borders, site),
+            None if self.body.has_reduction() => self.can_host_reduction(site),
+            // Narrow weights are decoded where they are packed.
+            None if site.is_reused_factor => self.tensor.is_constant() && self.is_same_region,
+            None => self.is_only_use || is_cheap_to_repeat(self.tensor),
+        })
+    }
+
+    /// A reduction moves only into a formula that then just finishes each of its results.
+    fn can_host_reduction(&self, site: &Site) -> bool {
+        let runs_once = self.is_only_use && self.sites.len() == 1 && !site.is_conditional;
+        runs_once && !self.host.has_reduction() && keeps_columns(self.tensor, site)
+    }
+}
+
+/// Whether an index is fixed, or follows one axis exactly.
+fn is_plain(at: Dim) -> bool {
+    !at.has_index() || at.as_var().is_some()
+}
+
+/// What decides between the inside and the border, if `formula` is a pad.
+fn borders(formula: Expr) -> Option<Vec<Dim>> {
+    match formula.node() {
+        Node::Guard(holds, load, fill) => {
+            (matches!(load.node(), Node::Load(..)) && fill.as_constant().is_some()).then(|| vec![holds])
+        }
+        Node::Load(_, mut index) => {
+            index.retain(|at| at.clamps_an_index());
+            (!index.is_empty()).then_some(index)
+        }
+        _ => None,
+    }
+}
+
+/// Masks and broadcasts: little arithmetic, on far less data than the result has.
+fn is_cheap_to_repeat(tensor: Tensor) -> bool {
+    let nodes = tensor.body().map(Expr::nodes).unwrap_or_default();
+    let is_cheap = |expr: &Expr| match expr.node() {
+        Node::Load(source, _) => source.estimated_count() * 4.0 <= tensor.estimated_count(),
+        Node::Unary(..)
+        | Node::Reduce(..)
+        | Node::Lookup { .. }
+        | Node::Binary(Binary::Div | Binary::Rem | Binary::Pow, ..) => false,
+        _ => true,
+    };
+    nodes.len() <= MOST_REPEATED_NODES && nodes.iter().all(is_cheap)
+}
+
+/// Whether a contraction would take many steps between two evaluations of a pad's `borders`.
+fn tests_rarely(pad: Tensor, borders: &[Dim], site: &Site) -> bool {
+    let place: Vec<(Var, Dim)> = pad.axes().into_iter().zip(site.index.iter().copied()).collect();
+    let is_tested = |var: Var| borders.iter().any(|border| border.substitute(&place).uses(var));
+    site.reduction.iter().flatten().any(|&var| !is_tested(var) && var.extent().estimate() >= FEWEST_STEPS_PER_TEST)
+}
+
+/// Whether a reduction, read at `site`, still has the plain axes that its tiles run along. Rows of
+/// a product with weights may be reshaped freely.
+fn keeps_columns(tensor: Tensor, site: &Site) -> bool {
+    let loads = tensor.body().map(Expr::loads).unwrap_or_default();
+    let weights: Vec<Dim> =
+        loads.into_iter().filter(|(source, _)| source.is_constant()).flat_map(|(_, index)| index).collect();
+    let is_row = |axis: Var| !weights.is_empty() && !weights.iter().any(|at| at.uses(axis));
+    tensor.axes().into_iter().zip(&site.index).all(|(axis, at)| is_row(axis) || is_plain(*at))
+}

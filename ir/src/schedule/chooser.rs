@@ -1,0 +1,38 @@
+//! The one way in which a decision is made: by cost, or in a test at random.
+
+use super::cost::CostModel;
+use crate::{Dim, Machine, Var};
+use std::{cell::RefCell, rc::Rc};
+
+pub struct Chooser<'a> {
+    pub cost: CostModel<'a>,
+    random: Option<Rc<RefCell<fastrand::Rng>>>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(machine: &'a Machine, random_seed: Option<u64>) -> Self {
+        let random = random_seed.map(|seed| Rc::new(fastrand::Rng::with_seed(seed).into()));
+        Self { cost: CostModel::new(machine, Vec::new()), random }
+    }
+
+    /// A chooser that takes these symbols to have these sizes.
+    pub fn assuming(&self, sizes: Vec<(Var, Dim)>) -> Self {
+        Self { cost: CostModel::new(self.cost.machine, sizes), random: self.random.clone() }
+    }
+
+    /// The first of the candidates that take the fewest cycles. All of them must be legal.
+    pub fn cheapest<T>(&self, candidates: impl IntoIterator<Item = (T, f64)>) -> Option<(T, f64)> {
+        match &self.random {
+            Some(random) => {
+                let candidates: Vec<(T, f64)> = candidates.into_iter().collect();
+                random.borrow_mut().choice(candidates)
+            }
+            None => candidates.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)),
+        }
+    }
+
+    /// Whether to do something that is legal either way.
+    pub fn follows(&self, is_faster: bool) -> bool {
+        self.random.as_ref().map_or(is_faster, |random| random.borrow_mut().bool())
+    }
+}

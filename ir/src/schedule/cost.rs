@@ -1,0 +1,134 @@
+//! The cost model: cycles on one core, from the rates that the [`Machine`] states.
+
+use crate::{
+    Binary, Dim, Dot, Expr, Machine, Node, Tensor, Var,
+    analysis::vectors::{is_instruction, is_vectorizable},
+    tuning::{cycles, tasks::WORK_PER_FETCH},
+};
+use rustc_hash::FxHashSet;
+
+pub struct CostModel<'a> {
+    pub machine: &'a Machine,
+    /// Symbols that are taken to have other sizes than their typical ones.
+    sizes: Vec<(Var, Dim)>,
+}
+
+/// Where a contraction's packed operand comes from.
+#[derive(Clone, Copy)]
+pub enum Level {
+    Cache,
+    Memory,
+}
+
+impl<'a> CostModel<'a> {
+    pub fn new(machine: &'a Machine, sizes: Vec<(Var, Dim)>) -> Self {
+        Self { machine, sizes }
+    }
+
+    pub fn lanes(&self) -> f64 {
+        self.machine.lanes as f64
+    }
+
+    /// What an extent is taken to be: at least 1, and a float, so that products cannot overflow.
+    pub fn size(&self, extent: Dim) -> f64 {
+        extent.substitute(&self.sizes).estimate().max(1) as f64
+    }
+
+    /// How many values `vars` take together.
+    pub fn domain(&self, vars: &[Var]) -> f64 {
+        vars.iter().map(|var| self.size(var.extent())).product()
+    }
+
+    pub fn bytes(&self, tensor: Tensor) -> f64 {
+        self.domain(&tensor.axes()) * tensor.dtype().bytes() as f64
+    }
+
+    /// The vectors that cover so many elements of one row.
+    pub fn vectors(&self, elements: f64) -> f64 {
+        (elements / self.lanes()).ceil()
+    }
+
+    /// One contiguous vector of a tensor, which is seldom in the first-level cache.
+    pub fn vector_load(&self) -> f64 {
+        self.fetch(self.machine.vector_bytes() as f64, Level::Cache)
+    }
+
+    /// One vector whose lanes are loaded one by one.
+    pub fn strided_load(&self) -> f64 {
+        self.lanes() * cycles::LANE
+    }
+
+    pub fn fetch(&self, bytes: f64, from: Level) -> f64 {
+        let speed = self.machine.speed;
+        bytes / if matches!(from, Level::Cache) { speed.l2_bytes_per_cycle } else { speed.memory_bytes_per_cycle }
+    }
+
+    /// So many independent operations on vectors.
+    pub fn arithmetic(&self, operations: f64) -> f64 {
+        operations / self.machine.speed.multiply_adds_per_cycle
+    }
+
+    /// Arithmetic, while its operands arrive in the background.
+    pub fn overlapped(&self, arithmetic: f64, traffic: f64) -> f64 {
+        arithmetic.max(traffic) + cycles::EXPOSED_SHARE * arithmetic.min(traffic)
+    }
+
+    /// One step of a register tile. Loads add a little, so that they break ties, and those of vectors count
+    /// for more, because they come from further away.
+    pub fn tile_step(&self, rows: f64, vectors: f64, dot: Option<Dot>) -> f64 {
+        let speed = self.machine.speed;
+        let loads = (rows + vectors) / speed.loads_per_cycle;
+        let splats = if dot.is_some() { rows * speed.integer_splat_cycles } else { 0.0 };
+        let busiest = self.arithmetic(rows * vectors).max(loads).max(splats).max(speed.multiply_add_latency);
+        busiest + 0.025 * rows + 0.1 * vectors + 0.15
+    }
+
+    /// The rows that must share a packed operand before fetching it costs little.
+    pub fn rows_to_hide(&self, from: Level) -> f64 {
+        WORK_PER_FETCH * self.fetch(self.machine.vector_bytes() as f64, from) / self.arithmetic(1.0)
+    }
+
+    /// All of a map that has this formula.
+    pub fn map(&self, tensor: Tensor, formula: Expr) -> f64 {
+        let lanes = if is_vectorizable(formula) { self.lanes() } else { 1.0 };
+        self.domain(&tensor.axes()) / lanes * (self.formula(formula) + cycles::RESULT)
+    }
+
+    /// One vector of results.
+    fn formula(&self, formula: Expr) -> f64 {
+        let mut total = 0.0;
+        let mut pending = vec![formula];
+        let mut seen = FxHashSet::default();
+        while let Some(expr) = pending.pop() {
+            if !seen.insert(expr) {
+                continue;
+            }
+            match expr.node() {
+                Node::Contraction(contraction) => {
+                    let group = contraction.panels.and_then(|panels| panels.dot).map_or(1, Dot::group);
+                    total += self.arithmetic(self.domain(&contraction.depth) / group as f64);
+                }
+                Node::Reduce(_, vars, term) => total += self.domain(&vars) * self.formula(term).max(self.vector_load()),
+                // Only one case of a choice by index is computed.
+                Node::Select(holds, _, otherwise) if holds.as_dim().is_some() => pending.push(otherwise),
+                node => {
+                    total += self.operation(&node);
+                    pending.extend(node.operands());
+                }
+            }
+        }
+        total
+    }
+
+    fn operation(&self, node: &Node) -> f64 {
+        match node {
+            Node::Const(_) | Node::Index(_) | Node::Bitcast(_) => 0.0,
+            Node::Load(..) => 1.0 / self.machine.speed.loads_per_cycle,
+            Node::Guard(..) => cycles::BORDER,
+            Node::Lookup { .. } => cycles::LOOKUP,
+            Node::Unary(op, _) if !is_instruction(*op) => self.arithmetic(cycles::FUNCTION_OPERATIONS),
+            Node::Binary(Binary::Pow, ..) => self.arithmetic(3.0 * cycles::FUNCTION_OPERATIONS),
+            _ => self.arithmetic(1.0),
+        }
+    }
+}

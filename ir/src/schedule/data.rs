@@ -1,0 +1,172 @@
+//! A schedule as plain data. Lowering obeys it, and decides nothing.
+
+use crate::{
+    Dim, Dot, Expr, Machine, Tensor,
+    graph::{Graph, Step},
+    tensor::Origin,
+};
+
+pub struct Schedule {
+    /// The graph in its final layouts. Each contraction that is left in it has panels.
+    pub graph: Graph,
+    /// How it came from the graph that was given.
+    pub rewrites: Vec<Rewrite>,
+    /// The graph's steps, in the order that they run.
+    pub items: Vec<Item>,
+}
+
+/// A decision that has been applied to the graph.
+pub struct Rewrite {
+    pub nodes: Origin,
+    pub choice: String,
+    pub reason: String,
+}
+
+pub enum Item {
+    Kernel(Kernel),
+    /// Any step but a map, and the items of each of its regions.
+    Step(Step, Vec<Vec<Item>>),
+}
+
+/// Maps under shared tile loops. A *task* runs every stage on one tile, and tasks are independent.
+pub struct Kernel {
+    /// The kernel runs only for sizes that meet this. Other kernels write its results for the rest.
+    pub condition: Dim,
+    pub stages: Vec<Stage>,
+    /// For each shared axis, outermost first, how many of its positions a tile has.
+    pub blocks: Vec<i64>,
+    /// The predicted time on one core, at the sizes that the scheduler assumed.
+    pub cycles: f64,
+    /// Why the tiles have this size.
+    pub reason: String,
+}
+
+pub struct Stage {
+    pub tensor: Tensor,
+    /// The tensor's formula, or in a variant an equal one.
+    pub body: Expr,
+    /// Which of the tensor's axes each shared axis is.
+    pub shared: Vec<usize>,
+    /// Whether only this kernel reads it. One tile of it then exists at a time, in per-thread scratch.
+    pub is_local: bool,
+    pub loops: Loops,
+    /// Why the loops have this shape.
+    pub reason: String,
+}
+
+/// How one tile of a stage is computed.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Debug)]
+pub struct Loops {
+    /// The axes that are written out: their selects then vanish, and what the cases share is computed once.
+    pub cases: Vec<usize>,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
+pub enum Shape {
+    /// No vectors.
+    #[default]
+    Scalar,
+    /// One result at a time, whose reductions fill the lanes.
+    ReducedLanes,
+    /// The last axis fills the lanes, and one iteration computes `together` vectors of it.
+    Vectors { together: usize, neighbours: Option<Neighbours> },
+    /// Squares of vectors, which are read along the axis `across` and written along the last.
+    Transposing { across: usize },
+    /// A contraction's register tiles.
+    Tiles(RegisterTile, Finish),
+}
+
+/// Positions along an outer axis that are computed at once, because they share loads.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Neighbours {
+    pub axis: usize,
+    pub count: usize,
+}
+
+/// `rows × vectors` sums that stay in registers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct RegisterTile {
+    pub rows: usize,
+    pub vectors: usize,
+    /// The instruction that multiplies, if it is one of narrow integers.
+    pub dot: Option<Dot>,
+    /// Whether the packed operand is a constant too large to stay in cache.
+    pub streams_weights: bool,
+    /// Whether all its panels fit the cache together, so that each tile of rows can visit them in turn.
+    pub keeps_rows: bool,
+    /// Whether a tap may be left out where it meets only zeros of padding.
+    pub skips_padding: bool,
+}
+
+/// Where the rest of a formula is applied to a register tile's sums.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Finish {
+    InRegisters,
+    /// In a loop over the sums, which wait in the frame. One iteration takes so many rows and vectors.
+    FromMemory {
+        rows: usize,
+        vectors: usize,
+    },
+}
+
+impl Loops {
+    /// The lanes of its vectors, or 1 if it has none.
+    pub fn lanes(&self, machine: &Machine) -> usize {
+        if self.shape == Shape::Scalar { 1 } else { machine.lanes }
+    }
+}
+
+impl Kernel {
+    /// The last stage, which the kernel grew from.
+    pub fn root(&self) -> &Stage {
+        self.stages.last().expect("a kernel has a stage")
+    }
+
+    /// For each shared axis, the number of tiles.
+    pub fn tile_counts(&self) -> Vec<Dim> {
+        let root = self.root();
+        root.shared.iter().zip(&self.blocks).map(|(&axis, &block)| root.tensor.dim(axis).div_ceil(block)).collect()
+    }
+
+    /// The shape of what exists of `stage` at one time.
+    pub fn stored_shape(&self, stage: &Stage) -> Vec<Dim> {
+        let mut shape = stage.tensor.shape().to_vec();
+        if stage.is_local {
+            stage.shared.iter().zip(&self.blocks).for_each(|(&axis, &block)| shape[axis] = block.into());
+        }
+        shape
+    }
+}
+
+impl Item {
+    /// Every tensor that this item, or one nested in it, reads.
+    pub fn reads(&self) -> Vec<Tensor> {
+        match self {
+            Self::Kernel(kernel) => {
+                kernel.stages.iter().flat_map(|stage| stage.body.loads()).map(|(source, _)| source).collect()
+            }
+            Self::Step(step, regions) => {
+                step.operands().into_iter().chain(regions.iter().flatten().flat_map(Self::reads)).collect()
+            }
+        }
+    }
+}
+
+impl RegisterTile {
+    /// `(how many, of what height)` for the tiles that cover `rows`. Two heights make a known count
+    /// come out even; otherwise the last tile repeats its last row.
+    pub fn cover(self, rows: Dim) -> Vec<(Dim, usize)> {
+        let tiles = rows.div_ceil(self.rows);
+        let (Some(rows), Some(count)) = (rows.constant(), tiles.constant().filter(|&count| count > 0)) else {
+            return vec![(tiles, self.rows)];
+        };
+        let height = (rows + count - 1) / count;
+        let short = count * height - rows;
+        if short * 64 <= rows {
+            vec![(tiles, height as usize)]
+        } else {
+            vec![((count - short).into(), height as usize), (short.into(), height as usize - 1)]
+        }
+    }
+}

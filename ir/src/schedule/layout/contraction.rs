@@ -1,0 +1,167 @@
+//! Chooses the columns of a contraction, and packs the factor that varies along them.
+
+use super::strides::{domain_size, transposed};
+use crate::{
+    Contraction, DType, Definition, Dim, Dot, Expr, Node, Panels, Tensor, Var,
+    analysis::{dot::dot_for, vectors::offset},
+    passes::rewriter::Output,
+    schedule::{chooser::Chooser, register_tile::Product, variants::most_rows},
+    tuning::contraction::{FEWEST_PACKED_ROWS, GOOD_FILL, MANY_ROWS, USEFUL_FILL},
+};
+
+/// A contraction as `broadcast × vector`, in which only `vector` depends on `column`.
+pub struct Columns {
+    contraction: Contraction,
+    broadcast: Expr,
+    pub vector: Expr,
+    pub column: Var,
+    /// How many results share each element of `vector`.
+    rows: f64,
+}
+
+impl Columns {
+    /// The best columns, among `vars`, for the contraction in `formula`, if register tiles suit it.
+    pub fn choose(formula: Expr, vars: &[Var], chooser: &Chooser) -> Option<Self> {
+        let cost = &chooser.cost;
+        let contraction = formula.contraction()?;
+        let [a, b] = contraction.factors;
+        if !matches!(a.dtype(), DType::F32 | DType::I32) {
+            return None;
+        }
+        let mut candidates = Vec::new();
+        for (broadcast, vector) in [(a, b), (b, a)] {
+            let row_vars: Vec<Var> = vars.iter().copied().filter(|&var| !vector.uses(var)).collect();
+            let rows = most_rows(&row_vars, cost);
+            if (vector.is_constant() || rows >= FEWEST_PACKED_ROWS) && !grows_when_packed(vector) {
+                let columns = vars.iter().rev().filter(|&&var| vector.uses(var) && !broadcast.uses(var));
+                candidates.extend(columns.map(|&column| Self {
+                    contraction: contraction.clone(),
+                    broadcast,
+                    vector,
+                    column,
+                    rows,
+                }));
+            }
+        }
+        let fill = |each: &Self| {
+            let columns = cost.size(each.column.extent());
+            columns / cost.vectors(columns) / cost.lanes()
+        };
+        candidates.retain(|each| fill(each) >= USEFUL_FILL || each.vector.is_constant());
+        // Earlier candidates win ties, and they are the ones in the model's own order.
+        let demerit = |each: &Self| {
+            let faults = [fill(each) < USEFUL_FILL, !each.vector.is_constant(), fill(each) < GOOD_FILL];
+            faults.into_iter().fold(0.0, |worse, fault| 2.0 * worse + f64::from(fault))
+        };
+        let ranked = candidates.into_iter().map(|each| {
+            let rank = demerit(&each);
+            (each, rank)
+        });
+        chooser.cheapest(ranked).map(|(best, _)| best)
+    }
+
+    /// `formula`, with the vector factor in panels of whole register tiles.
+    pub fn packed(&self, formula: Expr, order: &[Var], chooser: &Chooser, output: &mut Output) -> Expr {
+        let &Self { mut broadcast, mut vector, column, rows, .. } = self;
+        let cost = &chooser.cost;
+        let inner = self.contraction.inner();
+        let steps = cost.size(inner.extent());
+        let panels = self.panels(chooser);
+        let has_whole_panels = match vector.without_cast().node() {
+            Node::Load(source, index) => {
+                offset(source, &index).stride(column) == Some(1.into()) && (column.extent() % panels.columns).is(0)
+            }
+            _ => false,
+        };
+        let can_stay = has_whole_panels && !vector.is_constant() && panels.dot.is_none();
+        if !can_stay || chooser.follows(rows >= MANY_ROWS && steps >= MANY_ROWS) {
+            vector = self.in_panels(order, panels.columns, panels.dot, output).cast(vector.dtype());
+        }
+        // Each panel reads the rows again, so with a few panels they are worth making contiguous.
+        if chooser.follows(cost.size(column.extent()) > 2.0 * panels.columns as f64 && steps >= 16.0) {
+            broadcast = broadcast.rewrite_loads(|source, index| transposed(source, index, inner, output));
+        }
+        let depth = self.contraction.depth.clone();
+        let packed = Contraction { depth, factors: [broadcast, vector], panels: Some(panels) };
+        // Folding a constant can leave nothing that varies along the columns.
+        let result = if vector.uses(column) { packed.into() } else { packed.as_sum() };
+        formula.replace(self.contraction.clone().into(), result)
+    }
+
+    fn panels(&self, chooser: &Chooser) -> Panels {
+        let machine = chooser.cost.machine;
+        let dtype = self.vector.dtype();
+        let dot = dot_for(machine, self.broadcast.without_cast(), self.vector.without_cast());
+        let dot = dot.filter(|_| dtype == DType::I32 && self.vector.uses(self.contraction.inner()));
+        let extent = self.column.extent();
+        if let Some(columns) =
+            machine.panel_columns.filter(|_| self.vector.is_constant() && extent.constant().is_some())
+        {
+            return Panels { columns, dot };
+        }
+        let product = Product { rows: self.rows, columns: chooser.cost.size(extent), dtype, dot };
+        let (_, vectors) = product.best_tile(chooser, |_| true);
+        Panels { columns: vectors * machine.lanes, dot }
+    }
+
+    /// The vector operand, without its cast, as it is read from panels of `width` columns.
+    fn in_panels(&self, order: &[Var], width: usize, dot: Option<Dot>, output: &mut Output) -> Expr {
+        let operand = self.vector.without_cast();
+        let column = self.column;
+        let columns = self.column.extent();
+        let (&inner, taps) = self.contraction.depth.split_last().expect("a sum has an index");
+        let panel = Var::index("p", columns.div_ceil(width));
+        let lane = Var::index("l", width);
+        // Integer instructions multiply neighbouring steps at once, so those lie side by side.
+        let group = dot.map_or(1, Dot::group);
+        let steps = Var::index("k", inner.extent().div_ceil(group));
+        let member = Var::index("g", group);
+        let used =
+            |vars: &[Var]| vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>();
+        let mut vars = [used(order), vec![panel], used(taps)].concat();
+        vars.extend([operand.uses(inner).then_some(steps), Some(lane), dot.map(|_| member)].into_iter().flatten());
+        // The last panel repeats the last column, whose extra results are never stored.
+        let element = operand.substitute(&[
+            (column, (Dim::from(panel) * width + lane).smaller(columns - 1)),
+            (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1)),
+        ]);
+        let load = |packed: Tensor| packed.stored_at(vars.iter().map(|&var| var.into()).collect());
+        let packed = match element.node() {
+            Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
+                load(output.store_or_fold(&vars, source.inlined_at(&index)))
+            }
+            Node::Load(..) => load(output.store_or_fold(&vars, element)),
+            _ => {
+                let decoded = element.rewrite_loads(|source, index| narrow_panels(source, index, &vars, output));
+                let has_whole_panels = |(source, index): &(Tensor, Vec<Dim>)| {
+                    let offset = Dim::flatten(index, &source.shape());
+                    !(offset.uses(panel) || offset.uses(lane)) || offset.stride(lane).is_some_and(|stride| stride.is(1))
+                };
+                let is_decoded_in_place =
+                    self.rows < FEWEST_PACKED_ROWS && dot.is_none() && decoded.loads().iter().all(has_whole_panels);
+                if is_decoded_in_place { decoded } else { load(output.store(&vars, decoded)) }
+            }
+        };
+        packed.substitute(&[
+            (panel, Dim::from(column) / width),
+            (lane, Dim::from(column) % width),
+            (steps, Dim::from(inner) / group),
+            (member, Dim::from(inner) % group),
+        ])
+    }
+}
+
+/// A large constant inside a packed formula, itself packed at compile time in its own narrow type.
+fn narrow_panels(source: Tensor, index: &[Dim], vars: &[Var], output: &mut Output) -> Option<Expr> {
+    let used: Vec<Var> = vars.iter().copied().filter(|&var| index.iter().any(|at| at.uses(var))).collect();
+    let panels = Tensor::over(&used, source.stored_at(index.to_vec()), Definition::Map, output.origin.clone());
+    let is_safe = index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
+    (panels.is_constant() && is_safe && panels.estimated_count() <= 1.5 * source.estimated_count())
+        .then(|| panels.stored_at(used.iter().map(|&var| var.into()).collect()))
+}
+
+/// Whether `factor` reads each of its elements several times, as a sliding window does.
+fn grows_when_packed(factor: Expr) -> bool {
+    let indices: Vec<Var> = factor.vars().iter().filter(|var| var.is_index()).collect();
+    domain_size(&indices) > 4.0 * factor.loads().iter().map(|(source, _)| source.estimated_count()).sum::<f64>()
+}

@@ -1,0 +1,160 @@
+//! Chooses each map's order in memory, and puts its operands in the form that its loops want.
+//!
+//! ```text
+//! y[n, m, h, w] = contract(c: x[n, c, h, w] * k[m, c])
+//!   →  packed[p, c, l] = k[16*p + l, c]                                  at compile time
+//!      y'[n, h, w, m]  = contract(c: x[n, c, h, w] * packed[m/16, c, m%16])   readers now read y'
+//! ```
+//!
+//! The last axis is the one that is vectorized. A contraction takes its columns, which makes
+//! convolutional networks channels-last; any other map takes the axis along which its loads are
+//! cheapest, and so inherits from its neighbours. A pinned map that wants another order gets a copy.
+
+mod contraction;
+mod strides;
+
+use super::{chooser::Chooser, data::Rewrite};
+use crate::{
+    Dim, Expr, Tensor, Var,
+    analysis::{
+        axes,
+        vectors::{is_vectorizable, reduces_along_lanes},
+    },
+    expr::list,
+    graph::Graph,
+    passes::rewriter::{Output, Replacement, rewrite_maps},
+    tuning::cycles,
+};
+use contraction::Columns;
+use strides::{load_cycles, with_contiguous_loads};
+
+/// A formula over the digits of a tensor's axes.
+struct Digits {
+    digits: Vec<Vec<Var>>,
+    body: Expr,
+}
+
+/// What fills the lanes.
+enum Lanes {
+    /// The columns of a contraction.
+    Columns(Columns),
+    /// Results along this digit, each of which takes so many cycles.
+    Results(Var, f64),
+    /// The terms of a reduction, so the order of the results does not matter.
+    Terms,
+}
+
+pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewrite>) -> Graph {
+    rewrite_maps(graph, |tensor, body, output| {
+        let body = axes::order_reductions(body);
+        if !is_vectorizable(body) || tensor.shape().iter().all(|extent| extent.is(1)) {
+            return output.keep(tensor, body.without_contraction());
+        }
+        // Splitting everything shows which splits matter, and only those are kept.
+        let trial = Digits::new(tensor, body, |_| true);
+        let trial_lanes = trial.choose(tensor, chooser);
+        let matters = |axis: usize| match &trial_lanes {
+            Lanes::Columns(columns) => trial.digits[axis].iter().any(|&digit| columns.vector.uses(digit)),
+            Lanes::Results(digit, _) => trial.digits[axis].contains(digit) || body.has_reduction(),
+            Lanes::Terms => true,
+        };
+        let mut split = Digits::new(tensor, body, matters);
+        let lanes = split.choose(tensor, chooser);
+        let order = split.order(&lanes);
+        split.body = match &lanes {
+            Lanes::Columns(columns) => columns.packed(split.body, &order, chooser, output),
+            Lanes::Results(digit, _) => {
+                with_contiguous_loads(split.body.without_contraction(), *digit, tensor.estimated_count(), output)
+            }
+            Lanes::Terms => split.body.without_contraction(),
+        };
+        if order != tensor.axes() || matches!(lanes, Lanes::Columns(_)) {
+            let choice =
+                format!("{tensor} in the order {}", list(order.iter().map(|var| format!("{var}<{}", var.extent()))));
+            rewrites.push(Rewrite { nodes: tensor.origin(), choice, reason: lanes.reason() });
+        }
+        if tensor.is_pinned() && order == tensor.axes() {
+            return output.keep(tensor, split.body);
+        }
+        let replacement = split.store(tensor, &order, output);
+        output.finish(tensor, replacement)
+    })
+}
+
+impl Lanes {
+    fn reason(&self) -> String {
+        match self {
+            Self::Columns(columns) => format!("{} is the contraction's column", columns.column),
+            Self::Results(digit, cycles) => format!("loads are cheapest along {digit}, at {cycles:.2} cycles a result"),
+            Self::Terms => "its reduction fills the lanes".into(),
+        }
+    }
+}
+
+impl Digits {
+    fn new(tensor: Tensor, mut body: Expr, splits: impl Fn(usize) -> bool) -> Self {
+        let mut digits = Vec::new();
+        for (axis, var) in tensor.axes().into_iter().enumerate() {
+            let (parts, rewritten) = if splits(axis) { axes::split(body, var) } else { (vec![var], body) };
+            digits.push(parts);
+            body = rewritten;
+        }
+        Self { digits, body }
+    }
+
+    fn vars(&self) -> Vec<Var> {
+        self.digits.iter().flatten().copied().filter(|var| !var.extent().is(1)).collect()
+    }
+
+    fn choose(&self, tensor: Tensor, chooser: &Chooser) -> Lanes {
+        let cost = &chooser.cost;
+        let vars = self.vars();
+        if let Some(columns) = Columns::choose(self.body, &vars, chooser) {
+            return Lanes::Columns(columns);
+        }
+        if vars.iter().all(|&var| reduces_along_lanes(self.body, var, cost.machine.lanes)) {
+            return Lanes::Terms;
+        }
+        let last = vars[vars.len() - 1];
+        let cycles_per_result = |var: Var| {
+            let extent = cost.size(var.extent());
+            // Starting the loop costs about half a vector.
+            let vectors = (cost.vectors(extent) + 0.5) / extent;
+            let per_vector = cost.vector_load() + load_cycles(self.body, var, tensor.estimated_count(), cost);
+            let copy = if tensor.is_pinned() && var != last { cycles::LANE } else { 0.0 };
+            per_vector * vectors + copy
+        };
+        let candidates = vars.iter().rev().map(|&var| (var, cycles_per_result(var)));
+        let (digit, cycles) = chooser.cheapest(candidates).expect("some axis is longer than 1");
+        Lanes::Results(digit, cycles)
+    }
+
+    /// The digits in memory order: as declared, but with the axis that has the lanes last.
+    fn order(&self, lanes: &Lanes) -> Vec<Var> {
+        let mut order: Vec<Var> = self.digits.iter().flatten().copied().collect();
+        let vector = match lanes {
+            Lanes::Columns(columns) => columns.column,
+            Lanes::Results(digit, _) => *digit,
+            Lanes::Terms => return order,
+        };
+        if order.iter().rev().find(|var| !var.extent().is(1)) != Some(&vector) {
+            let siblings = self.digits.iter().find(|digits| digits.contains(&vector)).expect("it is a digit");
+            order.sort_by_key(|var| (siblings.contains(var), *var == vector));
+        }
+        order
+    }
+
+    fn store(&self, old: Tensor, order: &[Var], output: &mut Output) -> Replacement {
+        let mut positions = Vec::new();
+        for (digits, at) in self.digits.iter().zip(Tensor::coordinates(&old.shape())) {
+            positions.extend(
+                digits
+                    .iter()
+                    .copied()
+                    .zip(at.unflatten(&digits.iter().map(|digit| digit.extent()).collect::<Vec<_>>())),
+            );
+        }
+        let index = order.iter().map(|&var| Dim::from(var).substitute(&positions)).collect();
+        Replacement { tensor: output.store(order, self.body), index }
+    }
+}

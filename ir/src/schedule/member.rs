@@ -1,0 +1,120 @@
+//! A map while it is grouped and tiled, with the answers to what that asks again and again.
+
+use super::{
+    chooser::Chooser,
+    data::RegisterTile,
+    register_tile::{self, vector_axis},
+};
+use crate::{
+    Dot, Expr, Node, Tensor, Var,
+    analysis::vectors::{case_axes, source_axis},
+};
+use std::rc::Rc;
+
+/// A future stage.
+#[derive(Clone)]
+pub struct Member {
+    pub map: Rc<MapFacts>,
+    /// Which of the tensor's axes each shared axis is.
+    pub shared: Vec<usize>,
+    pub is_local: bool,
+}
+
+pub struct MapFacts {
+    pub tensor: Tensor,
+    pub body: Expr,
+    pub extents: Vec<f64>,
+    pub cycles: f64,
+    pub product: Option<ProductFacts>,
+    pub case_axes: Vec<Var>,
+    /// The axis that a transposing map reads along. A tile needs whole cache lines of it.
+    pub transposed_axis: Option<Var>,
+    pub has_borders: bool,
+}
+
+pub struct ProductFacts {
+    pub tile: RegisterTile,
+    /// For each axis, whether the packed operand is the same all along it.
+    is_row: Vec<bool>,
+    /// What one row of the first factor, and one column of the second, take in memory.
+    row_bytes: f64,
+    column_bytes: f64,
+}
+
+impl MapFacts {
+    pub fn new(tensor: Tensor, body: Expr, chooser: &Chooser) -> Self {
+        let cost = &chooser.cost;
+        let axes = tensor.axes();
+        let product = body.contraction().map(|contraction| {
+            let tile = register_tile::choose(tensor, &contraction, chooser);
+            let element_bytes = contraction.factors[0].dtype().bytes() / tile.dot.map_or(1, Dot::group);
+            let bytes = cost.domain(&contraction.depth) * element_bytes as f64;
+            let is_row = axes.iter().map(|&axis| !contraction.factors[1].uses(axis)).collect();
+            let stored_bytes = contraction.factors[1].without_cast().dtype().bytes() as f64;
+            ProductFacts {
+                tile,
+                is_row,
+                row_bytes: bytes,
+                column_bytes: cost.domain(&contraction.depth) * stored_bytes,
+            }
+        });
+        let source_axis = |inner: usize| source_axis(body, &axes[..inner], axes[inner], cost.machine.lanes);
+        Self {
+            tensor,
+            body,
+            extents: tensor.shape().iter().map(|&extent| cost.size(extent)).collect(),
+            cycles: cost.map(tensor, body),
+            product,
+            case_axes: case_axes(&axes, body),
+            transposed_axis: vector_axis(tensor).and_then(source_axis),
+            has_borders: body.nodes().iter().any(|expr| matches!(expr.node(), Node::Guard(..))),
+        }
+    }
+
+    pub fn tile(&self) -> Option<RegisterTile> {
+        self.product.as_ref().map(|product| product.tile)
+    }
+
+    pub fn is_row(&self, axis: usize) -> bool {
+        self.product.as_ref().is_some_and(|product| product.is_row[axis])
+    }
+}
+
+impl Member {
+    /// The extent of each axis in one tile.
+    pub fn extents(&self, blocks: &[i64]) -> Vec<f64> {
+        let mut extents = self.map.extents.clone();
+        self.shared.iter().zip(blocks).for_each(|(&axis, &block)| extents[axis] = extents[axis].min(block as f64));
+        extents
+    }
+
+    /// The rows of a contraction in one tile.
+    pub fn rows(&self, blocks: &[i64]) -> f64 {
+        let extents = self.extents(blocks).into_iter().enumerate();
+        extents.filter(|&(axis, _)| self.map.is_row(axis)).map(|(_, extent)| extent).product()
+    }
+
+    /// The bytes of the packed operand that one tile reads.
+    pub fn packed_bytes(&self, blocks: &[i64]) -> f64 {
+        let columns = self.extents(blocks).iter().product::<f64>() / self.rows(blocks);
+        self.map.product.as_ref().map_or(0.0, |product| columns * product.column_bytes)
+    }
+
+    /// The bytes that one tile writes, and that a contraction reads again for each panel.
+    pub fn working_bytes(&self, blocks: &[i64], is_alone: bool) -> f64 {
+        let written = self.extents(blocks).iter().product::<f64>() * self.map.tensor.dtype().bytes() as f64;
+        match &self.map.product {
+            // Alone, it finishes with each line that it writes, but wide rows are best written together.
+            Some(product) if is_alone => {
+                let rows = self.rows(blocks);
+                rows * product.row_bytes + written.min(rows * 1024.0)
+            }
+            _ => written,
+        }
+    }
+
+    /// The same member, sharing only these of its shared axes.
+    pub fn keeping(&self, kept: &[usize]) -> Self {
+        Self { shared: kept.iter().map(|&shared| self.shared[shared]).collect(), ..self.clone() }
+    }
+}

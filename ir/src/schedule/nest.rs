@@ -1,0 +1,216 @@
+//! One tile of a stage as loops around flat stores. The shape of the loops is chosen on this, and lowering writes it.
+
+use super::data::{Kernel, Loops, Shape, Stage};
+use crate::{
+    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var, math,
+    tuning::loops::{MOST_UNROLLED_NODES, MOST_UNROLLED_STEPS},
+};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+/// All that a stage's loops depend on. Stages that differ only in their tensors, as the layers of a network do,
+/// have the same form.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Form {
+    /// Stand-ins, the first of which is written.
+    pub tensors: Vec<(Tensor, Option<Local>)>,
+    body: Expr,
+    shared: Vec<usize>,
+    blocks: Vec<i64>,
+}
+
+/// A tensor that exists one tile at a time.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Local {
+    shape: Vec<Dim>,
+    shared: Vec<usize>,
+}
+
+/// One stand-in for each position in a form, type and shape.
+#[derive(Default)]
+pub struct StandIns(FxHashMap<(usize, DType, Rc<[Dim]>), Tensor>);
+
+impl StandIns {
+    /// The form of `stage`, and the tensors that its stand-ins stand for.
+    pub fn form(&mut self, kernel: &Kernel, stage: &Stage) -> (Form, Vec<Tensor>) {
+        let mut actual = vec![stage.tensor];
+        let body = stage.body.rewrite_loads(|source, index| {
+            let position = actual.iter().position(|&known| known == source).unwrap_or_else(|| {
+                actual.push(source);
+                actual.len() - 1
+            });
+            Some(Expr::load(self.stand_in(position, source), index.to_vec()))
+        });
+        let local = |tensor: Tensor| {
+            let stage = kernel.stages.iter().find(|stage| stage.is_local && stage.tensor == tensor)?;
+            Some(Local { shape: kernel.stored_shape(stage), shared: stage.shared.clone() })
+        };
+        let tensors =
+            actual.iter().enumerate().map(|(at, &tensor)| (self.stand_in(at, tensor), local(tensor))).collect();
+        let body = with_standard_indices(body, &mut 0);
+        (Form { tensors, body, shared: stage.shared.clone(), blocks: kernel.blocks.clone() }, actual)
+    }
+
+    fn stand_in(&mut self, position: usize, tensor: Tensor) -> Tensor {
+        let fresh = || Tensor::new(tensor.dtype(), &tensor.shape(), Definition::Input, Rc::new([]));
+        *self.0.entry((position, tensor.dtype(), tensor.shape())).or_insert_with(fresh)
+    }
+}
+
+/// Gives the reductions of `formula` indices that depend only on their order and extents.
+fn with_standard_indices(formula: Expr, count: &mut usize) -> Expr {
+    formula.rewrite(&mut |expr| {
+        let node = expr.node();
+        let vars = node.bound_vars();
+        if !node.is_reduction() || vars.iter().any(|var| var.extent().has_index()) {
+            return None;
+        }
+        let standard: Vec<Var> = (*count..).zip(vars).map(|(at, var)| Var::term(at, var.extent())).collect();
+        let renaming: Vec<(Var, Dim)> = vars.iter().copied().zip(standard.iter().map(|&var| var.into())).collect();
+        *count += standard.len();
+        Some(expr.reindexed(standard, |operand| with_standard_indices(operand.substitute(&renaming), count)))
+    })
+}
+
+/// `place` gets `value`. Every load in them is *flat*: its tensor is a pointer, and its one index counts elements.
+#[derive(Clone, Copy)]
+pub struct Store {
+    pub place: Expr,
+    pub value: Expr,
+}
+
+impl Store {
+    pub fn map(self, mut change: impl FnMut(Expr) -> Expr) -> Self {
+        let place = change(self.place);
+        let value = change(self.value);
+        Self { place, value }
+    }
+
+    pub fn substitute(self, bindings: &[(Var, Dim)]) -> Self {
+        self.map(|formula| formula.substitute(bindings))
+    }
+}
+
+/// A fresh tensor for flat loads.
+pub fn flat_pointer(dtype: DType) -> Tensor {
+    Tensor::new(dtype, &[i64::MAX.into()], Definition::Input, Rc::new([]))
+}
+
+pub struct Nest {
+    /// For each shared axis, which tile this is.
+    pub tiles: Vec<Var>,
+    /// For each axis, the position within the tile.
+    pub axes: Vec<Var>,
+    /// For each tensor of the form.
+    pub pointers: Vec<Tensor>,
+    /// With its functions expanded into polynomials.
+    pub store: Store,
+}
+
+impl Nest {
+    pub fn new(form: &Form) -> Self {
+        let tensor = form.tensors[0].0;
+        let mut axes = tensor.axes();
+        let mut index = Tensor::coordinates(&tensor.shape());
+        let mut tiles = Vec::new();
+        let mut starts = Vec::new();
+        for (&axis, &block) in form.shared.iter().zip(&form.blocks) {
+            let tile = Var::index("t", tensor.dim(axis).div_ceil(block));
+            let start = Dim::from(tile) * block;
+            axes[axis] = Var::index("j", if block == 1 { 1.into() } else { (tensor.dim(axis) - start).smaller(block) });
+            index[axis] = start + axes[axis];
+            tiles.push(tile);
+            starts.push(start);
+        }
+        let pointers: Vec<Tensor> = form.tensors.iter().map(|(tensor, _)| flat_pointer(tensor.dtype())).collect();
+        let flat = |source: Tensor, index: &[Dim]| {
+            let position = form.tensors.iter().position(|(known, _)| *known == source)?;
+            let offset = match &form.tensors[position].1 {
+                Some(local) => {
+                    let mut index = index.to_vec();
+                    local.shared.iter().zip(&starts).for_each(|(&axis, &start)| index[axis] = index[axis] - start);
+                    Dim::flatten(&index, &local.shape)
+                }
+                None => Dim::flatten(index, &source.shape()),
+            };
+            Some(Expr::load(pointers[position], vec![offset]))
+        };
+        let place: Vec<(Var, Dim)> = tensor.axes().into_iter().zip(index.iter().copied()).collect();
+        let store = Store { place: Expr::load(tensor, index), value: form.body.substitute(&place) };
+        let store = store.map(|formula| math::expand(formula.rewrite_loads(flat)));
+        Self { tiles, axes, pointers, store }
+    }
+
+    /// The axes that take a loop, outermost first.
+    pub fn loops(&self, cases: &[usize]) -> Vec<Var> {
+        let looped = (0..self.axes.len()).filter(|axis| !cases.contains(axis));
+        looped.map(|axis| self.axes[axis]).filter(|var| !var.extent().is(1)).collect()
+    }
+
+    /// The loops that remain of a map, and the stores inside them, one for each case.
+    pub fn arranged(&self, loops: &Loops) -> (Vec<Var>, Vec<Store>) {
+        let cases: Vec<Var> = loops.cases.iter().map(|&axis| self.axes[axis]).collect();
+        let mut stores: Vec<Store> = combinations(&cases).iter().map(|case| self.store.substitute(case)).collect();
+        if loops.shape != Shape::ReducedLanes {
+            stores.iter_mut().for_each(|store| store.value = unrolled(store.value));
+        }
+        let kept = match loops.shape {
+            Shape::Transposing { across } => Some(self.axes[across]),
+            Shape::Vectors { neighbours, .. } => neighbours.map(|neighbours| self.axes[neighbours.axis]),
+            _ => None,
+        };
+        let mut vars = self.loops(&loops.cases);
+        while let Some((outer, &[high, low])) = vars.split_last_chunk()
+            && Some(high) != kept
+            && are_one_loop(high, low, &stores)
+        {
+            let both = Var::index("i", high.extent() * low.extent());
+            stores.iter_mut().for_each(|store| *store = store.substitute(&[(high, 0.into()), (low, both.into())]));
+            vars = [outer, &[both]].concat();
+        }
+        (vars, stores)
+    }
+}
+
+/// Whether every index is still affine when two neighbouring loops are counted as one.
+fn are_one_loop(high: Var, low: Var, stores: &[Store]) -> bool {
+    let is_affine = |expr: Expr| match expr.node() {
+        Node::Load(_, index) => index[0]
+            .stride(low)
+            .is_some_and(|stride| !stride.has_index() && index[0].stride(high) == Some(stride * low.extent())),
+        Node::Index(dim) | Node::Guard(dim, ..) => !dim.uses(low) && !dim.uses(high),
+        _ => true,
+    };
+    stores.iter().flat_map(|store| [store.place, store.value]).flat_map(Expr::nodes).all(is_affine)
+}
+
+/// Every combination of values of `vars`, which have constant extents, in row-major order.
+pub fn combinations(vars: &[Var]) -> Vec<Vec<(Var, Dim)>> {
+    vars.iter().fold(vec![Vec::new()], |outer, &var| {
+        let extend = |bindings: Vec<(Var, Dim)>| {
+            (0..var.extent().estimate()).map(move |at| [&bindings[..], &[(var, at.into())]].concat())
+        };
+        outer.into_iter().flat_map(extend).collect()
+    })
+}
+
+/// Whether a reduction over `vars` is short enough to be written out.
+pub fn is_short(vars: &[Var], term: Expr) -> bool {
+    let steps = vars.iter().try_fold(1i64, |steps, var| steps.checked_mul(var.extent().constant()?));
+    steps
+        .is_some_and(|steps| steps <= MOST_UNROLLED_STEPS && steps as usize * term.nodes().len() <= MOST_UNROLLED_NODES)
+}
+
+/// Writes out the short reductions in `formula`.
+fn unrolled(formula: Expr) -> Expr {
+    formula.rewrite(&mut |expr| match expr.node() {
+        Node::Reduce(op, vars, term) if is_short(&vars, term) => {
+            let terms = combinations(&vars).into_iter().map(|bindings| unrolled(term.substitute(&bindings)));
+            terms.reduce(|total, term| match (op, term.node()) {
+                (Binary::Add, Node::Binary(Binary::Mul, a, b)) => a.mul_add(b, total),
+                _ => total.binary(op, term),
+            })
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,79 @@
+//! The schedule as text, with the reason for each choice. Tensors are named as in the printed graph.
+
+use super::data::{Finish, Item, Kernel, Loops, Schedule, Shape};
+use crate::{Tensor, expr::list, graph::Step};
+use rustc_hash::FxHashMap;
+use std::fmt::{self, Formatter};
+
+type Names = FxHashMap<Tensor, String>;
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        for rewrite in &self.rewrites {
+            let nodes = list(rewrite.nodes.iter().map(|node| format!("{node:?}")));
+            writeln!(f, "rewrite {nodes}: {}  # {}", rewrite.choice, rewrite.reason)?;
+        }
+        items(&self.items, &self.graph.tensor_names(), "", f)
+    }
+}
+
+fn items(region: &[Item], names: &Names, indent: &str, f: &mut Formatter) -> fmt::Result {
+    for item in region {
+        match item {
+            Item::Kernel(each) => kernel(each, names, indent, f)?,
+            Item::Step(Step::Routine(routine), _) => writeln!(f, "{indent}routine {:?}", routine.origin)?,
+            Item::Step(step, regions) => {
+                let headings: &[&str] = if matches!(step, Step::If(..)) { &["if", "else"] } else { &["while"] };
+                for (heading, region) in headings.iter().zip(regions) {
+                    writeln!(f, "{indent}{heading}:")?;
+                    items(region, names, &format!("{indent}  "), f)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn kernel(kernel: &Kernel, names: &Names, indent: &str, f: &mut Formatter) -> fmt::Result {
+    let condition = if kernel.condition.is(1) { String::new() } else { format!(" if {}", kernel.condition) };
+    let Kernel { cycles, reason, .. } = kernel;
+    writeln!(f, "{indent}kernel{condition} in tiles of [{}], {cycles:.0} cycles:  # {reason}", list(&kernel.blocks))?;
+    for stage in &kernel.stages {
+        let place = if stage.is_local { "local " } else { "" };
+        let cut = list(stage.shared.iter().map(|axis| format!("i{axis}")));
+        let name = &names[&stage.tensor];
+        writeln!(
+            f,
+            "{indent}  {place}{name}: {} cut along [{cut}]: {}  # {}",
+            stage.tensor, stage.loops, stage.reason
+        )?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for Loops {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let mut words = Vec::new();
+        match self.shape {
+            Shape::Scalar => words.push("scalar".to_owned()),
+            Shape::ReducedLanes => words.push("reduction along the lanes".into()),
+            Shape::Vectors { together, neighbours } => {
+                words.push(format!("vectors ×{together}"));
+                words.extend(neighbours.map(|each| format!("{} neighbours along i{}", each.count, each.axis)));
+            }
+            Shape::Transposing { across } => words.push(format!("transposing from i{across}")),
+            Shape::Tiles(tile, finish) => {
+                words.push(format!("register tiles of {}×{}", tile.rows, tile.vectors));
+                words.extend(tile.dot.map(|dot| format!("dot of {dot:?}")));
+                words.extend(tile.streams_weights.then(|| "streams weights".into()));
+                words.extend(tile.keeps_rows.then(|| "keeps rows".into()));
+                words.extend(tile.skips_padding.then(|| "skips padding".into()));
+                if let Finish::FromMemory { rows, vectors } = finish {
+                    words.push(format!("finished from memory {rows}×{vectors} at a time"));
+                }
+            }
+        }
+        words.extend(self.cases.iter().map(|axis| format!("i{axis} written out")));
+        f.write_str(&list(words))
+    }
+}

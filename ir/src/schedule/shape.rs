@@ -1,0 +1,138 @@
+//! Chooses the shape of each stage's loops.
+
+use super::{
+    chooser::Chooser,
+    data::{Finish, Kernel, Loops, Neighbours, RegisterTile, Shape},
+    nest::{Form, Nest, StandIns, Store, flat_pointer},
+};
+use crate::{
+    Dim, Expr, Var,
+    analysis::vectors::{case_axes, is_vectorizable, reduces_along_lanes, source_axis},
+    expr::certain_reductions,
+    temporary::temporarily,
+    tuning::{
+        contraction::MOST_NODES_IN_REGISTERS,
+        loops::{CHAIN_NODES, CHAINS, FEWEST_SHARED_LOADS},
+    },
+};
+use rustc_hash::FxHashMap;
+
+/// What has been chosen for each form, given its shape before.
+#[derive(Default)]
+pub struct Shapes {
+    stand_ins: StandIns,
+    chosen: FxHashMap<(Form, Shape), (Loops, &'static str)>,
+}
+
+impl Shapes {
+    pub fn choose(&mut self, kernel: &mut Kernel, chooser: &Chooser) {
+        for position in 0..kernel.stages.len() {
+            let stage = &kernel.stages[position];
+            let (form, _) = self.stand_ins.form(kernel, stage);
+            let has_vectors = is_vectorizable(stage.body);
+            let entry = self.chosen.entry((form, stage.loops.shape));
+            let (loops, reason) = entry.or_insert_with_key(|(form, shape)| {
+                temporarily(|| match *shape {
+                    Shape::Tiles(tile, _) => for_contraction(&Nest::new(form), tile, chooser),
+                    _ => for_map(&Nest::new(form), has_vectors, chooser),
+                })
+            });
+            kernel.stages[position].loops = loops.clone();
+            kernel.stages[position].reason = (*reason).into();
+        }
+    }
+}
+
+fn for_contraction(nest: &Nest, tile: RegisterTile, chooser: &Chooser) -> (Loops, &'static str) {
+    let lanes = chooser.cost.machine.lanes;
+    let width = tile.vectors * lanes;
+    let sum = Expr::from(nest.store.value.contraction().expect("a register tile has a contraction"));
+    let rest = nest.store.value.replace(sum, Expr::load(flat_pointer(sum.dtype()), vec![0.into()]));
+    let nodes = rest.nodes().len();
+    let columns = nest.loops(&[]).last().expect("a contraction has columns").extent();
+    let has_whole_tiles = (columns % width).is(0);
+    let (finish, reason) =
+        if has_whole_tiles && !rest.has_reduction() && chooser.follows(nodes <= MOST_NODES_IN_REGISTERS) {
+            (Finish::InRegisters, "the cheapest tile, and little follows the sum")
+        } else {
+            // A narrow tile finishes two rows at a time, to have enough chains.
+            let is_narrow = 2 * tile.vectors <= CHAINS && tile.rows > 1;
+            let rows = if chooser.follows(is_narrow && CHAIN_NODES.contains(&nodes)) { 2 } else { 1 };
+            let vectors = if has_whole_tiles { vectors_together(rest, rows, width.into(), chooser) } else { 1 };
+            (
+                Finish::FromMemory { rows, vectors },
+                "the cheapest tile, and much follows the sum or the last tile is partial",
+            )
+        };
+    (Loops { cases: Vec::new(), shape: Shape::Tiles(tile, finish) }, reason)
+}
+
+fn for_map(nest: &Nest, has_vectors: bool, chooser: &Chooser) -> (Loops, &'static str) {
+    let axis_of = |var: Var| nest.axes.iter().position(|&axis| axis == var);
+    let case_vars = case_axes(&nest.loops(&[]), nest.store.value);
+    let cases: Vec<usize> = case_vars.into_iter().rev().filter_map(axis_of).collect();
+    let with = |shape: Shape| Loops { cases: cases.clone(), shape };
+    let lanes = chooser.cost.machine.lanes;
+    if !has_vectors {
+        return (with(Shape::Scalar), "the formula has no vector form");
+    }
+    let Some(&last) = nest.loops(&cases).last() else {
+        return (with(Shape::ReducedLanes), "no axis is left for the lanes");
+    };
+    if chooser.follows(reduces_along_lanes(nest.store.value, last, lanes)) {
+        return (with(Shape::ReducedLanes), "loads are contiguous along the reduction");
+    }
+    let plain = with(Shape::Vectors { together: 1, neighbours: None });
+    let copies: i64 = cases.iter().map(|&axis| nest.axes[axis].extent().estimate()).product();
+    if copies > CHAINS as i64 {
+        return (plain, "its cases are work enough for one iteration");
+    }
+    let (vars, stores) = nest.arranged(&plain);
+    let (&inner, outer) = vars.split_last().expect("a loop is left");
+    if let [store] = stores[..] {
+        let across = source_axis(store.value, outer, inner, lanes).and_then(axis_of);
+        if let Some(across) = across.filter(|_| chooser.follows(true)) {
+            return (with(Shape::Transposing { across }), "it reads along one axis and writes along another");
+        }
+        if let Some(axis) =
+            outer.last().filter(|&&var| chooser.follows(slides(store, var))).and_then(|&var| axis_of(var))
+        {
+            let neighbours = Some(Neighbours { axis, count: CHAINS });
+            return (with(Shape::Vectors { together: 1, neighbours }), "neighbouring windows share their loads");
+        }
+    }
+    let together = vectors_together(stores[0].value, stores.len(), inner.extent(), chooser);
+    let reason = if together > 1 { "side by side, vectors hide each other's latency" } else { "it is a plain loop" };
+    (with(Shape::Vectors { together, neighbours: None }), reason)
+}
+
+/// How many vectors of a loop over `extent` one iteration computes, for each of `copies` of `formula`.
+fn vectors_together(formula: Expr, copies: usize, extent: Dim, chooser: &Chooser) -> usize {
+    let lanes = chooser.cost.machine.lanes;
+    let nodes = formula.nodes().len();
+    let is_chain = CHAIN_NODES.contains(&nodes) || !certain_reductions(formula).is_empty();
+    let pays = |together: usize| {
+        extent.constant().map(|extent| extent as usize).is_some_and(|extent| {
+            let vectors = extent.div_ceil(lanes);
+            let is_whole_loop = together * lanes == extent && nodes <= *CHAIN_NODES.end();
+            let repeats_little = together * lanes <= extent && vectors.next_multiple_of(together) * 8 <= vectors * 9;
+            is_whole_loop || (is_chain && repeats_little)
+        })
+    };
+    let cycles = |together: usize| if together == 1 || pays(together) { 1.0 / together as f64 } else { f64::INFINITY };
+    chooser
+        .cheapest((1..=CHAINS / copies).map(|together| (together, cycles(together))))
+        .map_or(1, |(together, _)| together)
+}
+
+/// Whether the next value of `var` repeats a good part of the loads.
+fn slides(store: Store, var: Var) -> bool {
+    let loads = store.value.loads();
+    let extent = var.extent().estimate().max(0) as usize;
+    let next = store.value.substitute(&[(var, Dim::from(var) + 1)]).loads();
+    let shared = next.iter().filter(|load| loads.contains(load));
+    let wastes_little = extent >= CHAINS && extent.next_multiple_of(CHAINS) - extent <= extent / 5;
+    wastes_little
+        && shared.clone().filter(|(_, index)| index[0].uses(var)).count() >= FEWEST_SHARED_LOADS
+        && 3 * shared.count() >= loads.len()
+}

@@ -1,0 +1,119 @@
+//! The schedule's invariants, checked in debug builds. Lowering relies on them.
+//!
+//! - Whatever the sizes, a tensor is written before it is read, and a local one is read only in its own kernel.
+//! - Within a kernel, a stage reads an earlier one only in its own tile.
+//! - A stage has register tiles exactly if it has a contraction. They fit the registers and stay inside the panels.
+//! - Only a formula with a vector form has vectors, and the axes that its loops name exist.
+
+use super::{
+    data::{Item, Kernel, RegisterTile, Schedule, Shape, Stage},
+    register_tile::{registers, stays_inside, vector_axis},
+};
+use crate::{Contraction, Dim, Machine, Tensor, analysis::vectors::is_vectorizable};
+use rustc_hash::FxHashMap;
+
+type Verdict = Result<(), String>;
+
+/// For each map that is in memory, the sum of the conditions under which it has been written.
+type Written = FxHashMap<Tensor, Vec<Dim>>;
+
+impl Schedule {
+    pub fn verify(&self, machine: &Machine) -> Verdict {
+        self.graph.verify()?;
+        let mut written = Written::default();
+        region(&self.items, &mut written, machine)?;
+        self.graph.outputs.iter().try_for_each(|output| is_ready(output.storage, 1.into(), &written))
+    }
+}
+
+fn require(holds: bool, stage: &Stage, fault: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(format!("{:?} {fault}", stage.tensor)) }
+}
+
+fn is_ready(tensor: Tensor, condition: Dim, written: &Written) -> Verdict {
+    let covers = |conditions: &Vec<Dim>| {
+        let is_always = |&one: &Dim| one.is(1) || conditions.contains(&one.not());
+        conditions.contains(&condition) || conditions.iter().any(is_always)
+    };
+    let is_computed = tensor.body().is_some() && !tensor.is_constant();
+    if !is_computed || written.get(&tensor).is_some_and(covers) {
+        Ok(())
+    } else {
+        Err(format!("{tensor:?} may be read before it is written"))
+    }
+}
+
+fn region(items: &[Item], written: &mut Written, machine: &Machine) -> Verdict {
+    for item in items {
+        match item {
+            Item::Kernel(kernel) => {
+                for (position, stage) in kernel.stages.iter().enumerate() {
+                    reads(kernel, position, written)?;
+                    loops(kernel, stage, machine)?;
+                }
+                let results = kernel.stages.iter().filter(|stage| !stage.is_local);
+                results.for_each(|stage| written.entry(stage.tensor).or_default().push(kernel.condition));
+            }
+            Item::Step(step, regions) => {
+                step.operands().into_iter().try_for_each(|tensor| is_ready(tensor, 1.into(), written))?;
+                regions.iter().try_for_each(|items| region(items, written, machine))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn reads(kernel: &Kernel, position: usize, written: &Written) -> Verdict {
+    let stage = &kernel.stages[position];
+    require(stage.shared.len() == kernel.blocks.len(), stage, "lacks an axis for a block")?;
+    let axes = stage.tensor.axes();
+    for (source, index) in stage.body.loads() {
+        let Some(producer) = kernel.stages[..position].iter().find(|earlier| earlier.tensor == source) else {
+            is_ready(source, kernel.condition, written)?;
+            continue;
+        };
+        let in_place = |(&theirs, &own): (&usize, &usize)| index[theirs] == axes[own].into();
+        require(producer.shared.iter().zip(&stage.shared).all(in_place), stage, "reads outside its tile")?;
+    }
+    Ok(())
+}
+
+fn loops(kernel: &Kernel, stage: &Stage, machine: &Machine) -> Verdict {
+    let shape = stage.loops.shape;
+    let is_outer = |axis: usize| Some(axis) < vector_axis(stage.tensor) && !stage.loops.cases.contains(&axis);
+    require(shape == Shape::Scalar || is_vectorizable(stage.body), stage, "has no vector form")?;
+    match (shape, stage.body.contraction()) {
+        (Shape::Tiles(tile, _), Some(contraction)) => register_tile(kernel, stage, tile, &contraction, machine),
+        (Shape::Tiles(..), None) => require(false, stage, "has register tiles and no contraction"),
+        (_, Some(_)) => require(false, stage, "has a contraction and no register tiles"),
+        (Shape::Transposing { across }, _) => require(is_outer(across), stage, "is transposed along no outer axis"),
+        (Shape::Vectors { neighbours: Some(neighbours), .. }, _) => {
+            require(is_outer(neighbours.axis), stage, "has neighbours along no outer axis")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn register_tile(
+    kernel: &Kernel,
+    stage: &Stage,
+    tile: RegisterTile,
+    contraction: &Contraction,
+    machine: &Machine,
+) -> Verdict {
+    let (Some(panels), Some(column)) = (contraction.panels, vector_axis(stage.tensor)) else {
+        return require(false, stage, "has no panels");
+    };
+    let width = tile.vectors * machine.lanes;
+    let needed = registers(tile.rows, tile.vectors, contraction.factors[0].dtype(), tile.dot, machine);
+    let block = stage.shared.iter().position(|&axis| axis == column).map(|shared| kernel.blocks[shared]);
+    require(needed <= machine.vector_registers, stage, "needs more registers than there are")?;
+    require(tile.dot == panels.dot, stage, "is packed for another instruction")?;
+    require(stays_inside(width, panels.columns, stage.tensor.dim(column).constant()), stage, "reads past its panels")?;
+    require(block.is_none_or(|block| block % width as i64 == 0), stage, "is cut inside a register tile")?;
+    require(
+        !contraction.factors[0].uses(stage.tensor.axes()[column]),
+        stage,
+        "broadcasts a factor that varies by column",
+    )
+}

@@ -1,0 +1,117 @@
+//! Every number that was tuned, rather than derived from a [`Machine`](crate::Machine).
+//!
+//! They were set by `scripts/benchmark.sh` on AVX2. None affects whether a result is right.
+
+/// What is inlined, folded or stored.
+pub mod fusion {
+    /// A formula stops growing at this many nodes, which bounds code size and compile time.
+    pub const MOST_NODES: usize = 160;
+    /// The most nodes of a formula that is computed again at each use.
+    pub const MOST_REPEATED_NODES: usize = 32;
+    /// Likewise for one that computes all its cases and keeps one.
+    pub const MOST_CASE_NODES: usize = 12;
+    /// A constant that is larger than its sources is folded only up to this many bytes.
+    pub const MOST_GROWN_BYTES: f64 = 256.0 * 1024.0;
+    /// Constant reductions with more steps than this, a few seconds' worth, are left to run time.
+    pub const MOST_FOLDED_STEPS: f64 = (1u64 << 28) as f64;
+    /// Narrow weights with more elements than this stay narrow.
+    pub const MOST_WIDENED_ELEMENTS: f64 = 4096.0;
+    /// A border test is worth making once per this many steps of a contraction, or less often.
+    pub const FEWEST_STEPS_PER_TEST: i64 = 16;
+}
+
+/// What the cost model charges for work that a machine's rates do not describe.
+pub mod cycles {
+    /// To load one lane alone and blend it into a vector.
+    pub const LANE: f64 = 0.7;
+    /// To check an index that comes from data, and load by it.
+    pub const LOOKUP: f64 = 4.0;
+    /// To test a border once per vector.
+    pub const BORDER: f64 = 0.25;
+    /// To count a loop and store a vector of results.
+    pub const RESULT: f64 = 2.0;
+    /// To transform and move one vector of a Winograd tile.
+    pub const WINOGRAD_TRANSFORM: f64 = 4.5;
+    /// Of arithmetic and memory traffic, the share of the shorter that does not hide behind the longer.
+    pub const EXPOSED_SHARE: f64 = 0.3;
+    /// The arithmetic operations in a polynomial such as that of `exp`.
+    pub const FUNCTION_OPERATIONS: f64 = 14.0;
+}
+
+/// When a convolution takes Winograd's form, which costs code and rounding.
+pub mod winograd {
+    /// The largest share of the direct sum's time that it may take.
+    pub const MOST_TIME: f64 = 0.85;
+    pub const FEWEST_CHANNELS: f64 = 16.0;
+    /// Of the direct sum.
+    pub const FEWEST_CYCLES: f64 = 2e5;
+}
+
+/// Contractions and their register tiles.
+pub mod contraction {
+    /// Fewer rows than this do not pay for packing an operand at run time, nor for storing decoded weights.
+    pub const FEWEST_PACKED_ROWS: f64 = 4.0;
+    /// With this many rows, even an operand that could be read in place is better packed.
+    pub const MANY_ROWS: f64 = 96.0;
+    /// A tap with fewer steps is quicker to compute than to test for padding.
+    pub const FEWEST_SKIPPED_STEPS: f64 = 32.0;
+    /// Rows have a pointer each, and x86 has few registers for those.
+    pub const MOST_ROWS: usize = 8;
+    pub const MOST_VECTORS: usize = 8;
+    /// The share of a vector's lanes that columns must fill to be of use, and to be as good as any.
+    pub const USEFUL_FILL: f64 = 0.3;
+    pub const GOOD_FILL: f64 = 0.7;
+    /// A formula with at most this many nodes around the sum is applied while the tile is in registers.
+    pub const MOST_NODES_IN_REGISTERS: usize = 10;
+    /// Steps, or groups of them, per iteration: the lanes of one vector on a machine that multiplies by lane.
+    pub const UNROLL: usize = 4;
+    /// An innermost index with at most this many steps is written out.
+    pub const MOST_WRITTEN_OUT: i64 = 8;
+}
+
+/// Kernels and their tasks.
+pub mod tasks {
+    pub const MOST_STAGES: usize = 32;
+    /// Large kernels get at least about this many tasks, so that threads finish together.
+    pub const WANTED: f64 = 16.0;
+    /// Stages share a kernel only if that leaves this many.
+    pub const FEWEST_WHEN_SHARED: f64 = 4.0;
+    /// A task has at least about this many cycles of work, or starting it would show.
+    pub const FEWEST_CYCLES: f64 = 4000.0;
+    /// A tile has rows enough that multiplying takes this many times as long as fetching the packed operand.
+    pub const WORK_PER_FETCH: f64 = 9.0;
+    /// Weights are read in order and prefetched, so a byte of them costs this many times less than one of a tensor.
+    pub const STREAMING_DISCOUNT: f64 = 3.0;
+    /// A shared tile may outgrow the second-level cache by this factor, since the third backs it.
+    pub const MOST_CACHE_OVERFLOW: f64 = 8.0;
+}
+
+/// Dynamic sizes.
+pub mod variants {
+    /// A contraction with at most this many rows gets code of its own.
+    pub const FEW_ROWS: i64 = 2;
+    /// What a size that is usually 1, such as a batch, is taken to be when it is not.
+    pub const LARGE_BATCH: i64 = 256;
+}
+
+/// The loops of one stage.
+pub mod loops {
+    use std::ops::RangeInclusive;
+
+    /// An axis that only chooses between cases is written out if it has at most this many.
+    pub const MOST_CASES: i64 = 6;
+    /// The most cases of all such axes together.
+    pub const MOST_COPIES: i64 = 36;
+    /// A transposing formula is written out once per lane, so it has to be short.
+    pub const MOST_TRANSPOSING_NODES: usize = 24;
+    /// A reduction of at most this many steps is written out, as a 7×7 depthwise window is.
+    pub const MOST_UNROLLED_STEPS: i64 = 49;
+    pub const MOST_UNROLLED_NODES: usize = 400;
+    /// Vectors that are computed side by side, when each is a long chain of dependent operations.
+    pub const CHAINS: usize = 4;
+    /// The formulas that count as such a chain, in nodes. A longer one is not worth repeating.
+    pub const CHAIN_NODES: RangeInclusive<usize> = 16..=120;
+    /// Neighbours are computed together if they share this many loads. A 3×3 window, which shares fewer, is
+    /// faster with several vectors of one position at once.
+    pub const FEWEST_SHARED_LOADS: usize = 12;
+}
