@@ -20,7 +20,7 @@ fn least(size: Dim) -> i128 {
 /// The module but for its weights. Refuses a model that no engine could run.
 pub fn module(compiled: &Compiled) -> Result<Binary, Error> {
     let Compiled { model, program, .. } = compiled;
-    let binary = wasm::compile(&program.module, program.weights.bytes());
+    let binary = wasm::compile(&program.module, program.weights.bytes(), compiled.target.cpu);
     let memory_bytes = least_working_bytes(program).saturating_add(binary.static_bytes.into());
     let file_bytes = (binary.head.len() + binary.tail.len()) as u64 + program.weights.bytes();
     let cause = if memory_bytes > MEMORY_BYTES.into() {

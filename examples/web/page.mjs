@@ -46,7 +46,9 @@ worker.onmessage = ({ data }) => {
   const extents = result.edges.shape.slice(2);
   draw("projection", result.edges, [...Array(extents[0]).keys()], [0.1, 0.4]);
   drawSlices();
-  status.textContent = `Done: ${extents.join(" × ")} voxels in ${result.milliseconds.toFixed(0)} ms`;
+  const threads = result.threads > 1 ? `${result.threads} threads` : "one thread";
+  const why = result.whyFewerThreads ? `, because ${result.whyFewerThreads}` : "";
+  status.textContent = `Done: ${extents.join(" × ")} voxels in ${result.milliseconds.toFixed(0)} ms on ${threads}${why}`;
 };
 size.onchange = run;
 slice.oninput = drawSlices;

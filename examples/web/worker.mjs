@@ -9,7 +9,9 @@ onmessage = async ({ data: volume }) => {
     const model = await loading;
     const start = performance.now();
     const { edges } = model.run({ volume });
-    postMessage({ volume, edges, milliseconds: performance.now() - start }, [volume.data.buffer, edges.data.buffer]);
+    const milliseconds = performance.now() - start;
+    const { threads, whyFewerThreads } = model;
+    postMessage({ volume, edges, milliseconds, threads, whyFewerThreads }, [volume.data.buffer, edges.data.buffer]);
   } catch (error) {
     postMessage({ error: error.message });
   }

@@ -5,6 +5,9 @@ import { setFlagsFromString } from "node:v8";
 import { arrayOf, load } from "./model.mjs";
 
 const MODEL_FAILED = 3;
+const threads = Math.min(Number(process.argv[2]), 1024);
+// Stderr is for the model's failure. A module without threads just runs on one.
+console.warn = () => {};
 
 if (parseInt(process.versions.node) < 21) setFlagsFromString("--experimental-wasm-relaxed-simd");
 
@@ -16,7 +19,7 @@ function tensor({ file, dtype, shape }, port) {
 }
 
 try {
-  const model = await load(readFileSync("model.wasm"));
+  const model = await load(readFileSync("model.wasm"), { threads });
   for (const set of JSON.parse(readFileSync("sets.json"))) {
     const outputs = model.run(Object.fromEntries(model.inputs.map((port, at) => [port.name, tensor(set[at], port)])));
     for (const { data, shape } of model.outputs.map(({ name }) => outputs[name])) {

@@ -27,7 +27,7 @@ pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
     write("caller.mjs", CALLER.as_bytes())?;
 
     progress.stage("running under Node");
-    let done = Command::new("node").current_dir(folder.path()).arg("caller.mjs").output();
+    let done = Command::new("node").current_dir(folder.path()).arg("caller.mjs").arg(job.threads.to_string()).output();
     let done = done.map_err(|error| Error::Data(format!("cannot start node: {error}; install Node.js 20 or later")))?;
     let message = String::from_utf8_lossy(&done.stderr);
     match done.status.code() {

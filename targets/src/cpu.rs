@@ -52,6 +52,10 @@ impl Cpu {
         features
     }
 
+    pub fn has(self, feature: Feature) -> bool {
+        self.features().iter().any(|each| each.name == feature.name)
+    }
+
     fn level(self) -> &'static Level {
         &LEVELS[self.0]
     }

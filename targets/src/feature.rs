@@ -18,6 +18,8 @@ pub struct Feature {
 pub enum Probe {
     X86(X86Probe),
     Arm(ArmProbe),
+    /// A WebAssembly engine that lacks the feature rejects the whole module.
+    Engine,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -121,3 +123,7 @@ pub const DOTPROD: Feature = arm!(
     Some("has_dotprod"),
     ArmProbe { auxv_key: AT_HWCAP, auxv_bit: 20, sysctl: "hw.optional.arm.FEAT_DotProd", id_register: 0, id_bit: 44 }
 );
+
+/// WebAssembly's shared memory, and the instructions that threads need on it.
+pub const ATOMICS: Feature =
+    Feature { name: "atomics", cranelift_flag: None, probe: Probe::Engine, is_on_host: || false };

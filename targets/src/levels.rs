@@ -91,7 +91,23 @@ pub const LEVELS: &[Level] = &[
         architecture: Architecture::Wasm32,
         extends: Some("simd128"),
         features: &[],
-        machine: Machine { has_fma: true, ..WASM_MACHINE },
+        machine: RELAXED_WASM_MACHINE,
+    },
+    Level {
+        name: "simd128+threads",
+        cores: "",
+        architecture: Architecture::Wasm32,
+        extends: Some("simd128"),
+        features: &[ATOMICS],
+        machine: WASM_MACHINE,
+    },
+    Level {
+        name: "relaxed-simd+threads",
+        cores: "",
+        architecture: Architecture::Wasm32,
+        extends: Some("relaxed-simd"),
+        features: &[ATOMICS],
+        machine: RELAXED_WASM_MACHINE,
     },
 ];
 
@@ -169,3 +185,5 @@ const EARLY_NEON_MACHINE: Machine = Machine {
 
 /// V8 has fifteen registers on x86, but may load all of a step's operands before it uses any.
 const WASM_MACHINE: Machine = Machine { vector_registers: 12, l2_bytes: 512 << 10, ..SSE_MACHINE };
+
+const RELAXED_WASM_MACHINE: Machine = Machine { has_fma: true, ..WASM_MACHINE };

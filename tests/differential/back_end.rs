@@ -87,7 +87,8 @@ impl BackEnd {
     /// All that this machine can run, its own level first.
     pub fn available() -> Vec<Self> {
         // Node may lack relaxed SIMD.
-        let mut levels: Vec<Cpu> = Cpu::all().filter(|cpu| cpu.name() != "relaxed-simd").collect();
+        let mut levels: Vec<Cpu> =
+            Cpu::all().filter(|cpu| cpu.name() == "simd128" || !cpu.name().contains("simd")).collect();
         levels.sort_by_key(|&cpu| Ok(cpu) != Cpu::native());
         let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) = levels.into_iter().partition(|&cpu| runner(cpu).is_some());
         println!("skipped, since this machine cannot run them: {lacks:?}");

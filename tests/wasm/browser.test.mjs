@@ -1,31 +1,25 @@
-// examples/web in headless Chromium: $CHROMIUM, or the one on the PATH. $SCREENSHOT names a PNG to write.
+// examples/web in headless Chromium and Firefox: $CHROMIUM and $FIREFOX, or those on the PATH.
+// $SCREENSHOT names a PNG to write.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { cpSync, existsSync, readFileSync, readdirSync } from "node:fs";
-import { createServer } from "node:http";
-import { delimiter, extname, join } from "node:path";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
 import { after, test } from "node:test";
 import { chromium } from "playwright-core";
+import { ISOLATED, find, serve, visit } from "../../tools/browser.mjs";
 import { aotc, execute, scratch, source } from "./support.mjs";
 
-const TYPES = { ".html": "text/html", ".mjs": "text/javascript", ".wasm": "application/wasm" };
 const OFFLINE = ["quic", "background-networking", "component-update", "sync"].map((what) => `--disable-${what}`);
 
 const site = scratch();
 cpSync(source("examples/web"), site, { recursive: true });
 await execute("python3", [join(site, "model.py"), join(site, "model.onnx")]);
+const compileFor = (cpu) => aotc(join(site, "model.onnx"), "--cpu", cpu, "-o", join(site, "model.wasm"));
 
-const server = createServer(({ url }, response) => {
-  const name = readdirSync(site).find((name) => `/${name}` === url && extname(name) in TYPES);
-  if (!name) return response.writeHead(404).end();
-  response.writeHead(200, { "Content-Type": TYPES[extname(name)] }).end(readFileSync(join(site, name)));
-});
-await once(server.listen(0, "127.0.0.1"), "listening");
-
-const installed = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
+const server = await serve(site);
 const browser = await chromium.launch({
-  executablePath: process.env.CHROMIUM ?? installed.find(existsSync),
+  executablePath: find("chromium"),
   args: ["--disable-gpu", "--no-first-run", ...OFFLINE],
   // Chromium cannot use its sandbox as root.
   chromiumSandbox: process.getuid?.() !== 0,
@@ -44,7 +38,7 @@ function brightness(radius) {
 
 for (const cpu of ["simd128", "relaxed-simd"]) {
   test(`the example finds the ball's surface with ${cpu}`, async () => {
-    await aotc(join(site, "model.onnx"), "--target", "wasm32", "--cpu", cpu, "-o", join(site, "model.wasm"));
+    await compileFor(cpu);
     const page = await browser.newPage({ viewport: { width: 1040, height: 620 } });
     await page.goto(`http://127.0.0.1:${server.address().port}/index.html`);
     for (const [size, next] of [[96, "48"], [48]]) {
@@ -56,4 +50,32 @@ for (const cpu of ["simd128", "relaxed-simd"]) {
       if (next) await page.getByLabel("Size").selectOption(next);
     }
   });
+}
+
+// The example's page, which also reports how it ended.
+const reporter = `${brightness}
+  const status = document.getElementById("status");
+  new MutationObserver(() => {
+    if (!/^(Done|Failed)/.test(status.textContent)) return;
+    const result = { status: status.textContent, inside: brightness(0.08), surface: brightness(0.25) };
+    fetch("/result", { method: "POST", body: JSON.stringify(result) });
+  }).observe(status, { childList: true });`;
+const example = readFileSync(join(site, "index.html"), "utf8");
+writeFileSync(join(site, "report.html"), example.replace("</html>", `<script>${reporter}</script></html>`));
+
+const NO_BLOBS = { ...ISOLATED, "Content-Security-Policy": "worker-src 'self'" };
+const skip = availableParallelism() < 2 && "this machine has one core";
+for (const name of ["chromium", "firefox"]) {
+  for (const [cpu, headers, ending] of [
+    ["relaxed-simd+threads", ISOLATED, /on \d+ threads$/],
+    ["simd128+threads", {}, /on one thread, because the page is not cross-origin isolated.*Opener-Policy/],
+    ["simd128+threads", NO_BLOBS, /on one thread, because a worker did not start/],
+  ]) {
+    test(`in ${name}, the example with ${cpu} ends ${ending}`, { skip }, async () => {
+      await compileFor(cpu);
+      const { status, inside, surface } = await visit(name, site, "report.html", headers);
+      assert.match(status, ending);
+      assert.ok(inside < 70 && surface > 160, `it is ${inside} inside and ${surface} on the surface`);
+    });
+  }
 }

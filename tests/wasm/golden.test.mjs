@@ -27,6 +27,13 @@ describe("aotc verify --target wasm32", { concurrency: availableParallelism() },
     });
   }
 
+  for (const cpu of ["simd128+threads", "relaxed-simd+threads"]) {
+    it(`passes resnet with ${cpu}`, async () => {
+      const { stdout } = await aotc("verify", fixture("resnet"), "--cpu", cpu, "--threads", "2");
+      assert.match(stdout, /^(\d+) of \1 outputs match on .*\+threads$/m);
+    });
+  }
+
   it("fails on a wrong golden output", async () => {
     const folder = scratch();
     cpSync(fixture("mlp_tiny"), folder, { recursive: true });

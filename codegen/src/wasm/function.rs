@@ -3,7 +3,7 @@
 use super::{
     Symbols,
     locals::{self, Locals},
-    memory,
+    memory, threads,
     width::Widths,
 };
 use aotc_ir::loops::{Block, Callee, Function, Intrinsic, Op, Statement, Type, Value};
@@ -14,7 +14,7 @@ pub(super) struct Translator<'a> {
     pub definitions: Vec<Option<Op>>,
     pub widths: Widths,
     pub symbols: &'a mut Symbols,
-    /// The address of the function's frame.
+    /// Where the function's frame is among all frames.
     pub frame: u64,
     uses: Vec<u32>,
     locals: Locals,
@@ -192,6 +192,10 @@ impl Translator<'_> {
                 self.emit([I::CallIndirect { type_index, table_index: 0 }]);
             }
             Callee::Import(name) if memory::is_builtin(name) => self.builtin(name, arguments),
+            Callee::Import(name) if threads::is_from_host(name) => {
+                self.push(arguments);
+                self.emit([I::Call(self.symbols.library[name])]);
+            }
             Callee::Import(name) => {
                 // A function that is written in the loop IR takes and gives the bits of its numbers.
                 let index = self.symbols.library[name];

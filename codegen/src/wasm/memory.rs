@@ -1,6 +1,6 @@
 //! Loads, stores and the instructions that act on the whole memory.
 
-use super::{PAGE_BYTES, function::Translator, operation::shuffle_bytes};
+use super::{PAGE_BYTES, function::Translator, operation::shuffle_bytes, threads};
 use aotc_ir::{
     DType,
     loops::{Address, Value},
@@ -9,6 +9,13 @@ use wasm_encoder::{
     Instruction as I, MemArg, MemArgTarget,
     ValType::{self, F32, F64, I32, I64, V128},
 };
+
+const NO_TIMEOUT: i64 = -1;
+
+/// An atomic must state its natural alignment.
+fn aligned(bytes: u32) -> MemArg {
+    MemArg { offset: 0, align: bytes.ilog2(), target: MemArgTarget::Memory(0), ordering: None }
+}
 
 /// Whether the stub means one of [`Translator::builtin`] by this import.
 pub fn is_builtin(name: &str) -> bool {
@@ -94,6 +101,14 @@ impl Translator<'_> {
         }]);
     }
 
+    /// An instruction on a 64-bit word, which gives its old value.
+    pub fn atomic(&mut self, instruction: fn(MemArg) -> I<'static>, word: Value, operands: &[Value]) -> ValType {
+        self.push_as(word, I32);
+        self.push(operands);
+        self.emit([instruction(aligned(8))]);
+        I64
+    }
+
     /// The instruction of this name or, for `memory.heap`, the address of the first page to be grown.
     pub fn builtin(&mut self, name: &str, arguments: &[Value]) {
         arguments.iter().for_each(|&argument| self.push_as(argument, I32));
@@ -103,6 +118,11 @@ impl Translator<'_> {
             "memory.grow" => self.emit([I::MemoryGrow(0), I::I64ExtendI32S]),
             "memory.size" => self.emit([I::MemorySize(0), I::I64ExtendI32U]),
             "memory.heap" => self.emit([I::I64Const(self.symbols.heap as i64)]),
+            "memory.init" => self.emit(threads::initialization(self.symbols.segments)),
+            "memory.atomic.notify" => self.emit([I::MemoryAtomicNotify(aligned(4)), I::I64ExtendI32U]),
+            "memory.atomic.wait32" => {
+                self.emit([I::I64Const(NO_TIMEOUT), I::MemoryAtomicWait32(aligned(4)), I::I64ExtendI32U]);
+            }
             _ => unreachable!("there is no {name}"),
         }
     }

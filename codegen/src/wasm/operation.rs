@@ -1,6 +1,6 @@
 //! The instructions for each operation of the loop IR.
 
-use super::function::Translator;
+use super::{function::Translator, threads};
 use aotc_ir::{
     Binary, Dot, Unary,
     loops::{Op, Type, Value},
@@ -120,7 +120,7 @@ impl Translator<'_> {
     pub fn integer_constant(&self, value: Value) -> Option<i64> {
         let bits = match self.definitions[value.0 as usize]? {
             Op::Const(bits) if self.source.type_of(value) == Type::Int => bits,
-            Op::Frame(offset) => self.frame + u64::from(offset),
+            Op::Frame(offset) if !self.symbols.is_shared => self.symbols.frames + self.frame + u64::from(offset),
             Op::Data(offset) => self.symbols.data + u64::from(offset),
             Op::Weights => self.symbols.weights,
             Op::Function(id) => id.0.into(),
@@ -190,10 +190,16 @@ impl Translator<'_> {
             Op::Load(dtype, address) => self.load(dtype, address, held),
             Op::LoadPairs(address) => self.load_with(I::V128Load8x8S, address),
             Op::LoadSplat(address) => self.load_with(I::V128Load32Splat, address),
-            Op::Frame(_) | Op::Data(_) | Op::Weights | Op::Function(_) => unreachable!("a symbol is a constant"),
-            Op::LoadFirst(..) | Op::AtomicLoad(_) | Op::AtomicAdd(..) | Op::CompareSwap(..) => {
-                unreachable!("this target has no masks or threads")
+            Op::Frame(offset) => {
+                let offset = self.frame + u64::from(offset);
+                self.emit([I::GlobalGet(threads::FRAMES_GLOBAL), I::I64Const(offset as i64), I::I64Add]);
+                return I64;
             }
+            Op::AtomicLoad(word) => return self.atomic(I::I64AtomicLoad, word, &[]),
+            Op::AtomicAdd(word, amount) => return self.atomic(I::I64AtomicRmwAdd, word, &[amount]),
+            Op::CompareSwap(word, expected, new) => return self.atomic(I::I64AtomicRmwCmpxchg, word, &[expected, new]),
+            Op::Data(_) | Op::Weights | Op::Function(_) => unreachable!("a symbol is a constant"),
+            Op::LoadFirst(..) => unreachable!("this target has no masks"),
         }
         held
     }

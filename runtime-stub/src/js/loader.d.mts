@@ -42,6 +42,12 @@ export interface Model {
   readonly metadata: Metadata;
   /** The size of the model's memory, weights included. It only grows. */
   readonly memoryBytes: number;
+  /** How many threads a run uses, the caller included. */
+  readonly threads: number;
+  /** Why that is fewer than were asked for, if it is. */
+  readonly whyFewerThreads: string | undefined;
+  /** Ends the workers now, rather than when the model is collected. It cannot run afterwards. */
+  close(): void;
   /** The caller owns the outputs. Throws an Error on bad input, after which the model is still usable. */
   run(inputs: Inputs): Outputs;
 }
@@ -51,5 +57,10 @@ export function arrayOf(dtype: number): new (contents: number | ArrayBuffer) => 
 
 export type Source = string | URL | Response | ArrayBuffer | ArrayBufferView | WebAssembly.Module;
 
+export interface LoadOptions {
+  /** Counts the caller. The default, 0, is every core for a module of --cpu simd128+threads, and else one. */
+  threads?: number;
+}
+
 /** Loads a module that aotc compiled. Under Node, a string that is no URL is a file's path. */
-export function load(source: Source | PromiseLike<Source>): Promise<Model>;
+export function load(source: Source | PromiseLike<Source>, options?: LoadOptions): Promise<Model>;

@@ -19,7 +19,10 @@ const PACKED_BITS = { 21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6 };
 // The fields of aotc_tensor, in which pointers and sizes have 64 bits.
 const [DATA, CAPACITY, SHAPE, RANK, DTYPE, TENSOR_BYTES] = [0, 8, 16, 24, 28, 32];
 const ALIGNMENT = 64;
-const ENGINE_HINT = "the engine needs WebAssembly SIMD, and for --cpu relaxed-simd also relaxed SIMD";
+const MOST_PAGES = 65536;
+const MOST_THREADS = 1024;
+const IS_NODE = Boolean(globalThis.process?.versions?.node);
+const ENGINE_HINT = "the engine needs WebAssembly SIMD, and relaxed SIMD or threads if --cpu named them";
 // For a module from a release of aotc that did not keep it.
 const NO_METADATA = {
   producer_name: "",
@@ -57,16 +60,24 @@ function tensorFor({ name, dtype }, inputs) {
   return { place, bytes: bytesOf(data), shape, dtype: holds(data, dtype) ? dtype : 0 };
 }
 
+const terminate = (workers) => workers.splice(0).forEach((worker) => worker.terminate());
+// Workers would keep the memory of a model that was dropped without being closed.
+const abandoned = new FinalizationRegistry(terminate);
+
 class Model {
   #exports;
   #context;
+  #workers;
   // Where a call's tensors and its inputs' data are put.
   #staging = { address: 0, bytes: 0 };
 
-  constructor(exports) {
+  constructor({ exports, context, workers, whyFewerThreads }) {
     this.#exports = exports;
-    this.#context = exports.create(1n);
-    if (!this.#context) throw new Error("out of memory");
+    this.#context = context;
+    this.#workers = workers;
+    this.threads = 1 + workers.length;
+    this.whyFewerThreads = whyFewerThreads;
+    abandoned.register(this, workers);
     const { inputs, outputs, metadata } = JSON.parse(this.#string(exports.info()));
     this.inputs = inputs;
     this.outputs = outputs;
@@ -77,7 +88,13 @@ class Model {
     return this.#exports.memory.buffer.byteLength;
   }
 
+  close() {
+    this.#context = undefined;
+    terminate(this.#workers);
+  }
+
   run(inputs) {
+    if (!this.#context) throw new Error("the model is closed");
     if (typeof inputs !== "object" || inputs === null) throw new Error("run takes an object of tensors by name");
     const tensors = this.inputs.map((port) => tensorFor(port, inputs));
     const stray = Object.keys(inputs).find((key) => !this.inputs.some(({ name }) => name === key));
@@ -97,7 +114,7 @@ class Model {
 
   #string(address) {
     const bytes = new Uint8Array(this.#exports.memory.buffer, Number(address));
-    return new TextDecoder().decode(bytes.subarray(0, bytes.indexOf(0)));
+    return new TextDecoder().decode(bytes.slice(0, bytes.indexOf(0)));
   }
 
   #reserve(bytes) {
@@ -148,15 +165,18 @@ class Model {
     const [rank, dtype] = [RANK, DTYPE].map((field) => view.getInt32(tensor + field, true));
     const [data, extents] = [DATA, SHAPE].map((field) => word(tensor + field));
     const shape = Array.from({ length: rank }, (_, axis) => word(extents + 8 * axis));
-    return { data: new (arrayOf(dtype))(buffer.slice(data, data + byteLength(dtype, shape))), shape };
+    // Not a slice of the buffer, which would be shared if that is.
+    const copy = new Uint8Array(buffer, data, byteLength(dtype, shape)).slice();
+    return { data: new (arrayOf(dtype))(copy.buffer), shape };
   }
 }
 
+// Hidden from bundlers, which would try to resolve it for the browser.
+const importFromNode = (name) => import(/* webpackIgnore: true */ /* @vite-ignore */ `node:${name}`);
+
 async function read(location) {
-  if (!globalThis.process?.versions?.node || /^(https?|data|blob):/i.test(location)) return fetch(location);
-  // Hidden from bundlers, which would try to resolve it for the browser.
-  const files = "node:fs/promises";
-  const { readFile } = await import(/* webpackIgnore: true */ /* @vite-ignore */ files);
+  if (!IS_NODE || /^(https?|data|blob):/i.test(location)) return fetch(location);
+  const { readFile } = await importFromNode("fs/promises");
   return readFile(/^file:/i.test(location) ? new URL(location) : location);
 }
 
@@ -170,10 +190,116 @@ async function compile(source) {
   return streams ? WebAssembly.compileStreaming(source) : WebAssembly.compile(await source.arrayBuffer());
 }
 
-export async function load(source) {
+// A worker makes an instance of its own, answers with null or with why it could not, and then stays in the module.
+const WORKER = `
+async function serve({ module, memory, frames, start }, answer) {
+  const imports = { Math, host: { memory, spawn: () => 0n } };
+  const instance = await WebAssembly.instantiate(module, imports).catch((error) => answer(error.message));
+  if (!instance) return;
+  instance.exports.frames.value = frames;
+  answer(null);
+  instance.exports.start_thread(...start);
+}`;
+const WEB_WORKER = `${WORKER}
+onmessage = ({ data }) => serve(data, (answer) => postMessage(answer));
+onmessageerror = () => postMessage("it was not given the memory");`;
+const NODE_WORKER = `${WORKER}
+import("node:worker_threads").then(({ parentPort, workerData }) =>
+  serve(workerData, (answer) => parentPort.postMessage(answer)));`;
+
+/** Gives a worker once it is ready, or rejects with why it is not. */
+async function startWorker(job) {
+  let worker;
+  let script;
+  const { Worker } = IS_NODE ? await importFromNode("worker_threads") : globalThis;
+  const failure = await new Promise((answer) => {
+    if (IS_NODE) {
+      worker = new Worker(NODE_WORKER, { eval: true, workerData: job });
+      worker.once("message", answer).once("error", (error) => answer(error.message));
+    } else {
+      // A blob needs no second file, so it survives bundlers and works when the loader is on another origin.
+      script = URL.createObjectURL(new Blob([WEB_WORKER], { type: "text/javascript" }));
+      worker = new Worker(script);
+      worker.onmessage = ({ data }) => answer(data);
+      worker.onerror = ({ message }) => answer(message ?? "a Content-Security-Policy may lack worker-src blob:");
+      worker.postMessage(job);
+    }
+  }).catch((error) => error.message);
+  if (script) URL.revokeObjectURL(script);
+  // An idle model must not keep Node from exiting.
+  worker?.unref?.();
+  if (failure === null) return worker;
+  worker?.terminate();
+  throw new Error(`a worker did not start: ${failure}`);
+}
+
+/** A shared memory reserves its maximum at once, which a phone may refuse. */
+function sharedMemory(initial, maximum = MOST_PAGES) {
+  try {
+    return new WebAssembly.Memory({ initial, maximum, shared: true });
+  } catch (error) {
+    if (!(error instanceof RangeError) || maximum / 2 < initial) throw error;
+    return sharedMemory(initial, maximum / 2);
+  }
+}
+
+function create(exports, threads) {
+  const context = exports.create(BigInt(threads));
+  if (!context) throw new Error("out of memory");
+  return context;
+}
+
+async function startAlone(module, threads) {
+  const { exports } = await WebAssembly.instantiate(module, { Math });
+  const whyFewerThreads = threads > 1 ? "the model was not compiled with --cpu simd128+threads" : undefined;
+  return { exports, context: create(exports, 1), workers: [], whyFewerThreads };
+}
+
+const NOT_ISOLATED =
+  "the page is not cross-origin isolated, so it cannot share memory with workers; serve it over HTTPS or from " +
+  "localhost, with the headers Cross-Origin-Opener-Policy: same-origin and Cross-Origin-Embedder-Policy: require-corp";
+
+const countCores = async () =>
+  IS_NODE ? (await importFromNode("os")).availableParallelism() : (navigator.hardwareConcurrency ?? 1);
+
+/** A thread that does not start is not waited for: the others take its tasks. */
+async function startWithThreads(module, { pages, frameBytes }, threads) {
+  const memory = sharedMemory(pages);
+  const starts = [];
+  const spawn = (...start) => {
+    starts.push(start);
+    return 1n;
+  };
+  const { exports } = await WebAssembly.instantiate(module, { Math, host: { memory, spawn } });
+  exports.initialize();
+  const count = threads || (await countCores());
+  if (count > 1 && !IS_NODE && !globalThis.crossOriginIsolated) {
+    return { exports, context: create(exports, 1), workers: [], whyFewerThreads: NOT_ISOLATED };
+  }
+  const context = create(exports, count);
+  const startOne = async (start) => {
+    const frames = exports.allocate(BigInt(frameBytes));
+    if (!frames) throw new Error("out of memory");
+    return startWorker({ module, memory, frames, start });
+  };
+  const outcomes = await Promise.allSettled(starts.map(startOne));
+  const workers = outcomes.flatMap(({ value }) => value ?? []);
+  return { exports, context, workers, whyFewerThreads: outcomes.find(({ reason }) => reason)?.reason.message };
+}
+
+export async function load(source, { threads = 0 } = {}) {
+  if (!Number.isInteger(threads) || threads < 0 || threads > MOST_THREADS) {
+    throw new Error(`threads must be an integer from 0 to ${MOST_THREADS}`);
+  }
   const module = await compile(await source).catch((cause) => {
     if (!(cause instanceof WebAssembly.CompileError)) throw cause;
     throw new Error(`cannot compile the model (${cause.message}); ${ENGINE_HINT}`, { cause });
   });
-  return new Model((await WebAssembly.instantiate(module, { Math })).exports);
+  const [needs] = WebAssembly.Module.customSections(module, "aotc.threads");
+  const started = needs
+    ? await startWithThreads(module, JSON.parse(new TextDecoder().decode(needs)), threads)
+    : await startAlone(module, threads);
+  const model = new Model(started);
+  if (model.whyFewerThreads) console.warn(`aotc runs on ${model.threads} thread(s): ${model.whyFewerThreads}`);
+  return model;
 }

@@ -51,8 +51,7 @@ fn sysctl(code: &mut Builder, module: &mut Module, name: &str) -> Value {
 fn cpu_check(target: Target) -> CpuCheck {
     let mut features = target.cpu.features();
     if target.system() == System::MacOs && target.architecture() == Architecture::Aarch64 {
-        let certain = target.platform.default_cpu().features();
-        features.retain(|feature| certain.iter().all(|other| other.name != feature.name));
+        features.retain(|&feature| !target.platform.default_cpu().has(feature));
     }
     ask_the_system(features, |code, module, probe| sysctl(code, module, probe.sysctl))
 }

@@ -14,7 +14,7 @@ mod windows;
 pub use primitives::{Allocator, Primitives, Threading};
 
 use aotc_ir::loops::Module;
-use aotc_targets::{System, Target};
+use aotc_targets::{System, Target, feature::ATOMICS};
 
 pub fn of(target: Target, module: &mut Module) -> Primitives {
     match target.system() {
@@ -23,6 +23,6 @@ pub fn of(target: Target, module: &mut Module) -> Primitives {
         System::Windows(_) => windows::primitives(),
         System::MacOs | System::Ios | System::IosSimulator => apple::primitives(target),
         System::BareMetal => bare_metal::primitives(),
-        System::Wasm => wasm::primitives(module, false),
+        System::Wasm => wasm::primitives(module, target.cpu.has(ATOMICS)),
     }
 }

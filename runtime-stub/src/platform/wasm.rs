@@ -1,6 +1,6 @@
 //! WebAssembly: a heap at the end of the memory and, if that is shared, threads that the loader starts.
 //!
-//! The code generator turns each call of `memory.*` into one instruction. The loader provides `host.*`.
+//! The code generator turns each call of `memory.*` into one instruction. The loader provides `host.spawn`.
 
 use super::primitives::{Allocator, Primitives, Threading, Threads, Waiting, ask_the_cpu};
 use crate::{
@@ -23,6 +23,7 @@ pub fn primitives(module: &mut Module, has_threads: bool) -> Primitives {
     module.export("allocate".into(), allocate_function());
     module.export("free".into(), free_function());
     if has_threads {
+        module.export("initialize".into(), initialize());
         module.export("start_thread".into(), start_thread());
     }
     Primitives {
@@ -30,7 +31,8 @@ pub fn primitives(module: &mut Module, has_threads: bool) -> Primitives {
         clear,
         allocator: Some(Box::new(GrowingHeap { allocate })),
         threading: has_threads.then(|| Threading {
-            usable_cores: |code, _| call(code, "host.cores", &[]),
+            // The loader counts the cores, and always gives a number.
+            usable_cores: |code, _| code.int(1),
             threads: Box::new(Workers),
             waiting: Box::new(Workers),
             spins_before_sleep: SPINS_BEFORE_SLEEP,
@@ -94,6 +96,13 @@ fn free_function() -> Function {
     let mut code = Builder::new(1, 1);
     let [address] = code.parameters();
     heap::free(&mut code, address);
+    code.finish()
+}
+
+/// `initialize()` puts the data and the weights into a shared memory. Only the first instance calls it.
+fn initialize() -> Function {
+    let mut code = Builder::new(0, 1);
+    code.call(Callee::Import("memory.init"), &[]);
     code.finish()
 }
 
