@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, env, path::Path};
 
 /// Compiles `model` from a `build.rs`, and has Cargo link it statically into the package.
 ///
-/// The code is for Cargo's target, at that architecture's default level unless `options.cpu` names another.
+/// The code is for Cargo's target, at that target's default level unless `options.cpu` names another.
 /// The program gets the model from `aotc_loader::linked!("model")`, or whatever its prefix is.
 ///
 /// ```no_run
@@ -27,7 +27,9 @@ pub fn build(model: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
     options.target.get_or_insert(variable("TARGET")?);
     // Not the bare prefix, which could hide a system library such as `m`.
     let name = format!("aotc_{}", options.prefix);
-    crate::compile(model, Path::new(&folder).join(format!("lib{name}.a")), &options)?;
+    let is_msvc = variable("CARGO_CFG_TARGET_ENV").is_ok_and(|environment| environment == "msvc");
+    let file = if is_msvc { format!("{name}.lib") } else { format!("lib{name}.a") };
+    crate::compile(model, Path::new(&folder).join(file), &options)?;
     println!("cargo::rerun-if-changed={}", model.display());
     for location in external_files(model) {
         println!("cargo::rerun-if-changed={}", model.with_file_name(location).display());

@@ -14,6 +14,7 @@ mod cargo;
 pub mod cli;
 mod data;
 mod error;
+mod naming;
 mod options;
 mod output;
 #[doc(hidden)]
@@ -31,6 +32,7 @@ use std::path::Path;
 /// Compiles the ONNX file `model` to `library`, and writes its header beside it.
 ///
 /// That is an object if its name ends in `.o`, a static library if in `.a`, and otherwise a shared library.
+/// For Windows, `.obj` and `.lib` count too, and a DLL comes with its import library.
 /// For the target `wasm32` it is a WebAssembly module, with a JavaScript loader in place of the header.
 ///
 /// # Errors

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// `x86_64`, `aarch64`, a Linux triple of either, or `wasm32`.
+    /// `x86_64` or `aarch64` for Linux, `wasm32`, or a triple such as `x86_64-pc-windows-msvc`.
     pub target: Option<String>,
     /// `native`, a level such as `x86-64-v3` or `armv8-a`, or a core such as `cortex-a76`.
     /// With several, joined by commas, the library picks the best that it can run.

@@ -1,6 +1,10 @@
 //! The loop IR as Cranelift IR, statement by statement: all scalar code, SSE and NEON.
 
-use crate::object_file::Symbols;
+use crate::{
+    cranelift::{self, Cranelift},
+    symbols::Symbols,
+    unit::SymbolId,
+};
 use aotc_ir::{
     Binary, DType, Dot, Unary,
     loops::{self, Address, Callee, Op, Statement, Type},
@@ -16,22 +20,21 @@ use cranelift_codegen::{
     isa::CallConv,
 };
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-use cranelift_module::Module;
 use rustc_hash::FxHashMap;
 
 const MEMORY: MemFlagsData = MemFlagsData::new().with_notrap();
 
-pub fn signature(parameters: &[Type], result: Option<Type>) -> ir::Signature {
+fn signature(parameters: &[Type], result: Option<Type>, call_conv: CallConv) -> ir::Signature {
     let parameter = |kind: &Type| AbiParam::new(clif_type(*kind));
     ir::Signature {
         params: parameters.iter().map(parameter).collect(),
         returns: result.iter().map(parameter).collect(),
-        call_conv: CallConv::SystemV,
+        call_conv,
     }
 }
 
-pub fn signature_of(function: &loops::Function) -> ir::Signature {
-    signature(&function.types[..function.parameters as usize], function.has_result.then_some(Type::Int))
+fn signature_of(function: &loops::Function, call_conv: CallConv) -> ir::Signature {
+    signature(&function.types[..function.parameters as usize], function.has_result.then_some(Type::Int), call_conv)
 }
 
 fn clif_type(kind: Type) -> ir::Type {
@@ -59,11 +62,11 @@ struct Translator<'a> {
     sums: FxHashMap<(loops::Value, loops::Value), Value>,
 }
 
-pub fn translate(source: &loops::Function, symbols: &mut Symbols) -> ir::Function {
-    let mut function = ir::Function::with_name_signature(Default::default(), signature_of(source));
+pub fn translate(source: &loops::Function, symbols: &mut Symbols, cranelift: &Cranelift) -> ir::Function {
+    let mut function =
+        ir::Function::with_name_signature(Default::default(), signature_of(source, cranelift.convention()));
     let mut context = FunctionBuilderContext::new();
     let mut code = FunctionBuilder::new(&mut function, &mut context);
-    let config = symbols.object.target_config();
     let entry = code.create_block();
     code.append_block_params_for_function_params(entry);
     code.switch_to_block(entry);
@@ -84,7 +87,7 @@ pub fn translate(source: &loops::Function, symbols: &mut Symbols) -> ir::Functio
         translator.code.ins().return_(&[]);
     }
     translator.code.seal_all_blocks();
-    translator.code.finalize(config);
+    translator.code.finalize(cranelift.frontend_config());
     function
 }
 
@@ -136,14 +139,15 @@ impl Translator<'_> {
             }
             Statement::Call { result, callee, arguments } => {
                 let kinds: Vec<Type> = arguments.iter().map(|&argument| self.source.type_of(argument)).collect();
-                let signature = signature(&kinds, result.map(|result| self.source.type_of(result)));
+                let result_kind = result.map(|result| self.source.type_of(result));
+                let signature = signature(&kinds, result_kind, self.code.func.signature.call_conv);
                 let arguments = self.all(arguments);
                 let call = if let Callee::Pointer(pointer) = *callee {
                     let signature = self.code.import_signature(signature);
                     let pointer = self.get(pointer);
                     self.code.ins().call_indirect(signature, pointer, &arguments)
                 } else {
-                    let function = self.symbols.callee(*callee, signature, self.code.func);
+                    let function = self.function(*callee, signature);
                     self.code.ins().call(function, &arguments)
                 };
                 result.iter().for_each(|result| self.values[result.0 as usize] = Some(self.code.inst_results(call)[0]));
@@ -290,11 +294,12 @@ impl Translator<'_> {
             }
             Op::LoadFirst(..) => unreachable!("no Cranelift target claims masks"),
             Op::Frame(offset) => self.code.ins().stack_addr(result, self.frame, offset as i32),
-            Op::Data(offset) => self.symbol(self.symbols.data, offset),
+            Op::Data(offset) => self.symbol(self.symbols.module.data, offset),
             Op::Weights => self.symbol(self.symbols.weights, 0),
             Op::Function(id) => {
-                let function =
-                    self.symbols.object.declare_func_in_func(self.symbols.functions[id.0 as usize], self.code.func);
+                // An address needs no signature.
+                let signature = ir::Signature::new(self.code.func.signature.call_conv);
+                let function = self.function(Callee::Function(id), signature);
                 self.code.ins().func_addr(result, function)
             }
             Op::AtomicLoad(_) => self.code.ins().atomic_load(result, MemFlagsData::trusted(), a),
@@ -330,8 +335,16 @@ impl Translator<'_> {
         [self.code.ins().swiden_low(narrow), self.code.ins().swiden_high(narrow)]
     }
 
-    fn symbol(&mut self, data: cranelift_module::DataId, offset: u32) -> Value {
-        let symbol = self.symbols.object.declare_data_in_func(data, self.code.func);
+    fn function(&mut self, callee: Callee, signature: ir::Signature) -> ir::FuncRef {
+        let name = cranelift::name(self.symbols.callee(callee), self.code.func);
+        let signature = self.code.import_signature(signature);
+        self.code.import_function(ir::ExtFuncData { name, signature, colocated: true, patchable: false })
+    }
+
+    fn symbol(&mut self, data: SymbolId, offset: u32) -> Value {
+        let name = cranelift::name(data, self.code.func);
+        let symbol = ir::GlobalValueData::Symbol { name, offset: 0.into(), colocated: true, tls: false };
+        let symbol = self.code.create_global_value(symbol);
         let start = self.code.ins().symbol_value(types::I64, symbol);
         self.code.ins().iadd_imm_s(start, i64::from(offset))
     }

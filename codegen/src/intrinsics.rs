@@ -1,6 +1,9 @@
 //! The few functions that Cranelift has no instructions for. They use only baseline ones.
 
-use crate::wide::Assembler;
+use crate::{
+    unit::MachineCode,
+    wide::{Assembler, prologue},
+};
 use aotc_ir::loops::Intrinsic;
 use aotc_targets::{
     Architecture, Cpu, Target,
@@ -12,12 +15,17 @@ use iced_x86::{Code::*, Instruction, MemoryOperand, Register::*};
 const KERNEL_MXCSR: u32 = 0x9fc0;
 /// The word and the bit that say that `xgetbv` may be used.
 const OSXSAVE: (CpuidWord, u32) = (CpuidWord { leaf: 1, subleaf: 0, register: CpuidRegister::Ecx }, 27);
+/// A linker may reach a far function by an indirect jump, which must land on this.
+const BTI_C: u32 = 0xd503_245f;
 const RET: u32 = 0xd65f_03c0;
 
-pub fn code(intrinsic: Intrinsic, target: Target) -> Vec<u8> {
+pub fn code(intrinsic: Intrinsic, target: Target) -> MachineCode {
     match target.architecture() {
-        Architecture::X86_64 => x86(intrinsic, target.cpu),
-        Architecture::Aarch64 => aarch64(intrinsic, target.cpu).into_iter().flat_map(u32::to_le_bytes).collect(),
+        Architecture::X86_64 => x86(intrinsic, target),
+        Architecture::Aarch64 => {
+            let words = [BTI_C].into_iter().chain(aarch64(intrinsic, target.cpu));
+            MachineCode::plain(words.flat_map(u32::to_le_bytes).collect(), Option::None)
+        }
         Architecture::Wasm32 => unreachable!("WebAssembly has no machine code"),
     }
 }
@@ -52,25 +60,29 @@ fn aarch64_check(cpu: Cpu) -> Vec<u32> {
     code
 }
 
-fn x86(intrinsic: Intrinsic, cpu: Cpu) -> Vec<u8> {
+fn x86(intrinsic: Intrinsic, target: Target) -> MachineCode {
     let mut code = Assembler::default();
-    let red_zone = MemoryOperand::with_base_displ(RSP, -8);
+    // `cpuid` writes `rbx`. MXCSR passes through a frame, since neither Windows nor bare metal has a red zone.
+    let saved = [RBX];
+    let frame = code.enter(&saved, 4);
+    let word = MemoryOperand::with_base(RSP);
     match intrinsic {
-        Intrinsic::CpuIsSupported => x86_check(&mut code, cpu),
+        Intrinsic::CpuIsSupported => x86_check(&mut code, target.cpu),
         Intrinsic::EnterFloatMode => {
-            code.add(Instruction::with1(Stmxcsr_m32, red_zone));
-            code.add(Instruction::with2(Mov_r32_rm32, EAX, red_zone));
-            code.add(Instruction::with2(Mov_rm32_imm32, red_zone, KERNEL_MXCSR));
-            code.add(Instruction::with1(Ldmxcsr_m32, red_zone));
+            code.add(Instruction::with1(Stmxcsr_m32, word));
+            code.add(Instruction::with2(Mov_r32_rm32, EAX, word));
+            code.add(Instruction::with2(Mov_rm32_imm32, word, KERNEL_MXCSR));
+            code.add(Instruction::with1(Ldmxcsr_m32, word));
         }
         Intrinsic::RestoreFloatMode => {
-            code.add(Instruction::with2(Mov_rm32_r32, red_zone, EDI));
-            code.add(Instruction::with1(Ldmxcsr_m32, red_zone));
+            let [mode, ..] = prologue::arguments(target.calling_convention());
+            code.add(Instruction::with2(Mov_rm32_r32, word, mode.full_register32()));
+            code.add(Instruction::with1(Ldmxcsr_m32, word));
         }
         Intrinsic::Pause => code.plain(Pause),
     }
-    code.plain(Retnq);
-    code.finish().0
+    code.leave(&saved);
+    MachineCode::plain(code.finish().0, Some(frame))
 }
 
 /// The bits that each word must have, and those of XCR0. An old CPU fails before it is asked for a leaf that it lacks.
@@ -108,7 +120,6 @@ fn x86_check(code: &mut Assembler, cpu: Cpu) {
     if saved_state != 0 {
         tests.push((Xgetbv, [0, 0], EAX, saved_state));
     }
-    code.add(Instruction::with1(Push_r64, RBX));
     let mut failures = Vec::new();
     for (instruction, [leaf, subleaf], answer, needed) in tests {
         code.add(Instruction::with2(Mov_r32_imm32, EAX, leaf));
@@ -121,5 +132,4 @@ fn x86_check(code: &mut Assembler, cpu: Cpu) {
     failures.into_iter().for_each(|jump| code.land(jump));
     code.add(Instruction::with1(Sete_rm8, AL));
     code.add(Instruction::with2(Movzx_r32_rm8, EAX, AL));
-    code.add(Instruction::with1(Pop_r64, RBX));
 }

@@ -2,16 +2,25 @@
 //!
 //! This crate is internal to aotc and has no stable API. It knows no operator.
 
+mod aarch64;
 mod clif;
+mod compile;
+mod cranelift;
+mod frame;
 mod intrinsics;
-mod isa;
 mod link;
 mod listing;
-mod object_file;
+mod symbols;
+mod unit;
+mod unwind;
 pub mod wasm;
 mod wide;
 
-pub use link::{MOST_STATIC_WEIGHT_BYTES, shared_library, static_library, static_object};
-pub use listing::assembly;
-pub use object_file::{WEIGHTS_SYMBOL, clif_text, compile, compile_levels, is_wide};
-pub use wide::compile as wide_code;
+pub use compile::{compile, compile_levels, is_wide};
+pub use link::{BuildId, ENTRY, FileKind, Linked, import_library, link, most_weight_bytes};
+pub use listing::{assembly, clif_text};
+pub use unit::Unit;
+pub use wide::standalone as wide_code;
+
+/// An error here is a fault in aotc, not in the model.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

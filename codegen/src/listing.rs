@@ -1,64 +1,67 @@
-//! A module as assembly, to be read rather than assembled.
+//! A module as Cranelift IR or as assembly, to be read rather than assembled.
 
-use crate::{clif, isa, object_file::Symbols};
+use crate::{
+    Result, clif,
+    compile::{compile, is_wide},
+    cranelift::Cranelift,
+    symbols::Symbols,
+    unit::Unit,
+};
 use aotc_ir::loops::Module;
 use aotc_targets::{Architecture, Target};
-use cranelift_codegen::{Context, control::ControlPlane};
+use cranelift_codegen::ir;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
-use std::{collections::BTreeMap, error::Error, fmt::Write};
+use std::{collections::BTreeMap, fmt::Write};
 
-pub fn assembly(module: &Module, target: Target) -> Result<String, Box<dyn Error>> {
+/// The Cranelift IR of each function that goes through Cranelift.
+pub fn clif_text(module: &Module, target: Target) -> Result<String> {
+    each_translated(module, target, |name, function, _| Ok(format!("; {name}\n{function}\n")))
+}
+
+pub fn assembly(module: &Module, target: Target) -> Result<String> {
     match target.architecture() {
-        Architecture::X86_64 => decoded(&crate::compile(module, target)?),
-        Architecture::Aarch64 => as_cranelift_lists_it(module, target),
+        Architecture::X86_64 => decoded(&compile(module, target)?),
+        Architecture::Aarch64 => each_translated(module, target, |name, function, cranelift| {
+            Ok(format!("{name}:\n{}\n", cranelift.listing(function)?))
+        }),
         Architecture::Wasm32 => unreachable!("WebAssembly has no machine code"),
     }
 }
 
-/// Decodes the object's own bytes, so both emitters' code reads alike. Constants behind a function decode as noise.
-fn decoded(object: &[u8]) -> Result<String, Box<dyn Error>> {
-    let object = object::File::parse(object)?;
-    let section = object.section_by_name(".text").ok_or("the object has no code")?;
-    let mut references = BTreeMap::new();
-    for (offset, relocation) in section.relocations() {
-        if let RelocationTarget::Symbol(target) = relocation.target() {
-            references.insert(offset, object.symbol_by_index(target)?.name()?);
-        }
-    }
+fn each_translated(
+    module: &Module,
+    target: Target,
+    print: impl Fn(&str, ir::Function, &Cranelift) -> Result<String>,
+) -> Result<String> {
+    let mut symbols = Symbols::new(target, module, String::new());
+    let cranelift = Cranelift::for_level(target);
+    let narrow = module.functions.iter().filter(|each| !is_wide(&each.function));
+    narrow
+        .map(|each| print(&each.name, clif::translate(&each.function, &mut symbols, &cranelift), &cranelift))
+        .collect()
+}
+
+/// Decodes the unit's own bytes, so both emitters' code reads alike. Constants behind a function decode as noise.
+fn decoded(unit: &Unit) -> Result<String> {
+    let references = BTreeMap::from_iter(unit.references.iter().map(|each| (each.offset, each.symbol)));
     let mut text = String::new();
     let mut formatter = IntelFormatter::new();
     formatter.options_mut().set_space_after_operand_separator(true);
     formatter.options_mut().set_branch_leading_zeros(false);
     formatter.options_mut().set_rip_relative_addresses(true);
-    for function in object.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition()) {
-        writeln!(text, "{}:", function.name()?)?;
-        let start = function.address();
-        let size = function.size();
-        let code = section.data_range(start, size)?.ok_or("a function is outside the code")?;
+    for function in unit.functions.iter().map(|each| unit.symbol(each.symbol)) {
+        writeln!(text, "{}:", function.name)?;
+        let start = function.offset;
+        let code = &unit.text[start as usize..][..function.size as usize];
         for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
             write!(text, "{:8X}  ", instruction.ip())?;
             formatter.format(&instruction, &mut text);
-            if let Some((_, name)) = references.range(start + instruction.ip()..start + instruction.next_ip()).next() {
-                write!(text, "  ; {name}")?;
+            if let Some((_, &id)) = references.range(start + instruction.ip()..start + instruction.next_ip()).next() {
+                write!(text, "  ; {}", unit.symbol(id).name)?;
             }
             text.push('\n');
         }
         text.push('\n');
-    }
-    Ok(text)
-}
-
-fn as_cranelift_lists_it(module: &Module, target: Target) -> Result<String, Box<dyn Error>> {
-    let mut symbols = Symbols::new(module, target)?;
-    let isa = isa::for_level(target);
-    let mut text = String::new();
-    for each in &module.functions {
-        let mut context = Context::for_function(clif::translate(&each.function, &mut symbols));
-        context.set_disasm(true);
-        let code =
-            context.compile(&*isa, &mut ControlPlane::default()).map_err(|error| format!("{:?}", error.inner))?;
-        writeln!(text, "{}:\n{}", each.name, code.vcode.as_deref().unwrap_or_default())?;
     }
     Ok(text)
 }

@@ -1,10 +1,9 @@
-//! Opening a shared library, around two traps of `dlopen`.
+//! Opening a shared library, around two traps of the system's loader.
 
 use std::{
     error::Error,
     fs::File,
-    io,
-    os::unix::fs::{FileExt, MetadataExt},
+    io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 
@@ -13,19 +12,23 @@ pub fn open(path: &Path) -> Result<libloading::Library, Box<dyn Error>> {
     if !metadata.is_file() {
         return Err("it is not a regular file".into());
     }
-    check_header(&File::open(path)?, metadata.len())?;
-    let name = unique_name(&path.canonicalize()?, metadata.ino());
+    // The loaders of Windows and of Apple's systems make such checks themselves.
+    if cfg!(any(target_os = "linux", target_os = "android")) {
+        check_header(&File::open(path)?, metadata.len())?;
+    }
+    let name = unique_name(path)?;
     // SAFETY: loading runs a library's initializers, and those of aotc have none.
     let library = unsafe { libloading::Library::new(&name) };
     library.map_err(|error| error.to_string().replace(&format!("{}: ", name.display()), "").into())
 }
 
 /// `dlopen` maps a file that is cut short without complaint, and the first run then dies of a signal.
-fn check_header(file: &File, length: u64) -> Result<(), Box<dyn Error>> {
+fn check_header(mut file: &File, length: u64) -> Result<(), Box<dyn Error>> {
     const NOT_A_LIBRARY: &str = "it is not a shared library";
-    let field = |offset: u64, bytes: usize| {
+    let mut field = |offset: u64, bytes: usize| {
         let mut word = [0; 8];
-        file.read_exact_at(&mut word[..bytes], offset)?;
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(&mut word[..bytes])?;
         io::Result::Ok(u64::from_le_bytes(word))
     };
     if field(0, 4).ok() != Some(u32::from_le_bytes(*b"\x7fELF").into()) || field(16, 2)? != 3 {
@@ -46,8 +49,17 @@ fn check_header(file: &File, length: u64) -> Result<(), Box<dyn Error>> {
 
 /// `dlopen` knows a library by its path's text, so it would answer with the old code after a model has been
 /// compiled again. This spells the inode number into the path, as `/` for a 0 bit and `/.` for a 1.
-fn unique_name(path: &Path, inode: u64) -> PathBuf {
-    let mut name = path.parent().unwrap_or(path).as_os_str().to_owned();
+#[cfg(unix)]
+fn unique_name(path: &Path) -> io::Result<PathBuf> {
+    let inode = std::os::unix::fs::MetadataExt::ino(&path.metadata()?);
+    let path = path.canonicalize()?;
+    let mut name = path.parent().unwrap_or(&path).as_os_str().to_owned();
     (0..u64::BITS - inode.leading_zeros()).for_each(|bit| name.push(if inode >> bit & 1 == 1 { "/." } else { "/" }));
-    Path::new(&name).join(path.file_name().unwrap_or_default())
+    Ok(Path::new(&name).join(path.file_name().unwrap_or_default()))
+}
+
+/// Windows lets nothing replace a DLL that is loaded, so its full path is enough.
+#[cfg(not(unix))]
+fn unique_name(path: &Path) -> io::Result<PathBuf> {
+    std::path::absolute(path)
 }

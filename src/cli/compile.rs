@@ -2,11 +2,11 @@
 
 use super::{dot, flags::Flags};
 use crate::{
-    Error, output,
+    Error, naming, output,
     pipeline::{self, Compiled},
     progress::Progress,
 };
-use aotc_targets::ObjectFormat;
+use aotc_targets::{ObjectFormat, System};
 use clap::{Args, ValueEnum};
 use indicatif::DecimalBytes;
 use std::{path::PathBuf, time::Instant};
@@ -16,8 +16,8 @@ pub struct Compile {
     /// The ONNX file
     #[arg(required = true)]
     model: Option<PathBuf>,
-    /// The .so, .a, .o or .wasm file to write; the header or loader goes beside it
-    /// [default: libmodel.so or model.wasm]
+    /// The .so, .dll, .a, .lib, .o, .obj or .wasm file to write; the header or loader goes beside it
+    /// [default: libmodel.so, model.dll, libmodel.a or model.wasm, by the target]
     #[arg(short, long, value_name = "FILE", verbatim_doc_comment)]
     output: Option<PathBuf>,
     /// Print a stage of the compilation instead of writing a library
@@ -50,25 +50,32 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
     let Compile { model, output, emit, quiet, flags } = arguments;
     let start = Instant::now();
     let progress = if *quiet { Progress::hidden() } else { Progress::shown() };
-    let compiled = pipeline::compile(model.as_ref().expect("clap demands a model or a command"), &flags.options())?;
+    let options = flags.options();
+    let compiled = pipeline::compile(model.as_ref().expect("clap demands a model or a command"), &options)?;
     if let Some(stage) = emit {
         return text(&compiled, *stage);
     }
-    let (default, companion, needs) = match compiled.target.cpu.name() {
-        cpu if compiled.target.object_format() == ObjectFormat::Wasm => {
-            ("model.wasm", "mjs", format!("WebAssembly with {cpu}"))
-        }
-        cpu => ("libmodel.so", "h", format!("an {cpu} CPU")),
+    let target = compiled.target;
+    let cpu = target.cpu.name();
+    let (companion, needs) = match target.system() {
+        System::Wasm => ("mjs", format!("WebAssembly with {cpu}")),
+        System::Linux => ("h", format!("an {cpu} CPU")),
+        _ => ("h", format!("an {cpu} CPU on {}", target.platform.triple)),
     };
-    let output = output.as_deref().unwrap_or(default.as_ref());
+    let output = output.as_deref().unwrap_or(naming::default_output(target).as_ref());
     output::write(&compiled, output, &progress)?;
     drop(progress);
+    for warning in naming::warnings(output, options.cpu.as_deref(), target) {
+        eprintln!("warning: {warning}");
+    }
     if !quiet {
+        let import_library = naming::import_library(output, target);
+        let import_library = import_library.map_or(String::new(), |path| format!(", {}", path.display()));
         let kernels = compiled.program.launches().len();
         let higher: Vec<&str> = compiled.levels.iter().skip(1).map(|(level, _)| level.cpu.name()).collect();
         let higher = if higher.is_empty() { String::new() } else { format!(" and has code for {}", higher.join(", ")) };
         eprintln!(
-            "wrote {} ({}, {kernels} kernel{}) and {}.{companion} in {:.2} s; it needs {needs}{higher}",
+            "wrote {} ({}, {kernels} kernel{}){import_library} and {}.{companion} in {:.2} s; it needs {needs}{higher}",
             output.display(),
             DecimalBytes(output.metadata().map_or(0, |metadata| metadata.len())),
             if kernels == 1 { "" } else { "s" },

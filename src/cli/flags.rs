@@ -6,8 +6,10 @@ use clap::Args;
 #[derive(Args)]
 #[command(next_help_heading = "Compilation")]
 pub struct Flags {
-    /// x86_64, aarch64, a Linux triple of either, or wasm32 [default: this machine]
-    #[arg(long)]
+    /// x86_64 or aarch64 for Linux, wasm32, or a triple such as x86_64-pc-windows-msvc,
+    /// aarch64-linux-android, aarch64-apple-darwin, aarch64-apple-ios or aarch64-unknown-none
+    /// [default: this machine]
+    #[arg(long, verbatim_doc_comment)]
     target: Option<String>,
     /// native, x86-64-v2, x86-64-v3[+vnni], x86-64-v4[+vnni], armv8-a, armv8.2-a+dotprod,
     /// or a core such as cortex-a76; for wasm32, simd128 or relaxed-simd.

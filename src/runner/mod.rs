@@ -1,55 +1,36 @@
 //! Runs a compiled model on data sets, whatever its target. Each way to do so is one function here.
 
+mod caller;
+mod job;
 mod node;
 mod qemu;
+mod wine;
 
-use crate::{
-    Error,
-    data::{self, Array},
-    output,
-    pipeline::Compiled,
-    progress::Progress,
-};
-use aotc_ir::graph::Port;
+pub use job::Job;
+
+use crate::{Error, data::Array, naming, output, pipeline::Compiled, progress::Progress};
 use aotc_loader::{Library, Tensor};
-use aotc_targets::System;
-use std::path::Path;
-
-/// A child process's exit status when the model fails. The message is on stderr.
-const MODEL_FAILED: i32 = 3;
-
-/// The model has the default prefix, and one context runs all the sets of inputs in order.
-pub struct Job<'a> {
-    pub compiled: &'a Compiled,
-    pub inputs: Vec<&'a [Array]>,
-    pub threads: usize,
-    /// The folder that holds another architecture's `lib`.
-    pub sysroot: Option<&'a Path>,
-}
+use aotc_targets::{ObjectFormat, System};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 /// The outputs for each set of inputs.
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
-    if job.compiled.target.is_host() {
-        in_process(job, progress)
-    } else if job.compiled.target.system() == System::Wasm {
-        node::run(job, progress)
-    } else {
-        qemu::run(job, progress)
+    let target = job.compiled.target;
+    match target.system() {
+        _ if target.is_host() => in_process(job, progress),
+        System::Wasm => node::run(job, progress),
+        System::Linux | System::Android => qemu::run(job, progress),
+        System::Windows(_) => wine::run(job, progress),
+        System::MacOs | System::Ios | System::IosSimulator | System::BareMetal => Err(Error::Usage(format!(
+            "this machine cannot run code for {}; --target {} --cpu {} has the same kernels",
+            target.platform.triple,
+            target.architecture().name(),
+            target.cpu.name()
+        ))),
     }
-}
-
-/// Reads what a child process has written: for each set and each output, the extents and then the bytes.
-fn take_outputs(job: &Job, mut stream: &[u8]) -> Result<Vec<Vec<Array>>, Error> {
-    let ports = &job.compiled.program.outputs;
-    let sets = job.inputs.iter().map(|_| ports.iter().map(|port| take_output(&mut stream, port)).collect());
-    sets.collect::<Option<_>>().ok_or_else(|| Error::internal("the model's outputs are garbled"))
-}
-
-fn take_output(stream: &mut &[u8], port: &Port) -> Option<Array> {
-    let extents = stream.split_off(..8 * port.shape.len())?;
-    let dtype = data::dtype(port.element.code);
-    let shape: Vec<i64> = extents.as_chunks().0.iter().map(|&extent| i64::from_le_bytes(extent)).collect();
-    Tensor::from_bytes(dtype, &shape, stream.split_off(..dtype.bytes_of(&shape)?)?.to_vec()).ok()
 }
 
 fn in_process(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
@@ -62,10 +43,25 @@ fn in_process(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> 
 pub fn load(compiled: &Compiled, progress: &Progress) -> Result<Library, Error> {
     if !compiled.target.is_host() {
         let triple = compiled.target.platform.triple;
-        return Err(Error::Usage(format!("this machine cannot run code for {triple}; aotc verify can emulate it")));
+        return Err(Error::Usage(format!(
+            "this machine cannot run code for {triple}; aotc verify may be able to emulate it"
+        )));
     }
     let folder = output::scratch_folder()?;
-    let path = folder.path().join("libmodel.so");
+    let path = folder.path().join(naming::default_output(compiled.target));
     output::write(compiled, &path, progress)?;
+    let path = if compiled.target.object_format() == ObjectFormat::MachO { link_dylib(&path)? } else { path };
     Ok(Library::open_with_prefix(path, &compiled.prefix.to_string())?)
+}
+
+/// Makes an archive into a library that macOS will load, which takes its own linker.
+fn link_dylib(archive: &Path) -> Result<PathBuf, Error> {
+    let library = archive.with_extension("dylib");
+    let done = Command::new("cc").args(["-dynamiclib", "-Wl,-all_load"]).arg(archive).arg("-o").arg(&library).output();
+    let cause = match done {
+        Ok(done) if done.status.success() => return Ok(library),
+        Ok(done) => String::from_utf8_lossy(&done.stderr).trim().to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(Error::Data(format!("cannot link the model with cc, which xcode-select --install provides: {cause}")))
 }

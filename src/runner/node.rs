@@ -1,6 +1,6 @@
 //! Runs a WebAssembly module under Node, through the loader that a user gets.
 
-use super::{Job, MODEL_FAILED, take_outputs};
+use super::job::{Job, MODEL_FAILED, take_outputs};
 use crate::{Error, data::Array, output, progress::Progress};
 use serde_json::{Value, json};
 use std::{fs, process::Command};

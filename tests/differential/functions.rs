@@ -266,9 +266,9 @@ impl Writer<'_> {
 }
 
 fn run_natively(module: &Module, cpu: Cpu, input: &[u8], output: &mut [u8], number: u64) {
-    let object = aotc_codegen::compile(module, cpu.into()).unwrap();
+    let unit = aotc_codegen::compile(module, cpu.into()).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, aotc_codegen::shared_library(&object, cpu.architecture(), "random", 0).unwrap()).unwrap();
+    std::fs::write(&file, aotc_codegen::link(unit, aotc_codegen::FileKind::Shared, "random", 0).unwrap().head).unwrap();
     // SAFETY: this CPU has the instructions, and the interpreter has shown that the function keeps
     // within buffers of these sizes.
     unsafe {

@@ -4,364 +4,381 @@
 //! the file so that they can be streamed into it. Each starts 64 KB further on in memory than in the
 //! file, so they load with 4 KB, 16 KB and 64 KB pages and the file needs no padding.
 //! Only the GOT's segment is writable, and only until the loader has filled it.
+//!
+//! Imports are bound by name when the library loads. They carry no symbol versions, so the library loads on old
+//! glibc and on musl alike; the stub calls nothing whose oldest version differs in behaviour.
 
-use aotc_targets::Architecture;
+use super::{
+    image::{Addresses, ENTRY},
+    linked::Linked,
+};
+use crate::{
+    Result,
+    unit::{Role, SymbolId, Unit},
+    unwind::dwarf,
+};
+use aotc_targets::{Architecture, System};
 use object::{
-    LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice,
-    elf::{self, Dyn64, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64},
+    Endianness, LittleEndian as LE, U16, U32, U64, bytes_of,
+    elf::{self, Sym64},
+    write::elf::{FileHeader, ProgramHeader, SectionHeader, Writer},
 };
 
 const LARGEST_PAGE: u64 = 1 << 16;
-const NEEDED: [&str; 3] = ["libm.so.6", "libpthread.so.0", "libc.so.6"];
-const PROGRAM_HEADERS: usize = 7;
-const DYNAMIC_ENTRIES: usize = NEEDED.len() + 12;
+const NOTE_HEADER_BYTES: usize = 16;
+const SEGMENT_FLAGS: [u32; 4] = [elf::PF_R, elf::PF_R | elf::PF_X, elf::PF_R | elf::PF_W, elf::PF_R];
+const GOT_SEGMENT: u64 = 2;
+const PROGRAM_HEADERS: u32 = 11;
 
 /// The sections, in the order of the file and of their numbers, which start at 1.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+enum Part {
+    Marks,
+    BuildId,
     Hash,
     DynamicSymbols,
     DynamicNames,
     Relocations,
     Data,
+    UnwindIndex,
+    UnwindTable,
     Text,
     Dynamic,
     Got,
     /// The loader protects whole pages only, so this extends the GOT to the end of the largest.
     Padding,
-    #[expect(dead_code, reason = "it gives the later sections their numbers")]
     Symbols,
     Names,
-    SectionNames,
     Weights,
 }
 
-struct Section {
-    name: &'static str,
-    kind: u32,
-    /// Which loaded segment it is in.
-    segment: Option<u64>,
-    link: Option<Part>,
-    entry_bytes: u64,
-}
+/// A section's part, name, type, loaded segment and alignment.
+struct Section(Part, &'static str, u32, Option<u64>, usize);
 
-const fn section(name: &'static str, kind: u32, segment: Option<u64>, link: Option<Part>, entry_bytes: u64) -> Section {
-    Section { name, kind, segment, link, entry_bytes }
-}
-
-const SECTIONS: [Section; 13] = [
-    section(".hash", elf::SHT_HASH, Some(0), Some(Part::DynamicSymbols), 4),
-    section(".dynsym", elf::SHT_DYNSYM, Some(0), Some(Part::DynamicNames), 24),
-    section(".dynstr", elf::SHT_STRTAB, Some(0), None, 0),
-    section(".rela.dyn", elf::SHT_RELA, Some(0), Some(Part::DynamicSymbols), 24),
-    section(".rodata", elf::SHT_PROGBITS, Some(0), None, 0),
-    section(".text", elf::SHT_PROGBITS, Some(1), None, 0),
-    section(".dynamic", elf::SHT_DYNAMIC, Some(2), Some(Part::DynamicNames), 16),
-    section(".got", elf::SHT_PROGBITS, Some(2), None, 8),
-    section(".padding", elf::SHT_NOBITS, Some(2), None, 0),
-    section(".symtab", elf::SHT_SYMTAB, None, Some(Part::Names), 24),
-    section(".strtab", elf::SHT_STRTAB, None, None, 0),
-    section(".shstrtab", elf::SHT_STRTAB, None, None, 0),
-    section(".weights", elf::SHT_PROGBITS, Some(3), None, 0),
+const SECTIONS: [Section; 16] = [
+    Section(Part::Marks, ".note.gnu.property", elf::SHT_NOTE, Some(0), 8),
+    Section(Part::BuildId, ".note.gnu.build-id", elf::SHT_NOTE, Some(0), 4),
+    Section(Part::Hash, ".hash", elf::SHT_HASH, Some(0), 8),
+    Section(Part::DynamicSymbols, ".dynsym", elf::SHT_DYNSYM, Some(0), 8),
+    Section(Part::DynamicNames, ".dynstr", elf::SHT_STRTAB, Some(0), 1),
+    Section(Part::Relocations, ".rela.dyn", elf::SHT_RELA, Some(0), 8),
+    Section(Part::Data, ".rodata", elf::SHT_PROGBITS, Some(0), 64),
+    Section(Part::UnwindIndex, ".eh_frame_hdr", elf::SHT_PROGBITS, Some(0), 4),
+    Section(Part::UnwindTable, ".eh_frame", elf::SHT_PROGBITS, Some(0), 8),
+    Section(Part::Text, ".text", elf::SHT_PROGBITS, Some(1), 64),
+    Section(Part::Dynamic, ".dynamic", elf::SHT_DYNAMIC, Some(GOT_SEGMENT), 64),
+    Section(Part::Got, ".got", elf::SHT_PROGBITS, Some(GOT_SEGMENT), 8),
+    Section(Part::Padding, ".padding", elf::SHT_NOBITS, Some(GOT_SEGMENT), 8),
+    Section(Part::Symbols, ".symtab", elf::SHT_SYMTAB, None, 8),
+    Section(Part::Names, ".strtab", elf::SHT_STRTAB, None, 1),
+    Section(Part::Weights, ".weights", elf::SHT_PROGBITS, Some(3), 64),
 ];
 
-const SEGMENT_FLAGS: [u32; 4] = [elf::PF_R, elf::PF_R | elf::PF_X, elf::PF_R | elf::PF_W, elf::PF_R];
+impl Part {
+    fn number(self) -> u32 {
+        self as u32 + 1
+    }
+}
 
-pub struct Symbol<'a> {
-    pub name: &'a str,
-    /// `None` for an import.
-    pub part: Option<Part>,
-    pub offset: u64,
-    pub size: u64,
-    pub is_global: bool,
+/// The GNU property that says which protections of control flow the code suits, and its value.
+pub fn protection_marks(architecture: Architecture) -> (u32, u32) {
+    const GUARDED_CONTROL_STACK: u32 = 4;
+    if architecture == Architecture::X86_64 {
+        let marks = elf::GNU_PROPERTY_X86_FEATURE_1_IBT | elf::GNU_PROPERTY_X86_FEATURE_1_SHSTK;
+        (elf::GNU_PROPERTY_X86_FEATURE_1_AND, marks)
+    } else {
+        let marks = elf::GNU_PROPERTY_AARCH64_FEATURE_1_BTI | elf::GNU_PROPERTY_AARCH64_FEATURE_1_PAC;
+        (elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND, marks | GUARDED_CONTROL_STACK)
+    }
 }
 
 /// A string table, and the offset of each string in it.
-struct Names(Vec<u8>, Vec<u32>);
+struct Names {
+    bytes: Vec<u8>,
+    offsets: Vec<u32>,
+}
 
 impl Names {
     fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut table = Self(vec![0], Vec::new());
+        let mut table = Self { bytes: vec![0], offsets: Vec::new() };
         for name in names {
-            table.1.push(table.0.len() as u32);
-            table.0.extend(name.bytes().chain([0]));
+            table.offsets.push(table.bytes.len() as u32);
+            table.bytes.extend(name.bytes().chain([0]));
         }
         table
     }
 }
 
-pub struct Image<'a> {
-    architecture: Architecture,
-    symbols: &'a [Symbol<'a>],
-    /// Positions in `symbols`: the locals and then the globals, and those with a GOT entry.
-    locals: Vec<usize>,
-    globals: Vec<usize>,
-    got: &'a [usize],
-    data: &'a [u8],
-    dynamic_names: Names,
+#[derive(Clone, Copy, Default)]
+struct Span {
+    offset: u64,
+    size: u64,
+}
+
+struct Image<'a> {
+    unit: &'a Unit,
+    unwind: dwarf::Table,
+    /// The locals, and then the globals, which start with the imports.
+    symbols: Vec<SymbolId>,
+    local_count: usize,
     names: Names,
-    section_names: Names,
-    /// `(offset in the file, size)` of each section.
-    spans: Vec<(u64, u64)>,
+    /// Those of the globals, of the libraries that are needed, and of this one.
+    dynamic_names: Names,
+    spans: [Span; SECTIONS.len()],
+}
+
+pub fn shared_library(unit: &Unit, soname: &str, weight_bytes: u64) -> Result<Linked> {
+    let mut image = Image::new(unit, soname)?;
+    let mut head = Vec::new();
+    let mut writer = Writer::new(Endianness::Little, true, &mut head);
+    writer.reserve_file_header();
+    writer.reserve_program_headers(PROGRAM_HEADERS);
+    writer.reserve_null_section_index();
+    let names = SECTIONS.map(|Section(_, name, ..)| {
+        writer.reserve_section_index();
+        writer.add_section_name(name.as_bytes())
+    });
+    writer.reserve_shstrtab_section_index();
+    writer.reserve_section_headers();
+    writer.reserve_shstrtab();
+    // What a section holds depends on addresses, but its size does not.
+    for Section(part, .., alignment) in SECTIONS {
+        let size = image.contents(part)?.len();
+        image.spans[part as usize] = Span { offset: writer.reserve(size, alignment) as u64, size: size as u64 };
+    }
+    let padding = &mut image.spans[Part::Padding as usize];
+    padding.size = padding.offset.next_multiple_of(LARGEST_PAGE) - padding.offset;
+    image.spans[Part::Weights as usize].size = weight_bytes;
+
+    let e_machine = if image.is_x86() { elf::EM_X86_64 } else { elf::EM_AARCH64 };
+    let os_abi = elf::ELFOSABI_SYSV;
+    writer.write_file_header(&FileHeader {
+        os_abi,
+        abi_version: 0,
+        e_type: elf::ET_DYN,
+        e_machine,
+        e_entry: 0,
+        e_flags: 0,
+    })?;
+    writer.write_align_program_headers();
+    image.program_headers().iter().for_each(|header| writer.write_program_header(header));
+    writer.write_null_section_header();
+    for (section, name) in SECTIONS.iter().zip(names) {
+        writer.write_section_header(&SectionHeader { name: Some(name), ..image.section_header(section) });
+    }
+    writer.write_shstrtab_section_header();
+    writer.write_shstrtab();
+    for Section(part, ..) in SECTIONS {
+        writer.pad_until(image.span(part).offset as usize);
+        writer.write(&image.contents(part)?);
+    }
+    let build_id = image.span(Part::BuildId).offset as usize + NOTE_HEADER_BYTES;
+    Ok(Linked { head, tail: Vec::new(), build_id: Some(build_id) })
+}
+
+fn note(kind: u32, words: [u32; 4]) -> Vec<u8> {
+    [4, 16, kind, u32::from_le_bytes(*b"GNU\0")].into_iter().chain(words).flat_map(u32::to_le_bytes).collect()
 }
 
 impl<'a> Image<'a> {
-    pub fn new(
-        architecture: Architecture,
-        soname: &str,
-        symbols: &'a [Symbol],
-        got: &'a [usize],
-        text_bytes: u64,
-        data: &'a [u8],
-        weight_bytes: u64,
-    ) -> Self {
-        let (globals, locals): (Vec<usize>, Vec<usize>) =
-            (0..symbols.len()).partition(|&position| symbols[position].is_global);
-        let dynamic_names =
-            Names::new(globals.iter().map(|&position| symbols[position].name).chain(NEEDED).chain([soname]));
-        let names = Names::new(locals.iter().chain(&globals).map(|&position| symbols[position].name));
-        let section_names = Names::new(SECTIONS.iter().map(|section| section.name));
-        let entries = [
-            globals.len() + 4,
-            globals.len() + 1,
-            dynamic_names.0.len(),
-            got.len(),
-            data.len(),
-            text_bytes as usize,
-            DYNAMIC_ENTRIES,
-            got.len(),
-            0,
-            symbols.len() + 1,
-            names.0.len(),
-            section_names.0.len(),
-            weight_bytes as usize,
-        ];
-        let mut end = (size_of::<FileHeader64<LE>>()
-            + PROGRAM_HEADERS * size_of::<ProgramHeader64<LE>>()
-            + (SECTIONS.len() + 1) * size_of::<SectionHeader64<LE>>()) as u64;
-        let place = |(section, entries): (&Section, usize)| {
-            let span = (end.next_multiple_of(64), entries as u64 * section.entry_bytes.max(1));
-            end = span.0 + span.1;
-            span
+    fn new(unit: &'a Unit, soname: &str) -> Result<Self> {
+        let needed: &[&str] = match unit.target.system() {
+            System::Android => &["libm.so", "libc.so"],
+            _ => &["libm.so.6", "libpthread.so.0", "libc.so.6"],
         };
-        let mut spans: Vec<_> = SECTIONS.iter().zip(entries).map(place).collect();
-        let (start, size) = &mut spans[Part::Padding as usize];
-        *size = start.next_multiple_of(LARGEST_PAGE) - *start;
-        Self { architecture, symbols, locals, globals, got, data, dynamic_names, names, section_names, spans }
+        let with_roles = |roles: &[Role]| Vec::from_iter(roles.iter().flat_map(|&role| unit.with_role(role)));
+        let locals = with_roles(&[Role::Private, Role::Mapping, Role::Data, Role::Weights]);
+        let globals = with_roles(&[Role::Import, Role::Export]);
+        let symbols = [&locals[..], &globals].concat();
+        let name = |&id: &SymbolId| unit.symbol(id).bare_name();
+        Ok(Self {
+            unit,
+            unwind: dwarf::Table::new(unit)?,
+            local_count: locals.len(),
+            names: Names::new(symbols.iter().map(name)),
+            dynamic_names: Names::new(globals.iter().map(name).chain(needed.iter().copied()).chain([soname])),
+            symbols,
+            spans: Default::default(),
+        })
     }
 
-    fn section_address(&self, section: usize) -> u64 {
-        SECTIONS[section].segment.map_or(0, |segment| self.spans[section].0 + segment * LARGEST_PAGE)
+    fn is_x86(&self) -> bool {
+        self.unit.target.architecture() == Architecture::X86_64
     }
 
-    pub fn start(&self, part: Part) -> u64 {
-        self.section_address(part as usize)
+    fn globals(&self) -> &[SymbolId] {
+        &self.symbols[self.local_count..]
     }
 
-    pub fn address(&self, symbol: &Symbol) -> Option<u64> {
-        Some(self.start(symbol.part?) + symbol.offset)
+    fn span(&self, part: Part) -> Span {
+        self.spans[part as usize]
     }
 
-    pub fn got_entry(&self, entry: usize) -> u64 {
-        self.start(Part::Got) + 8 * entry as u64
+    fn start(&self, part: Part) -> u64 {
+        let Section(.., segment, _) = SECTIONS[part as usize];
+        segment.map_or(0, |segment| self.span(part).offset + segment * LARGEST_PAGE)
     }
 
-    /// Everything before the weights.
-    pub fn write(&self, code: &[u8]) -> Vec<u8> {
-        let mut file = [
-            bytes_of(&self.file_header()),
-            bytes_of_slice(&self.program_headers()),
-            bytes_of_slice(&self.section_headers()),
-        ]
-        .concat();
-        let all = [&self.locals[..], &self.globals].concat();
-        let contents = [
-            self.hash_table(),
-            self.symbol_table(&self.globals, &self.dynamic_names),
-            self.dynamic_names.0.clone(),
-            self.relocations(),
-            self.data.to_vec(),
-            code.to_vec(),
-            self.dynamic(),
-            vec![0; 8 * self.got.len()],
-            Vec::new(),
-            self.symbol_table(&all, &self.names),
-            self.names.0.clone(),
-            self.section_names.0.clone(),
-            Vec::new(),
-        ];
-        for (content, &(offset, _)) in contents.iter().zip(&self.spans) {
-            file.resize(offset as usize, 0);
-            file.extend_from_slice(content);
-        }
-        file
-    }
-
-    fn file_header(&self) -> FileHeader64<LE> {
-        let header = size_of::<FileHeader64<LE>>();
-        let program_header = size_of::<ProgramHeader64<LE>>();
-        let half = |value: usize| U16::new(LE, value as u16);
-        FileHeader64 {
-            e_ident: elf::Ident {
-                magic: elf::ELFMAG,
-                class: elf::ELFCLASS64,
-                data: elf::ELFDATA2LSB,
-                version: elf::EV_CURRENT,
-                os_abi: elf::ELFOSABI_SYSV,
-                abi_version: 0,
-                padding: [0; 7],
-            },
-            e_type: U16::new(LE, elf::ET_DYN),
-            e_machine: U16::new(
-                LE,
-                if self.architecture == Architecture::X86_64 { elf::EM_X86_64 } else { elf::EM_AARCH64 },
-            ),
-            e_version: U32::new(LE, elf::EV_CURRENT.into()),
-            e_entry: U64::new(LE, 0),
-            e_phoff: U64::new(LE, header as u64),
-            e_shoff: U64::new(LE, (header + PROGRAM_HEADERS * program_header) as u64),
-            e_flags: U32::new(LE, 0),
-            e_ehsize: half(header),
-            e_phentsize: half(program_header),
-            e_phnum: half(PROGRAM_HEADERS),
-            e_shentsize: half(size_of::<SectionHeader64<LE>>()),
-            e_shnum: half(SECTIONS.len() + 1),
-            e_shstrndx: half(Part::SectionNames as usize + 1),
+    fn addresses(&self) -> Addresses {
+        Addresses {
+            text: self.start(Part::Text),
+            data: self.start(Part::Data),
+            weights: self.start(Part::Weights),
+            slots: self.unit.with_role(Role::Import).zip((self.start(Part::Got)..).step_by(8)).collect(),
         }
     }
 
-    fn program_headers(&self) -> Vec<ProgramHeader64<LE>> {
-        let header = |kind: u32, flags: u32, offset: u64, address: u64, size: u64, alignment: u64| ProgramHeader64 {
-            p_type: U32::new(LE, kind),
-            p_flags: U32::new(LE, flags),
-            p_offset: U64::new(LE, offset),
-            p_vaddr: U64::new(LE, address),
-            p_paddr: U64::new(LE, address),
-            p_filesz: U64::new(LE, size),
-            p_memsz: U64::new(LE, size),
-            p_align: U64::new(LE, alignment),
-        };
-        let segment = |kind: u32, number: u64| {
-            let sections = || SECTIONS.iter().zip(&self.spans).filter(|(section, _)| section.segment == Some(number));
-            let start = sections().next().filter(|_| number > 0).map_or(0, |(_, &(offset, _))| offset);
-            let (last, &(offset, size)) = sections().next_back().expect("a segment has sections");
-            let (flags, alignment) =
-                if kind == elf::PT_LOAD { (SEGMENT_FLAGS[number as usize], LARGEST_PAGE) } else { (elf::PF_R, 1) };
-            let whole = header(kind, flags, start, start + number * LARGEST_PAGE, offset + size - start, alignment);
-            let stored = if last.kind == elf::SHT_NOBITS { 0 } else { size };
-            ProgramHeader64 { p_filesz: U64::new(LE, offset + stored - start), ..whole }
-        };
-        let (offset, size) = self.spans[Part::Dynamic as usize];
-        let writable = elf::PF_R | elf::PF_W;
-        let others = [
-            header(elf::PT_DYNAMIC, writable, offset, self.start(Part::Dynamic), size, 8),
-            header(elf::PT_GNU_STACK, writable, 0, 0, 0, 16),
-            segment(elf::PT_GNU_RELRO, 2),
-        ];
-        (0..4).map(|number| segment(elf::PT_LOAD, number)).chain(others).collect()
-    }
-
-    fn section_headers(&self) -> Vec<SectionHeader64<LE>> {
-        let header = |number: usize| {
-            let section = &SECTIONS[number];
-            let (offset, size) = self.spans[number];
-            let flags = section
-                .segment
-                .map_or(0, |segment| elf::SHF_ALLOC | [0, elf::SHF_EXECINSTR, elf::SHF_WRITE, 0][segment as usize]);
-            let first_global = match section.kind {
-                elf::SHT_SYMTAB => self.locals.len() as u32 + 1,
-                kind => u32::from(kind == elf::SHT_DYNSYM),
-            };
-            SectionHeader64 {
-                sh_name: U32::new(LE, self.section_names.1[number]),
-                sh_type: U32::new(LE, section.kind),
-                sh_flags: U64::new(LE, flags.into()),
-                sh_addr: U64::new(LE, self.section_address(number)),
-                sh_offset: U64::new(LE, offset),
-                sh_size: U64::new(LE, size),
-                sh_link: U32::new(LE, section.link.map_or(0, |part| part as u32 + 1)),
-                sh_info: U32::new(LE, first_global),
-                sh_addralign: U64::new(LE, 64),
-                sh_entsize: U64::new(LE, section.entry_bytes),
+    fn contents(&self, part: Part) -> Result<Vec<u8>> {
+        let text = self.start(Part::Text);
+        Ok(match part {
+            Part::Marks => {
+                let (property, marks) = protection_marks(self.unit.target.architecture());
+                note(elf::NT_GNU_PROPERTY_TYPE_0, [property, 4, marks, 0])
             }
+            Part::BuildId => note(elf::NT_GNU_BUILD_ID, [0; 4]),
+            Part::Hash => self.hash_table(),
+            Part::DynamicSymbols => self.symbol_table(self.globals(), &self.dynamic_names),
+            Part::DynamicNames => self.dynamic_names.bytes.clone(),
+            Part::Relocations => self.relocations(),
+            Part::Data => self.unit.data.clone(),
+            Part::UnwindIndex => self.unwind.index(self.start(part), self.start(Part::UnwindTable), text),
+            Part::UnwindTable => self.unwind.placed(self.start(part), text),
+            Part::Text => self.addresses().relocate(self.unit)?,
+            Part::Dynamic => self.dynamic(),
+            Part::Got => vec![0; 8 * self.addresses().slots.len()],
+            Part::Symbols => self.symbol_table(&self.symbols, &self.names),
+            Part::Names => self.names.bytes.clone(),
+            Part::Padding | Part::Weights => Vec::new(),
+        })
+    }
+
+    /// One that covers the sections from `first` to `last`.
+    fn program_header(&self, p_type: u32, p_flags: u32, first: Part, last: Part, p_align: u64) -> ProgramHeader {
+        // The first segment also holds the file's headers.
+        let lead = if p_type == elf::PT_LOAD && first as usize == 0 { self.span(first).offset } else { 0 };
+        let p_offset = self.span(first).offset - lead;
+        let p_vaddr = self.start(first) - lead;
+        let p_memsz = self.span(last).offset + self.span(last).size - p_offset;
+        let p_filesz = if last == Part::Padding { p_memsz - self.span(last).size } else { p_memsz };
+        ProgramHeader { p_type, p_flags, p_offset, p_vaddr, p_paddr: p_vaddr, p_filesz, p_memsz, p_align }
+    }
+
+    fn program_headers(&self) -> [ProgramHeader; PROGRAM_HEADERS as usize] {
+        let load = |number: usize, first, last| {
+            self.program_header(elf::PT_LOAD, SEGMENT_FLAGS[number], first, last, LARGEST_PAGE)
         };
-        let (null, _) = object::from_bytes::<SectionHeader64<LE>>(&[0; 64]).expect("any 64 bytes are a section header");
-        [*null].into_iter().chain((0..SECTIONS.len()).map(header)).collect()
+        let table = |kind, part, alignment| self.program_header(kind, elf::PF_R, part, part, alignment);
+        let writable = elf::PF_R | elf::PF_W;
+        [
+            load(0, Part::Marks, Part::UnwindTable),
+            load(1, Part::Text, Part::Text),
+            load(2, Part::Dynamic, Part::Padding),
+            load(3, Part::Weights, Part::Weights),
+            self.program_header(elf::PT_DYNAMIC, writable, Part::Dynamic, Part::Dynamic, 8),
+            table(elf::PT_NOTE, Part::Marks, 8),
+            table(elf::PT_NOTE, Part::BuildId, 4),
+            table(elf::PT_GNU_PROPERTY, Part::Marks, 8),
+            table(elf::PT_GNU_EH_FRAME, Part::UnwindIndex, 4),
+            ProgramHeader {
+                p_type: elf::PT_GNU_STACK,
+                p_flags: writable,
+                p_offset: 0,
+                p_vaddr: 0,
+                p_paddr: 0,
+                p_filesz: 0,
+                p_memsz: 0,
+                p_align: 16,
+            },
+            self.program_header(elf::PT_GNU_RELRO, elf::PF_R, Part::Dynamic, Part::Padding, 1),
+        ]
+    }
+
+    fn section_header(&self, &Section(part, _, sh_type, segment, alignment): &Section) -> SectionHeader {
+        let access = segment.map(|segment| [0, elf::SHF_EXECINSTR, elf::SHF_WRITE, 0][segment as usize]);
+        // The section that it refers to, the first global symbol, and the size of an entry.
+        let (link, sh_info, sh_entsize) = match part {
+            Part::Hash => (Some(Part::DynamicSymbols), 0, 4),
+            Part::DynamicSymbols => (Some(Part::DynamicNames), 1, 24),
+            Part::Relocations => (Some(Part::DynamicSymbols), 0, 24),
+            Part::Dynamic => (Some(Part::DynamicNames), 0, 16),
+            Part::Got => (None, 0, 8),
+            Part::Symbols => (Some(Part::Names), self.local_count as u32 + 1, 24),
+            _ => (None, 0, 0),
+        };
+        SectionHeader {
+            name: None,
+            sh_type,
+            sh_flags: access.map_or(0, |access| elf::SHF_ALLOC | access).into(),
+            sh_addr: self.start(part),
+            sh_offset: self.span(part).offset,
+            sh_size: self.span(part).size,
+            sh_link: link.map_or(0, Part::number),
+            sh_info,
+            sh_addralign: alignment as u64,
+            sh_entsize,
+        }
     }
 
     /// One bucket that chains all symbols, of which there are about thirty.
     fn hash_table(&self) -> Vec<u8> {
-        let count = self.globals.len() as u32;
+        let count = self.globals().len() as u32;
         [1, count + 1, count, 0].into_iter().chain(0..count).flat_map(u32::to_le_bytes).collect()
     }
 
-    fn symbol_table(&self, positions: &[usize], names: &Names) -> Vec<u8> {
-        let entry = |(&position, &name): (&usize, &u32)| {
-            let symbol = &self.symbols[position];
-            let kind = if matches!(symbol.part, Some(Part::Text) | None) { elf::STT_FUNC } else { elf::STT_OBJECT };
-            Sym64 {
+    fn symbol_table(&self, symbols: &[SymbolId], names: &Names) -> Vec<u8> {
+        let addresses = self.addresses();
+        let mut table = bytes_of(&Sym64::<LE>::default()).to_vec();
+        for (&id, &name) in symbols.iter().zip(&names.offsets) {
+            let symbol = self.unit.symbol(id);
+            let (binding, kind, part) = match symbol.role {
+                Role::Export => (elf::STB_GLOBAL, elf::STT_FUNC, Some(Part::Text)),
+                Role::Private => (elf::STB_LOCAL, elf::STT_FUNC, Some(Part::Text)),
+                Role::Mapping => (elf::STB_LOCAL, elf::STT_NOTYPE, Some(Part::Text)),
+                Role::Data => (elf::STB_LOCAL, elf::STT_OBJECT, Some(Part::Data)),
+                Role::Weights => (elf::STB_LOCAL, elf::STT_OBJECT, Some(Part::Weights)),
+                Role::Import => (elf::STB_GLOBAL, elf::STT_FUNC, None),
+            };
+            table.extend(bytes_of(&Sym64 {
                 st_name: U32::new(LE, name),
-                st_info: (if symbol.is_global { elf::STB_GLOBAL } else { elf::STB_LOCAL }) << 4 | kind,
+                st_info: binding << 4 | kind,
                 st_other: elf::STV_DEFAULT,
-                st_shndx: U16::new(LE, symbol.part.map_or(elf::SHN_UNDEF, |part| part as u16 + 1)),
-                st_value: U64::new(LE, self.address(symbol).unwrap_or(0)),
+                st_shndx: U16::new(LE, part.map_or(elf::SHN_UNDEF, |part| part.number() as u16)),
+                st_value: U64::new(LE, part.map_or(0, |_| addresses.of(self.unit, id))),
                 st_size: U64::new(LE, symbol.size),
-            }
-        };
-        bytes_of_slice(
-            &[Sym64::default()].into_iter().chain(positions.iter().zip(&names.1).map(entry)).collect::<Vec<_>>(),
-        )
-        .to_vec()
+            }));
+        }
+        table
     }
 
+    /// Each import's slot, the number of its symbol with the relocation's type, and no addend.
     fn relocations(&self) -> Vec<u8> {
-        let (relative, by_name) = match self.architecture {
-            Architecture::X86_64 => (elf::R_X86_64_RELATIVE, elf::R_X86_64_GLOB_DAT),
-            Architecture::Aarch64 => (elf::R_AARCH64_RELATIVE, elf::R_AARCH64_GLOB_DAT),
-            Architecture::Wasm32 => unreachable!("WebAssembly is not linked"),
-        };
-        let relocation = |(entry, &position): (usize, &usize)| {
-            let number =
-                self.globals.iter().position(|&global| global == position).map_or(0, |number| number as u32 + 1);
-            let (symbol, kind, addend) = self
-                .address(&self.symbols[position])
-                .map_or((number, by_name, 0), |address| (0, relative, address as i64));
-            Rela64 {
-                r_offset: U64::new(LE, self.got_entry(entry)),
-                r_info: Rela64::r_info(LE, false, symbol, kind),
-                r_addend: object::I64::new(LE, addend),
-            }
-        };
-        bytes_of_slice(&self.got.iter().enumerate().map(relocation).collect::<Vec<_>>()).to_vec()
+        let kind = if self.is_x86() { elf::R_X86_64_GLOB_DAT } else { elf::R_AARCH64_GLOB_DAT };
+        let slots = self.addresses().slots.into_iter().zip(1u64..);
+        slots
+            .flat_map(|((_, slot), number)| [slot, number << 32 | u64::from(kind), 0])
+            .flat_map(u64::to_le_bytes)
+            .collect()
     }
 
     fn dynamic(&self) -> Vec<u8> {
-        let libraries = [elf::DT_NEEDED; NEEDED.len()]
-            .into_iter()
-            .chain([elf::DT_SONAME])
-            .zip(self.dynamic_names.1[self.globals.len()..].iter().map(|&name| name.into()));
-        let size = |part: Part| self.spans[part as usize].1;
-        // As with other linkers, a function of this name runs when the library loads. Models have none.
-        let initializer = self.symbols.iter().find(|symbol| symbol.name == "_init");
-        let tables = [
+        let libraries = &self.dynamic_names.offsets[self.globals().len()..];
+        let (&soname, needed) = libraries.split_last().expect("the library has a name");
+        let mut entries = Vec::from_iter(needed.iter().map(|&name| (elf::DT_NEEDED, u64::from(name))));
+        entries.extend([
+            (elf::DT_SONAME, soname.into()),
             (elf::DT_HASH, self.start(Part::Hash)),
             (elf::DT_SYMTAB, self.start(Part::DynamicSymbols)),
             (elf::DT_SYMENT, 24),
             (elf::DT_STRTAB, self.start(Part::DynamicNames)),
-            (elf::DT_STRSZ, size(Part::DynamicNames)),
+            (elf::DT_STRSZ, self.span(Part::DynamicNames).size),
             (elf::DT_RELA, self.start(Part::Relocations)),
-            (elf::DT_RELASZ, size(Part::Relocations)),
+            (elf::DT_RELASZ, self.span(Part::Relocations).size),
             (elf::DT_RELAENT, 24),
             (elf::DT_FLAGS, elf::DF_BIND_NOW as u64),
-            initializer.and_then(|symbol| self.address(symbol)).map_or((elf::DT_NULL, 0), |at| (elf::DT_INIT, at)),
-            (elf::DT_NULL, 0),
-        ];
-        bytes_of_slice(
-            &libraries
-                .chain(tables)
-                .map(|(tag, value)| Dyn64 { d_tag: object::I64::new(LE, tag), d_val: U64::new(LE, value) })
-                .collect::<Vec<_>>(),
-        )
-        .to_vec()
+        ]);
+        let entry = self.unit.with_role(Role::Export).find(|&id| self.unit.symbol(id).name == ENTRY);
+        entries.extend(entry.map(|id| (elf::DT_INIT, self.addresses().of(self.unit, id))));
+        entries.push((elf::DT_NULL, 0));
+        entries.into_iter().flat_map(|(tag, value)| [tag as u64, value]).flat_map(u64::to_le_bytes).collect()
     }
 }

@@ -1,114 +1,171 @@
-//! Objects and archives for the user's own linker.
+//! An object for the user's own linker, in ELF, COFF or Mach-O.
 //!
-//! The weights are defined inside, and last in the file so that they can be streamed into it. Every symbol
-//! but the model's five functions is local, so any number of models link into one program.
+//! Every symbol but the model's exports is local, so any number of models link into one program.
 
-use super::Result;
-use crate::WEIGHTS_SYMBOL;
-use object::{
-    BinaryFormat, Endianness, LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind,
-    SymbolFlags, SymbolKind, SymbolScope,
-    elf::{FileHeader64, SectionHeader64},
-    write::{self, SymbolSection},
+use super::{
+    elf::protection_marks,
+    linked::{Linked, Splitter},
 };
-use rustc_hash::FxHashMap;
+use crate::{
+    Result,
+    unit::{ALIGNMENT, ReferenceKind, Role, Symbol, Unit},
+    unwind::{compact, dwarf, windows},
+};
+use aotc_targets::{Architecture, ObjectFormat, System, Target};
+use object::{
+    BinaryFormat, Endianness, RelocationEncoding, RelocationFlags, RelocationKind, SectionKind, SymbolFlags,
+    SymbolKind, SymbolScope, elf, macho, pe,
+    write::{self, MachOBuildVersion, Object, Relocation, SectionId, StandardSection, SymbolSection},
+};
 
-/// The user's linker puts the weights between the code and its data, which must be within 2 GiB of each other.
-pub const MOST_STATIC_WEIGHT_BYTES: u64 = 2_000_000_000;
-
-const WEIGHTS_SECTION: &str = ".rodata.aotc.weights";
-const ALIGNMENT: usize = aotc_ir::program::ALIGNMENT;
-const ARCHIVE_MAGIC: &[u8] = b"!<arch>\n";
-const MEMBER_HEADER_BYTES: usize = 60;
-
-/// The start of a `.o` file. The weights, of `weight_bytes`, follow it directly.
-pub fn static_object(object: &[u8], weight_bytes: u64) -> Result<Vec<u8>> {
-    let mut file = with_empty_weights(&object::File::parse(object)?, weight_bytes)?.write()?;
-    file.resize(file.len().next_multiple_of(ALIGNMENT), 0);
-    // The writer would want the weights in memory, so their section is moved to the end afterwards.
-    let section = object::File::parse(&*file)?.section_by_name(WEIGHTS_SECTION).ok_or("no weights")?.index().0;
-    let end = file.len();
-    let (header, _) = object::from_bytes::<FileHeader64<LE>>(&file).or(Err("no header"))?;
-    let entry = header.e_shoff.get(LE) as usize + section * size_of::<SectionHeader64<LE>>();
-    let (entry, _) = object::from_bytes_mut::<SectionHeader64<LE>>(&mut file[entry..]).or(Err("no section header"))?;
-    entry.sh_offset.set(LE, end as u64);
-    entry.sh_size.set(LE, weight_bytes);
-    Ok(file)
+struct Sections {
+    text: SectionId,
+    data: SectionId,
+    weights: SectionId,
 }
 
-/// A copy of `source` that defines the weights' symbol, in a section that is still empty.
-fn with_empty_weights<'a>(source: &object::File<'a>, weight_bytes: u64) -> Result<write::Object<'a>> {
-    let mut copy = write::Object::new(BinaryFormat::Elf, source.architecture(), Endianness::Little);
-    let mut sections = FxHashMap::default();
-    for section in source.sections().filter(|each| matches!(each.kind(), SectionKind::Text | SectionKind::ReadOnlyData))
-    {
-        let id = copy.add_section(Vec::new(), section.name_bytes()?.into(), section.kind());
-        copy.set_section_data(id, section.data()?, section.align());
-        sections.insert(section.index(), id);
-    }
-    // Without this note, the program would get an executable stack.
-    copy.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Linker);
-    let weights = copy.add_section(Vec::new(), WEIGHTS_SECTION.into(), SectionKind::ReadOnlyData);
-    copy.set_section_data(weights, Vec::new(), ALIGNMENT as u64);
+pub fn object(unit: &Unit, weight_bytes: u64) -> Result<Linked> {
+    let format = unit.target.object_format();
+    let (binary_format, segment, weights_section) = match format {
+        ObjectFormat::Elf => (BinaryFormat::Elf, "", ".rodata.aotc.weights"),
+        ObjectFormat::Coff => (BinaryFormat::Coff, "", ".rdata$aotc"),
+        ObjectFormat::MachO => (BinaryFormat::MachO, "__TEXT", "__aotc_weights"),
+        ObjectFormat::Wasm => unreachable!("WebAssembly is not linked"),
+    };
+    let is_x86 = unit.target.architecture() == Architecture::X86_64;
+    let architecture = if is_x86 { object::Architecture::X86_64 } else { object::Architecture::Aarch64 };
+    // One byte more, since linkers may drop an empty section and its symbol.
+    let placeholder = vec![0; weight_bytes as usize + 1];
 
-    let mut symbols = FxHashMap::default();
-    for symbol in source.symbols().filter(|symbol| symbol.kind() != SymbolKind::File) {
-        let same = write::Symbol {
-            name: symbol.name_bytes()?.into(),
-            value: symbol.address(),
-            size: symbol.size(),
-            kind: symbol.kind(),
-            scope: if symbol.is_global() { SymbolScope::Dynamic } else { SymbolScope::Compilation },
-            weak: false,
-            section: symbol
-                .section_index()
-                .map_or(SymbolSection::Undefined, |at| SymbolSection::Section(sections[&at])),
-            flags: SymbolFlags::None,
+    let mut object = Object::new(binary_format, architecture, Endianness::Little);
+    let sections = Sections {
+        text: object.section_id(StandardSection::Text),
+        data: object.section_id(StandardSection::ReadOnlyData),
+        weights: object.add_section(segment.into(), weights_section.into(), SectionKind::ReadOnlyData),
+    };
+    object.set_section_data(sections.text, &unit.text[..], ALIGNMENT as u64);
+    object.set_section_data(sections.data, &unit.data[..], ALIGNMENT as u64);
+    object.set_section_data(sections.weights, &placeholder[..], aotc_ir::program::ALIGNMENT as u64);
+    let symbols = unit.symbols.iter().map(|each| object.add_symbol(symbol(each, &sections, weight_bytes)));
+    let symbols = Vec::from_iter(symbols);
+    for reference in &unit.references {
+        let relocation = Relocation {
+            offset: reference.offset,
+            symbol: symbols[reference.symbol.0],
+            addend: reference.addend,
+            flags: relocation_type(reference.kind, format),
         };
-        let copied = if symbol.name()? == WEIGHTS_SYMBOL {
-            let section = SymbolSection::Section(weights);
-            let scope = SymbolScope::Compilation;
-            write::Symbol { size: weight_bytes, kind: SymbolKind::Data, scope, section, ..same }
-        } else {
-            same
-        };
-        symbols.insert(symbol.index(), copy.add_symbol(copied));
+        object.add_relocation(sections.text, relocation)?;
     }
-    for section in source.sections() {
-        for (offset, relocation) in section.relocations() {
-            let RelocationTarget::Symbol(target) = relocation.target() else {
-                return Err("a relocation is not against a symbol".into());
-            };
-            let symbol = symbols[&target];
-            let addend = relocation.addend();
-            let flags = relocation.flags();
-            copy.add_relocation(sections[&section.index()], write::Relocation { offset, symbol, addend, flags })?;
+    match format {
+        ObjectFormat::Coff => complete_coff(&mut object, unit, sections.text)?,
+        ObjectFormat::MachO => complete_mach_o(&mut object, unit, &symbols)?,
+        _ => complete_elf(&mut object, unit, sections.text)?,
+    }
+
+    let mut file = Splitter::around(&placeholder[..weight_bytes as usize]);
+    object.write_stream(&mut file).map_err(|error| error.to_string())?;
+    Ok(file.finish()?)
+}
+
+fn symbol(symbol: &Symbol, sections: &Sections, weight_bytes: u64) -> write::Symbol {
+    let (kind, section) = match symbol.role {
+        Role::Export | Role::Private => (SymbolKind::Text, Some(sections.text)),
+        Role::Mapping => (SymbolKind::Label, Some(sections.text)),
+        Role::Data => (SymbolKind::Data, Some(sections.data)),
+        Role::Weights => (SymbolKind::Data, Some(sections.weights)),
+        Role::Import => (SymbolKind::Text, None),
+    };
+    let is_global = matches!(symbol.role, Role::Export | Role::Import);
+    write::Symbol {
+        name: symbol.bare_name().into(),
+        value: symbol.offset,
+        size: if symbol.role == Role::Weights { weight_bytes } else { symbol.size },
+        kind,
+        scope: if is_global { SymbolScope::Dynamic } else { SymbolScope::Compilation },
+        weak: false,
+        section: section.map_or(SymbolSection::Undefined, SymbolSection::Section),
+        flags: SymbolFlags::None,
+    }
+}
+
+fn relocation_type(kind: ReferenceKind, format: ObjectFormat) -> RelocationFlags {
+    let (in_elf, in_mach_o) = match kind {
+        ReferenceKind::X86Call => (elf::R_X86_64_PLT32, macho::X86_64_RELOC_BRANCH),
+        ReferenceKind::X86Address => (elf::R_X86_64_PC32, macho::X86_64_RELOC_SIGNED),
+        ReferenceKind::ArmCall => (elf::R_AARCH64_CALL26, macho::ARM64_RELOC_BRANCH26),
+        ReferenceKind::ArmPage => (elf::R_AARCH64_ADR_PREL_PG_HI21, macho::ARM64_RELOC_PAGE21),
+        ReferenceKind::ArmPageOffset => (elf::R_AARCH64_ADD_ABS_LO12_NC, macho::ARM64_RELOC_PAGEOFF12),
+    };
+    match format {
+        ObjectFormat::Coff => RelocationFlags::Coff { typ: pe::IMAGE_REL_AMD64_REL32 },
+        ObjectFormat::MachO => {
+            RelocationFlags::MachO { r_type: in_mach_o, r_pcrel: kind != ReferenceKind::ArmPageOffset, r_length: 2 }
+        }
+        _ => RelocationFlags::Elf { r_type: in_elf },
+    }
+}
+
+/// A field of a table, which holds an address.
+fn field(offset: u64, kind: RelocationKind, size: u8, symbol: write::SymbolId, addend: u64) -> Relocation {
+    let flags = RelocationFlags::Generic { kind, encoding: RelocationEncoding::Generic, size };
+    Relocation { offset, symbol, addend: addend as i64, flags }
+}
+
+fn complete_elf(object: &mut Object, unit: &Unit, text: SectionId) -> Result<()> {
+    // Without these notes, the program would get an executable stack and lose its own marks.
+    object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Linker);
+    let (property, marks) = protection_marks(unit.target.architecture());
+    object.add_elf_gnu_property_u32(property, marks);
+
+    let table = dwarf::Table::new(unit)?;
+    let code = object.section_symbol(text);
+    let section = object.add_section(Vec::new(), b".eh_frame".into(), SectionKind::ReadOnlyData);
+    object.set_section_data(section, table.bytes, 8);
+    for entry in table.entries {
+        let offset = entry.address_field() as u64;
+        object.add_relocation(section, field(offset, RelocationKind::Relative, 32, code, entry.function))?;
+    }
+    Ok(())
+}
+
+fn complete_coff(object: &mut Object, unit: &Unit, text: SectionId) -> Result<()> {
+    let table = windows::Table::new(unit)?;
+    let xdata = object.add_section(Vec::new(), b".xdata".into(), SectionKind::ReadOnlyData);
+    let pdata = object.add_section(Vec::new(), b".pdata".into(), SectionKind::ReadOnlyData);
+    object.set_section_data(xdata, table.xdata, 4);
+    let code = object.section_symbol(text);
+    let infos = object.section_symbol(xdata);
+    for entry in table.pdata {
+        for (base, addend) in [(code, entry.start), (code, entry.end), (infos, entry.info)] {
+            let offset = object.append_section_data(pdata, &[0; 4], 4);
+            object.add_relocation(pdata, field(offset, RelocationKind::ImageOffset, 32, base, addend.into()))?;
         }
     }
-    Ok(copy)
+    Ok(())
 }
 
-/// The start of a `.a` file, which holds an index and that one object. The weights follow it directly.
-pub fn static_library(object: &[u8], weight_bytes: u64) -> Result<Vec<u8>> {
-    let member = static_object(object, weight_bytes)?;
-    let source = object::File::parse(object)?;
-    let mut names = Vec::new();
-    let mut count = 0;
-    for symbol in source.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition()) {
-        names.extend([symbol.name_bytes()?, &[0]].concat());
-        count += 1;
+fn complete_mach_o(object: &mut Object, unit: &Unit, symbols: &[write::SymbolId]) -> Result<()> {
+    object.set_macho_build_version(build_version(unit.target));
+    let section = object.add_section(b"__LD".into(), b"__compact_unwind".into(), SectionKind::Debug);
+    for function in &unit.functions {
+        let offset = object.append_section_data(section, &compact::entry(unit, function), 8);
+        object.add_relocation(section, field(offset, RelocationKind::Absolute, 64, symbols[function.symbol.0], 0))?;
     }
-    names.resize(names.len().next_multiple_of(2), 0);
-    let member_offset = ARCHIVE_MAGIC.len() + MEMBER_HEADER_BYTES + 4 + 4 * count + names.len();
-    let index =
-        [&(count as u32).to_be_bytes()[..], &(member_offset as u32).to_be_bytes().repeat(count), &names].concat();
-    let headers =
-        [member_header("/", index.len() as u64)?, member_header("model.o/", member.len() as u64 + weight_bytes)?];
-    Ok([ARCHIVE_MAGIC, headers[0].as_bytes(), &index, headers[1].as_bytes(), &member].concat())
+    Ok(())
 }
 
-/// The time, owner and group are 0, so that the archive is reproducible.
-fn member_header(name: &str, bytes: u64) -> Result<String> {
-    let header = format!("{name:16}{0:<12}{0:<6}{0:<6}{1:<8}{bytes:<10}`\n", 0, 644);
-    if header.len() == MEMBER_HEADER_BYTES { Ok(header) } else { Err("an archive cannot hold 10 GB".into()) }
+/// Apple's linker refuses an object for another platform, and warns of one for a later version than the app's.
+fn build_version(target: Target) -> MachOBuildVersion {
+    let (platform, major, minor) = match (target.system(), target.architecture()) {
+        (System::MacOs, Architecture::X86_64) => (macho::PLATFORM_MACOS, 10, 12),
+        (System::MacOs, _) => (macho::PLATFORM_MACOS, 11, 0),
+        (System::IosSimulator, Architecture::X86_64) => (macho::PLATFORM_IOSSIMULATOR, 12, 0),
+        (System::IosSimulator, _) => (macho::PLATFORM_IOSSIMULATOR, 14, 0),
+        _ => (macho::PLATFORM_IOS, 12, 0),
+    };
+    let mut version = MachOBuildVersion::default();
+    version.platform = platform;
+    version.minos = major << 16 | minor << 8;
+    version
 }

@@ -4,27 +4,34 @@
 
 mod assembler;
 mod liveness;
+pub mod prologue;
 mod registers;
 mod scalar;
 mod vector;
 
 pub use assembler::{Assembler, Condition};
 
+use crate::{
+    frame::Frame,
+    unit::{ALIGNMENT, MachineCode, Reference, ReferenceKind, SymbolId},
+};
 use aotc_ir::loops::{Address, Block, Function, Op, Statement, Value};
+use aotc_targets::CallingConvention;
 use iced_x86::{Code, Code::*, Instruction, MemoryOperand, Register, Register::*};
 use liveness::Liveness;
 use registers::{Contents, GENERAL, Source};
 
-/// The frame starts with the caller's stack pointer, and has room for one register at this offset.
-const PARKING: u32 = 64;
+/// The frame has room for one register at this offset.
+const PARKING: u32 = 0;
 /// The function's own frame follows, and then the spill slots.
-const RESERVED_BYTES: u32 = 128;
-const CALLEE_SAVED: [Register; 6] = [RBP, RBX, R12, R13, R14, R15];
+const RESERVED_BYTES: u32 = 64;
 
 struct Emitter<'a> {
     function: &'a Function,
     liveness: &'a Liveness<'a>,
+    convention: CallingConvention,
     code: Assembler,
+    frame: Frame,
     position: u32,
     contents: Contents,
     /// One bit for each register that the current statement uses.
@@ -34,13 +41,28 @@ struct Emitter<'a> {
     slots: Vec<Option<u32>>,
 }
 
-/// The code, and `(position, addend)` of each reference to the module's data.
-pub fn compile(function: &Function) -> (Vec<u8>, Vec<(u32, i64)>) {
+/// `data` is the module's data.
+pub fn compile(function: &Function, convention: CallingConvention, data: SymbolId) -> MachineCode {
     let liveness = Liveness::new(function);
     // A first translation finds the values that need slots. The second decides everything alike.
-    let trial = Emitter::translate(function, &liveness, vec![Option::None; function.types.len()], 0);
+    let trial = Emitter::translate(function, &liveness, convention, vec![Option::None; function.types.len()], 0);
     let (slots, frame_bytes) = assign_slots(function, &liveness, &trial.reloaded);
-    Emitter::translate(function, &liveness, slots, frame_bytes).code.finish()
+    let emitter = Emitter::translate(function, &liveness, convention, slots, frame_bytes);
+    let (bytes, references) = emitter.code.finish();
+    let reference = |(offset, addend): (u32, i64)| Reference {
+        offset: offset.into(),
+        kind: ReferenceKind::X86Address,
+        symbol: data,
+        addend,
+    };
+    let references = references.into_iter().map(reference).collect();
+    MachineCode { alignment: ALIGNMENT, references, ..MachineCode::plain(bytes, Some(emitter.frame)) }
+}
+
+/// For an emulator: System V code, and `(position, addend)` of each reference to the module's data.
+pub fn standalone(function: &Function) -> (Vec<u8>, Vec<(u32, i64)>) {
+    let code = compile(function, CallingConvention::SystemV, SymbolId(0));
+    (code.bytes, code.references.iter().map(|each| (each.offset as u32, each.addend)).collect())
 }
 
 fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> (Vec<Option<u32>>, u32) {
@@ -66,25 +88,32 @@ fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> 
 }
 
 impl<'a> Emitter<'a> {
-    fn translate(function: &'a Function, liveness: &'a Liveness, slots: Vec<Option<u32>>, frame_bytes: u32) -> Self {
+    fn translate(
+        function: &'a Function,
+        liveness: &'a Liveness,
+        convention: CallingConvention,
+        slots: Vec<Option<u32>>,
+        frame_bytes: u32,
+    ) -> Self {
         let contents = vec![Option::None; GENERAL.len() + 2 * function.lanes];
+        let mut code = Assembler::default();
+        let frame = code.enter(prologue::callee_saved(convention), frame_bytes);
         let mut this = Self {
             function,
             liveness,
-            code: Assembler::default(),
+            convention,
+            code,
+            frame,
             position: 0,
             contents,
             locked: 0,
             reloaded: vec![false; slots.len()],
             slots,
         };
-        CALLEE_SAVED.into_iter().for_each(|register| this.code.add(Instruction::with1(Push_r64, register)));
-        this.code.add(Instruction::with2(Mov_r64_rm64, RAX, RSP));
-        this.code.add(Instruction::with2(Sub_rm64_imm32, RSP, frame_bytes as i32));
-        this.code.add(Instruction::with2(And_rm64_imm8, RSP, -64));
-        this.code.add(Instruction::with2(Mov_rm64_r64, MemoryOperand::with_base(RSP), RAX));
-        // The third argument moves out of the scratch register, to follow the first two.
-        this.code.add(Instruction::with2(Mov_r64_rm64, RCX, RDX));
+        // The arguments move to the first registers that are allocated. None is overwritten before it has moved.
+        for (to, from) in GENERAL.into_iter().zip(prologue::arguments(convention)).filter(|(to, from)| to != from) {
+            this.code.add(Instruction::with2(Mov_r64_rm64, to, from));
+        }
         assert!(function.parameters <= 3 && !function.has_result, "a wide function is a stage");
         let parameters: Vec<Value> = (0..function.parameters).map(Value).collect();
         parameters.iter().for_each(|&parameter| this.contents[parameter.0 as usize] = Some(parameter));
@@ -95,10 +124,8 @@ impl<'a> Emitter<'a> {
     }
 
     fn leave(&mut self) {
-        self.code.add(Instruction::with2(Mov_r64_rm64, RSP, MemoryOperand::with_base(RSP)));
-        CALLEE_SAVED.into_iter().rev().for_each(|register| self.code.add(Instruction::with1(Pop_r64, register)));
         self.code.plain(VEX_Vzeroupper);
-        self.code.plain(Retnq);
+        self.code.leave(prologue::callee_saved(self.convention));
     }
 
     fn is_avx512(&self) -> bool {

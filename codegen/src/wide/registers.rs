@@ -8,8 +8,8 @@ use super::{Emitter, liveness};
 use aotc_ir::loops::{Block, Op, Statement, Value};
 use iced_x86::{Code::*, Instruction, MemoryOperand, Register, Register::*};
 
-/// `rax` and `rdx` are scratch, for division and within single operations.
-pub const GENERAL: [Register; 13] = [RDI, RSI, RCX, RBX, RBP, R8, R9, R10, R11, R12, R13, R14, R15];
+/// `rax` and `rdx` are scratch, for division and within single operations. `rbp` is the frame pointer.
+pub const GENERAL: [Register; 12] = [RDI, RSI, RCX, RBX, R8, R9, R10, R11, R12, R13, R14, R15];
 
 /// What each register holds: the general ones, then the vectors.
 pub type Contents = Vec<Option<Value>>;

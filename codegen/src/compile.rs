@@ -1,0 +1,70 @@
+//! Modules as one unit of machine code. Functions are compiled on all cores.
+
+use crate::{Result, clif, cranelift::Cranelift, intrinsics, symbols::Symbols, unit::Unit, wide};
+use aotc_ir::loops::{Function, Module, Op, Statement};
+use aotc_targets::Target;
+use rayon::prelude::*;
+
+/// Cranelift's vectors stop at 128 bits.
+const CRANELIFT_LANES: usize = 4;
+
+/// Functions are translated and compiled this many at a time, which bounds memory.
+const BATCH: usize = 64;
+
+/// Whether the function's vectors are beyond Cranelift, so that aotc's own emitter compiles it.
+pub fn is_wide(function: &Function) -> bool {
+    function.lanes > CRANELIFT_LANES
+}
+
+/// Whether the function gains nothing from newer instructions. All that runs before the CPU check is so.
+fn is_baseline(function: &Function) -> bool {
+    let mut is_baseline = function.lanes == 1;
+    function
+        .body
+        .walk(&mut |statement| is_baseline &= !matches!(statement, Statement::Let(_, Op::MulAdd(..) | Op::Unary(..))));
+    is_baseline
+}
+
+pub fn compile(module: &Module, target: Target) -> Result<Unit> {
+    compile_levels(module, target, &[])
+}
+
+/// With a module for each of several CPU levels, whose exports `front` imports.
+pub fn compile_levels(front: &Module, target: Target, levels: &[(Target, Module)]) -> Result<Unit> {
+    let scoped = levels.iter().map(|(level, module)| (*level, module, format!("{}.", level.cpu.name())));
+    let mut modules = scoped.chain([(target, front, String::new())]);
+    let (level, mut done, scope) = modules.next().expect("there is the front");
+    let mut symbols = Symbols::new(target, done, scope);
+    define(&mut symbols, done, level)?;
+    for (level, module, scope) in modules {
+        symbols.advance(done, module, scope);
+        define(&mut symbols, module, level)?;
+        done = module;
+    }
+    Ok(symbols.unit)
+}
+
+fn define(symbols: &mut Symbols, module: &Module, target: Target) -> Result<()> {
+    let data = symbols.module.data;
+    let ids = symbols.module.functions.clone();
+    let for_level = Cranelift::for_level(target);
+    let baseline = Cranelift::baseline(target);
+    for (batch, ids) in module.functions.chunks(BATCH).zip(ids.chunks(BATCH)) {
+        let mut translated = Vec::new();
+        for source in batch.iter().map(|each| &each.function) {
+            translated.push((source, (!is_wide(source)).then(|| clif::translate(source, symbols, &for_level))));
+        }
+        let compiled = translated.into_par_iter().map(|(source, translated)| match translated {
+            Some(function) if is_baseline(source) => baseline.compile(function),
+            Some(function) => for_level.compile(function),
+            None => Ok(wide::compile(source, target.calling_convention(), data)),
+        });
+        for (code, &id) in compiled.collect::<Result<Vec<_>>>()?.into_iter().zip(ids) {
+            symbols.unit.define(id, code);
+        }
+    }
+    for (&intrinsic, &id) in &symbols.module.intrinsics {
+        symbols.unit.define(id, intrinsics::code(intrinsic, target));
+    }
+    Ok(())
+}

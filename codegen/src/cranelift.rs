@@ -1,0 +1,155 @@
+//! Cranelift, set up for a target, and its output in aotc's terms.
+
+use crate::{
+    Result, aarch64,
+    frame::{Frame, Save},
+    unit::{ALIGNMENT, MachineCode, Reference, ReferenceKind, SymbolId},
+};
+use aotc_targets::{Architecture, CallingConvention, ObjectFormat, Target, feature::Feature};
+use cranelift_codegen::{
+    CompiledCode, Context, FinalizedMachReloc, FinalizedRelocTarget,
+    binemit::Reloc,
+    control::ControlPlane,
+    ir::{self, ExternalName, UserExternalName},
+    isa::{self, CallConv, OwnedTargetIsa, TargetFrontendConfig, unwind::UnwindInst},
+    settings::{self, Configurable},
+};
+
+const X86_CALL: u8 = 0xe8;
+
+pub struct Cranelift {
+    target: Target,
+    isa: OwnedTargetIsa,
+}
+
+/// How `function` refers to a symbol.
+pub fn name(symbol: SymbolId, function: &mut ir::Function) -> ExternalName {
+    ExternalName::User(function.declare_imported_user_function(UserExternalName::new(0, symbol.0 as u32)))
+}
+
+impl Cranelift {
+    /// With all the instructions of the target's level.
+    pub fn for_level(target: Target) -> Self {
+        Self::new(target, &target.cpu.features())
+    }
+
+    /// For any CPU of the target's architecture.
+    pub fn baseline(target: Target) -> Self {
+        Self::new(target, &[])
+    }
+
+    fn new(target: Target, features: &[Feature]) -> Self {
+        let mut flags = settings::builder();
+        for (name, value) in [
+            // The loop IR is already optimized, and Cranelift's own reordering makes register tiles spill.
+            ("opt_level", "none"),
+            // That would mean a GOT. Every symbol is near instead, and the linker adds a stub for each import.
+            ("is_pic", "false"),
+            ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
+            ("preserve_frame_pointers", "true"),
+            ("unwind_info", "true"),
+            // A frame larger than a page must not step over the stack's guard page.
+            ("enable_probestack", "true"),
+            ("probestack_strategy", "inline"),
+        ] {
+            flags.set(name, value).expect("Cranelift has this setting");
+        }
+        let mut enabled: Vec<&str> = features.iter().filter_map(|feature| feature.cranelift_flag).collect();
+        if target.architecture() == Architecture::Aarch64 && target.object_format() == ObjectFormat::Elf {
+            // As `-mbranch-protection=standard`. Older CPUs skip these instructions.
+            enabled.extend(["use_bti", "sign_return_address"]);
+        }
+        let mut isa = isa::lookup_by_name(target.platform.triple).expect("both back ends are built in");
+        for flag in enabled {
+            isa.enable(flag).expect("Cranelift has this feature");
+        }
+        Self { target, isa: isa.finish(settings::Flags::new(flags)).expect("these settings agree") }
+    }
+
+    pub fn frontend_config(&self) -> TargetFrontendConfig {
+        self.isa.frontend_config()
+    }
+
+    /// Of every function, so that any of them can be exported, imported or handed to the system.
+    pub fn convention(&self) -> CallConv {
+        match self.target.calling_convention() {
+            CallingConvention::SystemV | CallingConvention::Aapcs64 => CallConv::SystemV,
+            CallingConvention::WindowsX64 => CallConv::WindowsFastcall,
+            CallingConvention::AppleArm64 => CallConv::AppleAarch64,
+            CallingConvention::Wasm => unreachable!("WebAssembly does not go through Cranelift"),
+        }
+    }
+
+    pub fn compile(&self, function: ir::Function) -> Result<MachineCode> {
+        let context = self.run(Context::for_function(function))?;
+        let compiled = context.compiled_code().expect("it has just been compiled");
+        let bytes = compiled.code_buffer().to_vec();
+        let references = compiled.buffer.relocs().iter().map(|each| reference(each, &context.func, &bytes));
+        let references = references.collect::<Result<_>>()?;
+        let frame = self.frame(compiled)?;
+        let mut code = MachineCode { bytes, alignment: ALIGNMENT, references, frame, constants: Vec::new() };
+        if self.target.architecture() == Architecture::Aarch64 {
+            code.constants = aarch64::constants(&code.bytes);
+            if aarch64::may_run_on_cortex_a53(self.target) {
+                aarch64::avoid_erratum_835769(&mut code);
+            }
+        }
+        Ok(code)
+    }
+
+    /// The instructions, as Cranelift prints them.
+    pub fn listing(&self, function: ir::Function) -> Result<String> {
+        let mut context = Context::for_function(function);
+        context.set_disasm(true);
+        Ok(self.run(context)?.compiled_code().and_then(|code| code.vcode.clone()).unwrap_or_default())
+    }
+
+    fn run(&self, mut context: Context) -> Result<Context> {
+        context.compile(&*self.isa, &mut ControlPlane::default()).map_err(|error| format!("{:?}", error.inner))?;
+        Ok(context)
+    }
+
+    fn frame(&self, compiled: &CompiledCode) -> Result<Option<Frame>> {
+        // The frame pointer is set right behind the push, though Cranelift says so only after the probes.
+        let move_bytes = if self.target.architecture() == Architecture::X86_64 { 3 } else { 4 };
+        let mut frame = Frame::default();
+        let mut saved_bytes = 0;
+        for &(at, ref step) in &compiled.buffer.unwind_info {
+            match *step {
+                UnwindInst::Aarch64SetPointerAuth { return_addresses } => {
+                    frame.signed_at = return_addresses.then_some(at);
+                }
+                UnwindInst::PushFrameRegs { .. } => {
+                    frame.pushed_at = at;
+                    frame.anchored_at = at + move_bytes;
+                }
+                UnwindInst::DefineNewFrame { offset_downward_to_clobbers, .. } => {
+                    saved_bytes = offset_downward_to_clobbers;
+                }
+                UnwindInst::SaveReg { clobber_offset, reg } => {
+                    let register = self.isa.map_regalloc_reg_to_dwarf(reg.into())?;
+                    frame.saves.push(Save { at, register, depth: saved_bytes - clobber_offset });
+                }
+                UnwindInst::StackAlloc { .. } | UnwindInst::RegStackOffset { .. } => {}
+            }
+        }
+        Ok((frame.pushed_at > 0).then_some(frame))
+    }
+}
+
+fn reference(relocation: &FinalizedMachReloc, function: &ir::Function, code: &[u8]) -> Result<Reference> {
+    let FinalizedRelocTarget::ExternalName(ExternalName::User(name)) = relocation.target else {
+        return Err(format!("Cranelift wants to call {:?}", relocation.target).into());
+    };
+    let kind = match relocation.kind {
+        // Cranelift has this one kind for `call` and `lea`, which Mach-O tells apart.
+        Reloc::X86CallPCRel4 if code[relocation.offset as usize - 1] == X86_CALL => ReferenceKind::X86Call,
+        Reloc::X86CallPCRel4 => ReferenceKind::X86Address,
+        Reloc::Arm64Call => ReferenceKind::ArmCall,
+        Reloc::Aarch64AdrPrelPgHi21 => ReferenceKind::ArmPage,
+        Reloc::Aarch64AddAbsLo12Nc => ReferenceKind::ArmPageOffset,
+        other => return Err(format!("relocations of kind {other} are not linked").into()),
+    };
+    let symbol = SymbolId(function.params.user_named_funcs()[name].index as usize);
+    Ok(Reference { offset: relocation.offset.into(), kind, symbol, addend: relocation.addend })
+}

@@ -1,0 +1,36 @@
+//! What is to be run, and how another process reports the results.
+
+use crate::{
+    Error,
+    data::{self, Array},
+    pipeline::Compiled,
+};
+use aotc_ir::graph::Port;
+use aotc_loader::Tensor;
+use std::path::Path;
+
+/// A child process's exit status when the model fails.
+pub const MODEL_FAILED: i32 = 3;
+
+/// The model has the default prefix, and one context runs all the sets of inputs in order.
+pub struct Job<'a> {
+    pub compiled: &'a Compiled,
+    pub inputs: Vec<&'a [Array]>,
+    pub threads: usize,
+    /// The folder that holds another architecture's `lib`.
+    pub sysroot: Option<&'a Path>,
+}
+
+/// Reads what a child process has written: for each set and each output, the extents and then the bytes.
+pub fn take_outputs(job: &Job, mut stream: &[u8]) -> Result<Vec<Vec<Array>>, Error> {
+    let ports = &job.compiled.program.outputs;
+    let sets = job.inputs.iter().map(|_| ports.iter().map(|port| take_output(&mut stream, port)).collect());
+    sets.collect::<Option<_>>().ok_or_else(|| Error::internal("the model's outputs are garbled"))
+}
+
+fn take_output(stream: &mut &[u8], port: &Port) -> Option<Array> {
+    let extents = stream.split_off(..8 * port.shape.len())?;
+    let dtype = data::dtype(port.element.code);
+    let shape: Vec<i64> = extents.as_chunks().0.iter().map(|&extent| i64::from_le_bytes(extent)).collect();
+    Tensor::from_bytes(dtype, &shape, stream.split_off(..dtype.bytes_of(&shape)?)?.to_vec()).ok()
+}
