@@ -2,6 +2,7 @@
 
 use super::{Array, Result};
 use aotc_loader::{DType, Tensor};
+use py_literal::Value;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const BYTE_ORDERS: [char; 4] = ['<', '>', '|', '='];
@@ -20,21 +21,47 @@ const TYPES: [(&str, DType); 12] = [
     ("b1", DType::BOOL),
 ];
 
+/// NumPy refuses a longer header too.
+const MOST_HEADER_BYTES: usize = 10_000;
+
+struct Header {
+    description: String,
+    shape: Vec<i64>,
+    is_column_major: bool,
+}
+
+impl Header {
+    fn parse(text: &str) -> Result<Self> {
+        const NOT_PLAIN: &str = "it is not an array of plain numbers";
+        // Only a record nests more than a shape in a dictionary, and deep nests take the parser exponential time.
+        if text.len() > MOST_HEADER_BYTES || text.matches(['{', '(', '[']).count() > 2 {
+            return Err(NOT_PLAIN.into());
+        }
+        let Ok(Value::Dict(entries)) = text.trim().parse() else { return Err("its header is damaged".into()) };
+        let entry = |name: &str| {
+            let found = entries.iter().rfind(|(key, _)| key.as_string().is_some_and(|key| key == name));
+            found.map(|(_, value)| value).ok_or_else(|| format!("its header has no {name}"))
+        };
+        let extents = entry("shape")?.as_tuple().or(entry("shape")?.as_list()).ok_or("its shape is not a tuple")?;
+        let shape: Option<_> = extents.iter().map(|extent| extent.as_integer()?.try_into().ok()).collect();
+        Ok(Self {
+            description: entry("descr")?.as_string().ok_or(NOT_PLAIN)?.clone(),
+            shape: shape.ok_or("its shape is impossible")?,
+            is_column_major: entry("fortran_order")?.as_boolean().ok_or("its fortran_order is not True or False")?,
+        })
+    }
+}
+
 /// Takes either byte order and either axis order.
 pub fn decode(file: &[u8]) -> Result<Array> {
     let (header, data) = split(file).ok_or("it is not a .npy file, or is cut short")?;
-    let entry = |key: &str| Some(header.split_once(&format!("'{key}':"))?.1.trim_start());
-    let enclosed = |key: &str, open: char, close: char| Some(entry(key)?.strip_prefix(open)?.split_once(close)?.0);
-    let description = enclosed("descr", '\'', '\'').ok_or("it is not an array of plain numbers")?;
+    let Header { description, shape, is_column_major } = Header::parse(header)?;
     let known = TYPES.iter().find(|(name, _)| *name == description.trim_start_matches(BYTE_ORDERS));
-    let &(_, dtype) = known.ok_or_else(|| unknown_type(description))?;
-    let extents = enclosed("shape", '(', ')').ok_or("it has no shape")?.split_terminator(',');
-    let shape = extents.map(|extent| extent.trim().parse()).collect::<Result<Vec<i64>, _>>()?;
+    let &(_, dtype) = known.ok_or_else(|| unknown_type(&description))?;
 
     let width = dtype.bits() as usize / 8;
     let needed = dtype.bytes_of(&shape).ok_or("its shape is impossible")?;
     let data = data.get(..needed).ok_or("the file is cut short")?;
-    let is_column_major = entry("fortran_order").is_some_and(|value| value.starts_with("True"));
     let mut data = if is_column_major { to_row_major(data, &shape, width) } else { data.to_vec() };
     if description.starts_with('>') {
         data.chunks_exact_mut(width).for_each(<[u8]>::reverse);
@@ -90,7 +117,10 @@ mod tests {
     use super::*;
 
     fn file(description: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
-        let header = format!("{{'descr': '{description}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
+        with_header(&format!("{{'descr': '{description}', 'fortran_order': {order}, 'shape': ({shape}), }}\n"), data)
+    }
+
+    fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
         [MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), data].concat()
     }
 
@@ -99,6 +129,18 @@ mod tests {
         let columns: Vec<u8> = [0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11].into_iter().flat_map(i16::to_be_bytes).collect();
         let array = decode(&file(">i2", "True", "2, 3, 2", &columns)).unwrap();
         assert_eq!(array, Tensor::new(&[2, 3, 2], &Vec::from_iter(0..12_i16)).unwrap());
+    }
+
+    #[test]
+    fn a_header_is_any_python_dictionary() {
+        for header in [
+            "{'descr': '|i1', 'fortran_order': False, 'shape': (2, 3, ), }    \n",
+            r#"{"descr": "<i1", "fortran_order": False, "shape": (2, 3)}"#,
+            "{ 'shape' :(2,3),'fortran_order' : False,'descr':'i1' }\n",
+        ] {
+            let array = decode(&with_header(header, &[1, 2, 3, 4, 5, 250])).unwrap();
+            assert_eq!(array, Tensor::new(&[2, 3], &[1_i8, 2, 3, 4, 5, -6]).unwrap(), "{header}");
+        }
     }
 
     #[test]
@@ -118,6 +160,10 @@ mod tests {
             (file("<c8", "False", "1,", &[0; 8]), "its type \"<c8\""),
             (file("<f4", "True", "-1, 2", &[]), "impossible"),
             (file("<f4", "True", "4294967296, 4294967296", &[]), "impossible"),
+            (file("<f4", "1", "1,", &[0; 4]), "not True or False"),
+            (with_header("{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (1,)}", &[0; 4]), "plain numbers"),
+            (with_header(&"(".repeat(200), &[]), "plain numbers"),
+            (with_header("{'descr': '<f4", &[]), "damaged"),
             (b"1,2,3".to_vec(), "not a .npy"),
         ] {
             assert!(decode(&file).unwrap_err().to_string().contains(message), "{message}");
