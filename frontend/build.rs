@@ -13,7 +13,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-/// An `impl Layout` for each message. See `src/footprint.rs`.
+/// An `impl Layout` for each message. See `src/schema.rs`.
 fn layouts(schema: &DescriptorPool) -> String {
     let layout = |message: MessageDescriptor| {
         let arms: String = message.fields().map(|each| format!("{} => {},\n", each.number(), field(&each))).collect();

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use std::{
     cell::RefCell,
     collections::BTreeSet,
+    io,
     path::{Component, Path, PathBuf},
 };
 
@@ -42,15 +43,15 @@ impl ExternalData {
     /// The files that have been read, and those that hold `tensors`.
     pub fn paths(&self, tensors: &[TensorProto]) -> BTreeSet<PathBuf> {
         let entries = tensors.iter().flat_map(|tensor| &tensor.external_data);
-        let named = entries.filter(|entry| entry.key() == "location").map(|entry| self.folder.join(entry.value()));
-        named.chain(self.files.borrow().keys().map(|location| self.folder.join(location))).collect()
+        let named = entries.filter(|entry| entry.key() == "location").map(|entry| self.path(entry.value()));
+        named.chain(self.files.borrow().keys().map(|location| self.path(location))).collect()
     }
 
     fn file(&self, location: &str) -> Result<Bytes, String> {
         if let Some(known) = self.files.borrow().get(location) {
             return Ok(known.clone());
         }
-        let file = map(&self.resolve(location.as_ref())?).map_err(|error| format!("cannot be read: {error}"))?;
+        let file = map(&self.resolve(location)?).map_err(|error| format!("cannot be read: {error}"))?;
         if crate::file::is_lfs_pointer(&file) {
             return Err("is a Git LFS pointer; fetch the file with `git lfs pull`".into());
         }
@@ -58,18 +59,63 @@ impl ExternalData {
         Ok(file)
     }
 
-    /// Follows links, which must end under the model's folder. If the model is a link too, they may
-    /// also end beside its target, as in the Hugging Face cache.
-    fn resolve(&self, location: &Path) -> Result<PathBuf, String> {
+    /// The file that `location` names. Its bytes were escaped if they were not UTF-8.
+    fn path(&self, location: &str) -> PathBuf {
+        #[cfg(unix)]
+        if !self.folder.join(location).exists() {
+            use std::{ffi::OsString, os::unix::ffi::OsStringExt};
+            return self.folder.join(OsString::from_vec(crate::text::unescaped(location)));
+        }
+        self.folder.join(location)
+    }
+
+    /// Follows links, which must end under the model's folder, or where the model's own links allow.
+    fn resolve(&self, location: &str) -> Result<PathBuf, String> {
         let outside = || String::from("is outside the model's folder");
-        if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(outside());
         }
-        let real = |path: &Path| path.canonicalize().map_err(|error| format!("cannot be read: {error}"));
-        let data = real(&self.folder.join(location))?;
-        let model = self.model.as_deref().map(real).transpose()?;
-        let is_allowed =
-            data.starts_with(real(&self.folder)?) || model.is_some_and(|model| model.parent() == data.parent());
-        if is_allowed { Ok(data) } else { Err(outside()) }
+        let unreadable = |error: io::Error| format!("cannot be read: {error}");
+        let data = Links::follow(&self.path(location)).map_err(unreadable)?;
+        let model = self.model.as_deref().map(Links::follow).transpose().map_err(unreadable)?;
+        let is_in_folder = data.target.starts_with(self.folder.canonicalize().map_err(unreadable)?);
+        if is_in_folder || model.is_some_and(|model| model.owns(&data)) { Ok(data.target) } else { Err(outside()) }
+    }
+}
+
+/// The name of a repository's folder of files in the Hugging Face cache, and of the store that all share.
+const BLOBS: &str = "blobs";
+
+/// Where a path leads.
+struct Links {
+    /// The real folder of each link on the way, and of the target.
+    folders: Vec<PathBuf>,
+    target: PathBuf,
+}
+
+impl Links {
+    fn follow(path: &Path) -> io::Result<Self> {
+        // This fails on a circle of links, so the walk below ends.
+        let target = path.canonicalize()?;
+        let mut folders = Vec::new();
+        let mut next = Some(std::path::absolute(path)?);
+        while let Some(step) = next {
+            let folder = step.parent().unwrap_or(&step).canonicalize()?;
+            next = step.read_link().ok().map(|link| folder.join(link));
+            folders.push(folder);
+        }
+        Ok(Self { folders, target })
+    }
+
+    /// Whether `data` belongs to the model that these links lead to.
+    ///
+    /// In the Hugging Face cache, `CACHE/REPOSITORY/snapshots/…` links to `CACHE/REPOSITORY/blobs/ETAG`, which
+    /// may link on into `CACHE/blobs`. A model owns only what its own repository's blobs lead to there.
+    fn owns(&self, data: &Self) -> bool {
+        let Some(blobs) = self.folders.iter().find(|folder| folder.ends_with(BLOBS)) else {
+            return self.target.parent() == data.target.parent();
+        };
+        let is_in_store = blobs.ancestors().nth(2).is_some_and(|cache| data.target.starts_with(cache.join(BLOBS)));
+        data.target.parent() == Some(blobs) || (is_in_store && data.folders.contains(blobs))
     }
 }

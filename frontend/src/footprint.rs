@@ -3,45 +3,19 @@
 //! Two bytes of protobuf can be an empty attribute, which takes over a kilobyte, so a small file
 //! could exhaust the memory before any other limit is checked.
 
-use crate::{limits::MOST_STRUCTURE_BYTES, proto};
+use crate::{
+    limits::MOST_STRUCTURE_BYTES,
+    proto,
+    schema::{Field, Layout, MOST_DEPTH},
+};
 use bytes::Bytes;
 use prost::{
     DecodeError,
     encoding::{self, DecodeContext, WireType},
 };
 
-/// prost refuses a file whose messages are nested deeper.
-const MOST_DEPTH: u32 = 100;
 /// The least that an allocator sets aside for a string.
 const SMALLEST_BLOCK: usize = 32;
-
-/// How a message's fields are stored. `build.rs` derives it from the schema.
-trait Layout {
-    fn field(tag: u32) -> Field;
-}
-
-include!(concat!(env!("OUT_DIR"), "/layouts.rs"));
-
-enum Field {
-    /// Takes no more than its place in the message.
-    Inline,
-    Message {
-        bytes: usize,
-        field: fn(u32) -> Field,
-    },
-    Text,
-    /// A list of byte strings, which stay in the file.
-    Slices,
-    Floats,
-    /// A list of integers of this many bytes each.
-    Integers(usize),
-}
-
-impl Field {
-    fn message<M: Layout>(is_list: bool) -> Self {
-        Self::Message { bytes: if is_list { size_of::<M>() } else { 0 }, field: M::field }
-    }
-}
 
 #[derive(Default)]
 struct Footprint {

@@ -221,13 +221,8 @@ impl<'m> Importer<'m> {
         if let Some(function) = self.functions.called_by(node) {
             return self.inputs(node)?.map_or(Ok(None), |inputs| self.call(node, function, inputs));
         }
-        let operator = ops::find(&qualified_name(node)).ok_or(
-            if node.domain().is_empty() || node.domain().starts_with("ai.onnx") {
-                "this operator is not supported"
-            } else {
-                "not a standard ONNX operator; export without custom operators"
-            },
-        )?;
+        let name = qualified_name(node);
+        let operator = ops::find(&name).ok_or_else(|| crate::unsupported::reason(&name))?;
         let opset = self.frame.opset.or((!is_standard(node.domain())).then_some(1));
         let opset = opset.ok_or("the model does not say which opset it uses; is the file cut short?")?;
         let label = self.label(node);

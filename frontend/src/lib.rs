@@ -16,8 +16,11 @@ mod node;
 mod ops;
 mod order;
 mod refusal;
+mod schema;
 mod sparse;
 mod stack;
+mod text;
+mod unsupported;
 mod value;
 
 /// The ONNX messages.
@@ -32,3 +35,4 @@ pub use interface::{Options, import};
 pub use manual::operator_manual;
 pub use metadata::metadata;
 pub use refusal::{Blocker, Refusal};
+pub use text::escaped;

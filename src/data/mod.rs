@@ -78,7 +78,7 @@ fn decode_proto(bytes: Vec<u8>) -> Result<(String, Array)> {
     let name = Named::decode(&*bytes).unwrap_or_default().name;
     let raw = RawTensor::decode(bytes.into())?;
     let tensor = Tensor::from_bytes(dtype(raw.element.code()), &raw.shape, raw.data.to_vec())?;
-    Ok((String::from_utf8_lossy(&name).into(), tensor))
+    Ok((aotc_frontend::escaped(&name), tensor))
 }
 
 fn encode_proto(name: &str, tensor: &Tensor) -> Vec<u8> {

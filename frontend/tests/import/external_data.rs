@@ -8,8 +8,9 @@ use aotc_frontend::{
 use aotc_ir::graph::Graph;
 use prost::Message;
 use std::{
+    ffi::OsStr,
     fs,
-    os::unix::fs::symlink,
+    os::unix::{ffi::OsStrExt, fs::symlink},
     path::{Path, PathBuf},
 };
 
@@ -97,4 +98,52 @@ fn a_linked_model_may_link_to_data_beside_its_target() {
     fs::remove_file(&data).unwrap();
     symlink("../../secret", &data).unwrap();
     assert_refusal(open(&model), "outside the model's folder");
+}
+
+#[test]
+fn a_cached_model_owns_what_its_repository_links_to_in_the_shared_store() {
+    let folder = Folder::new();
+    assert_refusal(folder.import(&[("location", "data")]), "cannot be read");
+    for name in ["hub/blobs/ab", "hub/own/blobs", "hub/own/snapshots/main", "hub/other/blobs"] {
+        fs::create_dir_all(folder.path(name)).unwrap();
+    }
+    fs::copy(folder.path("model/model.onnx"), folder.path("hub/blobs/ab/graph")).unwrap();
+    for name in ["hub/blobs/ab/weights", "hub/other/blobs/plain"] {
+        fs::copy(folder.path("secret"), folder.path(name)).unwrap();
+    }
+    let link = |name: &str, target: &str| {
+        _ = fs::remove_file(folder.path(name));
+        symlink(target, folder.path(name)).unwrap();
+    };
+    link("hub/own/snapshots/main/model.onnx", "../../blobs/1");
+    link("hub/own/blobs/1", "../../blobs/ab/graph");
+    link("hub/other/blobs/2", "../../blobs/ab/weights");
+    let open_through = |first: &str, second: &str| {
+        link("hub/own/snapshots/main/data", first);
+        link("hub/own/blobs/2", second);
+        open(&folder.path("hub/own/snapshots/main/model.onnx"))
+    };
+    assert_eq!(output_values(&open_through("../../blobs/2", "../../blobs/ab/weights").unwrap()), [1.0, 2.0]);
+    for (first, second) in [
+        ("../../blobs/2", "../../../secret"),
+        ("../../blobs/2", "../../other/blobs/plain"),
+        ("../../../other/blobs/2", "../../blobs/ab/weights"),
+        ("../../../blobs/ab/weights", "../../blobs/ab/weights"),
+    ] {
+        assert_refusal(open_through(first, second), "outside the model's folder");
+    }
+    // A small model is not in the store, though its weights are.
+    fs::rename(folder.path("hub/blobs/ab/graph"), folder.path("hub/own/blobs/1")).unwrap();
+    assert_eq!(output_values(&open_through("../../blobs/2", "../../blobs/ab/weights").unwrap()), [1.0, 2.0]);
+}
+
+#[test]
+fn a_location_need_not_be_utf8() {
+    let folder = Folder::new();
+    assert_refusal(folder.import(&[("location", "#")]), "cannot be read");
+    let model = folder.path("model/model.onnx");
+    let file = fs::read(&model).unwrap().into_iter().map(|byte| if byte == b'#' { 0xbe } else { byte });
+    fs::write(&model, Vec::from_iter(file)).unwrap();
+    fs::rename(folder.path("model/weights"), folder.path("model").join(OsStr::from_bytes(&[0xbe]))).unwrap();
+    assert_eq!(output_values(&open(&model).unwrap()), [1.0, 2.0]);
 }

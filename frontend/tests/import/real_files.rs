@@ -1,9 +1,11 @@
 //! Files as tools really write them.
 
 use crate::support::*;
+use aotc_frontend::RawTensor;
 use aotc_frontend::proto::{
     AttributeProto, GraphProto, ModelProto, OperatorSetIdProto, SparseTensorProto, TensorProto, tensor_proto::DataType,
 };
+use prost::Message;
 
 #[test]
 fn nodes_may_be_unsorted_or_unused() {
@@ -94,4 +96,26 @@ fn a_sparse_initializer_has_positions_or_coordinates() {
     assert_refused(&sparse(&[2, 3], &[2, 2], &[0, 1, 0, 3]), "out of range");
     assert_refused(&sparse(&[2, 3], &[1], &[1]), "one integer index for each");
     assert_refused(&sparse(&[1 << 15, 1 << 15], &[2], &[1, 5]), "at most 1 GiB");
+}
+
+/// `file` with each `#` and `$` replaced by one of two bytes that are not UTF-8.
+fn in_code_page(file: Vec<u8>) -> Vec<u8> {
+    let stray = |byte| match byte {
+        b'#' => 0xbe,
+        b'$' => 0xed,
+        _ => byte,
+    };
+    file.into_iter().map(stray).collect()
+}
+
+#[test]
+fn names_that_are_not_utf8_stay_apart() {
+    let constants = vec![floats("#", &[1], &[5.0]), floats("$", &[1], &[7.0])];
+    let graph = GraphProto { output: vec![untyped("é#")], ..graph(vec![node("Sub", "#, $", "é#", &[])], constants) };
+    let model = ModelProto { doc_string: Some("#$".into()), ..model(graph) };
+    let graph = import_bytes(&in_code_page(model.encode_to_vec())).unwrap();
+    assert_eq!(output_values(&graph), [-2.0]);
+    assert_eq!(graph.outputs[0].name, r"é\xbe");
+    let tensor = RawTensor::decode(in_code_page(floats("#", &[1], &[5.0]).encode_to_vec()).into()).unwrap();
+    assert_eq!(tensor.data, 5f32.to_le_bytes()[..]);
 }

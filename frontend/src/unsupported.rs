@@ -1,0 +1,19 @@
+//! Why an operator is not in the registry, and what its user can do about that.
+
+/// What ONNX Runtime's highest optimization level writes to suit the machine that it runs on.
+const MACHINE_SPECIFIC: &[&str] =
+    &["com.microsoft.nchwc.", "com.microsoft.Nhwc", "com.microsoft.QLinearConv", "com.ms.internal.nhwc."];
+
+/// `name` starts with the operator's domain, unless that is the standard one.
+pub fn reason(name: &str) -> &'static str {
+    if MACHINE_SPECIFIC.iter().any(|prefix| name.starts_with(prefix)) {
+        "ONNX Runtime saved this file with a layout for one machine; compile the original, or save it again with \
+         graph_optimization_level = ORT_ENABLE_EXTENDED"
+    } else if name.starts_with("com.microsoft.") {
+        "this operator of ONNX Runtime is not supported; if an optimizer wrote it, compile the original"
+    } else if name.starts_with("ai.onnx") || !name.contains('.') {
+        "this operator is not supported"
+    } else {
+        "not a standard ONNX operator; export without custom operators"
+    }
+}
