@@ -60,6 +60,7 @@ pub fn for_one_level(
     // Import has already composed the views and turned shape arithmetic into symbols.
     let Imported { graph, metadata, external_files } = import(model, options)?;
     let graph = passes::hoist_checks(&graph);
+    let graph = passes::quantized_products(&graph);
     let graph = passes::byte_products(&graph, &machine);
     let graph = passes::fuse(&graph);
     let graph = passes::find_contractions(&graph);

@@ -90,10 +90,21 @@ fn softmax_type(n: &Node, scores: Tensor) -> Result<ElementType> {
 
 /// A softmax over the keys that gives zeros for a query that may see none.
 pub fn masked_softmax(n: &mut Node, x: Tensor) -> Result<Tensor> {
-    let largest = n.reduce(Binary::Max, x, &[3]);
+    softmax_with_sinks(n, x, None)
+}
+
+/// Like [`masked_softmax`]. A sink is one more score for each head, whose share goes to no key.
+pub fn softmax_with_sinks(n: &mut Node, x: Tensor, sinks: Option<Tensor>) -> Result<Tensor> {
+    let mut largest = n.reduce(Binary::Max, x, &[3]);
+    if let Some(sinks) = sinks {
+        largest = n.map(&largest.shape(), |at| largest.at(at).max(sinks.at(&at[1..2])));
+    }
     let shift = n.apply(largest, |largest| largest.equals(f64::NEG_INFINITY).select(0.like(largest), largest));
     let powers = n.elementwise([x, shift], |[x, shift]| (x - shift).exp())?;
-    let sum = n.reduce(Binary::Add, powers, &[3]);
+    let mut sum = n.reduce(Binary::Add, powers, &[3]);
+    if let Some(sinks) = sinks {
+        sum = n.map(&sum.shape(), |at| sum.at(at) + (sinks.at(&at[1..2]) - shift.at(at)).exp());
+    }
     let scale = n.apply(sum, |sum| sum.equals(0.0).select(sum, 1.like(sum) / sum));
     n.elementwise([powers, scale], |[power, scale]| power * scale)
 }
@@ -212,7 +223,7 @@ fn flex_attention(n: &mut Node) -> Result<Outputs> {
 }
 
 /// The rows of the cosines or sines at `position` for the tokens of `x`, as `[batch, token, pair]`.
-pub fn angles(n: &mut Node, position: usize, x: Tensor, ids: Tensor, pairs: Dim) -> Result<Tensor> {
+fn angles(n: &mut Node, position: usize, x: Tensor, ids: Tensor, pairs: Dim) -> Result<Tensor> {
     let table = n.input_like(position, x)?;
     let [rows, _] = extents(n, position)?;
     n.require_shape(position, &[rows, pairs])?;

@@ -18,7 +18,7 @@ fn conv(n: &mut Node) -> Result<Outputs> {
     let x = n.float_input(0)?;
     let weight = n.input_like(1, x)?;
     let bias = n.optional_like(2, x)?;
-    let y = super::integer_product::convolve_reals(n, x, weight)?;
+    let y = convolve(n, x, weight, Expr::int(x.dtype(), 0), |x, w| x * w)?;
     Ok(with_bias(n, y, bias)?.into())
 }
 

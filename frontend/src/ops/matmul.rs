@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use super::{Operator, gather::index_input, integer_product::multiply_reals, op};
+use super::{Operator, gather::index_input, op};
 use crate::node::{Node, Outputs};
 use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
 
@@ -10,6 +10,10 @@ fn matmul(n: &mut Node) -> Result<Outputs> {
     let a = n.numeric_input(0)?;
     let b = n.input_like(1, a)?;
     Ok(multiply_reals(n, a, b)?.into())
+}
+
+pub fn multiply_reals(n: &mut Node, a: Tensor, b: Tensor) -> Result<Tensor> {
+    multiply(n, a, b, |a, b| a * b)
 }
 
 /// numpy's matmul: y[…, i, j] = Σ product(a[…, i, k], b[…, k, j]). A vector has no `i` or `j`.

@@ -9,9 +9,9 @@ mod control;
 mod convolution;
 mod cumulative;
 mod detection;
-mod determinant;
 mod einsum;
 mod elementwise;
+mod elimination;
 mod formula;
 mod fourier;
 mod gather;
@@ -72,9 +72,9 @@ const FAMILIES: &[&[Operator]] = &[
     convolution::OPERATORS,
     cumulative::OPERATORS,
     detection::OPERATORS,
-    determinant::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
+    elimination::OPERATORS,
     gather::OPERATORS,
     gguf::OPERATORS,
     integer_product::OPERATORS,
@@ -83,7 +83,11 @@ const FAMILIES: &[&[Operator]] = &[
     matmul::OPERATORS,
     microsoft::attention::OPERATORS,
     microsoft::fused::OPERATORS,
+    microsoft::grouped_attention::OPERATORS,
+    microsoft::integer_to_float::OPERATORS,
+    microsoft::predecessors::OPERATORS,
     microsoft::quantized::OPERATORS,
+    microsoft::rotary::OPERATORS,
     microsoft::weights::OPERATORS,
     ngrams::OPERATORS,
     normalization::OPERATORS,

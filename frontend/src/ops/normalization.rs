@@ -20,8 +20,9 @@ pub const OPERATORS: &[Operator] = &[
     op("LogSoftmax", log_softmax),
     op("LpNormalization", lp_normalization),
     op("MeanVarianceNormalization", mean_variance_normalization),
-    op("RMSNormalization", rms_normalization),
-    op("SimplifiedLayerNormalization", rms_normalization).limited("ONNX Runtime's name for RMSNormalization."),
+    op("RMSNormalization", |n| Ok(rms_normalization(n)?[..1].to_vec().into())),
+    op("SimplifiedLayerNormalization", |n| Ok(rms_normalization(n)?.to_vec().into()))
+        .limited("ONNX Runtime's name for RMSNormalization, which can also give its factor."),
     op("Softmax", softmax),
 ];
 
@@ -155,15 +156,17 @@ pub fn reciprocal_root_mean_square(n: &mut Node, x: Tensor, axes: &[usize], epsi
     n.apply(power, |power| reciprocal_root(power + epsilon))
 }
 
-fn rms_normalization(n: &mut Node) -> Result<Outputs> {
+/// The result, and the factor that normalizes each row.
+fn rms_normalization(n: &mut Node) -> Result<[Value; 2]> {
     let given = n.float_input(0)?;
     let scale = n.float_input(1)?;
     let epsilon = n.float("epsilon", 1e-5)?;
-    let (_, x) = stashed(n, given)?;
+    let (stash, x) = stashed(n, given)?;
     let axes: Vec<usize> = (n.axis(-1, x.rank())?..x.rank()).collect();
     let factor = reciprocal_root_mean_square(n, x, &axes, epsilon);
     let y = n.elementwise([x, factor, scale], |[x, factor, scale]| (x * factor).cast(scale.dtype()) * scale)?;
-    Ok(Value::Tensor(y, n.element_type(1)?).into())
+    let factor = n.apply(factor, |factor| stash.convert(factor));
+    Ok([Value::Tensor(y, n.element_type(1)?), Value::Tensor(factor, stash)])
 }
 
 fn mean_variance_normalization(n: &mut Node) -> Result<Outputs> {

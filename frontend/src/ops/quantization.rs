@@ -87,7 +87,7 @@ fn quantize(n: &mut Node) -> Result<Outputs> {
     Ok(Value::Tensor(y, to).into())
 }
 
-/// A contraction finds the integers and the scale in this formula; see [`super::integer_product`].
+/// The pass `quantized_products` finds the integers and the scale in this formula.
 fn dequantize(n: &mut Node) -> Result<Outputs> {
     let x = n.numeric_input(0)?;
     let to = type_attribute(n, "output_dtype")?.map_or(n.element_type(1), Ok)?;

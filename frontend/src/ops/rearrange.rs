@@ -95,11 +95,13 @@ fn one_hot(n: &mut Node) -> Result<Outputs> {
     let depth = n.scalar_input(1)?.ok_or("the depth is missing")?;
     let axis = n.axis(-1, indices.rank() + 1)?;
     let depth = n.integer(depth);
+    let wraps = n.opset() >= 11;
     require_sizes(n, &[depth])?;
     let [off, on] = n.elements(values)?[..] else { return Err(format!("{} must have two elements", n.describe(2))) };
     let y = n.map(&[&indices.shape()[..axis], &[depth], &indices.shape()[axis..]].concat(), |at| {
         let index = indices.at(&[&at[..axis], &at[axis + 1..]].concat()).cast(DType::I64);
-        (index.equals(at[axis]) | index.equals(at[axis] - depth)).select(on, off)
+        let is_hot = index.equals(at[axis]);
+        if wraps { is_hot | index.equals(at[axis] - depth) } else { is_hot }.select(on, off)
     });
     Ok(Value::Tensor(y, n.element_type(2)?).into())
 }

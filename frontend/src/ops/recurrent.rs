@@ -7,6 +7,7 @@ use super::{
     control::{Iteration, for_each},
     formula::{Activation, Formula},
     gather::index_input,
+    heap::INTERNAL,
     op,
     shape::extents,
 };
@@ -15,9 +16,9 @@ use crate::{
     proto::attribute_proto::AttributeType,
     value::Value,
 };
-use aotc_ir::{Dim, Expr, Tensor, graph::Result};
+use aotc_ir::{Binary, Dim, Expr, Tensor, graph::Result};
 
-pub const OPERATORS: &[Operator] = &[op("GRU", gru), op("LSTM", |n| lstm(n, UNCHANGED)), op("RNN", rnn)];
+pub const OPERATORS: &[Operator] = &[op("GRU", gru), op("LSTM", |n| lstm(n, None)), op("RNN", rnn)];
 
 /// The activations of all directions, of which each has as many as `defaults`.
 fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
@@ -35,10 +36,8 @@ fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Act
     names.iter().map(|name| Formula::named(name)?.with(&mut next)).collect()
 }
 
-/// What the input and the hidden state go through before they meet the weights.
-pub type Prepare = fn(&mut Node, Tensor) -> Tensor;
-
-const UNCHANGED: Prepare = |_, x| x;
+/// Rounds the input or the hidden state before it meets the weights, by the range of all its elements.
+pub type Quantize = fn(&mut Node, Tensor) -> Tensor;
 
 /// What distinguishes the three operators.
 struct Kind<'a> {
@@ -46,7 +45,7 @@ struct Kind<'a> {
     activations: &'a [&'a str],
     /// The inputs that hold the initial states, the hidden one first.
     states: &'a [usize],
-    prepare: Prepare,
+    quantize: Option<Quantize>,
 }
 
 /// One time step in one direction. Its formulas are indexed by sample and hidden unit.
@@ -54,6 +53,7 @@ struct Step<'a> {
     direction: Dim,
     time: Dim,
     shape: [Dim; 2],
+    lengths: Option<Tensor>,
     /// `x × Wᵀ` plus its bias, by time, sample and gate unit.
     projected: Tensor,
     recurrence: Tensor,
@@ -85,6 +85,14 @@ impl Step<'_> {
         })
     }
 
+    /// ONNX Runtime reads `h` from the last step's output, if there is one. A sample that had ended by
+    /// then has zeros there, and so no say in the range.
+    fn quantized(&self, n: &mut Node, h: Tensor, quantize: Quantize) -> Tensor {
+        let Some(lengths) = self.lengths.filter(|_| n.has_output(0)) else { return quantize(n, h) };
+        let output = n.map(&self.shape, |at| lengths.at(&at[..1]).at_least(self.time).select(h.at(at), 0));
+        quantize(n, output)
+    }
+
     /// The input's share of a gate plus the state's, from a product that starts at gate 0.
     fn gate(&self, recurred: Tensor, gate: i64, at: &[Dim]) -> Expr {
         self.input(gate, at) + recurred.at(&[at[0], self.unit(gate, at)])
@@ -96,7 +104,7 @@ impl Step<'_> {
 }
 
 fn rnn(n: &mut Node) -> Result<Outputs> {
-    recurrent(n, Kind { gates: 1, activations: &["Tanh"], states: &[5], prepare: UNCHANGED }, |n, step, state| {
+    recurrent(n, Kind { gates: 1, activations: &["Tanh"], states: &[5], quantize: None }, |n, step, state| {
         let recurred = step.recur(n, state[0], 0, 1);
         vec![n.map(&step.shape, |at| step.activate(0, step.gate(recurred, 0, at)))]
     })
@@ -104,7 +112,7 @@ fn rnn(n: &mut Node) -> Result<Outputs> {
 
 fn gru(n: &mut Node) -> Result<Outputs> {
     let resets_last = n.flag("linear_before_reset", false)?;
-    let kind = Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: &[5], prepare: UNCHANGED };
+    let kind = Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: &[5], quantize: None };
     recurrent(n, kind, |n, step, state| {
         let h = state[0];
         let recurred = step.recur(n, h, 0, if resets_last { 3 } else { 2 });
@@ -123,7 +131,7 @@ fn gru(n: &mut Node) -> Result<Outputs> {
     })
 }
 
-pub fn lstm(n: &mut Node, prepare: Prepare) -> Result<Outputs> {
+pub fn lstm(n: &mut Node, quantize: Option<Quantize>) -> Result<Outputs> {
     const INPUT: i64 = 0;
     const OUTPUT: i64 = 1;
     const FORGET: i64 = 2;
@@ -132,9 +140,9 @@ pub fn lstm(n: &mut Node, prepare: Prepare) -> Result<Outputs> {
     let peepholes = n.optional_like(7, n.input(0)?)?;
     let [directions, _, hidden] = extents(n, 2)?;
     n.require_shape(7, &[directions, hidden * 3])?;
-    let kind = Kind { gates: 4, activations: &["Sigmoid", "Tanh", "Tanh"], states: &[5, 6], prepare };
+    let kind = Kind { gates: 4, activations: &["Sigmoid", "Tanh", "Tanh"], states: &[5, 6], quantize };
     recurrent(n, kind, |n, step, state| {
-        let h = prepare(n, state[0]);
+        let h = quantize.map_or(state[0], |quantize| step.quantized(n, state[0], quantize));
         let recurred = step.recur(n, h, 0, 4);
         let gate = |gate: i64, cell: Tensor, at: &[Dim]| {
             let sum = step.gate(recurred, gate, at);
@@ -158,6 +166,21 @@ fn lengths(n: &mut Node, batch: Dim, steps: Dim) -> Result<Option<Tensor>> {
     Ok(Some(n.map(&[batch], |at| given.at(at).lookup(steps + 1, &fault, Expr::index))))
 }
 
+/// `x`, which is indexed by time, sample and feature, with each sample reversed within its own length.
+fn reversed_within(n: &mut Node, x: Tensor, lengths: Tensor) -> Tensor {
+    n.map(&x.shape(), |at| {
+        let length = lengths.at(&at[1..2]);
+        let time = length.greater(at[0]).select(length - 1 - at[0], at[0]);
+        time.lookup(x.dim(0), INTERNAL, |time| x.at(&[time, at[1], at[2]]))
+    })
+}
+
+/// `x` with zeros at the times that no sample reaches.
+fn without_idle_times(n: &mut Node, x: Tensor, lengths: Tensor) -> Tensor {
+    let longest = n.reduce(Binary::Max, lengths, &[0]).at(&[0.into()]);
+    n.map(&x.shape(), |at| longest.greater(at[0]).select(x.at(at), 0))
+}
+
 /// Runs `cell`, which gives the next states from the current ones, over time in each direction.
 fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]) -> Vec<Tensor>) -> Result<Outputs> {
     let x = n.float_input(0)?;
@@ -168,7 +191,6 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
     let bias = n.optional_like(3, x)?;
     let time_first = |n: &mut Node, x: Tensor| if is_batch_first { n.transpose(x, &[1, 0, 2]) } else { x };
     let x = time_first(n, x);
-    let x = (kind.prepare)(n, x);
     let backward: &[bool] = match n.choice("direction", &["forward", "reverse", "bidirectional"])? {
         "forward" => &[false],
         "reverse" => &[true],
@@ -197,9 +219,13 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
     let activations = activations(n, kind.activations, backward.len())?;
     let clip = n.optional_float("clip")?;
     let lengths = lengths(n, batch, steps)?;
+    let x = kind.quantize.map_or(x, |quantize| {
+        let used = lengths.map_or(x, |lengths| without_idle_times(n, x, lengths));
+        quantize(n, used)
+    });
     let shape = [batch, hidden];
     let zero = Expr::int(x.dtype(), 0);
-    // A sample that has ended, or going backward has not begun, keeps its state and outputs zeros.
+    // A sample that has ended keeps its state and outputs zeros.
     let while_active = |n: &mut Node, time: Dim, next: Tensor, otherwise: Option<Tensor>| match lengths {
         Some(lengths) => n.map(&shape, |at| {
             lengths.at(&at[..1]).greater(time).select(next.at(at), otherwise.map_or(zero, |old| old.at(at)))
@@ -212,6 +238,9 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
     for (position, &is_backward) in backward.iter().enumerate() {
         let direction = Dim::from(position);
         let activations = &activations[position * kind.activations.len()..];
+        // Going backward, each sample starts at its own end.
+        let reversal = lengths.filter(|_| is_backward);
+        let x = reversal.map_or(x, |lengths| reversed_within(n, x, lengths));
         let mut projected = n.map(&[steps, batch, units], |at| {
             Expr::sum(&[x.dim(2)], |k| x.at(&[at[0], at[1], k[0]]) * weight.at(&[direction, at[2], k[0]]))
         });
@@ -222,18 +251,22 @@ fn recurrent(n: &mut Node, kind: Kind, cell: impl Fn(&mut Node, &Step, &[Tensor]
             Value::native(n.map(&shape, |at| state.map_or(zero, |state| state.at(&[direction, at[0], at[1]]))))
         };
         let first: Vec<Value> = initial.iter().map(first).collect();
-        let time = |step: Dim| if is_backward { steps - 1 - step } else { step };
+        let time = |step: Dim| if is_backward && reversal.is_none() { steps - 1 - step } else { step };
         let results = for_each(n, steps, &first, |n, step, state| {
             let state = tensors(&state);
             let time = time(step);
-            let next =
-                cell(n, &Step { direction, time, shape, projected, recurrence, bias, activations, clip }, &state);
+            let next = cell(
+                n,
+                &Step { direction, time, shape, lengths, projected, recurrence, bias, activations, clip },
+                &state,
+            );
             let items = Vec::from_iter(n.has_output(0).then(|| Value::native(while_active(n, time, next[0], None))));
             let state =
                 next.into_iter().zip(state).map(|(next, old)| Value::native(while_active(n, time, next, Some(old))));
             Ok(Iteration { state: state.collect(), items })
         })?;
         let history = tensors(&results.items).pop();
+        let history = history.map(|history| reversal.map_or(history, |lengths| reversed_within(n, history, lengths)));
         outputs[0].push(n.map(&[steps, 1.into(), batch, hidden], |at| {
             history.map_or(zero, |history| history.at(&[time(at[0]), at[2], at[3]]))
         }));

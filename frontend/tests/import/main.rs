@@ -8,6 +8,7 @@ mod fourier;
 mod functions;
 mod fuzzed;
 pub mod messages;
+mod microsoft;
 mod operators;
 mod quantization;
 mod real_files;

@@ -89,3 +89,16 @@ fn a_fused_activation_takes_its_second_parameter_without_the_first() {
     let constants = vec![floats("a", &[1, 1], &[1.25]), floats("b", &[1, 3], &[-2.0, 0.0, 1.0])];
     assert_eq!(output_values(&imported(&model(graph(vec![gemm], constants)))), [0.0, 0.25, 0.5]);
 }
+
+#[test]
+fn one_hot_counts_from_the_end_only_from_opset_11() {
+    let hot = |opset: i64| {
+        let constants = vec![integers("at", &[-1, 1]), integers("depth", &[3]), floats("values", &[2], &[-2.0, 5.0])];
+        output_values(&imported(&model_at(
+            opset,
+            graph(vec![node("OneHot", "at, depth, values", "y", &[])], constants),
+        )))
+    };
+    assert_eq!(hot(9), [-2.0, -2.0, -2.0, -2.0, 5.0, -2.0]);
+    assert_eq!(hot(11), [-2.0, -2.0, 5.0, -2.0, 5.0, -2.0]);
+}

@@ -2,14 +2,22 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{
-    AttributeProto, ModelProto, NodeProto, attribute_proto::AttributeType, tensor_proto::DataType,
+    AttributeProto, GraphProto, ModelProto, NodeProto, attribute_proto::AttributeType, tensor_proto::DataType,
 };
-use aotc_ir::{DType, Node, graph::Step};
+use aotc_ir::{
+    DType, Node,
+    graph::{Graph, Step},
+    passes::quantized_products,
+};
+
+fn folded(model: &ModelProto) -> Graph {
+    quantized_products(&imported(model))
+}
 
 /// The type of each sum, and those of the tensors that it reads.
 fn sums(model: &ModelProto) -> Vec<(DType, Vec<DType>)> {
     let body = |step: &Step| if let Step::Map(tensor) = step { tensor.body() } else { None };
-    let bodies = imported(model).steps.iter().filter_map(body).collect::<Vec<_>>();
+    let bodies = folded(model).steps.iter().filter_map(body).collect::<Vec<_>>();
     let reductions = bodies.into_iter().filter(|body| matches!(body.node(), Node::Reduce(..)));
     reductions.map(|sum| (sum.dtype(), sum.loads().iter().map(|(tensor, _)| tensor.dtype()).collect())).collect()
 }
@@ -45,6 +53,7 @@ fn dequantized_operands_are_multiplied_as_integers() {
     ];
     for (model, expected) in cases {
         assert_eq!(sums(&model), [(DType::I32, vec![DType::I16; 2])]);
+        assert_eq!(output_values(&folded(&model)), expected);
         assert_eq!(output_values(&imported(&model)), expected);
     }
 }
@@ -54,6 +63,29 @@ fn a_scale_along_the_sum_keeps_it_in_floats() {
     let model = dequantized(&[1, 2], &[2, 2], 0, &[node("MatMul", "a, b", "y", &[])]);
     assert_eq!(sums(&model), [(DType::F32, vec![DType::F32; 2])]);
     assert_eq!(output_values(&imported(&model)), [65025.0, 65024.0]);
+}
+
+#[test]
+fn padding_other_than_zero_keeps_the_sum_in_floats() {
+    let padded = |fill: f32| {
+        let nodes = [node("Pad", "a, pads, fill", "p", &[]), node("MatMul", "p, b", "y", &[])];
+        let mut model = dequantized(&[1, 2], &[2, 2], 1, &nodes);
+        let constants = [integers("pads", &[1, 0, 0, 0]), floats("fill", &[], &[fill])];
+        model.graph.as_mut().unwrap().initializer.extend(constants);
+        (sums(&model)[0].0, output_values(&folded(&model)))
+    };
+    assert_eq!(padded(0.0), (DType::I32, vec![0.0, 0.0, 65025.0, 129794.0]));
+    assert_eq!(padded(0.25), (DType::F32, vec![-127.5, -381.0, 65025.0, 129794.0]));
+}
+
+#[test]
+fn a_sum_that_could_overflow_stays_in_floats() {
+    let summed_in = |depth: i64| {
+        let nodes = vec![node("DequantizeLinear", "q, scale", "x", &[]), node("MatMul", "x, x", "y", &[])];
+        let input = vec![input("q", DataType::Uint8, &[depth])];
+        sums(&model(GraphProto { input, ..graph(nodes, vec![floats("scale", &[], &[0.5])]) }))[0].0
+    };
+    assert_eq!([33_025, 33_026].map(summed_in), [DType::I32, DType::F32]);
 }
 
 #[test]

@@ -4,9 +4,11 @@ mod byte_products;
 mod find_contractions;
 mod fuse;
 mod hoist_checks;
+mod quantized_products;
 pub(crate) mod rewriter;
 
 pub use byte_products::byte_products;
 pub use find_contractions::find_contractions;
 pub use fuse::fuse;
 pub use hoist_checks::hoist_checks;
+pub use quantized_products::quantized_products;

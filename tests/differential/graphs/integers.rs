@@ -36,7 +36,8 @@ fn quantize(g: &mut Generator, x: Id) -> Option<Id> {
 
 fn dequantized(g: &mut Generator, x: Id, zero: Id, axis: i64) -> Option<Id> {
     let shape = g.shape(zero);
-    let scale = g.constant(DataType::Float, &shape, Data::Listed(vec![1.0 / 256.0; count(&shape) as usize]));
+    let scales = (0..count(&shape)).map(|channel| 1.0 / f64::from(256 << (channel % 3))).collect();
+    let scale = g.constant(DataType::Float, &shape, Data::Listed(scales));
     g.node("DequantizeLinear", &[x, scale, zero], vec![("axis", Int(axis))])
 }
 
@@ -69,6 +70,8 @@ fn product(g: &mut Generator, x: Id) -> Option<Id> {
     let kind = g.one_of(&[Int8, Int8, Uint8]);
     let values = g.rng.choice([Data::Extreme, Data::Between(-64, 64), Data::Noise(2.0), Data::Noise(2.0)])?;
     let w = g.operand(kind, &shape, values, 75);
+    // A scale that varies along the sum must keep the product in floats.
+    let is_along_sum = shape.len() == 2 && g.chance(20);
     let channels = (is_convolution || shape.len() == 2).then_some(shape[axis]);
     let x_zero = zero_point(g, g.kind(x), None);
     let w_zero = zero_point(g, kind, channels);
@@ -76,6 +79,11 @@ fn product(g: &mut Generator, x: Id) -> Option<Id> {
     let [a, b] = ordered(x, w);
     let [a_zero, b_zero] = ordered(x_zero, w_zero);
     match g.rng.u8(..4) {
+        0 if is_along_sum => {
+            let w_zero = zero_point(g, kind, Some(shape[1 - axis]));
+            let operands = ordered(dequantized(g, x, x_zero, 0)?, dequantized(g, w, w_zero, 1 - axis as i64)?);
+            g.rounded(operators[1], &operands, attributes)
+        }
         0 => {
             let operands = ordered(dequantized(g, x, x_zero, 0)?, dequantized(g, w, w_zero, axis as i64)?);
             g.rounded(operators[1], &operands, attributes)

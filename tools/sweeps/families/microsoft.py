@@ -45,15 +45,11 @@ def fused_rows(d: Draw) -> Case:
         microsoft("BiasGelu", x, shift),
         microsoft("FastGelu", x, bias),
         microsoft("QuickGelu", x, alpha=d.maybe(1.0)),
-        node("SimplifiedLayerNormalization", OPSET, x, scale, epsilon=epsilon),
+        node("SimplifiedLayerNormalization", OPSET, x, scale, epsilon=epsilon, outputs=d.randint(1, 2)),
         *[microsoft("SkipLayerNormalization", x, skip, scale, d.maybe(shift), bias, outputs=4, epsilon=epsilon)] * 2,
         microsoft("SkipSimplifiedLayerNormalization", x, skip, scale, bias, outputs=4, epsilon=epsilon),
         *[microsoft("EmbedLayerNormalization", *embedded, outputs=3, epsilon=epsilon)] * 2,
     )
-    if len(case.graph.output) == 4:
-        # The statistics are for training.
-        case.graph.node[0].output[1:3] = ["", ""]
-        del case.graph.output[1:3]
     return case.but(tolerance=1e-3)
 
 
@@ -129,7 +125,14 @@ def quantized_layers(d: Draw) -> Case:
         microsoft("QLinearAveragePool", *operand(*shape), *linear(), channels_last=d.maybe(1), **window),
         microsoft("QLinearSoftmax", *operand(*shape), *probabilities, axis=d.axis(4), opset=d.pick(11, 13)),
         microsoft("QLinearWhere", d.fast.noise(shape, bool), *operand(*shape), *operand(*shape[2:]), *linear()),
-        microsoft("QGemm", *gemm, *d.pick((), linear(0.1)), transA=flips[0], transB=flips[1], alpha=d.maybe(0.5)),
+        microsoft(
+            "QGemm",
+            *gemm,
+            *d.pick((), linear(0.1), linear(0.1)[:1]),
+            transA=flips[0],
+            transB=flips[1],
+            alpha=d.maybe(0.5),
+        ),
         microsoft("MatMulIntegerToFloat", a, b, a_scale, b_scale, a_zero, b_zero, d.maybe(weight(d, columns))),
         # Without VNNI, ONNX Runtime saturates sums of unsigned times large signed bytes.
         microsoft(
@@ -145,7 +148,36 @@ def quantized_layers(d: Draw) -> Case:
     return case.but(integer_slack=1)
 
 
-@sweep(20)
+@sweep(24)
+def scales_of_integer_products(d: Draw) -> Case:
+    """Square products too, in which a scale would fit the wrong axis."""
+    (rows, depth, columns), batch = d.pick([3, 3, 3], [2, 5, 4]), d.pick([], [2])
+    a, b = d.fast.between(0, 255, [*batch, rows, depth], np.uint8), codes(d, [depth, columns], np.dtype(np.uint8))
+    shapes = [d.pick([], [1], [rows, 1], [*batch, rows, 1]), d.pick([], [columns], [1, columns])]
+    scales = [parameter(d.noise(shape)) for shape in shapes][:: d.each(1, -1)]
+    zeros = d.maybe(constant(120, np.uint8)), d.maybe(codes(d, [columns], np.dtype(np.uint8)))
+    return microsoft("MatMulIntegerToFloat", a, b, *scales, *zeros, d.maybe(parameter(d.noise([columns], scale=999))))
+
+
+@sweep(12)
+def predecessors(d: Draw) -> Case:
+    size = d.fast.randint(1, 6)
+    matrices = d.fast.noise([*d.fast.shape(d.randint(0, 2), 1), size, size])
+    matrices += np.eye(size, dtype=np.float32)[::-1] * 5
+    x, grid = d.fast.noise([2, 3, *d.fast.ints(2, 6, 2)]), d.fast.noise([2, *d.fast.ints(1, 4, 2), 2])
+    modes = {"mode": d.maybe("bilinear", "nearest", "bicubic"), "padding_mode": d.maybe("border", "reflection")}
+    return d.each(microsoft("Inverse", matrices), microsoft("GridSample", x, grid, align_corners=d.maybe(1), **modes))
+
+
+@sweep(12)
+def weights_by_levels(d: Draw) -> Case:
+    depth, columns, block = d.pick(7, 32, 80), d.pick(1, 5, 20), d.pick(16, 64)
+    a = d.fast.noise([*d.fast.shape(d.randint(0, 2), 1), depth])
+    b, largest = codes(d, [-(-depth * columns // 2)], np.dtype(np.uint8)), weight(d, -(-depth * columns // block))
+    return microsoft("MatMulBnb4", a, b, largest, K=depth, N=columns, block_size=block, quant_type=d.each(0, 1))
+
+
+@sweep(30)
 def quantized_recurrences(d: Draw) -> Case:
     direction, hidden, width = d.each("forward", "reverse", "bidirectional"), d.pick(1, 3, 9), d.pick(1, 4, 19)
     ways, dtype, batch = 1 + (direction == "bidirectional"), d.among_types(*BYTES), d.fast.randint(1, 3)
@@ -159,7 +191,7 @@ def quantized_recurrences(d: Draw) -> Case:
         x,
         *weights,
         d.maybe(weight(d, ways, 8 * hidden)),
-        None,
+        d.maybe(*[d.fast.between(0, len(x), [batch], np.int32)] * 2),
         state,
         state,
         None,
@@ -169,6 +201,9 @@ def quantized_recurrences(d: Draw) -> Case:
         zero,
     )
     case = microsoft("DynamicQuantizeLSTM", *inputs, outputs=3, direction=direction, hidden_size=hidden)
+    if d.chance(0.3):
+        case.graph.node[0].output[0] = ""
+        del case.graph.output[0]
     return case.but(tolerance=1e-3)
 
 
@@ -249,22 +284,27 @@ def fused_attentions(d: Draw) -> Case:
     return microsoft(operator, *inputs, outputs=1 + has_past, **attributes)
 
 
-@sweep(40)
+@sweep(60)
 def grouped_attentions(d: Draw) -> Case:
     shared, width, past, length = d.randint(1, 2), d.pick(16, 32), d.fast.pick(0, 0, 1, 6), d.fast.pick(1, 1, 3)
     heads, batch = shared * d.randint(1, 3), 1 if past and length > 1 else d.fast.randint(1, 2)
     q, k, v = (d.fast.noise([batch, length, count * width]) for count in (heads, shared, shared))
+    # A layer that shares a cache brings no keys, and finds them all in the past.
+    shares = d.chance(0.3)
     operands: list[Array | None] = d.pick([q, k, v], [np.concatenate([q, k, v], 2), None, None])
+    operands = [q, k[:, :0], v[:, :0]] if shares else operands
+    stored = past + length + d.fast.pick(0, 2) if shares or d.chance(0.3) else past
     # When decoding, samples differ in how much of the past they use.
     last = d.fast.between(past - min(past, 2) * (length == 1), past, [batch], np.int32) + np.int32(length - 1)
-    cache, total = d.fast.noise([2, batch, shared, past, width]), parameter(past + length, np.int32)
+    cache, total = d.fast.noise([2, batch, shared, stored, width]), parameter(past + length, np.int32)
     turns = d.maybe(1, 1)
     tables = [weight(d, 12, pairs) for pairs in [d.pick(8, width // 2)] * 2] if turns else [None, None]
     added = d.maybe(d.fast.noise([batch, 1, length, past + length]))
     attributes = {"do_rotary": turns, "rotary_interleaved": d.maybe(1), "local_window_size": d.maybe(-1, 2, 4)}
-    attributes |= {"num_heads": heads, "kv_num_heads": shared, "outputs": 3}
+    attributes |= {"num_heads": heads, "kv_num_heads": shared, "outputs": 3, "smooth_softmax": d.maybe(0, 1)}
+    attributes |= d.pick({}, {"kv_cache_bit_width": 0}, {"causal": 0, "local_window_size": None})
     positions = d.maybe(d.fast.between(0, 8, [batch, length])) if turns else None
-    inputs = *operands, *cache, last, total, *tables, positions, added
+    inputs = *operands, *cache, last, total, *tables, positions, added, d.maybe(weight(d, heads))
     return microsoft("GroupQueryAttention", *inputs, scale=d.maybe(0.0, 0.3), softcap=d.maybe(2.0), **attributes)
 
 
@@ -273,8 +313,10 @@ def fused_rotations(d: Draw) -> Case:
     (batch, length), heads, width, rotated = d.fast.ints(1, 4, 2), d.randint(1, 3), d.pick(4, 20), d.maybe(2)
     x = d.fast.noise(d.pick([batch, length, heads * width], [batch, heads, length, width]))
     ids = d.fast.between(0, 4, d.pick([1], [batch, length]))
-    tables = [weight(d, 9, (rotated or width) // 2) for _ in "cs"]
+    tables = [weight(d, 9, columns // 2) for columns in [d.pick(rotated or width, width)] * 2]
     attributes = {
+        "scale": d.maybe(2.0),
+        "is_packed_batching": d.maybe(1),
         "interleaved": d.maybe(1),
         "rotary_embedding_dim": rotated,
         "num_heads": heads if rotated else d.maybe(0, heads),

@@ -9,11 +9,12 @@ use crate::{
         elementwise::float,
         formula::Formula,
         gather::index_input,
-        integer_product::multiply_reals,
+        matmul::multiply_reals,
         normalization::{reciprocal_root_mean_square, standardize},
         op,
         shape::extents,
     },
+    value::Value,
 };
 use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
 
@@ -111,14 +112,23 @@ fn with_skip(n: &mut Node, bias: usize) -> Result<Tensor> {
 
 fn skip_layer_normalization(n: &mut Node) -> Result<Outputs> {
     let sum = with_skip(n, 4)?;
-    Ok([&normalized(n, sum, 2)?[..], &[sum]].concat().into())
+    let [y, mean, factor] = normalized(n, sum, 2)?;
+    Ok(skip_outputs(n, y, [mean, factor], sum))
+}
+
+/// The statistics are `float32` whatever the input is.
+fn skip_outputs(n: &mut Node, y: Tensor, statistics: [Tensor; 2], sum: Tensor) -> Outputs {
+    let [mean, factor] = statistics.map(|each| Value::native(n.cast(each, DType::F32)));
+    vec![n.typed_like_inputs(y), mean, factor, n.typed_like_inputs(sum)].into()
 }
 
 fn skip_rms_normalization(n: &mut Node) -> Result<Outputs> {
     let sum = with_skip(n, 3)?;
     let factor = reciprocal_root_mean_square(n, sum, &[sum.rank() - 1], n.float("epsilon", 1e-12)?);
     let y = n.elementwise([sum, factor], |[sum, factor]| sum * factor)?;
-    Ok(vec![scaled(n, y, 2)?, n.apply(factor, |_| Expr::int(sum.dtype(), 0)), factor, sum].into())
+    let y = scaled(n, y, 2)?;
+    let mean = n.apply(factor, |_| Expr::int(sum.dtype(), 0));
+    Ok(skip_outputs(n, y, [mean, factor], sum))
 }
 
 /// Adds the embeddings of words, positions and segments. The second output counts each mask's ones.

@@ -3,7 +3,11 @@
 
 pub mod attention;
 pub mod fused;
+pub mod grouped_attention;
+pub mod integer_to_float;
+pub mod predecessors;
 pub mod quantized;
+pub mod rotary;
 pub mod weights;
 
 use crate::{
@@ -34,6 +38,11 @@ fn plus(n: &mut Node, x: Tensor, position: usize) -> Result<Tensor> {
     let Some(addend) = n.optional_like(position, x)? else { return Ok(x) };
     let addend = n.broadcast_to(position, addend, &x.shape())?;
     Ok(n.map(&x.shape(), |at| x.at(at) + addend.at(at)))
+}
+
+/// Whether the attribute `name` is on. ONNX Runtime's attention kernels take only 1 to mean that.
+fn is_on(n: &Node, name: &str) -> Result<bool> {
+    Ok(n.int(name, 0)? == 1)
 }
 
 /// Refuses the node if it uses one of these inputs, or gives one of these attributes another value.

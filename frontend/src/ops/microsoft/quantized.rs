@@ -1,12 +1,12 @@
 //! Operators on 8-bit codes. Each dequantizes, applies a standard operator and quantizes again.
 //! A product of two dequantized operands is then summed in integers.
 
-use super::{plus, renamed, standard, without};
+use super::{plus, renamed, standard};
 use crate::{
     node::{Node, Outputs},
     ops::{
         Operator,
-        integer_product::multiply_reals,
+        matmul::multiply_reals,
         normalization::softmax_over,
         op,
         quantization::{centered, dynamic_codes, nearest_code},
@@ -20,9 +20,7 @@ use aotc_ir::{DType, Expr, Tensor, graph::Result};
 pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.DequantizeLinear", |n| renamed(n, "DequantizeLinear")),
     op("com.microsoft.DynamicQuantizeLSTM", dynamic_lstm)
-        .limited("No `sequence_lens`. A batch is quantized as a whole, as ONNX Runtime does on one thread."),
-    op("com.microsoft.DynamicQuantizeMatMul", dynamic_product),
-    op("com.microsoft.MatMulIntegerToFloat", |n| Ok(product(n, [0, 2, 4], [1, 3, 5], 6)?.into())),
+        .limited("A batch is quantized as a whole, as ONNX Runtime does on one thread."),
     op("com.microsoft.QGemm", gemm),
     op("com.microsoft.QLinearAdd", |n| binary(n, "Add")),
     op("com.microsoft.QLinearAveragePool", |n| pool(n, "AveragePool")),
@@ -139,7 +137,6 @@ fn rounded_to_bytes(n: &mut Node, x: Tensor) -> Tensor {
 
 /// The weights are transposed, with a scale and a zero point for each direction or for each of its columns.
 fn dynamic_lstm(n: &mut Node) -> Result<Outputs> {
-    without(n, [4], &[])?;
     for (position, scale) in [(1, 8), (2, 10)] {
         let codes = n.integer_input(position)?;
         let [directions, depth, units] = extents(n, position)?;
@@ -152,17 +149,10 @@ fn dynamic_lstm(n: &mut Node) -> Result<Outputs> {
             steps.cast(DType::F32) * scales.at(&at[..rank]).cast(DType::F32)
         }));
     }
-    lstm(n, rounded_to_bytes)
+    lstm(n, Some(rounded_to_bytes))
 }
 
-fn dynamic_product(n: &mut Node) -> Result<Outputs> {
-    let a = rounded_to_bytes(n, n.float_input(0)?);
-    let b = dequantized(n, [1, 2, 3])?;
-    let y = multiply_reals(n, a, b)?;
-    Ok(plus(n, y, 4)?.into())
-}
-
-/// The bias is in units of the two scales. Without a scale of its own, the result stays in floats.
+/// The bias is in units of the two scales. Without a zero point of its own, the result stays in floats.
 fn gemm(n: &mut Node) -> Result<Outputs> {
     let mut operands = Vec::new();
     for (first, flip) in [(0, "transA"), (3, "transB")] {
@@ -178,5 +168,8 @@ fn gemm(n: &mut Node) -> Result<Outputs> {
         y = n.map(&y.shape(), |at| y.at(at) + real(bias.at(at)) * (real(a_scale) * real(b_scale.at(at))));
     }
     let y = n.apply(y, |y| y * alpha);
-    if n.optional(7)?.is_some() { quantized(n, y, 7, 0) } else { Ok(y.into()) }
+    if n.optional(8)?.is_some() {
+        return quantized(n, y, 7, 0);
+    }
+    Ok(n.scalar_input(7)?.map_or(y, |scale| n.apply(y, |y| y / scale.cast(DType::F32))).into())
 }

@@ -8,7 +8,7 @@ use crate::{
     ops::{
         Operator,
         gather::{from_front, index_input},
-        matmul::multiply,
+        matmul::multiply_reals,
         op,
     },
     value::Value,
@@ -21,6 +21,7 @@ use aotc_ir::{
 pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.GatherBlockQuantized", gather)
         .limited("The data is integers. An index out of range is an error."),
+    op("com.microsoft.MatMulBnb4", matmul_by_levels).limited("`transB` must be 1."),
     op("com.microsoft.MatMulNBits", matmul).limited("No `g_idx`. It is computed in floats at every `accuracy_level`."),
 ];
 
@@ -73,8 +74,55 @@ fn matmul(n: &mut Node) -> Result<Outputs> {
         };
         centered.cast(a.dtype()) * scales.at(&own)
     });
-    let y = multiply(n, a, weight, |a, b| a * b)?;
+    let y = multiply_reals(n, a, weight)?;
     Ok(plus(n, y, 5)?.into())
+}
+
+/// The magnitudes of bitsandbytes' FP4, in twelfths. The top bit of a code is its sign.
+const FP4_TWELFTHS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+/// The levels of its NF4, which are quantiles of a normal distribution.
+#[rustfmt::skip]
+const NF4_LEVELS: [f32; 16] = [
+    -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+    0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+];
+
+/// `levels[code]`, chosen one bit at a time, since selects have vector instructions.
+fn level(levels: &[f32], code: Expr, dtype: DType) -> Expr {
+    if let [only] = *levels {
+        return Expr::float(dtype, only.into());
+    }
+    let (low, high) = levels.split_at(levels.len() / 2);
+    (code & low.len() as i64).equals(0).select(level(low, code, dtype), level(high, code, dtype))
+}
+
+/// Each weight is one of 16 levels times its block's largest magnitude. Blocks run on from row to row.
+fn matmul_by_levels(n: &mut Node) -> Result<Outputs> {
+    without(n, [], &[("transB", 1)])?;
+    n.optional_int("training_mode")?;
+    let a = n.float_input(0)?;
+    let depth = Dim::from(n.count("K")?);
+    let columns = Dim::from(n.count("N")?);
+    let block = n.count("block_size")?;
+    let levels: Vec<f32> = match n.required_int("quant_type")? {
+        0 => [1.0, -1.0].iter().flat_map(|sign| FP4_TWELFTHS.map(|twelfths| sign * twelfths / 12.0)).collect(),
+        1 => NF4_LEVELS.into(),
+        other => return Err(format!("quant_type is {other}, but must be 0 (FP4) or 1 (NF4)")),
+    };
+    if n.element_type(1)? != ElementType::native(DType::U8) {
+        return Err(format!("{} must hold uint8", n.describe(1)));
+    }
+    n.input_like(2, a)?;
+    let bytes = matrix(n, 1, 1, (depth * columns).div_ceil(2))?;
+    let magnitudes = matrix(n, 2, 1, (depth * columns).div_ceil(block))?;
+    let weight = n.map(&[depth, columns], |at| {
+        let position = at[1] * depth + at[0];
+        let byte = bytes.at(&[0.into(), position / 2]).cast(DType::I32);
+        // The first code of a byte is its upper half.
+        let code = Expr::condition((position % 2).equals(0)).select(byte >> 4, byte);
+        level(&levels, code, a.dtype()) * magnitudes.at(&[0.into(), position / block])
+    });
+    Ok(multiply_reals(n, a, weight)?.into())
 }
 
 /// Only the rows that are asked for are dequantized.

@@ -1,0 +1,187 @@
+//! GroupQueryAttention: the attention of decoders, over a cache in which each sample has its own length.
+
+use super::{
+    attention::scaled_scores,
+    is_on,
+    rotary::{Rotation, positions},
+    without,
+};
+use crate::{
+    node::{Node, Outputs},
+    ops::{
+        Operator,
+        attention::{join_heads, require_compatible, softmax_with_sinks, weighted_values, with_heads},
+        gather::index_input,
+        op,
+        shape::{extents, split_along},
+    },
+};
+use aotc_ir::{
+    DType, Dim, Expr, Tensor,
+    dim::SYMBOL_LIMIT,
+    graph::{Result, replaced},
+};
+
+pub const OPERATORS: &[Operator] = &[op("com.microsoft.GroupQueryAttention", group_query_attention)
+    .limited("A full-length cache of floats. No `query_seqlens`, `qk_output` or norms of queries and keys.")];
+
+const PAST_KEYS: usize = 3;
+const PAST_VALUES: usize = 4;
+const LAST_POSITIONS: usize = 5;
+const TOTAL_LENGTH: usize = 6;
+const COSINES: usize = 7;
+const POSITIONS: usize = 9;
+const BIAS: usize = 10;
+const SINKS: usize = 11;
+
+/// Where each sample's tokens end.
+struct Lengths {
+    /// The position of each sample's last token.
+    last: Tensor,
+    /// The length of the longest.
+    total: Dim,
+}
+
+impl Lengths {
+    fn new(n: &mut Node, batch: Dim) -> Result<Self> {
+        let last = index_input(n, LAST_POSITIONS)?;
+        n.require(last.count().equals(batch), || "there must be one length for each sample".into())?;
+        let total = n.scalar_input(TOTAL_LENGTH)?.ok_or("the total length is missing")?;
+        Ok(Self { last: n.reshape(last, &[batch]), total: n.size(total) })
+    }
+
+    /// Where each sample's `count` newest tokens start. A first prompt starts at 0, and may be padded.
+    fn starts(&self, n: &mut Node, count: Dim) -> Tensor {
+        n.apply(self.last, |last| (last.cast(DType::I64) + 1 - count).max(0))
+    }
+}
+
+fn group_query_attention(n: &mut Node) -> Result<Outputs> {
+    refuse_unsupported(n)?;
+    let [mut q, mut k, v] = operands(n)?;
+    require_compatible(n, [q, k, v])?;
+    // A layer that shares the cache of an earlier one brings no keys of its own.
+    let count = q.dim(2);
+    n.require(k.dim(2).equals(count).or(k.dim(2).equals(0)), || {
+        "there must be one new key for each query, or none at all".into()
+    })?;
+    let lengths = Lengths::new(n, q.dim(0))?;
+    if let Some(rotation) = rotation(n, q, &lengths)? {
+        q = rotation.apply(n, q)?;
+        k = rotation.apply(n, k)?;
+    }
+    let k = cached(n, PAST_KEYS, k, &lengths)?;
+    let v = cached(n, PAST_VALUES, v, &lengths)?;
+    let scores = scaled_scores(n, [q, k, v])?;
+    let cap = n.float("softcap", 0.0)?;
+    let scores = if cap > 0.0 { n.apply(scores, |score| (score / cap).tanh() * cap) } else { scores };
+    let scores = biased(n, scores, lengths.total)?;
+    let scores = visible(n, scores, &lengths)?;
+    let sinks = sinks(n, q)?;
+    let probabilities = softmax_with_sinks(n, scores, sinks)?;
+    let y = weighted_values(n, probabilities, v);
+    Ok(vec![join_heads(n, y), k, v].into())
+}
+
+fn refuse_unsupported(n: &Node) -> Result<()> {
+    without(n, SINKS + 1..n.inputs.len(), &[("qk_output", 0), ("sliding_window_cache", 0)])?;
+    for name in ["k_quant_type", "v_quant_type"] {
+        if n.string(name)?.is_some_and(|kind| !kind.eq_ignore_ascii_case("none")) {
+            return Err(format!("{name} must be NONE"));
+        }
+    }
+    // These matter only with what has been refused.
+    n.optional_int("kv_cache_bit_width")?;
+    ["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"].iter().try_for_each(|name| n.optional_float(name).map(drop))
+}
+
+/// Queries, keys and values, from three inputs or side by side in the first.
+fn operands(n: &mut Node) -> Result<[Tensor; 3]> {
+    let x = n.float_input(0)?;
+    let heads = n.count("num_heads")?;
+    let shared = n.count("kv_num_heads")?;
+    if n.optional(1)?.is_some() {
+        let k = n.input_like(1, x)?;
+        let v = n.input_like(2, x)?;
+        return Ok([with_heads(n, 0, x, heads)?, with_heads(n, 1, k, shared)?, with_heads(n, 2, v, shared)?]);
+    }
+    let all = with_heads(n, 0, x, heads + 2 * shared)?;
+    let parts = split_along(n, all, 1, &[heads.into(), shared.into(), shared.into()])?;
+    Ok([parts[0], parts[1], parts[2]])
+}
+
+fn rotation(n: &mut Node, q: Tensor, lengths: &Lengths) -> Result<Option<Rotation>> {
+    let is_interleaved = is_on(n, "rotary_interleaved")?;
+    if !is_on(n, "do_rotary")? {
+        return Ok(None);
+    }
+    let count = q.dim(2);
+    let positions = if n.optional(POSITIONS)?.is_some() {
+        // A first prompt counts on from the very first of them.
+        let given = positions(n, POSITIONS, q)?;
+        let is_first_prompt = lengths.total.equals(count);
+        n.map(&given.shape(), |at| Expr::guard(is_first_prompt, given.at(&[0.into(); 2]) + at[1], given.at(at)))
+    } else {
+        let starts = lengths.starts(n, count);
+        n.map(&[q.dim(0), count], |at| starts.at(&at[..1]) + at[1])
+    };
+    let [_, pairs] = extents(n, COSINES)?;
+    Ok(Some(Rotation { tables: COSINES, positions, pairs, is_interleaved }))
+}
+
+/// The cache at `position` with `new` written at each sample's start, and zeros after that.
+fn cached(n: &mut Node, position: usize, new: Tensor, lengths: &Lengths) -> Result<Tensor> {
+    let past = n.optional_like(position, new)?;
+    let count = new.dim(2);
+    let stored = if past.is_some() { extents::<4>(n, position)?[2] } else { 0.into() };
+    n.require_shape(position, &replaced(&new.shape(), 2, stored))?;
+    let length = lengths.total.larger(stored);
+    let starts = lengths.starts(n, count);
+    let fault = n.message("a sequence length does not fit the cache");
+    n.require(length.at_least(count), || "the total length must include the new tokens".into())?;
+    Ok(n.map(&replaced(&new.shape(), 2, length), |at| {
+        starts.at(&at[..1]).lookup(stored.smaller(length - count) + 1, &fault, |start| {
+            let offset = at[2] - start;
+            let fresh = Expr::guard(offset.within(count), new.at(&replaced(at, 2, offset)), 0);
+            past.map_or(fresh, |past| Expr::guard(offset.below(0), past.at(at), fresh))
+        })
+    }))
+}
+
+/// The bias covers the keys in use, which may be fewer than the cache has room for.
+fn biased(n: &mut Node, scores: Tensor, total: Dim) -> Result<Tensor> {
+    let Some(bias) = n.optional_like(BIAS, scores)? else { return Ok(scores) };
+    let [.., covered] = extents::<4>(n, BIAS)?;
+    n.require(covered.at_least(total), || "the bias must cover the total length".into())?;
+    let bias = n.broadcast_to(BIAS, bias, &replaced(&scores.shape(), 3, covered))?;
+    Ok(n.map(&scores.shape(), |at| scores.at(at) + Expr::guard(at[3].below(covered), bias.at(at), 0)))
+}
+
+/// Hides the keys that are padding, lie ahead of a query, or lie behind its window.
+fn visible(n: &mut Node, scores: Tensor, lengths: &Lengths) -> Result<Tensor> {
+    let is_causal = n.flag("causal", true)?;
+    let window = n.int("local_window_size", -1)?.min(SYMBOL_LIMIT);
+    if window >= 0 && !is_causal {
+        return Err("only causal attention can have a local window".into());
+    }
+    let starts = lengths.starts(n, scores.dim(2));
+    Ok(n.map(&scores.shape(), |at| {
+        let distance = starts.at(&at[..1]) + at[2] - at[3];
+        let mut is_seen = lengths.last.at(&at[..1]).at_least(at[3]);
+        if is_causal {
+            is_seen = distance.at_least(0) & is_seen;
+        }
+        if window >= 0 {
+            is_seen = is_seen & distance.less(window);
+        }
+        is_seen.select(scores.at(at), f64::NEG_INFINITY)
+    }))
+}
+
+/// The sink of each head. A smooth softmax has sinks of 0.
+fn sinks(n: &mut Node, q: Tensor) -> Result<Option<Tensor>> {
+    let is_smooth = is_on(n, "smooth_softmax")?;
+    let heads = [q.dim(1)];
+    n.require_shape(SINKS, &heads)?;
+    Ok(n.optional_like(SINKS, q)?.or_else(|| is_smooth.then(|| n.map(&heads, |_| Expr::int(q.dtype(), 0)))))
+}
