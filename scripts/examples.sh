@@ -18,7 +18,7 @@ for build in "$out/native" "$out/aarch64"; do
     (cd "$build" && ctest --output-on-failure --no-tests=error)
 done
 
-maturin build --profile dev --out "$out"
+scripts/wheel.sh --profile dev --out "$out"
 pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$out"/aotc-*.whl
 python examples/python/main.py
 python -m unittest discover --start-directory python/tests

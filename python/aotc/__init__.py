@@ -4,10 +4,29 @@ import aotc
 
 library = aotc.compile("resnet.onnx", "libmodel.so")
 scores = aotc.load(library).run({"image": image})["scores"]
+
+A program that was written for ONNX Runtime needs only `import aotc.onnxruntime as onnxruntime`.
 """
 
+from aotc._compare import Comparison, Parting, compare
 from aotc._compiler import compile
+from aotc._difference import Difference
 from aotc._errors import CompileError, Error, LoadError, RunError
-from aotc._model import Model, Port, load
+from aotc._info import Metadata, Port
+from aotc._model import Model, load
 
-__all__ = ["CompileError", "Error", "LoadError", "Model", "Port", "RunError", "compile", "load"]
+__all__ = [
+    "Comparison",
+    "CompileError",
+    "Difference",
+    "Error",
+    "LoadError",
+    "Metadata",
+    "Model",
+    "Parting",
+    "Port",
+    "RunError",
+    "compare",
+    "compile",
+    "load",
+]

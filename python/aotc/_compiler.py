@@ -1,13 +1,16 @@
-"""Compiling, by running the `aotc` command that came in the same wheel."""
+"""Compiling, by running the `aotc` command."""
 
 import importlib.metadata
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from aotc import _host
 from aotc._errors import CompileError
 
 
@@ -18,19 +21,22 @@ class ModelProto(Protocol):
 
 
 def executable() -> Path:
+    """The command that came in the same wheel, or else the one on the PATH."""
     package = Path(__file__).parent
     installed = (file for each in importlib.metadata.distributions(name="aotc") for file in each.files or [])
-    recorded = [Path(file.locate()) for file in installed if file.name == "aotc"]
+    recorded = [Path(file.locate()) for file in installed if file.name == _host.COMMAND_NAME]
     # `pip install --target` moves the command without recording where to.
-    for path in [package.parent / "bin" / "aotc", *recorded]:
+    for path in [package.parent / "bin" / _host.COMMAND_NAME, *recorded]:
         if path.is_file():
             return path
-    raise CompileError("the aotc command is missing from this installation; install the package again")
+    if found := shutil.which("aotc"):
+        return Path(found)
+    raise CompileError("the aotc command is neither in this installation nor on the PATH; install the wheel")
 
 
 def compile(
-    model: str | os.PathLike[str] | ModelProto,
-    output: str | os.PathLike[str] = "libmodel.so",
+    model: str | os.PathLike[str] | bytes | ModelProto,
+    output: str | os.PathLike[str] = _host.LIBRARY_NAME,
     *,
     target: str | None = None,
     cpu: str | None = None,
@@ -41,12 +47,15 @@ def compile(
     prefix: str = "model",
     winograd: bool = True,
 ) -> Path:
-    """Compile an ONNX file or `onnx.ModelProto` to a .so, .a, .o or .wasm file, and return that file's absolute path.
+    """Compile an ONNX file, its bytes or an `onnx.ModelProto` to a library, and return the library's absolute path.
 
     The header goes beside it. The keywords are the command's flags. Raises `CompileError`.
     """
     library = Path(output).absolute()
-    flags = [f"--output={library}", f"--prefix={prefix}"]
+    # For macOS the compiler writes only static libraries, which that system's linker then makes shared.
+    needs_linking = sys.platform == "darwin" and library.suffix == ".dylib"
+    compiled = library.with_suffix(".a") if needs_linking else library
+    flags = [f"--output={compiled}", f"--prefix={prefix}"]
     flags += [f"--{name}={value}" for name, value in [("target", target), ("cpu", cpu)] if value is not None]
     flags += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
     flags += [f"--input-shape={name}={'x'.join(map(str, shape))}" for name, shape in (input_shapes or {}).items()]
@@ -56,14 +65,22 @@ def compile(
         _run(flags, model, folder=None)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "model.onnx").write_bytes(model.SerializeToString())
+            Path(folder, "model.onnx").write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
             _run(flags, "model.onnx", folder)
+    if needs_linking:
+        _execute(["cc", "-dynamiclib", "-Wl,-all_load", compiled, "-o", library], folder=None)
     return library
 
 
 def _run(flags: Sequence[str], model: str | os.PathLike[str], folder: str | None) -> None:
-    command = [executable().absolute(), "--quiet", *flags, "--", model]
-    done = subprocess.run([os.fspath(word) for word in command], cwd=folder, capture_output=True, check=False)
+    _execute([executable().absolute(), "--quiet", *flags, "--", model], folder)
+
+
+def _execute(command: Sequence[str | os.PathLike[str]], folder: str | None) -> None:
+    try:
+        done = subprocess.run([os.fspath(word) for word in command], cwd=folder, capture_output=True, check=False)
+    except OSError as error:
+        raise CompileError(f"cannot start {command[0]}: {error.strerror}") from None
     if done.returncode:
         message = done.stderr.decode(errors="replace").strip().removeprefix("error: ")
         raise CompileError(message or f"the compiler ended with status {done.returncode}")

@@ -4,13 +4,22 @@ import ctypes
 import os
 import platform
 import struct
+import sys
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from aotc import _host
 from aotc._errors import LoadError
+
+BAD_ARGUMENT = 1
+BAD_VALUE = 2
+OUTPUT_TOO_SMALL = 3
+OUT_OF_MEMORY = 4
+CANCELLED = 6
 
 _SHARED_OBJECT = 3
 _MACHINES = {"x86_64": 62, "aarch64": 183}
@@ -34,20 +43,23 @@ class Tensor(ctypes.Structure):
 
 
 class Library:
-    """A loaded library and its five functions."""
+    """A loaded library and its functions. It is unloaded when nothing refers to it."""
 
     def __init__(self, path: Path, prefix: str) -> None:
         try:
-            _check_header(path)
+            if sys.platform == "linux":
+                _check_header(path)
             self._library = ctypes.CDLL(_unique_name(path.resolve()))
         except OSError as error:
             raise LoadError(f"cannot load {path}: {error.strerror or error}") from None
+        unloading = weakref.finalize(self, _host.unload, self._library._handle)
+        unloading.atexit = False  # a daemon thread may still be inside a call
         try:
             self.create, self.run, self.error, self.destroy, self.info = (
                 self._library[f"{prefix}_{name}"] for name in ("create", "run", "error", "destroy", "info")
             )
         except AttributeError:
-            self.unload()
+            unloading()
             raise LoadError(f"cannot load {path}: it has no model with the prefix {prefix!r}") from None
         context, tensors, count = ctypes.c_void_p, ctypes.POINTER(Tensor), ctypes.c_size_t
         self.create.argtypes, self.create.restype = [ctypes.c_int32], context
@@ -55,9 +67,11 @@ class Library:
         self.error.argtypes, self.error.restype = [context], ctypes.c_char_p
         self.destroy.argtypes, self.destroy.restype = [context], None
         self.info.argtypes, self.info.restype = [], ctypes.c_char_p
-
-    def unload(self) -> None:
-        ctypes.CDLL(None).dlclose(ctypes.c_void_p(self._library._handle))
+        # Libraries from the first release lack this one.
+        self.cancel = getattr(self._library, f"{prefix}_cancel", None)
+        if self.cancel is not None:
+            self.cancel.argtypes = [context]
+            self.cancel.restype = None
 
 
 def _check_header(path: Path) -> None:

@@ -4,85 +4,122 @@ import json
 import os
 import threading
 import weakref
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aotc import _arrays, _ffi
+from aotc import _arrays, _ffi, _info, _outputs
 from aotc._errors import Error, RunError
 
-_BAD_ARGUMENT, _OUT_OF_MEMORY = 1, 4
 
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output. An extent is a number, or the name or formula of a dynamic one."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int | str, ...]
-
-
-def _port(info: Mapping[str, Any]) -> Port:
-    return Port(info["name"], _arrays.dtype(info["dtype"], info["name"]), tuple(info["shape"]))
-
-
-def _release(library: _ffi.Library, context: int) -> None:
+def _destroy(library: _ffi.Library, context: int) -> None:
     library.destroy(context)
-    library.unload()
 
 
 class Model:
-    """A loaded library and one context. Calls on one model take turns; load it once per thread to run at once."""
+    """A loaded library and one context. Calls on one model take turns; `clone` it for each thread to run at once."""
 
     def __init__(self, path: str | os.PathLike[str], *, threads: int = 0, prefix: str = "model") -> None:
-        self._library = _ffi.Library(Path(path), prefix)
-        self._context = self._library.create(threads)
-        self._lock = threading.Lock()
-        self._finalizer = weakref.finalize(self, _release, self._library, self._context)
-        self._finalizer.atexit = False  # a daemon thread may still be inside a call
+        self._start(_ffi.Library(Path(path), prefix), threads)
+
+    def _start(self, library: _ffi.Library, threads: int) -> None:
+        self._library: _ffi.Library | None = library
+        self._context = library.create(threads)
         if not self._context:
-            raise RunError("out of memory", _OUT_OF_MEMORY)
-        info = json.loads(self._library.info())
+            raise RunError("out of memory", _ffi.OUT_OF_MEMORY)
+        self._running = threading.Lock()
+        # Keeps the context alive during `cancel`, which cannot wait for a run. A signal handler may enter it again.
+        self._closing = threading.RLock()
+        self._finalizer = weakref.finalize(self, _destroy, library, self._context)
+        self._finalizer.atexit = False  # a daemon thread may still be inside a call
+        info = json.loads(library.info())
         self.cpu: str = info["cpu"]
-        self.inputs = tuple(map(_port, info["inputs"]))
-        self.outputs = tuple(map(_port, info["outputs"]))
+        self.metadata = _info.metadata(info)
+        self.inputs = tuple(map(_info.port, info["inputs"]))
+        self.outputs = tuple(map(_info.port, info["outputs"]))
         self._codes = {port.dtype: each["dtype"] for port, each in zip(self.inputs, info["inputs"], strict=True)}
         self._output_codes = [each["dtype"] for each in info["outputs"]]
+        self._places = list(map(_outputs.Output, self.outputs, self._output_codes))
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-        """Run the model, without the GIL. The results are new arrays. Raises `RunError`."""
+    def clone(self, *, threads: int = 0) -> Self:
+        """Another context on the same code and weights, which can run at the same time as this one."""
+        model = object.__new__(type(self))
+        model._start(self._open_library(), threads)
+        return model
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike], *, out: Mapping[str, NDArray[Any]] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Run the model, without the GIL. Raises `RunError`.
+
+        An output that `out` names is written to the start of that array, and its result is a view of that part.
+        No other result is ever changed by a later run.
+        """
         names = [port.name for port in self.inputs]
         if not isinstance(inputs, Mapping):
             raise TypeError(f"the inputs must be a dict with the keys {names}, not {type(inputs).__name__}")
         if inputs.keys() != set(names):
-            raise RunError(f"the model takes the inputs {names}, but got {list(inputs)}", _BAD_ARGUMENT)
+            raise RunError(f"the model takes the inputs {names}, but got {list(inputs)}", _ffi.BAD_ARGUMENT)
         arrays = [_arrays.dense(inputs[name]) for name in names]
+        if out:
+            _outputs.check_destinations(out, self.outputs, self._output_codes, arrays)
+        with self._running:
+            try:
+                return self._call(arrays, out or {}, may_guess=True)
+            except RunError as error:
+                if error.status != _ffi.OUTPUT_TOO_SMALL:
+                    raise
+            return self._call(arrays, out or {}, may_guess=False)
+
+    def _call(
+        self, arrays: Sequence[NDArray[Any]], out: Mapping[str, NDArray[Any]], may_guess: bool
+    ) -> dict[str, NDArray[Any]]:
+        library = self._open_library()
         codes = [self._codes.get(array.dtype, 0) for array in arrays]
         stored = list(map(_arrays.packed, arrays, codes))
         given = (_ffi.Tensor * len(arrays))(*map(_ffi.Tensor.over, stored, (array.shape for array in arrays), codes))
-        results = (_ffi.Tensor * len(self.outputs))()
-        # An output of a fixed shape is written in place. Any other is copied out of the context.
-        ready = list(map(_allocate, self.outputs, self._output_codes, results))
-        with self._lock:
-            if not self._finalizer.alive:
-                raise Error("the model is closed")
-            if status := self._library.run(self._context, given, len(given), results, len(results)):
-                message = self._library.error(self._context).decode(errors="replace")
-                got = ", ".join(f"{name!r} as {a.dtype}{list(a.shape)}" for name, a in zip(names, arrays, strict=True))
-                raise RunError(f"{message} (got {got})" if status == _BAD_ARGUMENT else message, status)
-            return {
-                port.name: _arrays.copy(tensor, port.dtype) if array is None else array
-                for port, tensor, array in zip(self.outputs, results, ready, strict=True)
-            }
+        tensors = (_ffi.Tensor * len(self.outputs))()
+        memories = []
+        for port, place, tensor in zip(self.outputs, self._places, tensors, strict=True):
+            memory = out[port.name] if port.name in out else place.memory(may_guess)
+            memories.append(memory)
+            if memory is not None:
+                tensor.data = memory.ctypes.data
+                tensor.capacity = memory.nbytes
+        if status := library.run(self._context, given, len(given), tensors, len(tensors)):
+            message = library.error(self._context).decode(errors="replace")
+            raise RunError(
+                f"{message} (got {self._listed(arrays)})" if status == _ffi.BAD_ARGUMENT else message, status
+            )
+        return {
+            port.name: _filled(port.name, out[port.name], tensor) if port.name in out else place.result(tensor, memory)
+            for port, place, tensor, memory in zip(self.outputs, self._places, tensors, memories, strict=True)
+        }
+
+    def _listed(self, arrays: Sequence[NDArray[Any]]) -> str:
+        pairs = zip(self.inputs, arrays, strict=True)
+        return ", ".join(f"{port.name!r} as {array.dtype}{list(array.shape)}" for port, array in pairs)
+
+    def cancel(self) -> None:
+        """From another thread, make the run that is in progress raise `RunError` soon."""
+        with self._closing:
+            library = self._open_library()
+            if library.cancel is None:
+                raise Error("this library cannot be cancelled; compile the model again with this version of aotc")
+            library.cancel(self._context)
+
+    def _open_library(self) -> _ffi.Library:
+        if self._library is None:
+            raise Error("the model is closed")
+        return self._library
 
     def close(self) -> None:
         """Stop the threads and free the memory now, rather than when the model is collected."""
-        with self._lock:
+        with self._running, self._closing:
+            self._library = None
+            self._places = []
             self._finalizer()
 
     def __enter__(self) -> Self:
@@ -95,13 +132,11 @@ class Model:
         raise TypeError("a loaded model cannot be copied or pickled; load its library again")
 
 
-def _allocate(port: Port, code: int, tensor: _ffi.Tensor) -> NDArray[Any] | None:
-    fixed = [extent for extent in port.shape if isinstance(extent, int)]
-    if len(fixed) < len(port.shape) or _arrays.is_packed(code):
-        return None
-    array = np.empty(fixed, port.dtype)
-    tensor.data, tensor.capacity = array.ctypes.data, array.nbytes
-    return array
+def _filled(name: str, array: NDArray[Any], tensor: _ffi.Tensor) -> NDArray[Any]:
+    # The library takes an empty array for a wish to use its own memory.
+    if array.size == 0 and all(tensor.shape[: tensor.rank]):
+        raise RunError(f"out[{name!r}] is empty, but the output is not", _ffi.OUTPUT_TOO_SMALL)
+    return _outputs.front(array, tensor)
 
 
 def load(path: str | os.PathLike[str], *, threads: int = 0, prefix: str = "model") -> Model:

@@ -1,31 +1,26 @@
 """The installed package, as a user calls it. scripts/examples.sh builds the wheel and runs these."""
 
+import platform
+import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 import tracemalloc
-import unittest
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
-import onnx.parser
+from support import NEGATE, NOISE, ROOT, SLOW, InFolder, parse, slow_inputs
 
 import aotc
-
-NOISE = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
-NEGATE = "g (float[n, 3] x) => (float[n, 3] y) { y = Neg(x) }"
+from aotc._compiler import executable
 
 
-def parse(graph: str) -> onnx.ModelProto:
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {graph}')
-
-
-class Package(unittest.TestCase):
+class Package(InFolder):
     def setUp(self) -> None:
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        super().setUp()
         self.library = self.folder / "libmodel.so"
 
     def load(self, graph: str) -> aotc.Model:
@@ -43,6 +38,100 @@ class Package(unittest.TestCase):
             model.run({"x": 2 * NOISE})
         np.testing.assert_array_equal(first, -NOISE)
         self.assertRaisesRegex(aotc.Error, "closed", model.run, {"x": NOISE})
+
+    def test_large_results_are_not_copied_and_never_overwritten(self) -> None:
+        model = self.load(NEGATE)
+        x = np.tile(NOISE, (20_000, 1))
+        for _ in range(3):
+            model.run({"x": x})
+        tracemalloc.start()
+        model.run({"x": x})
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        self.assertLess(peak, x.nbytes / 10)
+        # Only a part of each result is held. The sizes shrink, vanish, and outgrow what was lent.
+        sizes = [20_000, 19_000, 21_000, 3, 0, 90_000, 100_000, 20_000]
+        inputs = [np.tile(NOISE, (size, 1)) + step for step, size in enumerate(sizes)]
+        held = [model.run({"x": each})["y"][1:].T for each in inputs]
+        model.close()
+        for each, result in zip(inputs, held, strict=True):
+            np.testing.assert_array_equal(result, -each[1:].T)
+
+    def test_a_growing_result_can_be_the_next_input(self) -> None:
+        model = self.load("g (float[n, 3] x, float[m, 3] row) => (float[k, 3] y) { y = Concat<axis = 0>(row, x) }")
+        cache = expected = NOISE
+        for step in range(12):
+            row = np.tile(NOISE, (1000, 1)) * step
+            cache = model.run({"x": cache, "row": row})["y"]
+            expected = np.concatenate([row, expected])
+        np.testing.assert_array_equal(cache, expected)
+
+    def test_fills_the_callers_arrays(self) -> None:
+        model = self.load(NEGATE)
+        exact = np.zeros_like(NOISE)
+        self.assertIs(model.run({"x": NOISE}, out={"y": exact})["y"], exact)
+        np.testing.assert_array_equal(exact, -NOISE)
+        roomy = np.full(20, 7, np.float32)
+        result = model.run({"x": NOISE}, out={"y": roomy})["y"]
+        np.testing.assert_array_equal(result, -NOISE)
+        self.assertTrue(np.shares_memory(result, roomy))
+        self.assertEqual(roomy[15:].tolist(), [7] * 5)
+        x = NOISE.copy()
+        for out, message in [
+            ({"y": exact[:2]}, '"y"'),
+            ({"y": exact[:0]}, "is empty"),
+            ({"y": exact.astype(np.float64)}, "array of float32"),
+            ({"y": np.asfortranarray(exact)}, "C-contiguous"),
+            ({"y": np.frombuffer(bytes(60), np.float32)}, "writable"),
+            ({"y": x}, "overlaps"),
+            ({"z": exact}, "gives the outputs"),
+        ]:
+            self.assertRaisesRegex(aotc.RunError, message, model.run, {"x": x}, out=out)
+
+    def test_a_clone_outlives_its_original(self) -> None:
+        model = self.load(NEGATE)
+        clone = model.clone(threads=2)
+        model.close()
+        self.library.unlink()
+        np.testing.assert_array_equal(clone.run({"x": NOISE})["y"], -NOISE)
+
+    def test_cancels_a_run(self) -> None:
+        model = self.load(SLOW)
+        with ThreadPoolExecutor() as pool:
+            run = pool.submit(model.run, slow_inputs(100_000))
+            while wait([run], timeout=0.01).not_done:
+                model.cancel()
+        self.assertRaisesRegex(aotc.RunError, "cancelled", run.result)
+        self.assertAlmostEqual(model.run(slow_inputs(1))["y"][0, 0], np.tanh(1), places=5)
+
+    def test_gives_the_metadata(self) -> None:
+        proto = parse(NEGATE)
+        proto.producer_name = "pytorch"
+        proto.model_version = 7
+        properties = {"names": "{0: 'größe \"x\"'}", "character": "一\n二\n"}
+        onnx.helper.set_model_props(proto, properties)
+        expected = aotc.Metadata(producer_name="pytorch", graph_name="g", version=7, properties=properties)
+        self.assertEqual(aotc.load(aotc.compile(proto, self.library)).metadata, expected)
+
+    def test_loads_a_library_from_the_first_release(self) -> None:
+        released = aotc.load(ROOT / "tests/released" / platform.machine() / "libblur.so", prefix="blur")
+        current = aotc.load(aotc.compile(ROOT / "examples/models/blur.onnx", self.library))
+        inputs = {released.inputs[0].name: NOISE[None, None]}
+        np.testing.assert_allclose(list(released.run(inputs).values()), list(current.run(inputs).values()), atol=1e-6)
+        self.assertEqual(released.metadata, aotc.Metadata())
+        self.assertRaisesRegex(aotc.Error, "compile the model again", released.cancel)
+
+    def test_finds_the_command_on_the_path_if_it_has_none(self) -> None:
+        # A copy of the package with its one dependency, and no record of an installation.
+        shutil.copytree(aotc.__path__[0], self.folder / "aotc")
+        for each in Path(np.__path__[0]).parent.glob("numpy*"):
+            (self.folder / each.name).symlink_to(each)
+        self.save(NEGATE)
+        command = [sys.executable, "-S", "-E", "-c", "import aotc; aotc.compile('model.onnx')"]
+        lost = subprocess.run(command, cwd=self.folder, env={"PATH": "/nowhere"}, capture_output=True, check=False)
+        self.assertIn(b"neither in this installation nor on the PATH", lost.stderr)
+        subprocess.run(command, cwd=self.folder, env={"PATH": str(executable().parent)}, check=True)
+        np.testing.assert_array_equal(aotc.load(self.library).run({"x": NOISE})["y"], -NOISE)
 
     def test_scalars_and_narrow_floats(self) -> None:
         model = self.load("g (int64 x) => (bfloat16 y, bool z) { y = Cast<to = 16>(x)  z = Cast<to = 9>(x) }")
