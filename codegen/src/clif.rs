@@ -281,6 +281,7 @@ impl Translator<'_> {
                 self.code.ins().bitselect(mask, b, a)
             }
             Op::SwapLanes(_, distance) => self.shuffle(a, a, |lane| lane ^ distance),
+            Op::Permute(_, order) => self.shuffle(a, a, |lane| order.source(lane.into()) as u8),
             Op::Load(dtype, address) => self.load(dtype, address, kind),
             Op::LoadPairs(address) => {
                 let pointer = self.pointer(address);

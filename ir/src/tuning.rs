@@ -18,14 +18,24 @@ pub mod fusion {
     pub const MOST_WIDENED_ELEMENTS: f64 = 4096.0;
     /// A border test is worth making once per this many steps of a contraction, or less often.
     pub const FEWEST_STEPS_PER_TEST: i64 = 16;
+    /// A window with more taps than this reads a padded copy, rather than test its borders.
+    pub const MOST_TESTED_TAPS: f64 = 25.0;
+    /// A window is reduced one axis at a time if that takes this many times fewer steps.
+    pub const SEPARATION_GAIN: f64 = 2.0;
 }
 
 /// What the cost model charges for work that a machine's rates do not describe.
 pub mod cycles {
     /// To load one lane alone and blend it into a vector.
     pub const LANE: f64 = 0.7;
+    /// For one lane of a square that is transposed in registers.
+    pub const TRANSPOSED_LANE: f64 = 0.45;
     /// To check an index that comes from data, and load by it.
     pub const LOOKUP: f64 = 4.0;
+    /// To load, permute and blend one of the few vectors that hold a strided one's lanes.
+    pub const PIECE: f64 = 1.2;
+    /// How many times longer a multiply-add takes in a plain loop than in a register tile.
+    pub const UNTILED_FACTOR: f64 = 1.5;
     /// To test a border once per vector.
     pub const BORDER: f64 = 0.25;
     /// To count a loop and store a vector of results.
@@ -92,6 +102,9 @@ pub mod variants {
     pub const FEW_ROWS: i64 = 2;
     /// What a size that is usually 1, such as a batch, is taken to be when it is not.
     pub const LARGE_BATCH: i64 = 256;
+    /// What the dynamic depth or width of a contraction is tiled for. Tiles for long operands suit short ones
+    /// well enough, and not the other way round.
+    pub const LONG_OPERAND: i64 = 1024;
 }
 
 /// The loops of one stage.
@@ -104,6 +117,8 @@ pub mod loops {
     pub const MOST_COPIES: i64 = 36;
     /// A transposing formula is written out once per lane, so it has to be short.
     pub const MOST_TRANSPOSING_NODES: usize = 24;
+    /// Short rows fill vectors together if they come out even within so many.
+    pub const MOST_VECTORS_OF_ROWS: usize = 7;
     /// A reduction of at most this many steps is written out, as a 7×7 depthwise window is.
     pub const MOST_UNROLLED_STEPS: i64 = 49;
     pub const MOST_UNROLLED_NODES: usize = 400;
@@ -114,4 +129,23 @@ pub mod loops {
     /// Neighbours are computed together if they share this many loads. A 3×3 window, which shares fewer, is
     /// faster with several vectors of one position at once.
     pub const FEWEST_SHARED_LOADS: usize = 12;
+    /// Along one axis and with no border, a longer reduction than this is better as a loop.
+    pub const MOST_UNROLLED_TERMS: i64 = 12;
+    /// The candidates for how many vectors, and how many neighbours, share the loop of a reduction.
+    pub const VECTOR_COUNTS: [usize; 7] = [1, 2, 3, 4, 6, 7, 8];
+    pub const NEIGHBOUR_COUNTS: [usize; 5] = [2, 3, 4, 6, 7];
+    pub const NEIGHBOURS_PER_TILE: usize = 6;
+    /// Registers that such a loop leaves for its terms.
+    pub const SPARE_REGISTERS: usize = 4;
+    /// The longest tap that is written out inside it.
+    pub const MOST_TAPS_WRITTEN_OUT: i64 = 32;
+    /// Rows that lie this many bytes apart are reduced in blocks, of so many.
+    pub const FAR_BYTES: f64 = 2048.0;
+    pub const ROWS_PER_BLOCK: i64 = 16;
+    /// A copy whose rows lie far apart takes at least this many bytes of each in one tile.
+    pub const NEAR_BYTES: f64 = 1024.0;
+    /// A formula of at most this many nodes takes less time than counting its loop does.
+    pub const LIGHT_NODES: usize = 6;
+    /// A contiguous reduction with few results is shared out in blocks of so many terms.
+    pub const TERMS_PER_BLOCK: i64 = 16384;
 }

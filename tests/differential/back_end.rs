@@ -25,6 +25,8 @@ pub enum BackEnd {
     Shared(Cpu),
     /// An AVX-512 level, with each wide function as instructions in the emulator.
     Emulated(Cpu),
+    /// In the interpreter, with a legal schedule that is drawn at random from this seed.
+    Rescheduled(Cpu, u64),
 }
 
 /// The outputs, or `None` if the model reported that the inputs are wrong.
@@ -109,7 +111,7 @@ impl BackEnd {
     ) -> Result<Vec<Outcome>, String> {
         match self {
             Self::Native(cpu) => run_library(cpu, model, runs, types, outputs),
-            Self::Interpreted(cpu) | Self::Shared(cpu) | Self::Emulated(cpu) => {
+            Self::Interpreted(cpu) | Self::Shared(cpu) | Self::Emulated(cpu) | Self::Rescheduled(cpu, _) => {
                 isolated(|| self.interpret(cpu, model, runs))?
             }
         }
@@ -118,7 +120,11 @@ impl BackEnd {
     fn interpret(self, cpu: Cpu, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
         let panel_columns = (self == Self::Shared(cpu)).then_some(pipeline::SHARED_PANEL_COLUMNS);
         let machine = Machine { panel_columns, ..cpu.machine() };
-        let compiled = pipeline::for_one_level(model, &options(cpu), cpu.into(), machine, None);
+        let mut options = options(cpu);
+        if let Self::Rescheduled(_, seed) = self {
+            options.random_schedule = Some(seed);
+        }
+        let compiled = pipeline::for_one_level(model, &options, cpu.into(), machine, None);
         let program = compiled.map_err(|error| error.to_string())?.program;
         let functions = program.module.functions.iter().map(|each| &each.function);
         let code: Vec<_> = functions

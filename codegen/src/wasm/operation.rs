@@ -133,7 +133,7 @@ impl Translator<'_> {
     pub fn repeats_operands(&self, op: Op) -> bool {
         match op {
             Op::Binary(Binary::Min | Binary::Max, _, b) => !self.is_number(b),
-            _ => matches!(op, Op::SplatLane(..) | Op::SwapLanes(..)),
+            _ => matches!(op, Op::SplatLane(..) | Op::SwapLanes(..) | Op::Permute(..)),
         }
     }
 
@@ -187,6 +187,7 @@ impl Translator<'_> {
             Op::SplatLane(a, lane) => self.apply(&[a, a], shuffle(|_| lane)),
             Op::Blend(a, b, lanes) => self.apply(&[a, b], shuffle(|lane| lane + 4 * (lanes >> lane & 1) as u8)),
             Op::SwapLanes(a, distance) => self.apply(&[a, a], shuffle(|lane| lane ^ distance)),
+            Op::Permute(a, order) => self.apply(&[a, a], shuffle(|lane| order.source(lane.into()) as u8)),
             Op::Load(dtype, address) => self.load(dtype, address, held),
             Op::LoadPairs(address) => self.load_with(I::V128Load8x8S, address),
             Op::LoadSplat(address) => self.load_with(I::V128Load32Splat, address),

@@ -239,6 +239,12 @@ impl Emitter<'_> {
 
     /// The first `count` lanes as a mask: in the register that it gives, or else in `k1`.
     fn first_lanes(&mut self, count: Value) -> Option<Register> {
+        if let Some(count) = self.immediate(count).filter(|_| !self.is_avx512()) {
+            let mask = self.temporary();
+            let constant = self.lanes_of(|lane| if lane < count as u32 { u32::MAX } else { 0 });
+            self.op2(VEX_Vmovups_ymm_ymmm256, mask, Source::Memory(constant));
+            return Some(mask);
+        }
         self.fetch(RDX, count);
         if self.is_avx512() {
             self.code.add(Instruction::with2(Mov_r32_imm32, EAX, u32::MAX));
@@ -333,6 +339,23 @@ impl Emitter<'_> {
                     ),
                 );
                 self.with_immediate(code, to, from, Source::Register(from), order);
+            }
+            Op::Permute(a, order) => {
+                let from = self.source(a);
+                let sources = self.temporary();
+                let constant = self.lanes_of(|lane| order.source(lane as usize) as u32);
+                self.op2(
+                    self.pick(VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512),
+                    sources,
+                    Source::Memory(constant),
+                );
+                let to = self.output(result, &[a]);
+                self.op3(
+                    self.pick(VEX_Vpermps_ymm_ymm_ymmm256, EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32),
+                    to,
+                    sources,
+                    from,
+                );
             }
             Op::Load(dtype, address) => self.load(
                 result,

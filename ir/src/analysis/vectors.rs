@@ -4,7 +4,7 @@ use super::axes::stride;
 use crate::{
     Binary, DType, Dim, Expr, Node, Tensor, Unary, Var,
     expr::certain_reductions,
-    tuning::loops::{MOST_CASES, MOST_COPIES, MOST_TRANSPOSING_NODES},
+    tuning::loops::{MOST_CASES, MOST_COPIES, MOST_TRANSPOSING_NODES, MOST_VECTORS_OF_ROWS},
 };
 
 /// Whether `op` of an `f32` becomes a polynomial.
@@ -103,4 +103,15 @@ pub fn reduces_along_lanes(formula: Expr, axis: Var, lanes: usize) -> bool {
             && strided(inner) < strided(axis)
             && can_reduce_along_lanes(&vars, term)
     })
+}
+
+/// The fewest vectors that hold whole rows of `width` results, if rows are that short and `formula` has loads alone
+/// that depend on the row. Their lanes then lie in a fixed pattern.
+pub fn vectors_of_whole_rows(formula: Expr, width: i64, lanes: usize) -> Option<usize> {
+    let is_plain = |expr: &Expr| match expr.node() {
+        Node::Reduce(_, vars, _) => vars.iter().all(|var| var.extent().constant().is_some()),
+        node => !matches!(node, Node::Guard(..) | Node::Lookup { .. }),
+    };
+    let together = (1..=MOST_VECTORS_OF_ROWS).find(|together| (together * lanes) as i64 % width.max(1) == 0)?;
+    (width < lanes as i64 && formula.nodes().iter().all(is_plain)).then_some(together)
 }

@@ -248,6 +248,7 @@ impl Activation<'_, '_> {
                 self.define(result, |this, at| this.lane(if chosen >> at & 1 == 1 { b } else { a }, at))
             }
             Op::SwapLanes(a, distance) => self.define(result, |this, at| this.lane(a, at ^ usize::from(distance))),
+            Op::Permute(a, order) => self.define(result, |this, at| this.lane(a, order.source(at))),
             Op::Load(element, address) => self.load(result, element, address, self.lanes(kind), None)?,
             Op::LoadPairs(address) => {
                 self.load(result, DType::U16, address, self.lanes(kind), None)?;

@@ -39,6 +39,21 @@ pub struct Address {
     pub offset: i32,
 }
 
+/// For each of up to 16 lanes, the lane that it is taken from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct LaneOrder(u64);
+
+impl LaneOrder {
+    /// From `(lane, source)` pairs. The lanes that they leave out take the first.
+    pub fn new(sources: &[(usize, usize)]) -> Self {
+        Self(sources.iter().fold(0, |digits, &(lane, source)| digits | (source as u64) << (4 * lane)))
+    }
+
+    pub fn source(self, lane: usize) -> usize {
+        (self.0 >> (4 * lane)) as usize & 15
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Op {
     /// In a vector, every lane has the low 32 bits.
@@ -75,6 +90,8 @@ pub enum Op {
     Blend(Value, Value, u16),
     /// Lane `i` is the operand's lane `i ^ distance`, for a power of two.
     SwapLanes(Value, u8),
+    /// Each lane is the operand's lane that the order names.
+    Permute(Value, LaneOrder),
     /// One element, or a vector of consecutive elements, extended to the result's type.
     Load(DType, Address),
     /// Two consecutive `i8` for each lane, extended to `i16`.
@@ -260,6 +277,7 @@ impl Op {
             | Self::SplatLane(a, _)
             | Self::FirstLane(a)
             | Self::SwapLanes(a, _)
+            | Self::Permute(a, _)
             | Self::AtomicLoad(a) => smallvec![a],
             Self::Binary(_, a, b) | Self::Unsigned(_, a, b) | Self::Blend(a, b, _) | Self::AtomicAdd(a, b) => {
                 smallvec![a, b]

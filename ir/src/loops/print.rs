@@ -46,6 +46,9 @@ impl Printer<'_> {
             Op::Dot(dot, ..) => format!("{name} {} {operands}", lower(dot)),
             Op::Blend(_, _, lanes) => format!("{name} {operands}, {lanes:#b}"),
             Op::SplatLane(_, lane) | Op::SwapLanes(_, lane) => format!("{name} {operands}, {lane}"),
+            Op::Permute(_, order) => {
+                format!("{name} {operands}, [{}]", list((0..self.function.lanes).map(|lane| order.source(lane))))
+            }
             Op::Load(dtype, address) => format!("load {dtype} {}", self.address(address)),
             Op::LoadPairs(address) | Op::LoadSplat(address) => format!("{name} {}", self.address(address)),
             Op::LoadFirst(address, count) => format!("{name} {}, {}", self.address(address), self.value(count)),

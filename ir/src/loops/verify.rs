@@ -160,6 +160,9 @@ impl Verifier<'_> {
             Op::SwapLanes(_, distance) => {
                 keeps_type && result.is_vector() && distance.is_power_of_two() && usize::from(distance) < lanes
             }
+            Op::Permute(_, order) => {
+                keeps_type && result.is_vector() && (0..lanes).all(|lane| order.source(lane) < lanes)
+            }
             Op::Load(dtype, address) => self.is_address(address) && holds(result, dtype),
             Op::LoadPairs(address) => self.is_address(address) && result == Ints,
             Op::LoadSplat(_) | Op::LoadFirst(..) => operands.iter().all(|&kind| kind == Int) && result.is_vector(),

@@ -20,7 +20,8 @@ impl Scratch {
         let mut places: Vec<(Dim, Dim, Tensor)> = Vec::new();
         for (position, stage) in kernel.stages.iter().enumerate().filter(|(_, stage)| stage.is_local) {
             let shape = kernel.stored_shape(stage);
-            let bytes = (Dim::product(&shape) * stage.tensor.dtype().bytes()).div_ceil(ALIGNMENT) * ALIGNMENT;
+            // One spare line lets a last, partial vector be stored whole.
+            let bytes = ((Dim::product(&shape) * stage.tensor.dtype().bytes()).div_ceil(ALIGNMENT) + 1) * ALIGNMENT;
             let is_dead = |tensor: &Tensor| last_read.get(tensor).is_none_or(|&last| last < position);
             let offset = match places.iter_mut().find(|(_, size, tenant)| is_dead(tenant) && bytes.never_exceeds(*size))
             {

@@ -11,7 +11,7 @@ use crate::{
     Dim, Machine,
     loops::{Builder, FunctionId, Module, Statement},
     schedule::{
-        Kernel, Loops, Stage,
+        Kernel, Loops, Shape, Stage,
         nest::{Form, Nest, StandIns},
     },
     temporary::temporarily,
@@ -81,6 +81,8 @@ fn write(
     Builder::when(e, is_empty, |e| e.code.push(Statement::Return(None)));
     // A kernel that is always empty is never launched, but it still has a function.
     if !shape.iter().any(|extent| extent.is(0)) {
+        let is_in_order = loops.cases.is_empty() && matches!(loops.shape, Shape::Vectors { neighbours: None, .. });
+        e.may_overrun = is_in_order && form.tensors[0].1.is_some();
         nest::write(e, &nest, loops);
     }
     prologue.finish(name)

@@ -6,9 +6,11 @@ mod fuse;
 mod hoist_checks;
 mod quantized_products;
 pub(crate) mod rewriter;
+mod separate_windows;
 
 pub use byte_products::byte_products;
 pub use find_contractions::find_contractions;
 pub use fuse::fuse;
 pub use hoist_checks::hoist_checks;
 pub use quantized_products::quantized_products;
+pub use separate_windows::separate_windows;

@@ -6,6 +6,7 @@ use crate::{
     tensor::Origin,
 };
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 /// What stands for a tensor now: `index` is written in the axes of the old one.
 #[derive(Clone)]
@@ -24,9 +25,13 @@ impl Replacement {
     }
 }
 
+/// The constants that a pass has made, by shape and formula, so that none is made twice.
+type Constants = FxHashMap<(Rc<[Dim]>, Expr), Tensor>;
+
 /// Where a pass puts the maps that replace one.
 pub struct Output<'a> {
     steps: &'a mut Vec<Step>,
+    constants: &'a mut Constants,
     pub origin: Origin,
 }
 
@@ -49,7 +54,11 @@ impl Output<'_> {
     /// Like [`Output::store`], but what is constant is left for compile time.
     pub fn store_or_fold(&mut self, vars: &[Var], body: Expr) -> Tensor {
         let folded = Tensor::over(vars, body, Definition::Map, self.origin.clone());
-        if folded.is_constant() { folded } else { self.store(vars, body) }
+        if !folded.is_constant() {
+            return self.store(vars, body);
+        }
+        let formula = folded.body().expect("a map has a formula");
+        *self.constants.entry((folded.shape(), formula)).or_insert(folded)
     }
 
     /// `replacement` for `old`, followed by a copy if `old` is pinned to its layout.
@@ -65,6 +74,7 @@ impl Output<'_> {
 
 struct Rewriter<F> {
     replacements: FxHashMap<Tensor, Replacement>,
+    constants: Constants,
     replace: F,
 }
 
@@ -79,7 +89,7 @@ pub fn rewrite_formulas(
     formula: &dyn Fn(Tensor) -> Expr,
     replace: impl FnMut(Tensor, Expr, &mut Output) -> Replacement,
 ) -> Graph {
-    let mut rewriter = Rewriter { replacements: FxHashMap::default(), replace };
+    let mut rewriter = Rewriter { replacements: FxHashMap::default(), constants: Constants::default(), replace };
     let steps = rewriter.region(&graph.steps, formula);
     let outputs =
         graph.outputs.iter().map(|port| Port { storage: rewriter.whole(port.storage), ..port.clone() }).collect();
@@ -96,8 +106,11 @@ impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
             let step = match step {
                 Step::Map(tensor) => {
                     let body = self.formula(formula(*tensor));
-                    let replacement =
-                        (self.replace)(*tensor, body, &mut Output { steps: &mut result, origin: tensor.origin() });
+                    let replacement = (self.replace)(
+                        *tensor,
+                        body,
+                        &mut Output { steps: &mut result, constants: &mut self.constants, origin: tensor.origin() },
+                    );
                     self.replacements.insert(*tensor, replacement);
                     continue;
                 }

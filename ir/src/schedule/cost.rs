@@ -1,7 +1,7 @@
 //! The cost model: cycles on one core, from the rates that the [`Machine`] states.
 
 use crate::{
-    Binary, Dim, Dot, Expr, Machine, Node, Tensor, Var,
+    Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
     analysis::vectors::{is_instruction, is_vectorizable},
     tuning::{cycles, tasks::WORK_PER_FETCH},
 };
@@ -53,9 +53,15 @@ impl<'a> CostModel<'a> {
         self.fetch(self.machine.vector_bytes() as f64, Level::Cache)
     }
 
-    /// One vector whose lanes are loaded one by one.
-    pub fn strided_load(&self) -> f64 {
-        self.lanes() * cycles::LANE
+    /// One vector whose lanes lie `stride` elements apart, or anywhere.
+    pub fn strided_load(&self, stride: Option<i64>) -> f64 {
+        let by_pieces = stride.map_or(f64::INFINITY, |stride| stride.abs() as f64 * cycles::PIECE);
+        by_pieces.min(self.lanes() * cycles::LANE)
+    }
+
+    /// To copy one vector from one axis to another. Only `f32` is transposed in registers.
+    pub fn transposition(&self, dtype: DType) -> f64 {
+        self.lanes() * if dtype == DType::F32 { cycles::TRANSPOSED_LANE } else { cycles::LANE }
     }
 
     pub fn fetch(&self, bytes: f64, from: Level) -> f64 {

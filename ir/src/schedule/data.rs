@@ -71,6 +71,8 @@ pub enum Shape {
     ReducedLanes,
     /// The last axis fills the lanes, and one iteration computes `together` vectors of it.
     Vectors { together: usize, neighbours: Option<Neighbours> },
+    /// The last axis is shorter than a vector, so the last two fill the lanes. `together` vectors hold whole rows.
+    Rows { together: usize },
     /// Squares of vectors, which are read along the axis `across` and written along the last.
     Transposing { across: usize },
     /// A contraction's register tiles.
@@ -82,6 +84,8 @@ pub enum Shape {
 pub struct Neighbours {
     pub axis: usize,
     pub count: usize,
+    /// Which index of their reduction slides along that axis, and is written out so that they can share.
+    pub tap: Option<usize>,
 }
 
 /// `rows × vectors` sums that stay in registers.
@@ -102,12 +106,10 @@ pub struct RegisterTile {
 /// Where the rest of a formula is applied to a register tile's sums.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Finish {
+    /// A last tile that lacks columns is still finished from memory.
     InRegisters,
     /// In a loop over the sums, which wait in the frame. One iteration takes so many rows and vectors.
-    FromMemory {
-        rows: usize,
-        vectors: usize,
-    },
+    FromMemory { rows: usize, vectors: usize },
 }
 
 impl Loops {

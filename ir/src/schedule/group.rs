@@ -97,5 +97,5 @@ fn joined(members: &[Member], mut producer: Member) -> Vec<Member> {
 
 /// Cutting a vectorized axis shortens the innermost loop, which only a plain map can afford.
 fn must_stay_whole(map: &MapFacts, axis: usize) -> bool {
-    Some(axis) == vector_axis(map.tensor) && (map.product.is_some() || map.has_borders)
+    Some(axis) == vector_axis(map.tensor) && (map.product.is_some() || map.has_borders || map.reduces_far_rows)
 }

@@ -2,12 +2,19 @@
 
 use super::{
     chooser::Chooser,
+    cost::CostModel,
     data::RegisterTile,
     register_tile::{self, vector_axis},
+    sharing::Looped,
 };
 use crate::{
-    Dot, Expr, Node, Tensor, Var,
-    analysis::vectors::{case_axes, source_axis},
+    Dim, Dot, Expr, Node, Tensor, Var,
+    analysis::{
+        axes::stride,
+        vectors::{case_axes, source_axis},
+    },
+    program::ALIGNMENT,
+    tuning::loops::{FAR_BYTES, NEAR_BYTES, NEIGHBOURS_PER_TILE},
 };
 use std::rc::Rc;
 
@@ -27,8 +34,10 @@ pub struct MapFacts {
     pub cycles: f64,
     pub product: Option<ProductFacts>,
     pub case_axes: Vec<Var>,
-    /// The axis that a transposing map reads along. A tile needs whole cache lines of it.
-    pub transposed_axis: Option<Var>,
+    /// Outer axes of which a tile needs a few positions, and how many.
+    pub wishes: Vec<(Var, usize)>,
+    /// Whether its reduction reads rows that lie far apart, each of which is best read whole.
+    pub reduces_far_rows: bool,
     pub has_borders: bool,
 }
 
@@ -58,7 +67,6 @@ impl MapFacts {
                 column_bytes: cost.domain(&contraction.depth) * stored_bytes,
             }
         });
-        let source_axis = |inner: usize| source_axis(body, &axes[..inner], axes[inner], cost.machine.lanes);
         Self {
             tensor,
             body,
@@ -66,7 +74,9 @@ impl MapFacts {
             cycles: cost.map(tensor, body),
             product,
             case_axes: case_axes(&axes, body),
-            transposed_axis: vector_axis(tensor).and_then(source_axis),
+            wishes: vector_axis(tensor).map_or(Vec::new(), |inner| wishes(body, &axes[..inner], axes[inner], cost)),
+            reduces_far_rows: Looped::find(body)
+                .is_some_and(|looped| looped.taps.len() == 1 && distance(body, looped.taps[0]) >= FAR_BYTES),
             has_borders: body.nodes().iter().any(|expr| matches!(expr.node(), Node::Guard(..))),
         }
     }
@@ -78,6 +88,33 @@ impl MapFacts {
     pub fn is_row(&self, axis: usize) -> bool {
         self.product.as_ref().is_some_and(|product| product.is_row[axis])
     }
+}
+
+/// The most bytes that a load of `formula` moves by when `var` grows by one.
+fn distance(formula: Expr, var: Var) -> f64 {
+    let bytes = |(source, index): &(Tensor, Vec<Dim>)| {
+        Some(stride(*source, index, var)?.abs() as f64 * source.dtype().bytes() as f64)
+    };
+    formula.loads().iter().filter_map(bytes).fold(0.0, f64::max)
+}
+
+/// What a tile of a map over `outer` and `inner` needs, to use all that it loads.
+fn wishes(formula: Expr, outer: &[Var], inner: Var, cost: &CostModel) -> Vec<(Var, usize)> {
+    // A transposing map needs whole cache lines.
+    if let Some(across) = source_axis(formula, outer, inner, cost.machine.lanes) {
+        return vec![(across, ALIGNMENT / 4)];
+    }
+    // Neighbours share the loads of a long reduction.
+    if let Some(looped) = Looped::find(formula) {
+        let sharing = outer.iter().filter(|&&axis| looped.shares_along(axis, inner));
+        return sharing.map(|&axis| (axis, NEIGHBOURS_PER_TILE)).collect();
+    }
+    // A copy into panels needs a good part of each row that it visits.
+    let Some((&row, others)) = outer.split_last() else { return Vec::new() };
+    let is_near = |&&axis: &&Var| (1.0..NEAR_BYTES).contains(&distance(formula, axis));
+    let near =
+        others.iter().filter(is_near).filter(|_| distance(formula, row) >= NEAR_BYTES && formula.loads().len() == 1);
+    near.map(|&axis| (axis, (NEAR_BYTES / distance(formula, axis)).min(16.0) as usize)).collect()
 }
 
 impl Member {

@@ -7,7 +7,7 @@
 //! | Which maps share a kernel | `group.rs` | [`Kernel::stages`] |
 //! | The tiles of its tasks | `tiling.rs` | [`Kernel::blocks`] |
 //! | Other kernels for other dynamic sizes | `variants.rs` | [`Kernel::condition`] |
-//! | The shape of each stage's loops | `shape.rs`, `register_tile.rs` | [`Stage::loops`] |
+//! | The shape of each stage's loops | `shape.rs`, `sharing.rs`, `register_tile.rs` | [`Stage::loops`] |
 //!
 //! Each takes the cheapest of a few candidates, by the model in `cost.rs`.
 
@@ -21,12 +21,15 @@ pub(crate) mod nest;
 mod print;
 mod register_tile;
 mod shape;
+mod sharing;
 mod tiling;
 mod variants;
 mod verify;
 mod winograd;
 
 pub use data::{Finish, Item, Kernel, Loops, Neighbours, RegisterTile, Rewrite, Schedule, Shape, Stage};
+
+pub(crate) use sharing::Looped;
 
 use crate::{
     Machine, Tensor,

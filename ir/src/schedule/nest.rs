@@ -3,7 +3,7 @@
 use super::data::{Kernel, Loops, Shape, Stage};
 use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var, math,
-    tuning::loops::{MOST_UNROLLED_NODES, MOST_UNROLLED_STEPS},
+    tuning::loops::{MOST_UNROLLED_NODES, MOST_UNROLLED_STEPS, MOST_UNROLLED_TERMS},
 };
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -168,6 +168,12 @@ impl Nest {
             stores.iter_mut().for_each(|store| *store = store.substitute(&[(high, 0.into()), (low, both.into())]));
             vars = [outer, &[both]].concat();
         }
+        if let (Shape::Rows { .. }, Some((outer, &[high, low]))) = (loops.shape, vars.split_last_chunk()) {
+            let both = Var::index("i", high.extent() * low.extent());
+            let digits = [(high, Dim::from(both) / low.extent()), (low, Dim::from(both) % low.extent())];
+            stores.iter_mut().for_each(|store| *store = store.substitute(&digits));
+            vars = [outer, &[both]].concat();
+        }
         (vars, stores)
     }
 }
@@ -197,8 +203,11 @@ pub fn combinations(vars: &[Var]) -> Vec<Vec<(Var, Dim)>> {
 /// Whether a reduction over `vars` is short enough to be written out.
 pub fn is_short(vars: &[Var], term: Expr) -> bool {
     let steps = vars.iter().try_fold(1i64, |steps, var| steps.checked_mul(var.extent().constant()?));
-    steps
-        .is_some_and(|steps| steps <= MOST_UNROLLED_STEPS && steps as usize * term.nodes().len() <= MOST_UNROLLED_NODES)
+    let nodes = term.nodes();
+    // Written out, each tap's border is tested once for a whole row of results.
+    let has_border = nodes.iter().any(|expr| matches!(expr.node(), Node::Guard(..)));
+    let most = if has_border { MOST_UNROLLED_STEPS } else { MOST_UNROLLED_TERMS };
+    steps.is_some_and(|steps| steps <= most && steps as usize * nodes.len() <= MOST_UNROLLED_NODES)
 }
 
 /// Writes out the short reductions in `formula`.

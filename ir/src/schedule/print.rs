@@ -60,7 +60,9 @@ impl fmt::Display for Loops {
             Shape::Vectors { together, neighbours } => {
                 words.push(format!("vectors ×{together}"));
                 words.extend(neighbours.map(|each| format!("{} neighbours along i{}", each.count, each.axis)));
+                words.extend(neighbours.and_then(|each| each.tap).map(|tap| format!("tap {tap} written out")));
             }
+            Shape::Rows { together } => words.push(format!("short rows in vectors ×{together}")),
             Shape::Transposing { across } => words.push(format!("transposing from i{across}")),
             Shape::Tiles(tile, finish) => {
                 words.push(format!("register tiles of {}×{}", tile.rows, tile.vectors));

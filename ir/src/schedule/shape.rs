@@ -4,15 +4,16 @@ use super::{
     chooser::Chooser,
     data::{Finish, Kernel, Loops, Neighbours, RegisterTile, Shape},
     nest::{Form, Nest, StandIns, Store, flat_pointer},
+    sharing::Looped,
 };
 use crate::{
     Dim, Expr, Var,
-    analysis::vectors::{case_axes, is_vectorizable, reduces_along_lanes, source_axis},
+    analysis::vectors::{case_axes, is_vectorizable, reduces_along_lanes, source_axis, vectors_of_whole_rows},
     expr::certain_reductions,
     temporary::temporarily,
     tuning::{
         contraction::MOST_NODES_IN_REGISTERS,
-        loops::{CHAIN_NODES, CHAINS, FEWEST_SHARED_LOADS},
+        loops::{CHAIN_NODES, CHAINS, FEWEST_SHARED_LOADS, LIGHT_NODES},
     },
 };
 use rustc_hash::FxHashMap;
@@ -51,19 +52,19 @@ fn for_contraction(nest: &Nest, tile: RegisterTile, chooser: &Chooser) -> (Loops
     let nodes = rest.nodes().len();
     let columns = nest.loops(&[]).last().expect("a contraction has columns").extent();
     let has_whole_tiles = (columns % width).is(0);
-    let (finish, reason) =
-        if has_whole_tiles && !rest.has_reduction() && chooser.follows(nodes <= MOST_NODES_IN_REGISTERS) {
-            (Finish::InRegisters, "the cheapest tile, and little follows the sum")
-        } else {
-            // A narrow tile finishes two rows at a time, to have enough chains.
-            let is_narrow = 2 * tile.vectors <= CHAINS && tile.rows > 1;
-            let rows = if chooser.follows(is_narrow && CHAIN_NODES.contains(&nodes)) { 2 } else { 1 };
-            let vectors = if has_whole_tiles { vectors_together(rest, rows, width.into(), chooser) } else { 1 };
-            (
-                Finish::FromMemory { rows, vectors },
-                "the cheapest tile, and much follows the sum or the last tile is partial",
-            )
-        };
+    let is_brief = !rest.has_reduction() && chooser.follows(nodes <= MOST_NODES_IN_REGISTERS);
+    let (finish, reason) = if is_brief && (has_whole_tiles || chooser.cost.size(columns) >= 3.0 * width as f64) {
+        (Finish::InRegisters, "the cheapest tile, and little follows the sum")
+    } else {
+        // A narrow tile finishes two rows at a time, to have enough chains.
+        let is_narrow = 2 * tile.vectors <= CHAINS && tile.rows > 1;
+        let rows = if chooser.follows(is_narrow && CHAIN_NODES.contains(&nodes)) { 2 } else { 1 };
+        let vectors = vectors_together(rest, rows, width.into(), chooser);
+        (
+            Finish::FromMemory { rows, vectors },
+            "the cheapest tile, and much follows the sum or the last tile is partial",
+        )
+    };
     (Loops { cases: Vec::new(), shape: Shape::Tiles(tile, finish) }, reason)
 }
 
@@ -90,6 +91,19 @@ fn for_map(nest: &Nest, has_vectors: bool, chooser: &Chooser) -> (Loops, &'stati
     let (vars, stores) = nest.arranged(&plain);
     let (&inner, outer) = vars.split_last().expect("a loop is left");
     if let [store] = stores[..] {
+        let width = inner.extent().constant().filter(|_| !outer.is_empty());
+        if let Some(together) =
+            width.and_then(|width| vectors_of_whole_rows(store.value, width, lanes)).filter(|_| chooser.follows(true))
+        {
+            return (with(Shape::Rows { together }), "one row would leave most lanes empty");
+        }
+        if let Some(looped) = Looped::find(store.value) {
+            let outer: Vec<(usize, Var)> = outer.iter().filter_map(|&var| Some((axis_of(var)?, var))).collect();
+            return (
+                with(looped.best_shape(&outer, inner, chooser)),
+                "the cheapest way for results to share a reduction's loop",
+            );
+        }
         let across = source_axis(store.value, outer, inner, lanes).and_then(axis_of);
         if let Some(across) = across.filter(|_| chooser.follows(true)) {
             return (with(Shape::Transposing { across }), "it reads along one axis and writes along another");
@@ -97,7 +111,7 @@ fn for_map(nest: &Nest, has_vectors: bool, chooser: &Chooser) -> (Loops, &'stati
         if let Some(axis) =
             outer.last().filter(|&&var| chooser.follows(slides(store, var))).and_then(|&var| axis_of(var))
         {
-            let neighbours = Some(Neighbours { axis, count: CHAINS });
+            let neighbours = Some(Neighbours { axis, count: CHAINS, tap: None });
             return (with(Shape::Vectors { together: 1, neighbours }), "neighbouring windows share their loads");
         }
     }
@@ -110,14 +124,15 @@ fn for_map(nest: &Nest, has_vectors: bool, chooser: &Chooser) -> (Loops, &'stati
 fn vectors_together(formula: Expr, copies: usize, extent: Dim, chooser: &Chooser) -> usize {
     let lanes = chooser.cost.machine.lanes;
     let nodes = formula.nodes().len();
-    let is_chain = CHAIN_NODES.contains(&nodes) || !certain_reductions(formula).is_empty();
+    let is_chain = nodes <= LIGHT_NODES || CHAIN_NODES.contains(&nodes) || !certain_reductions(formula).is_empty();
     let pays = |together: usize| {
-        extent.constant().map(|extent| extent as usize).is_some_and(|extent| {
-            let vectors = extent.div_ceil(lanes);
-            let is_whole_loop = together * lanes == extent && nodes <= *CHAIN_NODES.end();
-            let repeats_little = together * lanes <= extent && vectors.next_multiple_of(together) * 8 <= vectors * 9;
-            is_whole_loop || (is_chain && repeats_little)
-        })
+        // A dynamic extent may be short, and then wider groups would repeat much.
+        let Some(extent) = extent.constant().map(|extent| extent as usize) else { return is_chain && together == 2 };
+
+        let vectors = extent.div_ceil(lanes);
+        let is_whole_loop = together * lanes == extent && nodes <= *CHAIN_NODES.end();
+        let repeats_little = together * lanes <= extent && vectors.next_multiple_of(together) * 8 <= vectors * 9;
+        is_whole_loop || (is_chain && repeats_little)
     };
     let cycles = |together: usize| if together == 1 || pays(together) { 1.0 / together as f64 } else { f64::INFINITY };
     chooser

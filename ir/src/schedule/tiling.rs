@@ -10,10 +10,7 @@ use super::{
     member::Member,
     register_tile::vector_axis,
 };
-use crate::{
-    program::ALIGNMENT,
-    tuning::{contraction::MANY_ROWS, tasks},
-};
+use crate::tuning::{contraction::MANY_ROWS, tasks};
 
 /// The block of an axis that is not cut.
 const WHOLE: i64 = i64::MAX;
@@ -117,9 +114,12 @@ impl<'a> Tiling<'a> {
             Some(tile) if is_only_row() => Some(tile.rows),
             Some(_) => Some(1),
             None if map.case_axes.contains(&var) => None,
-            None if is_vectorized => (map.extents[axis] > 4.0 * lanes as f64).then_some(2 * lanes),
-            None if map.transposed_axis == Some(var) => Some(ALIGNMENT / 4),
-            None => Some(1),
+            None if is_vectorized => {
+                // A reduction shares its loop among many vectors.
+                let vectors = if map.body.has_reduction() { 8 } else { 2 };
+                (map.extents[axis] > (2 * vectors * lanes) as f64).then_some(vectors * lanes)
+            }
+            None => Some(map.wishes.iter().find(|&&(axis, _)| axis == var).map_or(1, |&(_, positions)| positions)),
         }
     }
 

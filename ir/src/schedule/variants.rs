@@ -8,10 +8,16 @@
 //! A few rows want one wide register tile and nothing packed at run time. Many want the opposite. Both variants
 //! read the same packed weights, and write the same tensors.
 
-use super::{chooser::Chooser, cost::CostModel, data::Kernel, group, register_tile::row_axes};
+use super::{
+    chooser::Chooser,
+    cost::CostModel,
+    data::Kernel,
+    group,
+    register_tile::{row_axes, vector_axis},
+};
 use crate::{
     Definition, Dim, Expr, Node, Tensor, Var,
-    tuning::variants::{FEW_ROWS, LARGE_BATCH},
+    tuning::variants::{FEW_ROWS, LARGE_BATCH, LONG_OPERAND},
 };
 use rustc_hash::FxHashMap;
 
@@ -26,12 +32,17 @@ pub fn kernels(maps: &[Tensor], escapes: &dyn Fn(Tensor) -> bool, chooser: &Choo
     }
     let mut kernels: Vec<Kernel> = Vec::new();
     for kernel in group::kernels(&maps, escapes, chooser) {
-        let Some(rows) = deciding_rows(&kernel) else {
-            kernels.push(kernel);
-            continue;
-        };
         let own: Maps = kernel.stages.iter().map(|stage| (stage.tensor, stage.body)).collect();
         let is_kept = |tensor: Tensor| kernel.stages.iter().any(|stage| stage.tensor == tensor && !stage.is_local);
+        let long = long_operands(&own, &chooser.cost);
+        let Some(rows) = deciding_rows(&kernel) else {
+            if long.is_empty() {
+                kernels.push(kernel);
+            } else {
+                kernels.extend(group::kernels(&own, &is_kept, &chooser.assuming(long)));
+            }
+            continue;
+        };
         let is_private = |tensor: Tensor| {
             !escapes(tensor) && readers[&tensor].iter().all(|reader| own.iter().any(|(map, _)| map == reader))
         };
@@ -45,8 +56,8 @@ pub fn kernels(maps: &[Tensor], escapes: &dyn Fn(Tensor) -> bool, chooser: &Choo
                 earlier.condition = has_many;
             }
         }
-        let ones = rows.vars().iter().map(|symbol| (symbol, 1.into())).collect();
-        let variants = [(few, ones, has_many.not()), (own, many_rows(rows, &chooser.cost), has_many)];
+        let ones = rows.vars().iter().map(|symbol| (symbol, 1.into())).chain(long.iter().copied()).collect();
+        let variants = [(few, ones, has_many.not()), (own, [long, many_rows(rows, &chooser.cost)].concat(), has_many)];
         for (maps, sizes, condition) in variants {
             let regrouped = group::kernels(&maps, &is_kept, &chooser.assuming(sizes));
             kernels.extend(regrouped.into_iter().map(|kernel| Kernel { condition, ..kernel }));
@@ -55,8 +66,20 @@ pub fn kernels(maps: &[Tensor], escapes: &dyn Fn(Tensor) -> bool, chooser: &Choo
     kernels
 }
 
-/// The rows, along `axes`, that a contraction's panels must serve: as many as its variant for many rows assumes.
-pub fn most_rows(axes: &[Var], cost: &CostModel) -> f64 {
+/// Large sizes for the symbols that are the depth or the width of a contraction among `maps`.
+fn long_operands(maps: &[(Tensor, Expr)], cost: &CostModel) -> Vec<(Var, Dim)> {
+    let mut extents = Vec::new();
+    for &(tensor, body) in maps {
+        let Some(contraction) = body.contraction() else { continue };
+        extents.extend(contraction.depth.iter().map(|var| var.extent()));
+        extents.extend(vector_axis(tensor).map(|axis| tensor.dim(axis)));
+    }
+    extents.retain(|&extent| cost.size(extent) < LONG_OPERAND as f64);
+    extents.into_iter().filter_map(Dim::as_var).map(|symbol| (symbol, LONG_OPERAND.into())).collect()
+}
+
+/// The rows or columns, along `axes`, that a contraction's panels must serve: many, if a call may have many.
+pub fn most_of(axes: &[Var], cost: &CostModel) -> f64 {
     let rows = count(axes);
     let sizes = if may_be_few(rows) { many_rows(rows, cost) } else { Vec::new() };
     cost.size(rows.substitute(&sizes))
@@ -70,10 +93,9 @@ fn count(axes: &[Var]) -> Dim {
 fn may_be_few(rows: Dim) -> bool {
     let [term] = &rows.terms()[..] else { return false };
     let are_symbols = term.factors.iter().all(|&factor| Dim::from(factor).as_var().is_some());
-    term.coefficient <= FEW_ROWS
-        && (1..=2).contains(&term.factors.len())
-        && are_symbols
-        && rows.range().low <= FEW_ROWS.into()
+    let lengths = term.factors.iter().filter(|&&factor| Dim::from(factor).estimate() > 1).count();
+    let is_plain = are_symbols && (1..=2).contains(&term.factors.len()) && lengths <= 1;
+    is_plain && term.coefficient <= FEW_ROWS && rows.range().low <= FEW_ROWS.into()
 }
 
 /// Sizes at which `rows` are many, if their typical ones make them few.

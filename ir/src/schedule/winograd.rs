@@ -22,7 +22,7 @@ use crate::{
     graph::Graph,
     passes::rewriter::{Output, Replacement, rewrite_maps},
     tuning::{
-        cycles::WINOGRAD_TRANSFORM,
+        cycles::{UNTILED_FACTOR, WINOGRAD_TRANSFORM},
         winograd::{FEWEST_CHANNELS, FEWEST_CYCLES, MOST_TIME},
     },
 };
@@ -218,7 +218,9 @@ impl Convolution {
         let filter_vectors = cost.vectors(size(self.filter));
 
         // A register tile is seldom shorter than four rows, and takes about four steps to start and finish.
-        let arithmetic = cost.arithmetic(rows.max(4.0) * points * (steps + 4.0) * filter_vectors);
+        // With few filters, the direct sum has its lanes along the rows.
+        let untiled = if tile.is_none() { UNTILED_FACTOR * size(self.filter) / cost.lanes() } else { f64::INFINITY };
+        let arithmetic = cost.arithmetic(rows.max(4.0) * points * (steps + 4.0) * filter_vectors.min(untiled));
         let weight_bytes = points * steps * filter_vectors * cost.machine.vector_bytes() as f64;
         let product = cost.overlapped(arithmetic, cost.fetch(weight_bytes, Level::Memory));
         let transformed = tile.map_or(0.0, |_| rows * points * (cost.vectors(size(self.channel)) + filter_vectors));
@@ -255,9 +257,9 @@ impl Convolution {
         );
 
         let depth_tap = self.depth.map(|depth| depth.tap);
-        let constant = |vars: &[Var], body: Expr| {
+        let mut constant = |vars: &[Var], body: Expr| {
             let vars = [vars, depth_tap.as_slice(), &[group, channel, filter]].concat();
-            Tensor::over(&vars, body, Definition::Map, output.origin.clone()).stored_at(coordinates(&vars))
+            output.store_or_fold(&vars, body).stored_at(coordinates(&vars))
         };
         let g = filter_matrix(tile);
         // Transposed once, so that the sums below read their weights in order.

@@ -18,6 +18,7 @@ use aotc_ir::{
     interpret::{Array, Stop, run_graph},
     passes::hoist_checks,
 };
+use aotc_targets::Cpu;
 use case::Case;
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -114,10 +115,12 @@ fn random_graphs_agree_with_the_interpreter() {
     for seed in seeds(0..120) {
         let case = isolated(|| generator::generate(seed)).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         // Unless told otherwise, each graph gets this machine's own level, and two of the others in turn.
-        let back_ends = chosen.clone().unwrap_or_else(|_| {
+        let mut back_ends = chosen.clone().unwrap_or_else(|_| {
             let (own, others) = available.split_first().expect("this machine can run something");
             vec![*own, others[2 * seed as usize % others.len()], others[(2 * seed as usize + 1) % others.len()]]
         });
+        let levels: Vec<Cpu> = Cpu::all().collect();
+        back_ends.push(BackEnd::Rescheduled(levels[seed as usize % levels.len()], seed));
         let mut count = |what: String| *counts.entry(what).or_default() += 1;
         let failure = match Reference::new(&case) {
             Err(message) => Some((None, message)),
@@ -138,7 +141,11 @@ fn random_graphs_agree_with_the_interpreter() {
                     reference.keep(&case, &Path::new(&folder).join(format!("seed_{seed}")));
                 }
                 back_ends.into_iter().find_map(|back_end| {
-                    count(format!("{back_end:?}"));
+                    count(if matches!(back_end, BackEnd::Rescheduled(..)) {
+                        "random schedules".into()
+                    } else {
+                        format!("{back_end:?}")
+                    });
                     Some((Some(back_end), reference.check(&case, back_end).err()?))
                 })
             }

@@ -178,7 +178,8 @@ impl Cpu<'_> {
                 all_ones_if([a == b, a < b, a <= b, false][immediate & 3] != (immediate & 4 != 0))
             }),
             Vucomiss => {
-                let (a, b) = (float(source(0)?[0]), float(a[0]));
+                let b = float(a[0]);
+                let a = float(source(0)?[0]);
                 let unordered = a.is_nan() || b.is_nan();
                 let zero = unordered || a == b;
                 let carry = unordered || a < b;
@@ -195,6 +196,7 @@ impl Cpu<'_> {
                 let blended = from_fn(|at| if active >> at & 1 == 1 { b[at] } else { a[at] });
                 return self.set_vector(instruction, blended, u16::MAX);
             }
+            Vpermps => from_fn(|at| b[a[at] as usize % (instruction.op0_register().size() / 4)]),
             Vpermilps => from_fn(|at| a[at / 4 * 4 + (immediate >> (at % 4 * 2) & 3)]),
             Vperm2f128 if immediate & 0x88 == 0 => from_fn(|at| {
                 let half = immediate >> (at / 4 * 4) & 3;

@@ -51,7 +51,7 @@ pub fn store(e: &mut Emitter, place: Expr, value: Value) {
         lane.map_or((1.into(), offset), |lane| (lane.extent(), offset.substitute(&[(lane, 0.into())])));
     let is_contiguous = lane.is_some_and(|lane| offset.stride(lane).is_some_and(|stride| stride.is(1)));
     let address = e.address(pointer, first);
-    if is_contiguous && count.is(e.lanes() as i64) {
+    if is_contiguous && (count.is(e.lanes() as i64) || e.may_overrun) {
         e.code.push(Statement::Store(dtype, address, value));
     } else if is_contiguous && e.machine.has_masked_memory && dtype.bytes() == 4 {
         let count = e.integer(count);

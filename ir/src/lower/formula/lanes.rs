@@ -2,14 +2,14 @@
 
 use super::{Emitter, Integers};
 use crate::{
-    Binary, DType, Dim, Expr, Unary, Var,
-    dim::Atom,
+    Binary, DType, Dim, Expr, Node, Unary, Var,
+    dim::{Atom, Range},
     loops::{Op, Type, Value},
 };
 
 /// Whether lanes can compute `dim`, given that the parts that they share are computed as scalars.
 pub fn fits_lanes(dim: Dim, lane: Var) -> bool {
-    let is_small = |dim: Dim, bits: u32| dim.range().lies_in(crate::dim::Range::new(-(1 << bits), 1 << bits));
+    let is_small = |dim: Dim, bits: u32| dim.range().lies_in(Range::new(-(1 << bits), 1 << bits));
     dim.atoms().into_iter().filter(|atom| atom.uses(lane)).all(|atom| match atom {
         Atom::Var(_) => true,
         Atom::Div(number, divisor) | Atom::Mod(number, divisor) => {
@@ -19,6 +19,26 @@ pub fn fits_lanes(dim: Dim, lane: Var) -> bool {
         Atom::NonNegative(operand) => is_small(operand.filtered(|term| term.uses(lane)), 28),
         Atom::Min(a, b) | Atom::Max(a, b) => is_small(a, 30) && is_small(b, 30),
     })
+}
+
+/// A comparison of an `i64` that all lanes share with an index that they do not, in 32 bits.
+pub fn narrowed_comparison(expr: Expr, lane: Var) -> Option<Expr> {
+    const REACH: i64 = 1 << 27;
+    let Node::Binary(op, a, b) = expr.node() else { return None };
+    let (shared, index) = if a.uses(lane) { (b, a.as_dim()?) } else { (a, b.as_dim()?) };
+    // A small index is compared whole, so that the shared side stays the same all along the loop.
+    let is_small = index.range().lies_in(Range::new(-REACH, REACH));
+    let varying = if is_small { index } else { index.filtered(|term| term.uses(lane)) };
+    let is_near =
+        varying.range().lies_in(Range::new(-REACH, REACH)) && index.range().lies_in(Range::new(-1 << 61, 1 << 61));
+    if !op.is_comparison() || shared.dtype() != DType::I64 || shared.uses(lane) || !is_near {
+        return None;
+    }
+    // Whatever lies beyond all lanes compares as the nearest such value does.
+    let base = index - varying;
+    let shared = (shared.clamp(base - (REACH + 1), base + (REACH + 1)) - base).cast(DType::I32);
+    let varying = Expr::index(varying).cast(DType::I32);
+    Some(if a.uses(lane) { varying.binary(op, shared) } else { shared.binary(op, varying) })
 }
 
 /// An integer expression in each lane, modulo 2³².

@@ -7,6 +7,7 @@ mod access;
 mod arithmetic;
 mod lanes;
 mod long_sum;
+mod patterns;
 mod reduction;
 mod value;
 
@@ -35,6 +36,10 @@ pub struct Emitter<'a> {
     pub machine: &'a Machine,
     /// The index that differs between lanes, while vector code is written.
     pub lane: Option<Var>,
+    /// The index of a reduction that is written out, inside the loops over its others.
+    pub written_out: Option<Var>,
+    /// Whether a partial vector may be stored whole, because what follows it is written later or is spare.
+    pub may_overrun: bool,
     /// Where a failed lookup leaves the address of its message.
     pub fault: Option<Value>,
     /// For each pointer, its address and whether the function also writes there.
@@ -79,6 +84,8 @@ impl<'a> Emitter<'a> {
             module,
             machine,
             lane: None,
+            written_out: None,
+            may_overrun: false,
             fault: None,
             pointers: FxHashMap::default(),
             variables: FxHashMap::default(),

@@ -11,11 +11,9 @@ use crate::{
     expr::certain_reductions,
     loops::{Op, Value},
     scalar,
-    tuning::loops::CHAINS,
+    schedule::nest::combinations,
+    tuning::loops::{CHAINS, SPARE_REGISTERS},
 };
-
-/// Registers that a loop of reductions leaves for their terms.
-const SPARE_REGISTERS: usize = 4;
 
 #[derive(Clone)]
 struct Reduction {
@@ -62,7 +60,10 @@ pub fn jam(e: &mut Emitter, formulas: &[Expr]) {
 
 /// The values of reductions of one kind that run over the same indices.
 pub fn reductions(e: &mut Emitter, exprs: &[Expr]) -> Vec<Value> {
-    let all: Vec<Reduction> = exprs.iter().map(|&expr| Reduction::of(expr)).collect();
+    let mut all: Vec<Reduction> = exprs.iter().map(|&expr| Reduction::of(expr)).collect();
+    if e.varies(exprs[0]) {
+        all.iter_mut().for_each(|reduction| reduction.vars.sort_by_key(|&var| Some(var) == e.written_out));
+    }
     let first = &all[0];
     // Lanes that the results do not use are free for the terms.
     if all.len() == 1 && e.is_vector_code() && !e.varies(exprs[0]) && can_reduce_along_lanes(&first.vars, first.term) {
@@ -82,8 +83,15 @@ pub fn reductions(e: &mut Emitter, exprs: &[Expr]) -> Vec<Value> {
 
 /// One loop with one running total for each reduction.
 fn running(e: &mut Emitter, all: &[Reduction], initial: &[Value]) -> Vec<Value> {
-    e.over_all(&all[0].vars, false, initial, &mut |e, totals| {
-        all.iter().zip(totals).map(|(reduction, &total)| accumulate(e, reduction.op, total, reduction.term)).collect()
+    let (written_out, looped): (Vec<Var>, Vec<Var>) = all[0].vars.iter().partition(|&&var| Some(var) == e.written_out);
+    e.over_all(&looped, false, initial, &mut |e, totals| {
+        let mut totals = totals.to_vec();
+        for step in combinations(&written_out) {
+            for (reduction, total) in all.iter().zip(&mut totals) {
+                *total = accumulate(e, reduction.op, *total, reduction.term.substitute(&step));
+            }
+        }
+        totals
     })
 }
 

@@ -7,7 +7,9 @@ use super::{
     Emitter, Integers,
     access::load,
     arithmetic::{binary, cast, mul_add, unary, wrap},
-    lanes::{fits_lanes, integer_lanes},
+    as_load,
+    lanes::{fits_lanes, integer_lanes, narrowed_comparison},
+    patterns::load_pattern,
     reduction::{across_lanes, reductions},
 };
 use crate::{
@@ -23,7 +25,7 @@ impl Emitter<'_> {
             return known;
         }
         let value = match self.lane.filter(|&lane| expr.uses(lane) && !self.has_vector_form(expr, lane)) {
-            Some(lane) => self.lane_by_lane(expr, lane),
+            Some(lane) => self.without_vector_form(expr, lane),
             None => self.node(expr),
         };
         self.remember(expr, value);
@@ -48,6 +50,16 @@ impl Emitter<'_> {
             Node::Guard(holds, ..) => !holds.uses(lane),
             Node::Lookup { position, .. } => !position.uses(lane),
             node => node.operands().iter().all(|operand| is_lane_type(operand.dtype())),
+        }
+    }
+
+    fn without_vector_form(&mut self, expr: Expr, lane: Var) -> Value {
+        if let Some(value) = as_load(expr).and_then(|(pointer, offset)| load_pattern(self, pointer, offset, lane)) {
+            return value;
+        }
+        match narrowed_comparison(expr, lane) {
+            Some(narrow) => self.value(narrow),
+            None => self.lane_by_lane(expr, lane),
         }
     }
 

@@ -90,16 +90,29 @@ impl Tile {
         };
         let sums = self.sums(e, &contraction, &operands);
         let sum = Expr::from(contraction);
-        match self.finish {
-            Finish::FromMemory { rows, vectors } => self.finish_from_memory(e, sum, &sums, rows, vectors),
-            Finish::InRegisters => {
+        let (is_whole, rows_together, vectors) = match self.finish {
+            Finish::InRegisters => (self.is_whole(), 1, 1),
+            Finish::FromMemory { rows, vectors } => (0.into(), rows, vectors),
+        };
+        let is_whole = e.integer(is_whole);
+        e.branch(is_whole, |e, is_whole| {
+            if is_whole {
                 let place = |row: Dim| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]);
-                for (bindings, value) in rows.iter().copied().flat_map(place).zip(sums) {
+                for (bindings, &value) in rows.iter().copied().flat_map(place).zip(&sums) {
                     e.remember(sum.substitute(&bindings), value);
                     perform(e, &[self.store.substitute(&bindings)]);
                 }
+            } else {
+                self.finish_from_memory(e, sum, &sums, rows_together, vectors);
             }
-        }
+            Vec::new()
+        });
+    }
+
+    /// The condition that the tile has all its columns.
+    fn is_whole(&self) -> Dim {
+        let columns = self.column.extent();
+        if (columns % self.width).is(0) { 1.into() } else { columns.at_least((Dim::from(self.panel) + 1) * self.width) }
     }
 
     /// The tile's row `at`. Rows past the end repeat the last one.

@@ -8,7 +8,7 @@ mod transpose;
 mod vectors;
 
 use super::formula::Emitter;
-use crate::schedule::{Loops, Shape, nest::Nest};
+use crate::schedule::{Looped, Loops, Shape, nest::Nest};
 
 /// Writes one tile, in which every axis has an element.
 pub fn write(e: &mut Emitter, nest: &Nest, loops: &Loops) {
@@ -31,11 +31,13 @@ pub fn write(e: &mut Emitter, nest: &Nest, loops: &Loops) {
         }
         Shape::Vectors { together, neighbours: Some(neighbours) } => {
             let across = take(neighbours.axis);
+            e.written_out = neighbours.tap.and_then(|tap| Some(Looped::find(stores[0].value)?.taps[tap]));
             e.nest(&vars, |e| vectors::side_by_side(e, across, neighbours.count, inner, &stores, together));
         }
         Shape::Vectors { together, neighbours: None } => {
             e.nest(&vars, |e| vectors::vector_loop(e, inner, &stores, together))
         }
+        Shape::Rows { together } => e.nest(&vars, |e| vectors::widest(e, inner, &stores, together)),
         Shape::Scalar | Shape::ReducedLanes | Shape::Tiles(..) => unreachable!("these are written above"),
     }
 }

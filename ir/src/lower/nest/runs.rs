@@ -76,10 +76,11 @@ impl Run {
     }
 
     /// `(value at the start, change per step)`, if both are known before the run.
-    fn affine(&self, dim: Dim, formula: Expr) -> Option<(Dim, i64)> {
-        let stride = dim.stride(self.step)?.constant()?;
-        let first = dim - Dim::from(self.step) * stride;
-        first.vars().iter().all(|var| var == self.start || formula.uses(var)).then_some((first, stride))
+    fn affine(&self, dim: Dim, formula: Expr) -> Option<(Dim, Dim)> {
+        let stride = dim.stride(self.step)?;
+        let first = dim - stride * self.step;
+        let is_known = |part: Dim| part.vars().iter().all(|var| var == self.start || formula.uses(var));
+        (is_known(first) && is_known(stride)).then_some((first, stride))
     }
 
     /// `[operand >= 0]`, which the run ends before it changes.
@@ -87,10 +88,17 @@ impl Run {
         let (first, stride) = self.affine(operand, formula)?;
         let holds = first.at_least(0);
         let never = self.var.extent();
-        match stride {
-            0 => {}
-            1.. => self.limits.push(holds.select(never, (-first).div_ceil(stride))),
-            _ => self.limits.push(holds.select(first / -stride + 1, never)),
+        match stride.constant() {
+            Some(0) => {}
+            Some(1..) => self.limits.push(holds.select(never, (-first).div_ceil(stride))),
+            Some(_) => self.limits.push(holds.select(first / -stride + 1, never)),
+            // An earlier cut decides the direction, as in a reflection.
+            None => {
+                let until_negative = first / (-stride).larger(1) + 1;
+                let until_positive = (-first).div_ceil(stride.larger(1));
+                self.limits.push(holds.and(stride.below(0)).select(until_negative, never));
+                self.limits.push(holds.not().and(stride.at_least(1)).select(until_positive, never));
+            }
         }
         Some(holds)
     }
@@ -98,6 +106,7 @@ impl Run {
     /// `number / divisor`, likewise.
     fn quotient(&mut self, number: Dim, divisor: Dim, formula: Expr) -> Option<Dim> {
         let (first, stride) = self.affine(number, formula)?;
+        let stride = stride.constant()?;
         if divisor.has_index() || divisor.estimate() < self.shortest * stride.abs() {
             return None;
         }

@@ -61,7 +61,7 @@ pub fn side_by_side(e: &mut Emitter, across: Var, count: usize, inner: Var, stor
 
 /// Performs `stores` for every value of `var`, whose extent is at least 1, so many vectors `together`.
 pub fn vector_loop(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
-    let mut run = Run::new(var, e.lanes() / 2);
+    let mut run = Run::new(var, e.lanes() + 1);
     let within: Vec<Store> = stores.iter().map(|store| store.map(|formula| run.within(formula))).collect();
     if run.limits.is_empty() {
         return uncut(e, var, stores, together);
@@ -92,8 +92,11 @@ pub fn overlapping(e: &mut Emitter, group: Var, width: usize, extent: Dim) -> Di
     if (extent % width).is(0) {
         return start;
     }
-    let overlapped = e.integer(start.smaller(extent - width));
-    e.named(extent - width + 1, overlapped)
+    // What divides both keeps dividing the start, so that lanes keep their places within pairs and the like.
+    let unit = (1..=width).rfind(|&unit| width.is_multiple_of(unit) && (extent % unit).is(0)).unwrap_or(1);
+    let last = (extent - width) / unit;
+    let overlapped = e.integer((start / unit).smaller(last));
+    e.named(last + 1, overlapped) * unit
 }
 
 /// A [`vector_loop`] within which no condition changes.
@@ -105,7 +108,7 @@ fn uncut(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
 }
 
 /// Loops in groups of `together` vectors, or if the extent is too short for one, in single vectors or a part of one.
-fn widest(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
+pub fn widest(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
     let extent = var.extent();
     let lanes = e.lanes();
     let width = together * lanes;

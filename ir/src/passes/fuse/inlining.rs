@@ -4,7 +4,7 @@ use super::sites::{Site, sites};
 use crate::{
     Binary, Dim, Expr, Node, Tensor, Var,
     analysis::vectors::{case_axes, is_vectorizable},
-    tuning::fusion::{FEWEST_STEPS_PER_TEST, MOST_CASE_NODES, MOST_NODES, MOST_REPEATED_NODES},
+    tuning::fusion::{FEWEST_STEPS_PER_TEST, MOST_CASE_NODES, MOST_NODES, MOST_REPEATED_NODES, MOST_TESTED_TAPS},
 };
 
 /// A map, and the formula of a reader that might take it in.
@@ -68,7 +68,7 @@ impl Inlining {
 
     fn repeats_little(&self) -> bool {
         self.sites.iter().all(|site| match borders(self.body) {
-            Some(borders) => !site.is_reused_factor || tests_rarely(self.tensor, &borders, site),
+            Some(borders) => can_test_borders(self.tensor, &borders, site),
             None if self.body.has_reduction() => self.can_host_reduction(site),
             // Narrow weights are decoded where they are packed.
             None if site.is_reused_factor => self.tensor.is_constant() && self.is_same_region,
@@ -116,11 +116,16 @@ fn is_cheap_to_repeat(tensor: Tensor) -> bool {
     nodes.len() <= MOST_REPEATED_NODES && nodes.iter().all(is_cheap)
 }
 
-/// Whether a contraction would take many steps between two evaluations of a pad's `borders`.
-fn tests_rarely(pad: Tensor, borders: &[Dim], site: &Site) -> bool {
+/// Whether testing a pad's `borders` at `site` costs less than a padded copy does.
+fn can_test_borders(pad: Tensor, borders: &[Dim], site: &Site) -> bool {
     let place: Vec<(Var, Dim)> = pad.axes().into_iter().zip(site.index.iter().copied()).collect();
-    let is_tested = |var: Var| borders.iter().any(|border| border.substitute(&place).uses(var));
-    site.reduction.iter().flatten().any(|&var| !is_tested(var) && var.extent().estimate() >= FEWEST_STEPS_PER_TEST)
+    let is_tested = |var: &Var| borders.iter().any(|border| border.substitute(&place).uses(*var));
+    let (tested, others): (Vec<Var>, Vec<Var>) = site.reduction.iter().flatten().copied().partition(is_tested);
+    if site.is_reused_factor {
+        // A contraction must take many steps between two tests.
+        return others.iter().any(|var| var.extent().estimate() >= FEWEST_STEPS_PER_TEST);
+    }
+    tested.iter().map(|tap| tap.extent().estimate() as f64).product::<f64>() <= MOST_TESTED_TAPS
 }
 
 /// Whether a reduction, read at `site`, still has the plain axes that its tiles run along. Rows of

@@ -1,12 +1,18 @@
 //! Chooses the columns of a contraction, and packs the factor that varies along them.
 
-use super::strides::{domain_size, transposed};
+use super::{
+    packings::Packings,
+    strides::{domain_size, following_axis, transposed},
+};
 use crate::{
     Contraction, DType, Definition, Dim, Dot, Expr, Node, Panels, Tensor, Var,
-    analysis::{dot::dot_for, vectors::offset},
+    analysis::{axes::stride, dot::dot_for, vectors::offset},
     passes::rewriter::Output,
-    schedule::{chooser::Chooser, register_tile::Product, variants::most_rows},
-    tuning::contraction::{FEWEST_PACKED_ROWS, GOOD_FILL, MANY_ROWS, USEFUL_FILL},
+    schedule::{chooser::Chooser, cost::CostModel, register_tile::Product, variants::most_of},
+    tuning::{
+        contraction::{FEWEST_PACKED_ROWS, GOOD_FILL, MANY_ROWS, USEFUL_FILL},
+        cycles,
+    },
 };
 
 /// A contraction as `broadcast × vector`, in which only `vector` depends on `column`.
@@ -31,7 +37,7 @@ impl Columns {
         let mut candidates = Vec::new();
         for (broadcast, vector) in [(a, b), (b, a)] {
             let row_vars: Vec<Var> = vars.iter().copied().filter(|&var| !vector.uses(var)).collect();
-            let rows = most_rows(&row_vars, cost);
+            let rows = most_of(&row_vars, cost);
             if (vector.is_constant() || rows >= FEWEST_PACKED_ROWS) && !grows_when_packed(vector) {
                 let columns = vars.iter().rev().filter(|&&var| vector.uses(var) && !broadcast.uses(var));
                 candidates.extend(columns.map(|&column| Self {
@@ -44,7 +50,7 @@ impl Columns {
             }
         }
         let fill = |each: &Self| {
-            let columns = cost.size(each.column.extent());
+            let columns = most_of(&[each.column], cost);
             columns / cost.vectors(columns) / cost.lanes()
         };
         candidates.retain(|each| fill(each) >= USEFUL_FILL || each.vector.is_constant());
@@ -57,16 +63,56 @@ impl Columns {
             let rank = demerit(&each);
             (each, rank)
         });
-        chooser.cheapest(ranked).map(|(best, _)| best)
+        let (best, _) = chooser.cheapest(ranked)?;
+        chooser.follows(best.tiled_cycles(cost) <= best.untiled_cycles(vars, cost)).then_some(best)
+    }
+
+    /// How many elements of the broadcast factor one panel reads.
+    fn reads(&self, cost: &CostModel) -> f64 {
+        cost.domain(&Vec::from_iter(self.broadcast.vars().iter().filter(|var| var.is_index())))
+    }
+
+    fn tiled_cycles(&self, cost: &CostModel) -> f64 {
+        cost.arithmetic(self.reads(cost) * cost.vectors(most_of(&[self.column], cost)))
+    }
+
+    /// With the lanes along the rows instead, which fills them however few the columns are.
+    fn untiled_cycles(&self, vars: &[Var], cost: &CostModel) -> f64 {
+        let [(source, ref index)] = self.broadcast.loads()[..] else { return f64::INFINITY };
+        let is_long_row = |var: &&Var| !self.vector.uses(**var) && cost.size(var.extent()) >= 2.0 * cost.lanes();
+        let copy = |&var: &Var| match stride(source, index, var) {
+            Some(1) => 0.0,
+            _ if following_axis(index, var).is_some() => {
+                cost.domain(&source.axes()) / cost.lanes() * (cost.transposition(source.dtype()) + cycles::RESULT)
+            }
+            _ => f64::INFINITY,
+        };
+        let copying = vars.iter().filter(is_long_row).map(copy).fold(f64::INFINITY, f64::min);
+        let products = self.reads(cost) * most_of(&[self.column], cost) / cost.lanes();
+        if self.vector.dtype().is_float() {
+            cycles::UNTILED_FACTOR * cost.arithmetic(products) + copying
+        } else {
+            f64::INFINITY
+        }
     }
 
     /// `formula`, with the vector factor in panels of whole register tiles.
-    pub fn packed(&self, formula: Expr, order: &[Var], chooser: &Chooser, output: &mut Output) -> Expr {
+    pub fn packed(
+        &self,
+        formula: Expr,
+        order: &[Var],
+        chooser: &Chooser,
+        packings: &mut Packings,
+        output: &mut Output,
+    ) -> Expr {
         let &Self { mut broadcast, mut vector, column, rows, .. } = self;
         let cost = &chooser.cost;
         let inner = self.contraction.inner();
         let steps = cost.size(inner.extent());
-        let panels = self.panels(chooser);
+        let mut panels = self.panels(chooser);
+        if vector.is_constant() {
+            panels.columns = packings.width(vector, panels.columns);
+        }
         let has_whole_panels = match vector.without_cast().node() {
             Node::Load(source, index) => {
                 offset(source, &index).stride(column) == Some(1.into()) && (column.extent() % panels.columns).is(0)
@@ -76,9 +122,13 @@ impl Columns {
         let can_stay = has_whole_panels && !vector.is_constant() && panels.dot.is_none();
         if !can_stay || chooser.follows(rows >= MANY_ROWS && steps >= MANY_ROWS) {
             vector = self.in_panels(order, panels.columns, panels.dot, output).cast(vector.dtype());
+            packings.note(self.vector.without_cast(), vector.without_cast());
         }
-        // Each panel reads the rows again, so with a few panels they are worth making contiguous.
-        if chooser.follows(cost.size(column.extent()) > 2.0 * panels.columns as f64 && steps >= 16.0) {
+        // Each panel and each tap reads the rows again, so with a few of those they are worth making contiguous.
+        let elements: f64 = broadcast.loads().iter().map(|(source, _)| cost.domain(&source.axes())).sum();
+        let taps = (self.reads(cost) / elements).max(1.0);
+        let reads = taps * (cost.size(column.extent()) / panels.columns as f64).ceil();
+        if chooser.follows(reads > 2.0 && steps >= 16.0) {
             broadcast = broadcast.rewrite_loads(|source, index| transposed(source, index, inner, output));
         }
         let depth = self.contraction.depth.clone();
@@ -99,7 +149,7 @@ impl Columns {
         {
             return Panels { columns, dot };
         }
-        let product = Product { rows: self.rows, columns: chooser.cost.size(extent), dtype, dot };
+        let product = Product { rows: self.rows, columns: most_of(&[self.column], &chooser.cost), dtype, dot };
         let (_, vectors) = product.best_tile(chooser, |_| true);
         Panels { columns: vectors * machine.lanes, dot }
     }

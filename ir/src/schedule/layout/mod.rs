@@ -10,23 +10,30 @@
 //! convolutional networks channels-last; any other map takes the axis along which its loads are
 //! cheapest, and so inherits from its neighbours. A pinned map that wants another order gets a copy.
 
+mod blocks;
+mod borders;
 mod contraction;
+mod packings;
 mod strides;
 
 use super::{chooser::Chooser, data::Rewrite};
 use crate::{
-    Dim, Expr, Tensor, Var,
+    Dim, Expr, Node, Tensor, Var,
     analysis::{
         axes,
-        vectors::{is_vectorizable, reduces_along_lanes},
+        vectors::{is_vectorizable, reduces_along_lanes, vectors_of_whole_rows},
     },
+    evaluate::steps,
     expr::list,
     graph::Graph,
     passes::rewriter::{Output, Replacement, rewrite_maps},
     tuning::cycles,
 };
+use blocks::in_blocks;
+use borders::with_padded_copies;
 use contraction::Columns;
-use strides::{load_cycles, with_contiguous_loads};
+use packings::Packings;
+use strides::{load_cycles, with_contiguous_loads, with_contiguous_terms};
 
 /// A formula over the digits of a tensor's axes.
 struct Digits {
@@ -45,10 +52,20 @@ enum Lanes {
 }
 
 pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewrite>) -> Graph {
-    rewrite_maps(graph, |tensor, body, output| {
+    let mut packings = Packings::default();
+    let graph = rewrite_maps(graph, |tensor, body, output| {
         let body = axes::order_reductions(body);
-        if !is_vectorizable(body) || tensor.shape().iter().all(|extent| extent.is(1)) {
-            return output.keep(tensor, body.without_contraction());
+        if !is_vectorizable(body) {
+            let body = with_contiguous_terms(body.without_contraction(), tensor.estimated_count(), output);
+            return output.keep(tensor, body);
+        }
+        if tensor.shape().iter().all(|extent| extent.is(1)) {
+            let body = in_blocks(body.without_contraction(), &[], false, chooser, output);
+            return output.keep(tensor, body);
+        }
+        // Any other order would take this very copy again.
+        if tensor.is_pinned() && matches!(body.node(), Node::Load(..)) {
+            return output.keep(tensor, body);
         }
         // Splitting everything shows which splits matter, and only those are kept.
         let trial = Digits::new(tensor, body, |_| true);
@@ -62,11 +79,13 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewri
         let lanes = split.choose(tensor, chooser);
         let order = split.order(&lanes);
         split.body = match &lanes {
-            Lanes::Columns(columns) => columns.packed(split.body, &order, chooser, output),
+            Lanes::Columns(columns) => columns.packed(split.body, &order, chooser, &mut packings, output),
             Lanes::Results(digit, _) => {
-                with_contiguous_loads(split.body.without_contraction(), *digit, tensor.estimated_count(), output)
+                let body = with_padded_copies(split.body.without_contraction(), *digit, output);
+                let body = with_contiguous_loads(body, *digit, tensor.estimated_count(), output);
+                in_blocks(body, &order, true, chooser, output)
             }
-            Lanes::Terms => split.body.without_contraction(),
+            Lanes::Terms => in_blocks(split.body.without_contraction(), &order, false, chooser, output),
         };
         if order != tensor.axes() || matches!(lanes, Lanes::Columns(_)) {
             let choice =
@@ -78,7 +97,8 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewri
         }
         let replacement = split.store(tensor, &order, output);
         output.finish(tensor, replacement)
-    })
+    });
+    packings.shared_with_all_readers(graph)
 }
 
 impl Lanes {
@@ -117,10 +137,18 @@ impl Digits {
         }
         let last = vars[vars.len() - 1];
         let cycles_per_result = |var: Var| {
-            let extent = cost.size(var.extent());
+            let width = var.extent().constant().filter(|_| var == last && vars.len() > 1);
+            let has_short_rows =
+                width.and_then(|width| vectors_of_whole_rows(self.body, width, cost.machine.lanes)).is_some();
+            let extent = if has_short_rows { cost.domain(&vars[vars.len() - 2..]) } else { cost.size(var.extent()) };
             // Starting the loop costs about half a vector.
             let vectors = (cost.vectors(extent) + 0.5) / extent;
             let per_vector = cost.vector_load() + load_cycles(self.body, var, tensor.estimated_count(), cost);
+            let per_vector = if has_short_rows {
+                per_vector.max(self.body.loads().len() as f64 * steps(self.body) * cost.strided_load(None) / 2.0)
+            } else {
+                per_vector
+            };
             let copy = if tensor.is_pinned() && var != last { cycles::LANE } else { 0.0 };
             per_vector * vectors + copy
         };

@@ -4,13 +4,14 @@ use crate::{
     Dim, Expr, Node, Tensor, Var,
     analysis::axes,
     evaluate::steps,
+    expr::certain_reductions,
     passes::rewriter::Output,
     schedule::cost::CostModel,
     tuning::{cycles, fusion::MOST_GROWN_BYTES},
 };
 
 /// The axis of a load that alone follows `var`, one for one.
-fn following_axis(index: &[Dim], var: Var) -> Option<usize> {
+pub fn following_axis(index: &[Dim], var: Var) -> Option<usize> {
     let mut axes = (0..index.len()).filter(|&axis| index[axis].uses(var));
     axes.next().filter(|&axis| axes.next().is_none() && index[axis].stride(var).is_some_and(|stride| stride.is(1)))
 }
@@ -59,13 +60,17 @@ pub fn load_cycles(formula: Expr, var: Var, count: f64, cost: &CostModel) -> f64
             _ if small_domain(*source, index, var, formula, count).is_some() => contiguous,
             _ if can_transpose && source.is_constant() => contiguous,
             _ if can_transpose && is_worth_transposing(*source, &loads, count) => {
-                contiguous + cost.strided_load() * source.estimated_count() / count / loads.len() as f64
+                contiguous + cost.transposition(source.dtype()) * source.estimated_count() / count / loads.len() as f64
             }
-            _ => repeats * cost.strided_load(),
+            stride => repeats * cost.strided_load(stride),
         }
     };
     let of_test = |expr: &Expr| match expr.node() {
-        Node::Guard(holds, ..) if holds.uses(var) => cycles::BORDER * steps(formula),
+        // In a window, that takes a padded copy.
+        Node::Guard(holds, inside, _) if holds.uses(var) => {
+            let elements: f64 = inside.loads().iter().map(|(source, _)| source.estimated_count()).sum();
+            if formula.has_reduction() { cycles::RESULT * elements / count } else { cycles::BORDER }
+        }
         Node::Lookup { position, .. } if position.uses(var) => cycles::LOOKUP * cost.lanes() * steps(formula),
         _ => 0.0,
     };
@@ -110,4 +115,12 @@ pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut O
             axis,
         ))
     })
+}
+
+/// `formula`, which is scalar code, with the data that its reduction reads often made contiguous along that.
+pub fn with_contiguous_terms(formula: Expr, count: f64, output: &mut Output) -> Expr {
+    match certain_reductions(formula).first().and_then(|reduction| reduction.as_reduction()) {
+        Some((_, vars, _)) => with_contiguous_loads(formula, vars[vars.len() - 1], count, output),
+        None => formula,
+    }
 }

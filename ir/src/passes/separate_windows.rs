@@ -1,0 +1,66 @@
+//! Reduces a large window one axis at a time, as pools and box filters allow.
+//!
+//! ```text
+//! y[h, w] = max(i < 9, j < 9: x[h + i, w + j])   →   rows[u, w] = max(j < 9: x[u, w + j])
+//!                                                    y[h, w]    = max(i < 9: rows[h + i, w])
+//! ```
+//!
+//! The term must be a load, and the outermost tap must slide along one axis of it that no other index moves along.
+//! This runs before fusion, while a pad is still a tensor of its own.
+
+use super::rewriter::{Output, Replacement, rewrite_maps};
+use crate::{Dim, Expr, Node, Var, expr::certain_reductions, graph::Graph, tuning::fusion::SEPARATION_GAIN};
+
+pub fn separate_windows(graph: &Graph) -> Graph {
+    rewrite_maps(graph, |old, mut body, output| {
+        for window in certain_reductions(body) {
+            body = body.replace(window, separated(window, &old.axes(), output));
+        }
+        if old.is_pinned() { output.keep(old, body) } else { Replacement::same_layout(output.map(&old.axes(), body)) }
+    })
+}
+
+/// `window`, which is evaluated for each value of `axes`, with as many of its taps taken apart as is faster.
+fn separated(window: Expr, axes: &[Var], output: &mut Output) -> Expr {
+    let Some(Slide { axis, at, tap }) = Slide::find(window, axes) else { return window };
+    let Node::Reduce(op, taps, term) = window.node() else { return window };
+    let Node::Load(source, mut index) = term.without_cast().node() else { return window };
+    let row = Var::index("u", source.dim(axis));
+    let position = std::mem::replace(&mut index[axis], row.into());
+    let rest = source.stored_at(index).cast(term.dtype()).reduced(op, taps[1..].to_vec());
+    let row_axes: Vec<Var> =
+        axes.iter().map(|&var| if var == at { row } else { var }).filter(|&var| rest.uses(var)).collect();
+    let rest = separated(rest, &row_axes, output);
+    let place: Vec<Dim> = row_axes.iter().map(|&var| if var == row { position } else { var.into() }).collect();
+    output.map(&row_axes, rest).stored_at(place).reduced(op, vec![tap])
+}
+
+/// A window's outermost tap, and the map's axis `at` that it slides with along `axis` of the source.
+struct Slide {
+    axis: usize,
+    at: Var,
+    tap: Var,
+}
+
+impl Slide {
+    fn find(window: Expr, axes: &[Var]) -> Option<Self> {
+        let Node::Reduce(_, taps, term) = window.node() else { return None };
+        let Node::Load(_, index) = term.without_cast().node() else { return None };
+        let extents: Vec<i64> = taps.iter().map(|tap| tap.extent().constant()).collect::<Option<_>>()?;
+        let tap = taps[0];
+        let axis = index.iter().position(|at| at.uses(tap))?;
+        let movers: Vec<Var> = index[axis].vars().iter().filter(|&var| var.is_index() && var != tap).collect();
+        let [at] = movers[..] else { return None };
+        let is_alone = |var: Var| index.iter().filter(|position| position.uses(var)).count() == 1;
+        let stride = index[axis].stride(at)?.constant()?.abs() as f64;
+
+        let height = extents[0] as f64;
+        let width: f64 = extents[1..].iter().map(|&extent| extent as f64).product();
+        let is_faster = height * width >= SEPARATION_GAIN * (height + stride * width);
+        // Every row of the source is reduced, so the windows must cover most of them.
+        let Node::Load(source, _) = term.without_cast().node() else { return None };
+        let covered = stride * at.extent().estimate() as f64 + height;
+        let is_dense = 2.0 * covered >= source.dim(axis).estimate() as f64;
+        (axes.contains(&at) && is_alone(at) && is_alone(tap) && is_faster && is_dense).then_some(Self { axis, at, tap })
+    }
+}
