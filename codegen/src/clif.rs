@@ -43,6 +43,7 @@ fn clif_type(kind: Type) -> ir::Type {
         Type::F32 => types::F32,
         Type::F64 => types::F64,
         Type::Floats => types::F32X4,
+        Type::Doubles => types::F64X2,
         Type::Ints => types::I32X4,
     }
 }
@@ -238,6 +239,9 @@ impl Translator<'_> {
                 Type::Int => self.code.ins().iconst(result, bits as i64),
                 Type::F32 => self.code.ins().f32const(Ieee32::with_bits(bits as u32)),
                 Type::F64 => self.code.ins().f64const(Ieee64::with_bits(bits)),
+                Type::Doubles => {
+                    self.vector_constant(result, [bits, bits >> 32, bits, bits >> 32].map(|word| word as u32))
+                }
                 Type::Floats | Type::Ints => self.vector_constant(result, [bits as u32; 4]),
             },
             Op::Iota => self.vector_constant(result, [0, 1, 2, 3]),
@@ -293,6 +297,7 @@ impl Translator<'_> {
                 let element = self.code.ins().load(result.lane_type(), MEMORY, pointer, address.offset);
                 self.code.ins().splat(result, element)
             }
+            Op::Half(_) | Op::LoadHalves(_) => unreachable!("no Cranelift target claims halves"),
             Op::LoadFirst(..) => unreachable!("no Cranelift target claims masks"),
             Op::Frame(offset) => self.code.ins().stack_addr(result, self.frame, offset as i32),
             Op::Data(offset) => self.symbol(self.symbols.module.data, offset),
@@ -365,7 +370,7 @@ impl Translator<'_> {
 
     /// A scalar comparison's result as an `Int`.
     fn widened(&mut self, holds: Value, operands: Type) -> Value {
-        if operands.is_vector() { holds } else { self.code.ins().uextend(types::I64, holds) }
+        if operands.is_vector() { self.cast(types::I32X4, holds) } else { self.code.ins().uextend(types::I64, holds) }
     }
 
     fn float_binary(&mut self, op: Binary, a: Value, b: Value, kind: Type) -> Value {
@@ -420,6 +425,16 @@ impl Translator<'_> {
                 let scalar = self.convert(value, from, Type::F32);
                 self.code.ins().splat(types::F32X4, scalar)
             }
+            (Type::Int, Type::Doubles) => {
+                let scalar = self.convert(value, from, Type::F64);
+                self.code.ins().splat(types::F64X2, scalar)
+            }
+            (Type::Ints, Type::Doubles) => {
+                let wide = self.code.ins().swiden_low(value);
+                self.code.ins().fcvt_from_sint(types::F64X2, wide)
+            }
+            (Type::Floats, Type::Doubles) => self.code.ins().fvpromote_low(value),
+            (Type::Doubles, Type::Floats) => self.code.ins().fvdemote(value),
             (Type::Floats, Type::Int) => {
                 let scalar = self.code.ins().extractlane(value, 0);
                 self.convert(scalar, Type::F32, to)

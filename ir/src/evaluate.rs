@@ -296,6 +296,7 @@ impl Block<'_> {
                 self.value(a, active, done)?.iter().map(|&bits| scalar::cast(from, dtype, bits)).collect()
             }
             Node::Bitcast(a) => self.value(a, active, done)?.iter().map(|&bits| scalar::wrap(dtype, bits)).collect(),
+            Node::Half(a) => self.value(a, active, done)?.iter().map(|&bits| scalar::half(dtype, bits)).collect(),
             Node::Select(holds, a, b) => {
                 let holds = self.value(holds, active, done)?;
                 let a = self.value(a, active, done)?;

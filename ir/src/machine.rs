@@ -4,8 +4,9 @@ use crate::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Machine {
-    /// 32-bit lanes per vector.
+    /// Lanes per vector, each of `lane_bytes`. A machine is described with lanes of four.
     pub lanes: usize,
+    pub lane_bytes: usize,
     pub vector_registers: usize,
     /// Whether a multiply-add is one instruction, rounded once.
     pub has_fma: bool,
@@ -14,6 +15,8 @@ pub struct Machine {
     /// Whether the first `n` lanes of a vector can be loaded and stored without touching the rest.
     pub has_masked_memory: bool,
     pub has_prefetch: bool,
+    /// Whether one instruction converts between float16 and `f32`.
+    pub converts_halves: bool,
     /// Its best instruction for products of bytes.
     pub dot: Dot,
     /// Whether it also has [`Dot::SmallQuads`], and that is better still.
@@ -42,7 +45,12 @@ pub struct Speed {
 
 impl Machine {
     pub fn vector_bytes(&self) -> usize {
-        4 * self.lanes
+        self.lanes * self.lane_bytes
+    }
+
+    /// The same machine, with its vectors cut into lanes of another width.
+    pub fn with_lane_bytes(self, lane_bytes: usize) -> Self {
+        Self { lanes: self.vector_bytes() / lane_bytes, lane_bytes, ..self }
     }
 }
 

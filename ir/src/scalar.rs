@@ -112,6 +112,14 @@ pub fn cast(from: DType, to: DType, bits: Bits) -> Bits {
     }
 }
 
+/// From the bits of a float16 to an `f32`, or back, whichever gives a value of `to`.
+pub fn half(to: DType, bits: Bits) -> Bits {
+    match to {
+        DType::F32 => half::f16::from_bits(bits as u16).to_f32().to_bits().into(),
+        _ => half::f16::from_f32(f32::from_bits(bits as u32)).to_bits().into(),
+    }
+}
+
 /// Reads the element at `position` of little-endian `data`.
 #[inline]
 pub fn read(dtype: DType, data: &[u8], position: usize) -> Bits {

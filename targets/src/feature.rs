@@ -107,6 +107,7 @@ pub const SSE4_2: Feature = x86!("sse4.2", Some("has_sse42"), LEAF_1_ECX, 20, XM
 pub const POPCNT: Feature = x86!("popcnt", Some("has_popcnt"), LEAF_1_ECX, 23, XMM);
 pub const FMA: Feature = x86!("fma", Some("has_fma"), LEAF_1_ECX, 12, YMM);
 pub const AVX: Feature = x86!("avx", Some("has_avx"), LEAF_1_ECX, 28, YMM);
+pub const F16C: Feature = x86!("f16c", None, LEAF_1_ECX, 29, YMM);
 pub const AVX2: Feature = x86!("avx2", Some("has_avx2"), LEAF_7_EBX, 5, YMM);
 pub const BMI1: Feature = x86!("bmi1", Some("has_bmi1"), LEAF_7_EBX, 3, XMM);
 pub const BMI2: Feature = x86!("bmi2", Some("has_bmi2"), LEAF_7_EBX, 8, XMM);

@@ -32,7 +32,7 @@ pub const LEVELS: &[Level] = &[
         cores: "haswell broadwell skylake znver1 znver2 znver3",
         architecture: Architecture::X86_64,
         extends: Some("x86-64-v2"),
-        features: &[FMA, AVX, AVX2, BMI1, BMI2, LZCNT],
+        features: &[FMA, AVX, AVX2, F16C, BMI1, BMI2, LZCNT],
         machine: AVX2_MACHINE,
     },
     Level {
@@ -123,12 +123,14 @@ const DESKTOP_SPEED: Speed = Speed {
 
 const SSE_MACHINE: Machine = Machine {
     lanes: 4,
+    lane_bytes: 4,
     // Cranelift's two-operand SSE needs a register to copy through.
     vector_registers: 15,
     has_fma: false,
     has_fma_by_lane: false,
     has_masked_memory: false,
     has_prefetch: false,
+    converts_halves: false,
     dot: Dot::Pairs,
     has_small_quads: false,
     panel_columns: None,
@@ -144,6 +146,7 @@ const AVX2_MACHINE: Machine = Machine {
     has_fma: true,
     has_masked_memory: true,
     has_prefetch: true,
+    converts_halves: true,
     has_small_quads: true,
     l2_bytes: 512 << 10,
     speed: DESKTOP_SPEED,

@@ -145,7 +145,7 @@ fn a_convolution_takes_over_its_padding_bias_and_activation() {
 }
 
 #[test]
-fn sines_and_roots_are_vector_code() {
+fn sines_and_powers_are_vector_code() {
     let widest = |exponent: i64| {
         let waves =
             Onnx::default().input("x", "19, 32").node("s", "Sin", "x").node("c", "Cos", "s").node("a", "Atan", "c");
@@ -155,5 +155,5 @@ fn sines_and_roots_are_vector_code() {
             program.module.functions.iter().map(|each| each.function.lanes).max()
         })
     };
-    assert_eq!([-2, 9].map(widest), [Some(8), Some(1)]);
+    assert_eq!([-2, 9].map(widest), [Some(8), Some(8)]);
 }

@@ -23,37 +23,38 @@ fn vector(lanes: [u32; 4]) -> I<'static> {
     I::V128Const(lanes.iter().rev().fold(0, |bits, &lane| bits << 32 | i128::from(lane)))
 }
 
-fn by_float_type(kind: Type, [single, double, vector]: [I<'static>; 3]) -> I<'static> {
+fn by_float_type(kind: Type, [single, double, vector, doubles]: [I<'static>; 4]) -> I<'static> {
     match kind {
         Type::F32 => single,
         Type::F64 => double,
+        Type::Doubles => doubles,
         _ => vector,
     }
 }
 
-fn unary(op: Unary) -> [I<'static>; 3] {
+fn unary(op: Unary) -> [I<'static>; 4] {
     match op {
-        Unary::Neg => [I::F32Neg, I::F64Neg, I::F32x4Neg],
-        Unary::Abs => [I::F32Abs, I::F64Abs, I::F32x4Abs],
-        Unary::Sqrt => [I::F32Sqrt, I::F64Sqrt, I::F32x4Sqrt],
-        Unary::Floor => [I::F32Floor, I::F64Floor, I::F32x4Floor],
-        Unary::Ceil => [I::F32Ceil, I::F64Ceil, I::F32x4Ceil],
-        Unary::Round => [I::F32Nearest, I::F64Nearest, I::F32x4Nearest],
+        Unary::Neg => [I::F32Neg, I::F64Neg, I::F32x4Neg, I::F64x2Neg],
+        Unary::Abs => [I::F32Abs, I::F64Abs, I::F32x4Abs, I::F64x2Abs],
+        Unary::Sqrt => [I::F32Sqrt, I::F64Sqrt, I::F32x4Sqrt, I::F64x2Sqrt],
+        Unary::Floor => [I::F32Floor, I::F64Floor, I::F32x4Floor, I::F64x2Floor],
+        Unary::Ceil => [I::F32Ceil, I::F64Ceil, I::F32x4Ceil, I::F64x2Ceil],
+        Unary::Round => [I::F32Nearest, I::F64Nearest, I::F32x4Nearest, I::F64x2Nearest],
         _ => unreachable!("{op:?} is a call or a polynomial"),
     }
 }
 
-fn float_binary(op: Binary) -> [I<'static>; 3] {
+fn float_binary(op: Binary) -> [I<'static>; 4] {
     match op {
-        Binary::Add => [I::F32Add, I::F64Add, I::F32x4Add],
-        Binary::Sub => [I::F32Sub, I::F64Sub, I::F32x4Sub],
-        Binary::Mul => [I::F32Mul, I::F64Mul, I::F32x4Mul],
-        Binary::Div => [I::F32Div, I::F64Div, I::F32x4Div],
-        Binary::Min => [I::F32Min, I::F64Min, I::F32x4PMin],
-        Binary::Max => [I::F32Max, I::F64Max, I::F32x4PMax],
-        Binary::Eq => [I::F32Eq, I::F64Eq, I::F32x4Eq],
-        Binary::Lt => [I::F32Lt, I::F64Lt, I::F32x4Lt],
-        Binary::Le => [I::F32Le, I::F64Le, I::F32x4Le],
+        Binary::Add => [I::F32Add, I::F64Add, I::F32x4Add, I::F64x2Add],
+        Binary::Sub => [I::F32Sub, I::F64Sub, I::F32x4Sub, I::F64x2Sub],
+        Binary::Mul => [I::F32Mul, I::F64Mul, I::F32x4Mul, I::F64x2Mul],
+        Binary::Div => [I::F32Div, I::F64Div, I::F32x4Div, I::F64x2Div],
+        Binary::Min => [I::F32Min, I::F64Min, I::F32x4PMin, I::F64x2Min],
+        Binary::Max => [I::F32Max, I::F64Max, I::F32x4PMax, I::F64x2Max],
+        Binary::Eq => [I::F32Eq, I::F64Eq, I::F32x4Eq, I::F64x2Eq],
+        Binary::Lt => [I::F32Lt, I::F64Lt, I::F32x4Lt, I::F64x2Lt],
+        Binary::Le => [I::F32Le, I::F64Le, I::F32x4Le, I::F64x2Le],
         _ => unreachable!("floats have no {op:?}"),
     }
 }
@@ -101,6 +102,10 @@ fn conversion(op: Op, from: Type, to: Type) -> &'static [I<'static>] {
         (Op::Convert(_), Type::F64, Type::F32) => &[I::F32DemoteF64],
         (Op::Convert(_), Type::Ints, Type::Floats) => &[I::F32x4ConvertI32x4S],
         (Op::Convert(_), Type::Floats, Type::Ints) => &[I::I32x4TruncSatF32x4S],
+        (Op::Convert(_), Type::Int, Type::Doubles) => &[I::F64ConvertI64S, I::F64x2Splat],
+        (Op::Convert(_), Type::Ints, Type::Doubles) => &[I::F64x2ConvertLowI32x4S],
+        (Op::Convert(_), Type::Floats, Type::Doubles) => &[I::F64x2PromoteLowF32x4],
+        (Op::Convert(_), Type::Doubles, Type::Floats) => &[I::F32x4DemoteF64x2Zero],
         (Op::ConvertUnsigned(_), Type::Int, Type::F32) => &[I::F32ConvertI64U],
         (Op::ConvertUnsigned(_), Type::Int, Type::F64) => &[I::F64ConvertI64U],
         (Op::ConvertUnsigned(_), Type::F32, Type::Int) => &[I::I64TruncSatF32U],
@@ -150,12 +155,18 @@ impl Translator<'_> {
         match op {
             Op::Const(bits) => self.emit([by_float_type(
                 kind,
-                [I::F32Const(Ieee32::new(bits as u32)), I::F64Const(Ieee64::new(bits)), vector([bits as u32; 4])],
+                [
+                    I::F32Const(Ieee32::new(bits as u32)),
+                    I::F64Const(Ieee64::new(bits)),
+                    vector([bits as u32; 4]),
+                    vector([bits, bits >> 32, bits, bits >> 32].map(|word| word as u32)),
+                ],
             )]),
             Op::Iota => self.emit([vector([0, 1, 2, 3])]),
             Op::Unary(op, a) => self.apply(&[a], by_float_type(kind, unary(op))),
             Op::Binary(op, a, b) => return self.binary(result, op, [a, b], true),
             Op::Unsigned(op, a, b) => return self.binary(result, op, [a, b], false),
+            Op::MulAdd(a, b, c) if kind == Type::Doubles => self.apply(&[a, b, c], I::F64x2RelaxedMadd),
             Op::MulAdd(a, b, c) if kind.is_vector() => self.apply(&[a, b, c], I::F32x4RelaxedMadd),
             // No scalar instruction fuses them.
             Op::MulAdd(a, b, c) => {
@@ -190,6 +201,8 @@ impl Translator<'_> {
             Op::Permute(a, order) => self.apply(&[a, a], shuffle(|lane| order.source(lane.into()) as u8)),
             Op::Load(dtype, address) => self.load(dtype, address, held),
             Op::LoadPairs(address) => self.load_with(I::V128Load8x8S, address),
+            Op::Half(_) | Op::LoadHalves(_) => unreachable!("this target does not convert halves"),
+            Op::LoadSplat(address) if kind == Type::Doubles => self.load_with(I::V128Load64Splat, address),
             Op::LoadSplat(address) => self.load_with(I::V128Load32Splat, address),
             Op::Frame(offset) => {
                 let offset = self.frame + u64::from(offset);
@@ -230,7 +243,7 @@ impl Translator<'_> {
                 self.push_as(b, if self.source.type_of(b) == Type::Int { I32 } else { V128 });
                 self.emit([integer_binary(op, V128, is_signed)]);
             }
-            Type::F32 | Type::F64 | Type::Floats => {
+            Type::F32 | Type::F64 | Type::Floats | Type::Doubles => {
                 self.apply(&[a, b], by_float_type(kind, float_binary(op)));
                 // `pmin` and `pmax` are one x86 instruction where `min` and `max` are eight, but
                 // pass on only the first operand's NaN. A lane of all ones is NaN too.

@@ -3,6 +3,8 @@
 //! It takes leaf functions of `Int`s and vectors, translates them in order, and holds no kernel.
 
 mod assembler;
+mod doubles;
+mod halves;
 mod liveness;
 pub mod prologue;
 mod registers;

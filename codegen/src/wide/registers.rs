@@ -5,7 +5,7 @@
 //! registers that its own values leave free. A register tile therefore never spills.
 
 use super::{Emitter, liveness};
-use aotc_ir::loops::{Block, Op, Statement, Value};
+use aotc_ir::loops::{Block, Op, Statement, Type, Value};
 use iced_x86::{Code::*, Instruction, MemoryOperand, Register, Register::*};
 
 /// `rax` and `rdx` are scratch, for division and within single operations. `rbp` is the frame pointer.
@@ -92,6 +92,7 @@ impl Emitter<'_> {
     /// Where a value is when it is in no register.
     fn home(&mut self, value: Value) -> MemoryOperand {
         match self.definition(value) {
+            Some(Op::Const(bits)) if self.function.type_of(value) == Type::Doubles => self.doubles_of(bits),
             Some(Op::Const(bits)) => self.lanes_of(|_| bits as u32),
             Some(Op::Iota) => self.lanes_of(|lane| lane),
             _ => {

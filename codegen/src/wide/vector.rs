@@ -8,20 +8,28 @@ use aotc_ir::{
 use iced_x86::{Code, Code::*, IcedError, Instruction, MemoryOperand, Register, Register::*};
 
 /// Predicates of `vcmpps`. `vpcmpd` shares the first three.
-const EQUAL: u32 = 0;
-const LESS: u32 = 1;
-const LESS_OR_EQUAL: u32 = 2;
-const UNORDERED: u32 = 3;
-const ORDERED: u32 = 7;
+pub const EQUAL: u32 = 0;
+pub const LESS: u32 = 1;
+pub const LESS_OR_EQUAL: u32 = 2;
+pub const UNORDERED: u32 = 3;
+pub const ORDERED: u32 = 7;
 const AT_LEAST: u32 = 13;
 
 /// The AVX2 and the AVX-512 form of an instruction.
-type Forms = (Code, Code);
+pub type Forms = (Code, Code);
 
-const AND: Forms = (VEX_Vpand_ymm_ymm_ymmm256, EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32);
-const OR: Forms = (VEX_Vpor_ymm_ymm_ymmm256, EVEX_Vpord_zmm_k1z_zmm_zmmm512b32);
-const XOR: Forms = (VEX_Vpxor_ymm_ymm_ymmm256, EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32);
+pub const AND: Forms = (VEX_Vpand_ymm_ymm_ymmm256, EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32);
+pub const OR: Forms = (VEX_Vpor_ymm_ymm_ymmm256, EVEX_Vpord_zmm_k1z_zmm_zmmm512b32);
+pub const XOR: Forms = (VEX_Vpxor_ymm_ymm_ymmm256, EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32);
 const BROADCAST: Forms = (VEX_Vbroadcastss_ymm_xmm, EVEX_Vbroadcastss_zmm_k1z_xmmm32);
+
+pub const WIDEN_HALVES: Forms = (VEX_Vcvtph2ps_ymm_xmmm128, EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae);
+/// Those that overwrite the addend, a factor that is multiplied by a register, and one that is multiplied by memory.
+const MUL_ADD: [Forms; 3] = [
+    (VEX_Vfmadd231ps_ymm_ymm_ymmm256, EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er),
+    (VEX_Vfmadd213ps_ymm_ymm_ymmm256, EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er),
+    (VEX_Vfmadd132ps_ymm_ymm_ymmm256, EVEX_Vfmadd132ps_zmm_k1z_zmm_zmmm512b32_er),
+];
 
 /// By an immediate, and by the low lanes of a register.
 const SHIFT_LEFT: [Forms; 2] = [
@@ -72,8 +80,18 @@ fn masked(instruction: Result<Instruction, IcedError>, zeroes_others: bool) -> R
 }
 
 impl Emitter<'_> {
-    fn form(&self, (avx2, avx512): Forms) -> Code {
+    pub(super) fn form(&self, (avx2, avx512): Forms) -> Code {
         self.pick(avx2, avx512)
+    }
+
+    /// The register that is the first half of a vector's.
+    pub(super) fn lower_half(&self, register: Register) -> Register {
+        self.pick(XMM0, YMM0) + register.number() as u32
+    }
+
+    /// Whether `count` is known to be half the lanes, which then need no mask.
+    fn is_half(&self, count: Value) -> bool {
+        self.immediate(count) == Some(self.function.lanes as i32 / 2)
     }
 
     /// A constant vector in memory.
@@ -81,20 +99,20 @@ impl Emitter<'_> {
         self.code.constant(&(0..self.function.lanes as u32).flat_map(|at| lane(at).to_le_bytes()).collect::<Vec<u8>>())
     }
 
-    fn with_immediate(&mut self, code: Code, to: Register, a: Register, b: Source, immediate: u32) {
+    pub(super) fn with_immediate(&mut self, code: Code, to: Register, a: Register, b: Source, immediate: u32) {
         self.code.add(match b {
             Source::Register(b) => Instruction::with4(code, to, a, b, immediate),
             Source::Memory(b) => Instruction::with4(code, to, a, b, immediate),
         });
     }
 
-    fn unary(&mut self, result: Value, forms: Forms, a: Value) {
+    pub(super) fn unary(&mut self, result: Value, forms: Forms, a: Value) {
         let from = self.source(a);
         let to = self.output(result, &[a]);
         self.op2(self.form(forms), to, from);
     }
 
-    fn unary_with_immediate(&mut self, result: Value, forms: Forms, a: Value, immediate: u32) {
+    pub(super) fn unary_with_immediate(&mut self, result: Value, forms: Forms, a: Value, immediate: u32) {
         let from = self.input(a);
         let to = self.output(result, &[a]);
         self.code.add(Instruction::with3(self.form(forms), to, from, immediate));
@@ -120,12 +138,12 @@ impl Emitter<'_> {
     }
 
     /// `a` in a register and `b` anywhere.
-    fn operands(&mut self, a: Value, b: Value) -> (Register, Source) {
+    pub(super) fn operands(&mut self, a: Value, b: Value) -> (Register, Source) {
         let second = self.source(b);
         (self.input(a), second)
     }
 
-    fn binary(&mut self, result: Value, forms: Forms, a: Value, b: Value, commutes: bool) {
+    pub(super) fn binary(&mut self, result: Value, forms: Forms, a: Value, b: Value, commutes: bool) {
         let (first, second) =
             if commutes && !self.is_in_register(a) { self.operands(b, a) } else { self.operands(a, b) };
         let to = self.output(result, &[a, b]);
@@ -194,13 +212,13 @@ impl Emitter<'_> {
     }
 
     /// Overwrites whichever operand dies, and by preference the addend, so that a sum stays in its register.
-    fn mul_add(&mut self, result: Value, a: Value, b: Value, c: Value) {
+    pub(super) fn mul_add(&mut self, result: Value, forms: [Forms; 3], a: Value, b: Value, c: Value) {
         let is_free = |value: Value| self.dies_here(value) && self.is_in_register(value);
         let (a, b) = if is_free(b) || !self.is_in_register(a) { (b, a) } else { (a, b) };
         let (forms, overwritten, second, third) = match (is_free(c) || !is_free(a), self.is_in_register(b)) {
-            (true, _) => ((VEX_Vfmadd231ps_ymm_ymm_ymmm256, EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er), c, a, b),
-            (false, true) => ((VEX_Vfmadd213ps_ymm_ymm_ymmm256, EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er), a, b, c),
-            (false, false) => ((VEX_Vfmadd132ps_ymm_ymm_ymmm256, EVEX_Vfmadd132ps_zmm_k1z_zmm_zmmm512b32_er), a, c, b),
+            (true, _) => (forms[0], c, a, b),
+            (false, true) => (forms[1], a, b, c),
+            (false, false) => (forms[2], a, c, b),
         };
         let (second, third) = self.operands(second, third);
         let to = self.output_from(result, overwritten);
@@ -268,7 +286,12 @@ impl Emitter<'_> {
         const ROUND: Forms = (VEX_Vroundps_ymm_ymmm256_imm8, EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae);
         const PERMUTE: Forms = (VEX_Vpermilps_ymm_ymmm256_imm8, EVEX_Vpermilps_zmm_k1z_zmmm512b32_imm8);
         let kind = self.function.type_of(result);
+        let takes_doubles = op.operands().iter().any(|&operand| self.function.type_of(operand) == Type::Doubles);
         match op {
+            Op::Bitcast(a) => _ = self.output_from(result, a),
+            _ if kind == Type::Doubles || takes_doubles => self.doubles(result, op),
+            Op::Half(a) => self.half(result, a),
+            Op::LoadHalves(address) => self.load(result, address, WIDEN_HALVES),
             Op::Unary(Unary::Neg, a) => self.unary_with_constant(result, XOR, a, 1 << 31),
             Op::Unary(Unary::Abs, a) => self.unary_with_constant(result, AND, a, !(1 << 31)),
             Op::Unary(Unary::Sqrt, a) => {
@@ -287,7 +310,7 @@ impl Emitter<'_> {
             Op::Binary(op, a, b) => {
                 self.binary(result, forms(op, kind), a, b, !matches!(op, Binary::Sub | Binary::Div))
             }
-            Op::MulAdd(a, b, c) => self.mul_add(result, a, b, c),
+            Op::MulAdd(a, b, c) => self.mul_add(result, MUL_ADD, a, b, c),
             Op::Dot(dot, a, b, sum) => self.dot(result, dot, a, b, sum),
             Op::Select(mask, then, otherwise) if self.is_avx512() => {
                 // The truth table of "first ? second : third".
@@ -301,7 +324,6 @@ impl Emitter<'_> {
                 self.code.add(Instruction::with4(VEX_Vblendvps_ymm_ymm_ymmm256_ymm, to, otherwise, then, mask));
             }
             Op::Convert(a) => self.convert(result, a),
-            Op::Bitcast(a) => _ = self.output_from(result, a),
             Op::Splat(a) => {
                 let from = self.input(a).full_register32();
                 let to = self.output(result, &[]);
@@ -372,6 +394,15 @@ impl Emitter<'_> {
                 self.load(result, address, (VEX_Vpmovsxbw_ymm_xmmm128, EVEX_Vpmovsxbw_zmm_k1z_ymmm256))
             }
             Op::LoadSplat(address) => self.load(result, address, (VEX_Vbroadcastss_ymm_m32, BROADCAST.1)),
+            Op::LoadFirst(address, count) if self.is_half(count) => {
+                let from = self.memory(address);
+                let to = self.output(result, &[]);
+                self.op2(
+                    self.pick(VEX_Vmovups_xmm_xmmm128, EVEX_Vmovups_ymm_k1z_ymmm256),
+                    self.lower_half(to),
+                    Source::Memory(from),
+                );
+            }
             Op::LoadFirst(address, count) => {
                 let mask = self.first_lanes(count);
                 let from = self.memory(address);
@@ -385,7 +416,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn load(&mut self, result: Value, address: Address, forms: Forms) {
+    pub(super) fn load(&mut self, result: Value, address: Address, forms: Forms) {
         let from = self.memory(address);
         let to = self.output(result, &[]);
         self.op2(self.form(forms), to, Source::Memory(from));
@@ -431,10 +462,10 @@ impl Emitter<'_> {
         let from = self.input(value);
         let to = self.memory(address);
         let width = dtype.bytes() as u32;
-        if width == 4 || self.is_avx512() {
+        if width >= 4 || self.is_avx512() {
             let narrow = if width == 1 { EVEX_Vpmovdb_xmmm128_k1z_zmm } else { EVEX_Vpmovdw_ymmm256_k1z_zmm };
             return self.code.add(Instruction::with2(
-                if width == 4 { self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm) } else { narrow },
+                if width >= 4 { self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm) } else { narrow },
                 to,
                 from,
             ));
@@ -453,6 +484,11 @@ impl Emitter<'_> {
 
     pub(super) fn store_first(&mut self, address: Address, value: Value, count: Value) {
         let from = self.input(value);
+        if self.is_half(count) {
+            let to = self.memory(address);
+            let store = self.pick(VEX_Vmovups_xmmm128_xmm, EVEX_Vmovups_ymmm256_k1z_ymm);
+            return self.code.add(Instruction::with2(store, to, self.lower_half(from)));
+        }
         let mask = self.first_lanes(count);
         let to = self.memory(address);
         self.code.add(match mask {

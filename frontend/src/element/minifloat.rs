@@ -83,7 +83,15 @@ impl Minifloat {
         }
     }
 
+    /// Whether this is float16, for which the IR has a conversion of its own.
+    fn is_half(self) -> bool {
+        self.exponent == 5 && self.mantissa == 10
+    }
+
     pub fn decode(self, pattern: Expr) -> Expr {
+        if self.is_half() {
+            return pattern.half();
+        }
         let shift = MANTISSA - self.mantissa;
         if self.bias() == BIAS {
             return (pattern << shift).bitcast(DType::F32);
@@ -110,6 +118,9 @@ impl Minifloat {
 
     /// Rounds to nearest, ties to even. A format without NaN saturates, and makes NaN a zero.
     pub fn encode(self, value: Expr, saturates: bool) -> Expr {
+        if self.is_half() && !saturates {
+            return value.half();
+        }
         let bits = value.bitcast(DType::I32);
         let shift = MANTISSA - self.mantissa;
         let magnitude = bits & MAGNITUDE;

@@ -19,7 +19,7 @@ pub const OPERATORS: &[Operator] = &[
     op("HardSigmoid", |n| HARD_SIGMOID.import(n)),
     op("HardSwish", |n| HARD_SWISH.import(n)),
     op("LeakyRelu", |n| LEAKY_RELU.import(n)),
-    op("Mish", |n| float(n, |x| x * softplus(x).tanh())),
+    op("Mish", |n| float(n, mish)),
     op("PRelu", prelu),
     op("Relu", |n| numeric(n, |x| x.max(0))),
     op("Selu", selu),
@@ -99,4 +99,11 @@ fn dropout(n: &mut Node) -> Result<Outputs> {
     }
     let mask_type = if n.opset() < 10 { x.dtype() } else { DType::Bool };
     Ok(vec![x, n.map(&x.shape(), |_| Expr::int(mask_type, 1))].into())
+}
+
+/// `x × tanh(softplus(x))`. With `u = eˣ`, that tangent is `n / (n + 2)` for `n = u² + 2u`, and past 20 it is 1.
+fn mish(x: Expr) -> Expr {
+    let u = x.min(20.0).exp();
+    let n = u * (u + 2.0);
+    x * (n / (n + 2.0))
 }

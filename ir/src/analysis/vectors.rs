@@ -15,22 +15,34 @@ pub fn is_expanded(op: Unary) -> bool {
 
 /// Whether values of this type fit a lane.
 pub fn is_lane_type(dtype: DType) -> bool {
-    dtype.bytes() <= 4
+    dtype.bytes() <= 4 || dtype == DType::F64
 }
 
 pub fn is_instruction(op: Unary) -> bool {
     matches!(op, Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round)
 }
 
-/// Whether `formula` can be vector code at all, which has no `f64` and calls nothing.
-pub fn is_vectorizable(formula: Expr) -> bool {
-    let allows = |expr: &Expr| match expr.node() {
-        _ if matches!(expr.dtype(), DType::F64 | DType::U64) => false,
-        Node::Unary(op, _) => is_instruction(op) || is_expanded(op),
-        Node::Binary(Binary::Pow | Binary::Rem, ..) => !expr.dtype().is_float(),
-        _ => true,
+/// The width of the lanes that `formula` needs, if it can be vector code, which calls nothing.
+pub fn lane_bytes(formula: Expr) -> Option<usize> {
+    let of_node = |expr: Expr| {
+        let is_double = expr.dtype() == DType::F64;
+        match expr.node() {
+            _ if expr.dtype() == DType::U64 => None,
+            Node::Unary(op, _) if !is_instruction(op) && (is_double || !is_expanded(op)) => None,
+            Node::Binary(Binary::Rem, ..) if expr.dtype().is_float() => None,
+            // That of `f32` is computed in `f64`.
+            Node::Binary(Binary::Pow, ..) => (!is_double).then_some(8),
+            Node::Bitcast(source) if source.dtype().bytes() == 8 => None,
+            Node::Cast(source) if source.dtype() == DType::F64 && !expr.dtype().is_float() => None,
+            _ => Some(if is_double { 8 } else { 4 }),
+        }
     };
-    is_lane_type(formula.dtype()) && formula.nodes().iter().all(allows)
+    let widest = formula.nodes().into_iter().try_fold(4, |widest, expr| Some(of_node(expr)?.max(widest)));
+    widest.filter(|_| is_lane_type(formula.dtype()))
+}
+
+pub fn is_vectorizable(formula: Expr) -> bool {
+    lane_bytes(formula).is_some()
 }
 
 /// The axes, of `vars`, that are best written out: their selects then vanish, and what the cases
@@ -60,11 +72,12 @@ pub fn source_axis(formula: Expr, outer: &[Var], inner: Var, lanes: usize) -> Op
     let is_long = |var: Var| var.extent().estimate() >= lanes as i64;
     let loads = nodes.iter().filter(|expr| matches!(expr.node(), Node::Load(..)) && expr.dtype() == DType::F32);
     let along = |offset: Dim| outer.iter().copied().find(|&var| is_long(var) && is_transposed(offset, var, inner));
-    loads
-        .flat_map(|load| load.loads())
-        .map(|(source, index)| offset(source, &index))
-        .find_map(along)
-        .filter(|_| is_long(inner) && nodes.len() <= MOST_TRANSPOSING_NODES && nodes.iter().all(is_plain))
+    loads.flat_map(|load| load.loads()).map(|(source, index)| offset(source, &index)).find_map(along).filter(|_| {
+        is_long(inner)
+            && lane_bytes(formula) == Some(4)
+            && nodes.len() <= MOST_TRANSPOSING_NODES
+            && nodes.iter().all(is_plain)
+    })
 }
 
 pub fn is_transposed(offset: Dim, across: Var, inner: Var) -> bool {

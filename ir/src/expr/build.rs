@@ -254,6 +254,17 @@ impl Expr {
         }
     }
 
+    /// This `f32` as the bits of a float16, in an `i32`; or the `f32` that such bits stand for.
+    pub fn half(self) -> Expr {
+        let to = if self.dtype() == DType::F32 { DType::I32 } else { DType::F32 };
+        match self.node() {
+            Node::Const(bits) => Expr::constant(to, scalar::half(to, bits)),
+            // What has been rounded once need not be rounded again.
+            Node::Half(pattern) if to == DType::I32 && matches!(pattern.node(), Node::Half(_)) => pattern,
+            _ => Expr::new(Node::Half(self), to),
+        }
+    }
+
     /// `then` where this boolean holds, else `otherwise`. Both are evaluated.
     pub fn select(self, then: Expr, otherwise: impl Operand) -> Expr {
         let otherwise = otherwise.like(then);

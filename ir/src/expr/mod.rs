@@ -32,6 +32,8 @@ pub enum Node {
     MulAdd(Expr, Expr, Expr),
     Cast(Expr),
     Bitcast(Expr),
+    /// From the bits of a float16, in an `i32`, to an `f32`. Or back, rounded to nearest.
+    Half(Expr),
     /// Evaluates both choices.
     Select(Expr, Expr, Expr),
     /// Evaluates only the chosen side, so it can protect a load.
@@ -63,7 +65,9 @@ impl Node {
         use smallvec::smallvec;
         match *self {
             Self::Const(_) | Self::Index(_) | Self::Load(..) => smallvec![],
-            Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::Reduce(_, _, a) => smallvec![a],
+            Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::Half(a) | Self::Reduce(_, _, a) => {
+                smallvec![a]
+            }
             Self::Binary(_, a, b) | Self::Guard(_, a, b) | Self::Lookup { position: a, body: b, .. } => smallvec![a, b],
             Self::Contraction(Contraction { factors: [a, b], .. }) => smallvec![a, b],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => smallvec![a, b, c],

@@ -65,6 +65,7 @@ impl Expr {
             Node::MulAdd(a, b, c) => format!("fma({}, {}, {})", text(a), text(b), text(c)),
             Node::Cast(a) => format!("{dtype}({})", text(a)),
             Node::Bitcast(a) => format!("bits_as_{dtype}({})", text(a)),
+            Node::Half(a) => format!("half({})", text(a)),
             Node::Select(holds, a, b) => format!("select({}, {}, {})", text(holds), text(a), text(b)),
             Node::Guard(holds, a, b) => format!("(if {holds} then {} else {})", text(a), text(b)),
             Node::Reduce(op, vars, body) => {

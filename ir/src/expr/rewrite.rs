@@ -50,6 +50,7 @@ impl Expr {
             Node::MulAdd(a, b, c) => operand(a).mul_add(operand(b), operand(c)),
             Node::Cast(a) => operand(a).cast(dtype),
             Node::Bitcast(a) => operand(a).bitcast(dtype),
+            Node::Half(a) => operand(a).half(),
             Node::Select(holds, a, b) => match operand(holds) {
                 holds if holds.as_constant().is_some() => operand(if holds.as_constant() == Some(0) { b } else { a }),
                 holds => holds.select(operand(a), operand(b)),

@@ -91,7 +91,7 @@ impl Activation<'_, '_> {
     }
 
     fn lanes(&self, kind: Type) -> usize {
-        if kind.is_vector() { self.function.lanes } else { 1 }
+        if kind.is_vector() { self.function.lanes * 4 / kind.dtype().bytes() } else { 1 }
     }
 
     fn address(&self, address: Address) -> u64 {
@@ -174,7 +174,7 @@ impl Activation<'_, '_> {
             self.values[result.0 as usize][at] = match kind {
                 Type::Ints => bits as i32 as Bits,
                 Type::F32 | Type::Floats => (bits as u32).into(),
-                Type::Int | Type::F64 => bits,
+                Type::Int | Type::F64 | Type::Doubles => bits,
             };
         }
     }
@@ -197,7 +197,9 @@ impl Activation<'_, '_> {
         }
         let step = usize::from(self.function.type_of(b).is_vector());
         let is_mask = op.is_comparison() && step == 1;
+        let words = if is_mask { dtype.bytes() / 4 } else { 1 };
         self.define(result, |this, at| {
+            let at = at / words;
             let a = if dtype == DType::U32 { scalar::wrap(dtype, this.lane(a, at)) } else { this.lane(a, at) };
             let bits = scalar::binary(op, dtype, a, this.lane(b, at * step));
             if is_mask { bits.wrapping_neg() } else { bits }
@@ -235,11 +237,24 @@ impl Activation<'_, '_> {
             }
             Op::Convert(a) => {
                 let step = usize::from(self.function.type_of(a).is_vector());
-                self.define(result, |this, at| scalar::cast(this.dtype(a), dtype, this.lane(a, at * step)))
+                let filled = if step == 1 { self.lanes(self.function.type_of(a)) } else { MOST_LANES };
+                let cast = |this: &Self, at: usize| scalar::cast(this.dtype(a), dtype, this.lane(a, at * step));
+                self.define(result, |this, at| if at < filled { cast(this, at) } else { 0 })
             }
             Op::ConvertUnsigned(a) => {
                 let unsigned = |dtype: DType| if dtype.is_float() { dtype } else { DType::U64 };
                 self.define(result, |this, _| scalar::cast(unsigned(this.dtype(a)), unsigned(dtype), this.scalar(a)))
+            }
+            Op::Bitcast(a) if kind == Type::Doubles && self.dtype(a) != dtype => {
+                self.define(result, |this, at| this.lane(a, 2 * at + 1) << 32 | Bits::from(this.lane(a, 2 * at) as u32))
+            }
+            Op::Bitcast(a) if self.function.type_of(a) == Type::Doubles && self.dtype(a) != dtype => {
+                self.define(result, |this, at| this.lane(a, at / 2) >> (at % 2 * 32))
+            }
+            Op::Half(a) => self.define(result, |this, at| scalar::half(dtype, this.lane(a, at))),
+            Op::LoadHalves(address) => {
+                self.load(result, DType::U16, address, self.lanes(kind), None)?;
+                self.define(result, |this, at| scalar::half(dtype, this.lane(result, at)))
             }
             Op::Bitcast(a) => self.define(result, |this, at| this.lane(a, at)),
             Op::Splat(a) | Op::FirstLane(a) => self.define(result, |this, _| this.scalar(a)),

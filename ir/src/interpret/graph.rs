@@ -255,6 +255,10 @@ impl State {
                 let a = operand(a);
                 Rc::new(move || Ok(scalar::cast(from, dtype, a()?)))
             }
+            Node::Half(a) => {
+                let a = operand(a);
+                Rc::new(move || Ok(scalar::half(dtype, a()?)))
+            }
             Node::Bitcast(a) => {
                 let a = operand(a);
                 Rc::new(move || Ok(scalar::wrap(dtype, a()?)))

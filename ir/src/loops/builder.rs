@@ -5,7 +5,7 @@
 //!
 //! Control flow takes any context that holds the builder, so its closures can use that context.
 
-use super::{Address, Block, Callee, Function, Op, Statement, Type, Value};
+use super::{Address, Block, Callee, Function, Op, Statement, Type, Value, sink::sink};
 use crate::{Binary, DType, scalar};
 use rustc_hash::FxHashMap;
 
@@ -347,6 +347,7 @@ impl Builder {
     pub fn finish(mut self) -> Function {
         let mut body = self.close(Vec::new());
         remove_unused(&mut body, &mut vec![false; self.origins.len()]);
+        sink(&mut body, None);
         if !self.function.types.iter().any(|kind| kind.is_vector()) {
             self.function.lanes = 1;
         }

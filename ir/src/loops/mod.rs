@@ -5,6 +5,7 @@
 
 mod builder;
 mod print;
+mod sink;
 mod verify;
 
 pub use builder::{Builder, Int};
@@ -21,6 +22,8 @@ pub enum Type {
     F64,
     /// A vector of `f32`.
     Floats,
+    /// A vector of `f64`, which has half as many lanes. A comparison gives two words of `Ints` for each.
+    Doubles,
     /// A vector of `i32`. As a condition, each lane is 0 or all ones.
     Ints,
 }
@@ -56,7 +59,7 @@ impl LaneOrder {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Op {
-    /// In a vector, every lane has the low 32 bits.
+    /// In a vector, every lane has as many of the low bits as it holds.
     Const(Bits),
     /// The vector 0, 1, 2, ….
     Iota,
@@ -74,12 +77,16 @@ pub enum Op {
     /// By an `Int` between scalars, or by a mask between vectors.
     Select(Value, Value, Value),
     /// Between numbers, or between `Floats` and `Ints`. Integers saturate, and NaN becomes 0.
-    /// An `Int` becomes `Floats` in every lane, and `Floats` become an `Int` by their first.
+    /// An `Int` becomes `Floats` in every lane, and `Floats` become an `Int` by their first. The first half of
+    /// `Floats` or `Ints` becomes `Doubles`, as does an `Int`, and `Doubles` become the first half of `Floats`.
     Convert(Value),
     /// Between a scalar float and an unsigned `Int`.
     ConvertUnsigned(Value),
-    /// Between `Floats` and `Ints`, or a scalar float and the low bits of an `Int`.
+    /// Between any vectors, or a scalar float and the low bits of an `Int`.
     Bitcast(Value),
+    /// From the float16 in the low bits of each of `Ints` to `Floats`, or back, rounded to nearest.
+    /// Only where the machine converts halves.
+    Half(Value),
     /// The low 32 bits of an `Int` in every lane.
     Splat(Value),
     /// One lane of a vector in every lane. Only where the machine multiplies by lane.
@@ -96,7 +103,9 @@ pub enum Op {
     Load(DType, Address),
     /// Two consecutive `i8` for each lane, extended to `i16`.
     LoadPairs(Address),
-    /// One 32-bit element in every lane.
+    /// Consecutive float16 as `Floats`. Only where the machine converts halves.
+    LoadHalves(Address),
+    /// One element, as wide as a lane, in every lane.
     LoadSplat(Address),
     /// The first lanes, as many as the `Int` says, of 32-bit elements; the rest are 0.
     /// Only where the machine has masked memory.
@@ -238,8 +247,17 @@ impl Module {
 }
 
 impl Type {
+    /// The vector that holds elements of `dtype`.
+    pub fn vector_of(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 => Self::Floats,
+            DType::F64 => Self::Doubles,
+            _ => Self::Ints,
+        }
+    }
+
     pub fn is_vector(self) -> bool {
-        matches!(self, Self::Floats | Self::Ints)
+        matches!(self, Self::Floats | Self::Doubles | Self::Ints)
     }
 
     /// The type that arithmetic on it, or on each lane, is done in.
@@ -247,7 +265,7 @@ impl Type {
         match self {
             Self::Int => DType::I64,
             Self::F32 | Self::Floats => DType::F32,
-            Self::F64 => DType::F64,
+            Self::F64 | Self::Doubles => DType::F64,
             Self::Ints => DType::I32,
         }
     }
@@ -273,6 +291,7 @@ impl Op {
             | Self::Convert(a)
             | Self::ConvertUnsigned(a)
             | Self::Bitcast(a)
+            | Self::Half(a)
             | Self::Splat(a)
             | Self::SplatLane(a, _)
             | Self::FirstLane(a)
@@ -285,7 +304,10 @@ impl Op {
             Self::MulAdd(a, b, c) | Self::Dot(_, a, b, c) | Self::Select(a, b, c) | Self::CompareSwap(a, b, c) => {
                 smallvec![a, b, c]
             }
-            Self::Load(_, address) | Self::LoadPairs(address) | Self::LoadSplat(address) => address.operands(),
+            Self::Load(_, address)
+            | Self::LoadPairs(address)
+            | Self::LoadHalves(address)
+            | Self::LoadSplat(address) => address.operands(),
             Self::LoadFirst(address, count) => address.operands().into_iter().chain([count]).collect(),
         }
     }

@@ -17,7 +17,7 @@ impl Printer<'_> {
     fn value(&self, value: Value) -> String {
         match (self.definitions[value.0 as usize], self.function.type_of(value)) {
             (Some(Op::Const(bits)), Type::F32 | Type::Floats) => format!("{:?}", f32::from_bits(bits as u32)),
-            (Some(Op::Const(bits)), Type::F64) => format!("{:?}", f64::from_bits(bits)),
+            (Some(Op::Const(bits)), Type::F64 | Type::Doubles) => format!("{:?}", f64::from_bits(bits)),
             (Some(Op::Const(bits)), Type::Ints) => (bits as i32).to_string(),
             (Some(Op::Const(bits)), Type::Int) => (bits as i64).to_string(),
             _ => format!("v{}", value.0),
@@ -50,7 +50,9 @@ impl Printer<'_> {
                 format!("{name} {operands}, [{}]", list((0..self.function.lanes).map(|lane| order.source(lane))))
             }
             Op::Load(dtype, address) => format!("load {dtype} {}", self.address(address)),
-            Op::LoadPairs(address) | Op::LoadSplat(address) => format!("{name} {}", self.address(address)),
+            Op::LoadPairs(address) | Op::LoadHalves(address) | Op::LoadSplat(address) => {
+                format!("{name} {}", self.address(address))
+            }
             Op::LoadFirst(address, count) => format!("{name} {}, {}", self.address(address), self.value(count)),
             Op::Frame(at) | Op::Data(at) | Op::Function(super::FunctionId(at)) => format!("{name} {at}"),
             _ => format!("{name} {operands}").trim_end().into(),

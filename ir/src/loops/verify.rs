@@ -129,7 +129,17 @@ impl Verifier<'_> {
         if lanes > 1 && (op.is_atomic() || matches!(result, F32 | F64)) {
             return false;
         }
+        let moves_words = matches!(
+            op,
+            Op::Select(..)
+                | Op::SplatLane(..)
+                | Op::Blend(..)
+                | Op::SwapLanes(..)
+                | Op::Permute(..)
+                | Op::LoadFirst(..)
+        );
         match op {
+            _ if moves_words && result == Doubles => false,
             Op::Const(_) => true,
             Op::Iota => result == Ints,
             Op::Unary(op, _) => {
@@ -147,12 +157,21 @@ impl Verifier<'_> {
             Op::Select(..) => operands == [if result.is_vector() { Ints } else { Int }, result, result],
             Op::Convert(_) => matches!(
                 (operands[0], result),
-                (Int, F32 | F64 | Floats) | (F32, Int | F64) | (F64, Int | F32) | (Floats, Int | Ints) | (Ints, Floats)
+                (Int, F32 | F64 | Floats)
+                    | (F32, Int | F64)
+                    | (F64, Int | F32)
+                    | (Floats, Int | Ints)
+                    | (Ints, Floats)
+                    | (Int | Ints | Floats, Doubles)
+                    | (Doubles, Floats)
             ),
             Op::ConvertUnsigned(_) => matches!((operands[0], result), (Int, F32 | F64) | (F32 | F64, Int)),
             Op::Bitcast(_) => {
-                matches!((operands[0], result), (Int, F32 | F64) | (F32 | F64, Int) | (Floats, Ints) | (Ints, Floats))
+                let are_vectors = operands[0].is_vector() && result.is_vector();
+                are_vectors || matches!((operands[0], result), (Int, F32 | F64) | (F32 | F64, Int))
             }
+            Op::Half(_) => matches!((operands[0], result), (Ints, Floats) | (Floats, Ints)),
+            Op::LoadHalves(address) => self.is_address(address) && result == Floats,
             Op::Splat(_) => (operands[0], result) == (Int, Ints),
             Op::SplatLane(_, lane) => keeps_type && result.is_vector() && usize::from(lane) < lanes,
             Op::FirstLane(_) => (operands[0], result) == (Ints, Int),

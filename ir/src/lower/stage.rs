@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     Dim, Machine,
+    analysis::vectors::lane_bytes,
     loops::{Builder, FunctionId, Module, Statement},
     schedule::{
         Kernel, Loops, Shape, Stage,
@@ -58,7 +59,9 @@ fn write(
 ) -> (FunctionId, Vec<Parameter>) {
     let nest = Nest::new(form);
     let shape = form.tensors[0].0.shape();
-    let mut prologue = Prologue::new(Emitter::new(module, machine, loops.lanes(machine)));
+    let words = if loops.shape == Shape::Scalar { 1 } else { machine.lanes };
+    let machine = machine.with_lane_bytes(lane_bytes(form.body).unwrap_or(4));
+    let mut prologue = Prologue::new(Emitter::new(module, &machine, words));
     prologue.symbols(shape.iter().flat_map(|extent| extent.vars().iter()));
     prologue.provide_for(nest.store.place);
     prologue.provide_for(nest.store.value);

@@ -2,10 +2,12 @@
 //!
 //! Each is within a few units in the last place, and handles infinities and NaN as libm does.
 
+pub mod half;
 mod polynomial;
+mod power;
 pub mod sine;
 
-use crate::{DType, Expr, Node, Operand, Unary, analysis::vectors::is_expanded};
+use crate::{Binary, DType, Expr, Node, Operand, Unary, analysis::vectors::is_expanded};
 use polynomial::{ROUNDER, polynomial};
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2};
 
@@ -27,6 +29,7 @@ pub fn expand(formula: Expr) -> Expr {
                 Unary::Sin | Unary::Cos => sine::expand(op, done[&x]),
                 _ => erf(done[&x]),
             },
+            Node::Binary(Binary::Pow, x, y) if expr.dtype() == DType::F32 => power::pow(done[&x], done[&y]),
             node if node.operands().iter().all(|operand| done[operand] == *operand) => expr,
             _ => expr.rebuilt(|operand| done[&operand], |dim| dim),
         };

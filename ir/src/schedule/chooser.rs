@@ -1,16 +1,16 @@
 //! The one way in which a decision is made: by cost, or in a test at random.
 
 use super::cost::CostModel;
-use crate::{Dim, Machine, Var};
+use crate::{Dim, Expr, Machine, Var};
 use std::{cell::RefCell, rc::Rc};
 
-pub struct Chooser<'a> {
-    pub cost: CostModel<'a>,
+pub struct Chooser {
+    pub cost: CostModel,
     random: Option<Rc<RefCell<fastrand::Rng>>>,
 }
 
-impl<'a> Chooser<'a> {
-    pub fn new(machine: &'a Machine, random_seed: Option<u64>) -> Self {
+impl Chooser {
+    pub fn new(machine: Machine, random_seed: Option<u64>) -> Self {
         let random = random_seed.map(|seed| Rc::new(fastrand::Rng::with_seed(seed).into()));
         Self { cost: CostModel::new(machine, Vec::new()), random }
     }
@@ -18,6 +18,11 @@ impl<'a> Chooser<'a> {
     /// A chooser that takes these symbols to have these sizes.
     pub fn assuming(&self, sizes: Vec<(Var, Dim)>) -> Self {
         Self { cost: CostModel::new(self.cost.machine, sizes), random: self.random.clone() }
+    }
+
+    /// A chooser with the lanes that `formula` needs.
+    pub fn for_formula(&self, formula: Expr) -> Self {
+        Self { cost: self.cost.for_formula(formula), random: self.random.clone() }
     }
 
     /// The first of the candidates that take the fewest cycles. All of them must be legal.

@@ -2,13 +2,13 @@
 
 use crate::{
     Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
-    analysis::vectors::{is_instruction, is_vectorizable},
+    analysis::vectors::{is_instruction, is_vectorizable, lane_bytes},
     tuning::{cycles, tasks::WORK_PER_FETCH},
 };
 use rustc_hash::FxHashSet;
 
-pub struct CostModel<'a> {
-    pub machine: &'a Machine,
+pub struct CostModel {
+    pub machine: Machine,
     /// Symbols that are taken to have other sizes than their typical ones.
     sizes: Vec<(Var, Dim)>,
 }
@@ -20,9 +20,14 @@ pub enum Level {
     Memory,
 }
 
-impl<'a> CostModel<'a> {
-    pub fn new(machine: &'a Machine, sizes: Vec<(Var, Dim)>) -> Self {
+impl CostModel {
+    pub fn new(machine: Machine, sizes: Vec<(Var, Dim)>) -> Self {
         Self { machine, sizes }
+    }
+
+    /// The model with the lanes that `formula` needs.
+    pub fn for_formula(&self, formula: Expr) -> Self {
+        Self::new(self.machine.with_lane_bytes(lane_bytes(formula).unwrap_or(4)), self.sizes.clone())
     }
 
     pub fn lanes(&self) -> f64 {

@@ -1,7 +1,7 @@
 //! A schedule as plain data. Lowering obeys it, and decides nothing.
 
 use crate::{
-    Dim, Dot, Expr, Machine, Tensor,
+    Dim, Dot, Expr, Tensor,
     graph::{Graph, Step},
     tensor::Origin,
 };
@@ -110,13 +110,6 @@ pub enum Finish {
     InRegisters,
     /// In a loop over the sums, which wait in the frame. One iteration takes so many rows and vectors.
     FromMemory { rows: usize, vectors: usize },
-}
-
-impl Loops {
-    /// The lanes of its vectors, or 1 if it has none.
-    pub fn lanes(&self, machine: &Machine) -> usize {
-        if self.shape == Shape::Scalar { 1 } else { machine.lanes }
-    }
 }
 
 impl Kernel {

@@ -30,6 +30,7 @@ pub struct Member {
 pub struct MapFacts {
     pub tensor: Tensor,
     pub body: Expr,
+    pub lanes: usize,
     pub extents: Vec<f64>,
     pub cycles: f64,
     pub product: Option<ProductFacts>,
@@ -52,6 +53,7 @@ pub struct ProductFacts {
 
 impl MapFacts {
     pub fn new(tensor: Tensor, body: Expr, chooser: &Chooser) -> Self {
+        let chooser = &chooser.for_formula(body);
         let cost = &chooser.cost;
         let axes = tensor.axes();
         let product = body.contraction().map(|contraction| {
@@ -70,6 +72,7 @@ impl MapFacts {
         Self {
             tensor,
             body,
+            lanes: cost.machine.lanes,
             extents: tensor.shape().iter().map(|&extent| cost.size(extent)).collect(),
             cycles: cost.map(tensor, body),
             product,

@@ -49,7 +49,7 @@ pub struct Policy {
 }
 
 pub fn schedule(graph: &Graph, machine: &Machine, policy: Policy) -> Schedule {
-    let chooser = Chooser::new(machine, policy.random_seed);
+    let chooser = Chooser::new(*machine, policy.random_seed);
     let mut rewrites = Vec::new();
     let graph = if policy.winograd { winograd::winograd(graph, &chooser, &mut rewrites) } else { graph.clone() };
     let graph = layout::choose_layouts(&graph, &chooser, &mut rewrites);

@@ -14,7 +14,7 @@ use std::rc::Rc;
 pub struct Form {
     /// Stand-ins, the first of which is written.
     pub tensors: Vec<(Tensor, Option<Local>)>,
-    body: Expr,
+    pub body: Expr,
     shared: Vec<usize>,
     blocks: Vec<i64>,
 }

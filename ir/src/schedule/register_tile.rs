@@ -18,7 +18,7 @@ impl Product {
     /// The `(rows, vectors)` of the best tile among those with a width, in columns, that `allows`.
     pub fn best_tile(&self, chooser: &Chooser, allows: impl Fn(usize) -> bool) -> (usize, usize) {
         let cost = &chooser.cost;
-        let machine = cost.machine;
+        let machine = &cost.machine;
         let cycles = |(rows, vectors): (usize, usize)| {
             let tiles = (self.rows / rows as f64).ceil();
             let panels = (cost.vectors(self.columns) / vectors as f64).ceil();

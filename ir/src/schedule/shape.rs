@@ -30,6 +30,7 @@ impl Shapes {
         for position in 0..kernel.stages.len() {
             let stage = &kernel.stages[position];
             let (form, _) = self.stand_ins.form(kernel, stage);
+            let chooser = &chooser.for_formula(stage.body);
             let has_vectors = is_vectorizable(stage.body);
             let entry = self.chosen.entry((form, stage.loops.shape));
             let (loops, reason) = entry.or_insert_with_key(|(form, shape)| {

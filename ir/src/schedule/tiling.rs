@@ -17,7 +17,7 @@ const WHOLE: i64 = i64::MAX;
 
 struct Tiling<'a> {
     members: &'a [Member],
-    cost: &'a CostModel<'a>,
+    cost: &'a CostModel,
     /// For each shared axis.
     extents: Vec<i64>,
     blocks: Vec<i64>,
@@ -101,7 +101,7 @@ impl<'a> Tiling<'a> {
     /// What one member wants a block of `axis` to be a multiple of, or `None` if the axis must stay whole.
     fn granule_of(&self, member: &Member, axis: usize) -> Option<usize> {
         let map = &member.map;
-        let lanes = self.cost.machine.lanes;
+        let lanes = map.lanes;
         let var = map.tensor.axes()[axis];
         let is_vectorized = Some(axis) == vector_axis(map.tensor);
         let is_only_row = || {

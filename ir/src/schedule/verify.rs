@@ -104,7 +104,7 @@ fn register_tile(
     let (Some(panels), Some(column)) = (contraction.panels, vector_axis(stage.tensor)) else {
         return require(false, stage, "has no panels");
     };
-    let width = tile.vectors * machine.lanes;
+    let width = tile.vectors * machine.vector_bytes() / contraction.factors[0].dtype().bytes();
     let needed = registers(tile.rows, tile.vectors, contraction.factors[0].dtype(), tile.dot, machine);
     let block = stage.shared.iter().position(|&axis| axis == column).map(|shared| kernel.blocks[shared]);
     require(needed <= machine.vector_registers, stage, "needs more registers than there are")?;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Binary, Contraction, DType, Definition, Dim, Expr, Machine, Node, Tensor, Var,
-    analysis::{axes, vectors::is_vectorizable},
+    analysis::{axes, vectors::lane_bytes},
     graph::Graph,
     passes::rewriter::{Output, Replacement, rewrite_maps},
     tuning::{
@@ -56,7 +56,7 @@ struct Convolution {
 
 pub fn winograd(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewrite>) -> Graph {
     rewrite_maps(graph, |tensor, body, output| {
-        let Some(convolution) = Convolution::find(tensor, body).filter(|_| is_vectorizable(body)) else {
+        let Some(convolution) = Convolution::find(tensor, body).filter(|_| lane_bytes(body) == Some(4)) else {
             return output.keep(tensor, body);
         };
         let (tile, reason) = convolution.best_tile(chooser);
@@ -145,7 +145,8 @@ impl Convolution {
         let [data, weight] = contraction.factors;
         let taps = contraction.depth.clone();
         let sum = Expr::from(contraction);
-        let is_constant = matches!(weight.node(), Node::Load(source, _) if source.is_constant());
+        let stored = if let Node::Half(pattern) = weight.node() { pattern.without_cast() } else { weight };
+        let is_constant = matches!(stored.node(), Node::Load(source, _) if source.is_constant());
         (sum.dtype() == DType::F32 && is_constant && data.nodes().len() <= 3).then_some((sum, taps, data, weight))
     }
 
@@ -197,8 +198,8 @@ impl Convolution {
         let machine = chooser.cost.machine;
         // Machines that share their weights must all choose alike.
         let lanes = machine.panel_columns.map_or(machine.lanes, |columns| columns / 2);
-        let machine = Machine { lanes, ..*machine };
-        let cost = CostModel::new(&machine, Vec::new());
+        let machine = Machine { lanes, ..machine };
+        let cost = CostModel::new(machine, Vec::new());
         let [direct, small, large] = [None, Some(2), Some(4)].map(|tile| self.cycles(tile, &cost));
         let is_large = cost.domain(&[self.channel]) >= FEWEST_CHANNELS && direct > FEWEST_CYCLES;
         let to_beat = if is_large { MOST_TIME * direct } else { 0.0 };

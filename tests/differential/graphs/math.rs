@@ -1,9 +1,9 @@
 //! The vector formulas for `f32` functions on every back end, against libm over the whole range.
 
-use super::case::{Case, Data, Source, Value};
+use super::case::{Attribute, Case, Data, Source, Value};
 use crate::back_end::BackEnd;
-use aotc_frontend::proto::tensor_proto::DataType::Float;
-use aotc_ir::{DType, Unary, scalar};
+use aotc_frontend::proto::tensor_proto::DataType::{Float, Float16};
+use aotc_ir::{Binary, DType, Unary, scalar};
 
 /// The error allowed, relative to the result, in units of `f32::EPSILON`.
 const UNITS: f32 = 4.0;
@@ -36,32 +36,131 @@ fn arguments() -> Vec<f32> {
         .collect()
 }
 
-#[test]
-fn vector_math_agrees_with_libm() {
-    let arguments = arguments();
-    let value = |source| Value { kind: Float, shape: vec![arguments.len() as i64], source, is_exact: false };
-    let input = value(Source::Input(Data::Listed(arguments.iter().map(|&x| x.into()).collect()), vec![None]));
-    let nodes = FUNCTIONS
-        .map(|(operator, _)| value(Source::Node { operator, inputs: vec![Some(0)], attributes: vec![], result: 0 }));
-    let case = Case { seed: 0, values: [&[input][..], &nodes].concat(), outputs: (1..=nodes.len()).collect() };
+fn floats(count: usize, source: Source) -> Value {
+    Value { kind: Float, shape: vec![count as i64], source, is_exact: false }
+}
+
+fn input(values: &[f32]) -> Value {
+    floats(values.len(), Source::Input(Data::Listed(values.iter().map(|&x| x.into()).collect()), vec![None]))
+}
+
+fn node(operator: &'static str, inputs: &[usize], attributes: Vec<(&'static str, Attribute)>) -> Source {
+    Source::Node { operator, inputs: inputs.iter().copied().map(Some).collect(), attributes, result: 0 }
+}
+
+/// Calls `check` with the values at `outputs`, as each back end computes them.
+fn on_every_back_end(values: Vec<Value>, outputs: Vec<usize>, check: impl Fn(BackEnd, Vec<Vec<f32>>)) {
+    let case = Case { seed: 0, values, outputs };
     let folder = tempfile::tempdir().unwrap();
     let model = folder.path().join("model.onnx");
     std::fs::write(&model, case.encode()).unwrap();
     for back_end in BackEnd::available() {
-        let outputs = back_end.run(&model, &case.runs(), &[Float], nodes.len()).unwrap().remove(0).unwrap();
+        let mut outcomes = back_end.run(&model, &case.runs(), &case.input_types(), case.outputs.len()).unwrap();
+        let mut results = Vec::new();
+        for (output, &id) in outcomes.remove(0).unwrap().into_iter().zip(&case.outputs) {
+            assert_eq!(output.shape, case.values[id].shape);
+            results.push(output.bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect());
+        }
+        check(back_end, results);
+    }
+}
+
+fn is_same(y: f32, exact: f32) -> bool {
+    y == exact || (y.is_nan() && exact.is_nan())
+}
+
+/// Results and intermediate values next to the subnormals may be flushed too.
+fn is_close(y: f32, exact: f32) -> bool {
+    let allowed = (UNITS * f32::EPSILON * exact.abs()).max(4.0 * f32::MIN_POSITIVE);
+    is_same(y, exact) || (exact.is_finite() && (y - exact).abs() <= allowed)
+}
+
+#[test]
+fn vector_math_agrees_with_libm() {
+    let arguments = arguments();
+    let nodes = FUNCTIONS.map(|(operator, _)| floats(arguments.len(), node(operator, &[0], vec![])));
+    let values = [&[input(&arguments)][..], &nodes].concat();
+    on_every_back_end(values, (1..=nodes.len()).collect(), |back_end, outputs| {
         for ((name, op), output) in FUNCTIONS.into_iter().zip(outputs) {
-            assert_eq!(output.shape, [arguments.len() as i64]);
-            for (&x, &bytes) in arguments.iter().zip(output.bytes.as_chunks().0) {
-                let y = f32::from_le_bytes(bytes);
+            for (&x, y) in arguments.iter().zip(output) {
                 let exact = f32::from_bits(scalar::unary(op, DType::F32, x.to_bits().into()) as u32);
-                // Results and intermediate values next to the subnormals may be flushed too.
-                let is_close = exact.is_finite()
-                    && (y - exact).abs() <= (UNITS * f32::EPSILON * exact.abs()).max(4.0 * f32::MIN_POSITIVE);
-                assert!(
-                    is_close || y == exact || (y.is_nan() && exact.is_nan()),
-                    "{name}({x:e}) is {exact:e}, not {y:e} as on {back_end:?}"
-                );
+                assert!(is_close(y, exact), "{name}({x:e}) is {exact:e}, not {y:e} as on {back_end:?}");
             }
         }
-    }
+    });
+}
+
+#[test]
+fn vector_powers_agree_with_libm_and_whole_ones_are_exact() {
+    let signed = |magnitudes: &[f32]| magnitudes.iter().flat_map(|&x| [x, -x]).collect::<Vec<f32>>();
+    let bases = signed(&[
+        0.0,
+        1e-37,
+        1e-9,
+        0.3,
+        0.71,
+        0.999_99,
+        1.0,
+        1.000_01,
+        1.41,
+        2.0,
+        3.0,
+        7.0,
+        10.0,
+        3e38,
+        f32::INFINITY,
+        f32::NAN,
+    ]);
+    let exponents = signed(&[
+        0.0,
+        1e-8,
+        0.5,
+        1.0,
+        2.0,
+        2.2,
+        3.0,
+        5.0,
+        7.0,
+        37.9,
+        127.0,
+        254.0,
+        8e6,
+        16_777_215.0,
+        1e30,
+        f32::INFINITY,
+        f32::NAN,
+    ]);
+    let (xs, ys): (Vec<f32>, Vec<f32>) = bases.iter().flat_map(|&x| exponents.iter().map(move |&y| (x, y))).unzip();
+    // One exponent for all elements takes another path.
+    let shared = [2.0, 3.0, 2.5];
+    let mut values = vec![input(&xs), input(&ys)];
+    values.extend(shared.map(|y| input(&[y])));
+    values.extend((1..5).map(|exponent| floats(xs.len(), node("Pow", &[0, exponent], vec![]))));
+    on_every_back_end(values, (5..9).collect(), |back_end, outputs| {
+        let exponents = [ys.clone()].into_iter().chain(shared.map(|y| vec![y; xs.len()]));
+        for (ys, output) in exponents.zip(outputs) {
+            for ((&x, y), power) in xs.iter().zip(ys).zip(output) {
+                let bits = scalar::binary(Binary::Pow, DType::F32, x.to_bits().into(), y.to_bits().into());
+                let exact = f32::from_bits(bits as u32);
+                let is_whole = x.fract() == 0.0 && y.fract() == 0.0 && (1.0..16e6).contains(&exact.abs());
+                let agrees = if is_whole { is_same(power, exact) } else { is_close(power, exact) };
+                assert!(agrees, "{x:e} to the power {y:e} is {exact:e}, not {power:e} as on {back_end:?}");
+            }
+        }
+    });
+}
+
+#[test]
+fn float16_rounds_to_nearest_even() {
+    // Values of float16, and the ties between neighbours.
+    let halves = (0..=u16::MAX).step_by(7).map(|bits| half::f16::from_bits(bits).to_f32());
+    let ties = halves.clone().map(|x| f32::from_bits(x.to_bits() | 1 << 12)).filter(|x| !x.is_subnormal());
+    let xs: Vec<f32> = halves.chain(ties).chain([65519.9, 65520.0, 2.98e-8, 2.99e-8, 8.9407e-8]).collect();
+    let narrow = Value { kind: Float16, ..floats(xs.len(), node("Cast", &[0], vec![("to", Attribute::Int(10))])) };
+    let values = vec![input(&xs), narrow, floats(xs.len(), node("Cast", &[1], vec![("to", Attribute::Int(1))]))];
+    on_every_back_end(values, vec![2], |back_end, outputs| {
+        for (&x, &y) in xs.iter().zip(&outputs[0]) {
+            assert!(is_same(y, half::f16::from_f32(x).to_f32()), "{x:e} does not round to {y:e} as on {back_end:?}");
+        }
+    });
 }

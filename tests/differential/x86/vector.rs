@@ -12,6 +12,14 @@ fn float(bits: u32) -> f32 {
     f32::from_bits(bits)
 }
 
+fn double(vector: &Vector, position: usize) -> f64 {
+    f64::from_bits(u64::from(vector[2 * position + 1]) << 32 | u64::from(vector[2 * position]))
+}
+
+fn from_doubles(double: impl Fn(usize) -> f64) -> Vector {
+    from_fn(|lane| (double(lane / 2).to_bits() >> (lane % 2 * 32)) as u32)
+}
+
 fn byte(vector: &Vector, position: usize) -> u8 {
     vector[position / 4].to_le_bytes()[position % 4]
 }
@@ -29,7 +37,7 @@ fn all_ones_if(holds: bool) -> u32 {
 }
 
 /// The low four bits of a predicate of `vcmpps`. The fifth only decides whether a quiet NaN signals.
-fn float_predicate(predicate: usize, a: f32, b: f32) -> bool {
+fn float_predicate(predicate: usize, a: f64, b: f64) -> bool {
     let is_unordered = a.is_nan() || b.is_nan();
     let holds = [a == b, a < b, a <= b, is_unordered][predicate & 3] != (predicate & 4 != 0);
     holds != (predicate & 8 != 0 && is_unordered)
@@ -111,6 +119,9 @@ impl Cpu<'_> {
         };
         let integers = |op: fn(i32, i32) -> i32| from_fn(|at| op(a[at] as i32, b[at] as i32) as u32);
         let floats = |op: fn(f32, f32) -> f32| from_fn(|at| op(float(a[at]), float(b[at])).to_bits());
+        let doubles = |op: fn(f64, f64) -> f64| from_doubles(|at| op(double(&a, at), double(&b, at)));
+        let fused_doubles =
+            |x: Vector, y: Vector, z: Vector| from_doubles(|at| double(&x, at).mul_add(double(&y, at), double(&z, at)));
         let fused =
             |x: Vector, y: Vector, z: Vector| from_fn(|at| float(x[at]).mul_add(float(y[at]), float(z[at])).to_bits());
         let result: Vector = match mnemonic {
@@ -169,7 +180,7 @@ impl Cpu<'_> {
                 from_fn(|at| (0..32).map(|bit| (immediate as u32 >> row(at, bit) & 1) << bit).sum())
             }
 
-            Vcmpps => from_fn(|at| all_ones_if(float_predicate(immediate, float(a[at]), float(b[at])))),
+            Vcmpps => from_fn(|at| all_ones_if(float_predicate(immediate, float(a[at]).into(), float(b[at]).into()))),
             Vpcmpeqd => integers(|a, b| -i32::from(a == b)),
             Vpcmpgtd => integers(|a, b| -i32::from(a > b)),
             Vpcmpd => from_fn(|at| {
@@ -195,6 +206,39 @@ impl Cpu<'_> {
             Vblendmps if !instruction.zeroing_masking() => {
                 let blended = from_fn(|at| if active >> at & 1 == 1 { b[at] } else { a[at] });
                 return self.set_vector(instruction, blended, u16::MAX);
+            }
+            Vpermq => from_fn(|at| a[(immediate >> (at % 8 / 2 * 2) & 3) * 2 + at % 2]),
+            Vbroadcastsd => from_fn(|at| a[at % 2]),
+            Vpmovm2q => from_fn(|at| all_ones_if(a[0] >> (at / 2) & 1 == 1)),
+            Vaddpd => doubles(|a, b| a + b),
+            Vsubpd => doubles(|a, b| a - b),
+            Vmulpd => doubles(|a, b| a * b),
+            Vdivpd => doubles(|a, b| a / b),
+            Vminpd => doubles(|a, b| if a < b { a } else { b }),
+            Vmaxpd => doubles(|a, b| if a > b { a } else { b }),
+            Vsqrtpd => doubles(|a, _| a.sqrt()),
+            Vroundpd | Vrndscalepd if immediate & !8 < 4 => {
+                let round = [f64::round_ties_even, f64::floor, f64::ceil, f64::trunc][immediate & 3];
+                from_doubles(|at| round(double(&a, at)))
+            }
+            Vfmadd132pd => fused_doubles(source(0)?, b, a),
+            Vfmadd213pd => fused_doubles(a, source(0)?, b),
+            Vfmadd231pd => fused_doubles(a, b, source(0)?),
+            Vcmppd => {
+                let holds =
+                    |at: usize| all_ones_if(at < 8 && float_predicate(immediate, double(&a, at), double(&b, at)));
+                from_fn(|at| holds(if instruction.op0_register().is_k() { at } else { at / 2 }))
+            }
+            Vcvtps2pd => from_doubles(|at| float(a[at]).into()),
+            Vcvtdq2pd => from_doubles(|at| (a[at] as i32).into()),
+            Vcvtpd2ps => from_fn(|at| (double(&a, at % 8) as f32).to_bits()),
+            Vcvtsi2sd if instruction.op2_register().is_gpr64() => {
+                let converted = self.integer(instruction, 2)? as i64 as f64;
+                from_doubles(|at| if at == 0 { converted } else { double(&a, at) })
+            }
+            Vcvtph2ps => from_fn(|at| half::f16::from_bits(word(&a, at)).to_f32().to_bits()),
+            Vcvtps2ph if immediate == 0 => {
+                from_bytes(|at| half::f16::from_f32(float(a[at / 2 % 16])).to_le_bytes()[at % 2])
             }
             Vpermps => from_fn(|at| b[a[at] as usize % (instruction.op0_register().size() / 4)]),
             Vpermilps => from_fn(|at| a[at / 4 * 4 + (immediate >> (at % 4 * 2) & 3)]),

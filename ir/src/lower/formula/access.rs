@@ -1,36 +1,89 @@
 //! Loads and stores of one element or of one vector.
 
-use super::{Emitter, Integers, as_load};
+use super::{
+    Emitter, Integers, as_load,
+    words::{as_kind, as_words, with_lane},
+};
 use crate::{
     Binary, DType, Dim, Expr, Tensor, Var,
     loops::{Address, Op, Statement, Type, Value},
 };
 
-pub fn load(e: &mut Emitter, expr: Expr, pointer: Tensor, offset: Dim) -> Value {
-    let dtype = pointer.dtype();
-    let Some(lane) = e.lane.filter(|&lane| offset.uses(lane)) else {
-        let address = e.address(pointer, offset);
-        let kind = e.uniform_type(dtype);
-        let value =
-            e.read(pointer, kind, if kind.is_vector() { Op::LoadSplat(address) } else { Op::Load(dtype, address) });
-        return if dtype == DType::Bool { e.code.ne(value, 0) } else { value };
-    };
-    let is_contiguous = e.integer(offset.stride(lane).expect("the load has a vector form").equals(1));
-    let loaded = e.branch(is_contiguous, |e, is_contiguous| {
-        if !is_contiguous {
-            return vec![e.lane_by_lane(expr, lane)];
-        }
-        let address = e.address(pointer, offset.substitute(&[(lane, 0.into())]));
-        let op = if lane.extent().is(e.lanes() as i64) {
-            Op::Load(dtype, address)
+/// Whether so many elements of `dtype` are a whole vector.
+pub fn is_whole(e: &Emitter, count: Dim, dtype: DType) -> bool {
+    count.is((e.machine.vector_bytes() / dtype.bytes().max(4)) as i64)
+}
+
+/// Whether the first few elements of a vector of `dtype` can be loaded and stored alone.
+pub fn can_mask(e: &Emitter, dtype: DType) -> bool {
+    e.machine.has_masked_memory && dtype.bytes() >= 4
+}
+
+/// The element at `offset`, or the vector from there, if the offset has a stride along the lanes.
+pub fn load(e: &mut Emitter, pointer: Tensor, offset: Dim) -> Value {
+    let Some(lane) = e.lane.filter(|&lane| offset.uses(lane)) else { return load_one(e, pointer, offset) };
+    let stride = offset.stride(lane).expect("the load has a vector form");
+    let first = offset.substitute(&[(lane, 0.into())]);
+    let is_contiguous = e.integer(stride.equals(1));
+    e.branch(is_contiguous, |e, is_contiguous| {
+        vec![if is_contiguous {
+            load_row(e, pointer, first, lane)
         } else {
-            Op::LoadFirst(address, e.integer(lane.extent()))
-        };
-        let value = e.read(pointer, if dtype.is_float() { Type::Floats } else { Type::Ints }, op);
-        let zero = e.code.pure(Type::Ints, Op::Const(0));
-        vec![if dtype == DType::Bool { e.code.binary(Binary::Lt, zero, value) } else { value }]
-    });
-    loaded[0]
+            load_strided(e, pointer, first, stride, lane)
+        }]
+    })[0]
+}
+
+fn load_one(e: &mut Emitter, pointer: Tensor, offset: Dim) -> Value {
+    let address = e.address(pointer, offset);
+    load_at(e, pointer, address)
+}
+
+fn load_at(e: &mut Emitter, pointer: Tensor, address: Address) -> Value {
+    let dtype = pointer.dtype();
+    let kind = e.uniform_type(dtype);
+    let value = e.read(pointer, kind, if kind.is_vector() { Op::LoadSplat(address) } else { Op::Load(dtype, address) });
+    if dtype == DType::Bool { e.code.ne(value, 0) } else { value }
+}
+
+fn load_row(e: &mut Emitter, pointer: Tensor, first: Dim, lane: Var) -> Value {
+    let dtype = pointer.dtype();
+    let kind = Type::vector_of(dtype);
+    let address = e.address(pointer, first);
+    if !is_whole(e, lane.extent(), dtype) {
+        let words = e.integer(lane.extent() * (dtype.bytes() / 4));
+        let loaded =
+            e.read(pointer, if kind == Type::Doubles { Type::Ints } else { kind }, Op::LoadFirst(address, words));
+        return as_kind(e, loaded, kind);
+    }
+    let value = e.read(pointer, kind, Op::Load(dtype, address));
+    let zero = e.code.pure(Type::Ints, Op::Const(0));
+    if dtype == DType::Bool { e.code.binary(Binary::Lt, zero, value) } else { value }
+}
+
+/// Lane by lane. Lanes past the last repeat it.
+fn load_strided(e: &mut Emitter, pointer: Tensor, first: Dim, stride: Dim, lane: Var) -> Value {
+    let start = e.address(pointer, first);
+    let base = start.index.map_or(start.base, |index| e.code.add(start.base, index));
+    let step = e.integer(stride * pointer.dtype().bytes());
+    let mut result = None;
+    for at in 0..e.lanes() {
+        let position = e.integer(Dim::from(at).smaller(lane.extent() - 1));
+        let distance = e.code.mul(step, position);
+        let element = load_at(e, pointer, Address { base, index: Some(distance), offset: start.offset });
+        let value = e.vector(element, pointer.dtype());
+        result = Some(result.map_or(value, |others| with_lane(e, others, at, value)));
+    }
+    result.expect("a vector has a lane")
+}
+
+/// The `f32` values of the float16 bits that `patterns` loads, if one instruction can both load and widen them.
+pub fn load_halves(e: &mut Emitter, patterns: Expr) -> Option<Value> {
+    let (pointer, offset) = as_load(patterns.without_cast()).filter(|(pointer, _)| pointer.dtype() == DType::U16)?;
+    let lane =
+        e.lane.filter(|&lane| is_whole(e, lane.extent(), DType::U16) && offset.stride(lane) == Some(1.into()))?;
+    let address = e.address(pointer, offset.substitute(&[(lane, 0.into())]));
+    Some(e.read(pointer, Type::Floats, Op::LoadHalves(address)))
 }
 
 /// Writes `value` to the element that the flat load `place` names, or to those of all its lanes.
@@ -46,38 +99,54 @@ pub fn store(e: &mut Emitter, place: Expr, value: Value) {
         let one = e.code.pure(Type::Ints, Op::Const(1));
         value = e.code.binary(Binary::And, value, one);
     }
-    let lane = e.lane.filter(|&lane| offset.uses(lane));
-    let (count, first) =
-        lane.map_or((1.into(), offset), |lane| (lane.extent(), offset.substitute(&[(lane, 0.into())])));
-    let is_contiguous = lane.is_some_and(|lane| offset.stride(lane).is_some_and(|stride| stride.is(1)));
-    let address = e.address(pointer, first);
-    if is_contiguous && (count.is(e.lanes() as i64) || e.may_overrun) {
+    let Some(lane) = e.lane.filter(|&lane| offset.uses(lane)) else {
+        return store_first_lane(e, pointer, offset, value);
+    };
+    let is_contiguous = offset.stride(lane).is_some_and(|stride| stride.is(1));
+    let address = e.address(pointer, offset.substitute(&[(lane, 0.into())]));
+    if is_contiguous && (is_whole(e, lane.extent(), dtype) || e.may_overrun) {
         e.code.push(Statement::Store(dtype, address, value));
-    } else if is_contiguous && e.machine.has_masked_memory && dtype.bytes() == 4 {
-        let count = e.integer(count);
-        e.code.push(Statement::StoreFirst(address, value, count));
-    } else if lane.is_none() {
-        let bits = e.code.pure(Type::Ints, Op::Bitcast(value));
-        let bits = e.code.pure(Type::Int, Op::FirstLane(if dtype == DType::F32 { bits } else { value }));
-        e.code.push(Statement::Store(if dtype == DType::F32 { DType::I32 } else { dtype }, address, bits));
-    } else if let Some(lane) = lane {
+    } else if is_contiguous && can_mask(e, dtype) {
+        let count = e.integer(lane.extent() * (dtype.bytes() / 4));
+        let words = as_words(e, value);
+        e.code.push(Statement::StoreFirst(address, words, count));
+    } else {
         store_each_lane(e, pointer, offset, lane, value);
     }
 }
 
+/// The integer type as which a scalar register stores an element.
+fn as_integer(dtype: DType) -> DType {
+    match dtype {
+        DType::F32 => DType::I32,
+        DType::F64 => DType::I64,
+        _ => dtype,
+    }
+}
+
+fn store_first_lane(e: &mut Emitter, pointer: Tensor, offset: Dim, value: Value) {
+    let kind = e.code.type_of(value);
+    if kind == Type::Doubles {
+        return store_each_lane(e, pointer, offset, Var::index("lane", 1), value);
+    }
+    let words = if kind == Type::Floats { e.code.pure(Type::Ints, Op::Bitcast(value)) } else { value };
+    let bits = e.code.pure(Type::Int, Op::FirstLane(words));
+    let address = e.address(pointer, offset);
+    e.code.push(Statement::Store(as_integer(pointer.dtype()), address, bits));
+}
+
+/// Through the frame.
 fn store_each_lane(e: &mut Emitter, pointer: Tensor, offset: Dim, lane: Var, value: Value) {
-    let staging = e.staging.unwrap_or_else(|| e.code.frame(4 * e.lanes()));
+    let lane_type = e.code.type_of(value).dtype();
+    let staging = e.staging.unwrap_or_else(|| e.code.frame(e.machine.vector_bytes()));
     e.staging = Some(staging);
-    e.code.push(Statement::Store(e.code.type_of(value).dtype(), Address::new(staging, 0), value));
+    e.code.push(Statement::Store(lane_type, Address::new(staging, 0), value));
     let each = Var::index("l", lane.extent());
     e.nest(&[each], |e| {
-        let index = Some(e.integer(Dim::from(each) * 4));
-        let bits = e.code.effect(Type::Int, Op::Load(DType::I32, Address { base: staging, index, offset: 0 }));
+        let index = Some(e.integer(Dim::from(each) * lane_type.bytes()));
+        let bits =
+            e.code.effect(Type::Int, Op::Load(as_integer(lane_type), Address { base: staging, index, offset: 0 }));
         let address = e.address(pointer, offset.substitute(&[(lane, each.into())]));
-        e.code.push(Statement::Store(
-            if pointer.dtype() == DType::F32 { DType::I32 } else { pointer.dtype() },
-            address,
-            bits,
-        ));
+        e.code.push(Statement::Store(as_integer(pointer.dtype()), address, bits));
     });
 }

@@ -2,7 +2,7 @@
 //!
 //! A narrow integer is held extended to the full `Int` or lane, and cut back after each operation.
 
-use super::Emitter;
+use super::{Emitter, words::compare};
 use crate::{
     Binary, DType, Unary,
     analysis::vectors::is_instruction,
@@ -42,6 +42,7 @@ pub fn binary(e: &mut Emitter, op: Binary, dtype: DType, a: Value, b: Value) -> 
     match op {
         Binary::Pow => libm(e, "pow", &[a, b]),
         Binary::Rem if dtype.is_float() => libm(e, "fmod", &[a, b]),
+        _ if dtype.is_float() && op.is_comparison() => compare(e, op, a, b),
         _ if dtype.is_float() => e.code.binary(op, a, b),
         Binary::Div | Binary::Rem => divide(e, op, dtype, a, b),
         Binary::Shr if is_unsigned => e.code.unsigned(op, a, b),

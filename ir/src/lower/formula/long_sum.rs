@@ -4,7 +4,10 @@
 //! are added in blocks, each from zero, and what is lost in adding up the blocks is itself summed and given back.
 //! The order depends on shapes alone.
 
-use super::Emitter;
+use super::{
+    Emitter,
+    words::{compare, select},
+};
 use crate::{
     Binary, DType, Dim, Expr, Node, Var,
     loops::{Address, Op, Statement, Type, Value},
@@ -122,7 +125,7 @@ impl Total {
         let lost = self.get(e, self.lost);
         let mended = e.code.binary(Binary::Add, sum, lost);
         // Once the sum is infinite, what it lost is not a number.
-        let is_number = e.code.binary(Binary::Eq, mended, mended);
-        e.code.select(is_number, mended, sum)
+        let is_number = compare(e, Binary::Eq, mended, mended);
+        select(e, is_number, mended, sum)
     }
 }

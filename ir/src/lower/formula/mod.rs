@@ -10,6 +10,7 @@ mod long_sum;
 mod patterns;
 mod reduction;
 mod value;
+mod words;
 
 pub use access::store;
 pub use arithmetic::mul_add;
@@ -77,10 +78,10 @@ pub fn as_load(expr: Expr) -> Option<(Tensor, Dim)> {
 }
 
 impl<'a> Emitter<'a> {
-    /// A stage is `fn(arguments, task, scratch)`.
-    pub fn new(module: &'a mut Module, machine: &'a Machine, lanes: usize) -> Self {
+    /// A stage is `fn(arguments, task, scratch)`. Its vectors have so many 32-bit `words`, or it has none and that is 1.
+    pub fn new(module: &'a mut Module, machine: &'a Machine, words: usize) -> Self {
         Self {
-            code: Builder::new(3, lanes),
+            code: Builder::new(3, words),
             module,
             machine,
             lane: None,
@@ -95,11 +96,11 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn lanes(&self) -> usize {
-        self.code.lanes()
+        if self.is_vector_code() { self.machine.lanes } else { 1 }
     }
 
     pub fn is_vector_code(&self) -> bool {
-        self.lanes() > 1
+        self.code.lanes() > 1
     }
 
     fn innermost(&mut self) -> &mut Known {

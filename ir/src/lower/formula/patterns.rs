@@ -20,7 +20,7 @@ struct Piece {
 pub fn load_pattern(e: &mut Emitter, pointer: Tensor, offset: Dim, lane: Var) -> Option<Value> {
     let lanes = e.lanes();
     let dtype = pointer.dtype();
-    if !lane.extent().is(lanes as i64) || dtype == DType::Bool {
+    if !lane.extent().is(lanes as i64) || dtype == DType::Bool || e.machine.lane_bytes != 4 {
         return None;
     }
     let can_mask = e.machine.has_masked_memory && dtype.bytes() == 4;

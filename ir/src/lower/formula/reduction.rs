@@ -4,12 +4,13 @@ use super::{
     Emitter, Integers,
     arithmetic::{binary, mul_add},
     long_sum::LongSum,
+    words::{select, swap_lanes},
 };
 use crate::{
     Binary, DType, Dim, Expr, Node, Var,
     analysis::vectors::{can_reduce_along_lanes, is_lane_type},
     expr::certain_reductions,
-    loops::{Op, Value},
+    loops::Value,
     scalar,
     schedule::nest::combinations,
     tuning::loops::{CHAINS, SPARE_REGISTERS},
@@ -158,7 +159,7 @@ fn with_last_terms(e: &mut Emitter, reduction: &Reduction, total: Value, identit
         let terms =
             e.with_lanes(rest, |e, lane| e.vector_of(term.substitute(&[(inner, inner.extent() - rest + lane)])));
         let is_used = e.with_lanes(e.lanes().into(), |e, lane| e.vector_of(Expr::condition(lane.below(rest))));
-        let terms = e.code.select(is_used, terms, identity);
+        let terms = select(e, is_used, terms, identity);
         vec![binary(e, op, term.dtype(), total, terms)]
     })[0]
 }
@@ -167,7 +168,7 @@ fn with_last_terms(e: &mut Emitter, reduction: &Reduction, total: Value, identit
 pub fn across_lanes(e: &mut Emitter, op: Binary, dtype: DType, mut total: Value) -> Value {
     let lanes = if e.code.type_of(total).is_vector() { e.lanes() } else { 1 };
     for distance in (0..lanes.ilog2()).rev() {
-        let swapped = e.code.pure(e.code.type_of(total), Op::SwapLanes(total, 1 << distance));
+        let swapped = swap_lanes(e, total, 1 << distance);
         total = binary(e, op, dtype, total, swapped);
     }
     e.uniform(total, dtype)

@@ -5,18 +5,19 @@
 
 use super::{
     Emitter, Integers,
-    access::load,
+    access::{can_mask, is_whole, load, load_halves},
     arithmetic::{binary, cast, mul_add, unary, wrap},
     as_load,
     lanes::{fits_lanes, integer_lanes, narrowed_comparison},
     patterns::load_pattern,
     reduction::{across_lanes, reductions},
+    words::{select, with_lane},
 };
 use crate::{
     Binary, DType, Dim, Expr, Node, Unary, Var,
     analysis::vectors::is_lane_type,
     loops::{Op, Type, Value},
-    math::sine,
+    math::{half, sine},
 };
 
 impl Emitter<'_> {
@@ -35,14 +36,13 @@ impl Emitter<'_> {
     fn has_vector_form(&self, expr: Expr, lane: Var) -> bool {
         match expr.node() {
             Node::Index(dim) => fits_lanes(dim, lane),
-            Node::Cast(source) if source.dtype() == DType::U32 => expr.dtype() != DType::F32,
+            Node::Cast(source) if source.dtype() == DType::U32 => !expr.dtype().is_float(),
             Node::Cast(source) if expr.dtype() == DType::U32 && source.dtype() == DType::F32 => false,
             Node::Cast(source) if !is_lane_type(source.dtype()) => {
                 source.as_dim().is_some_and(|dim| fits_lanes(dim, lane) && dim.range().lies_in(DType::I32.range()))
             }
             Node::Load(pointer, index) => {
-                let can_mask = self.machine.has_masked_memory && pointer.dtype().bytes() == 4;
-                (lane.extent().is(self.lanes() as i64) || can_mask)
+                (is_whole(self, lane.extent(), pointer.dtype()) || can_mask(self, pointer.dtype()))
                     && index[0].stride(lane).is_some_and(|stride| !stride.equals(1).is(0))
             }
             Node::Binary(Binary::Div | Binary::Rem, ..) => expr.dtype().is_float(),
@@ -63,24 +63,21 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn lane_by_lane(&mut self, expr: Expr, lane: Var) -> Value {
-        let count = lane.extent().range().high.clamp(1, self.lanes() as i128) as u8;
-        let lanes =
-            (0..count).map(|at| (at, expr.substitute(&[(lane, Dim::from(i64::from(at)).smaller(lane.extent() - 1))])));
-        let blended =
-            lanes.fold(None, |others, (at, single)| {
-                let value = self.vector_of(single);
-                Some(others.map_or(value, |others| {
-                    self.code.pure(self.code.type_of(value), Op::Blend(others, value, 1 << at))
-                }))
-            });
-        blended.expect("a vector has a lane")
+    /// Lanes past the last repeat it.
+    fn lane_by_lane(&mut self, expr: Expr, lane: Var) -> Value {
+        let count = lane.extent().range().high.clamp(1, self.lanes() as i128) as usize;
+        let mut result = None;
+        for at in 0..count {
+            let value = self.vector_of(expr.substitute(&[(lane, Dim::from(at).smaller(lane.extent() - 1))]));
+            result = Some(result.map_or(value, |others| with_lane(self, others, at, value)));
+        }
+        result.expect("a vector has a lane")
     }
 
     /// The type of a value that is the same in all lanes.
     pub fn uniform_type(&self, dtype: DType) -> Type {
         match dtype {
-            DType::F32 if self.is_vector_code() => Type::Floats,
+            _ if dtype.is_float() && self.is_vector_code() => Type::vector_of(dtype),
             DType::F32 => Type::F32,
             DType::F64 => Type::F64,
             _ => Type::Int,
@@ -120,7 +117,7 @@ impl Emitter<'_> {
             Node::Const(bits) => self.code.pure(self.uniform_type(dtype), Op::Const(bits)),
             Node::Index(dim) if varies => integer_lanes(self, if dtype == DType::Bool { -dim } else { dim }),
             Node::Index(dim) => self.integer(dim),
-            Node::Load(pointer, index) => load(self, expr, pointer, index[0]),
+            Node::Load(pointer, index) => load(self, pointer, index[0]),
             Node::Unary(op @ (Unary::Sin | Unary::Cos), x) if dtype == DType::F32 => self.sine(op, x),
             Node::Unary(op, x) => {
                 let x = self.value(x);
@@ -150,11 +147,12 @@ impl Emitter<'_> {
                 let cast = self.code.pure(self.uniform_type(dtype), Op::Bitcast(value));
                 wrap(self, cast, dtype)
             }
+            Node::Half(source) => self.half(source),
             Node::Select(holds, a, b) => {
                 let a = operand(self, a);
                 let b = operand(self, b);
                 let holds = if self.code.type_of(a).is_vector() { self.vector_of(holds) } else { self.value(holds) };
-                self.code.select(holds, a, b)
+                select(self, holds, a, b)
             }
             Node::Guard(holds, a, b) => {
                 let holds = self.integer(holds);
@@ -192,6 +190,18 @@ impl Emitter<'_> {
                 this.code.store(DType::I64, this.fault.expect("a stage with a lookup can report a fault"), 0, message);
             }
             arm(this, is_inside)
+        })
+    }
+
+    /// A conversion from or to float16.
+    fn half(&mut self, source: Expr) -> Value {
+        let widens = source.dtype() != DType::F32;
+        if !self.machine.converts_halves || !self.is_vector_code() {
+            return self.value(if widens { half::decode(source) } else { half::encode(source) });
+        }
+        load_halves(self, source).unwrap_or_else(|| {
+            let value = self.vector_of(source);
+            self.code.pure(if widens { Type::Floats } else { Type::Ints }, Op::Half(value))
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::{padding::choose_pointers, runs::Run};
 use crate::{
-    DType, Dim, Expr, Var,
+    Dim, Expr, Var,
     expr::certain_nodes,
     loops::Builder,
     lower::{
@@ -33,7 +33,7 @@ pub fn perform(e: &mut Emitter, stores: &[Store]) {
 
 /// Evaluates like formulas a step of each in turn. A core looks too few instructions ahead to overlap them by itself.
 fn interleave(e: &mut Emitter, formulas: &[Expr]) {
-    let is_step = |expr: &Expr| expr.dtype() == DType::F32 && !expr.node().operands().is_empty();
+    let is_step = |expr: &Expr| expr.dtype().is_float() && !expr.node().operands().is_empty();
     let chains: Vec<Vec<Expr>> =
         formulas.iter().map(|&formula| certain_nodes(formula).into_iter().filter(is_step).collect()).collect();
     for position in 0..chains[0].len() {

@@ -3,7 +3,7 @@
 use super::sites::{Site, sites};
 use crate::{
     Binary, Dim, Expr, Node, Tensor, Var,
-    analysis::vectors::{case_axes, is_vectorizable},
+    analysis::vectors::{case_axes, lane_bytes},
     tuning::fusion::{FEWEST_STEPS_PER_TEST, MOST_CASE_NODES, MOST_NODES, MOST_REPEATED_NODES, MOST_TESTED_TAPS},
 };
 
@@ -47,9 +47,9 @@ impl Inlining {
         self.host.nodes().len() + self.body.nodes().len() * self.sites.len() <= MOST_NODES
     }
 
-    /// One scalar operation must not cost a large reader its vectors.
+    /// One scalar or 64-bit operation must not cost a large reader its vectors, or half their lanes.
     fn keeps_vectors(&self) -> bool {
-        let are_alike = is_vectorizable(self.body) == is_vectorizable(self.host);
+        let are_alike = lane_bytes(self.body) == lane_bytes(self.host);
         let are_both_light = self.is_only_use && !self.body.has_reduction() && !self.host.has_reduction();
         let is_cheap_integer = !self.body.dtype().is_float() && is_cheap_to_repeat(self.tensor);
         are_alike || are_both_light || is_cheap_integer

@@ -31,7 +31,7 @@ impl Columns {
         let cost = &chooser.cost;
         let contraction = formula.contraction()?;
         let [a, b] = contraction.factors;
-        if !matches!(a.dtype(), DType::F32 | DType::I32) {
+        if !matches!(a.dtype(), DType::F32 | DType::F64 | DType::I32) || a.dtype().bytes() != cost.machine.lane_bytes {
             return None;
         }
         let mut candidates = Vec::new();
@@ -121,7 +121,7 @@ impl Columns {
         };
         let can_stay = has_whole_panels && !vector.is_constant() && panels.dot.is_none();
         if !can_stay || chooser.follows(rows >= MANY_ROWS && steps >= MANY_ROWS) {
-            vector = self.in_panels(order, panels.columns, panels.dot, output).cast(vector.dtype());
+            vector = self.in_panels(order, panels.columns, panels.dot, cost, output).cast(vector.dtype());
             packings.note(self.vector.without_cast(), vector.without_cast());
         }
         // Each panel and each tap reads the rows again, so with a few of those they are worth making contiguous.
@@ -139,7 +139,7 @@ impl Columns {
     }
 
     fn panels(&self, chooser: &Chooser) -> Panels {
-        let machine = chooser.cost.machine;
+        let machine = &chooser.cost.machine;
         let dtype = self.vector.dtype();
         let dot = dot_for(machine, self.broadcast.without_cast(), self.vector.without_cast());
         let dot = dot.filter(|_| dtype == DType::I32 && self.vector.uses(self.contraction.inner()));
@@ -155,7 +155,7 @@ impl Columns {
     }
 
     /// The vector operand, without its cast, as it is read from panels of `width` columns.
-    fn in_panels(&self, order: &[Var], width: usize, dot: Option<Dot>, output: &mut Output) -> Expr {
+    fn in_panels(&self, order: &[Var], width: usize, dot: Option<Dot>, cost: &CostModel, output: &mut Output) -> Expr {
         let operand = self.vector.without_cast();
         let column = self.column;
         let columns = self.column.extent();
@@ -187,8 +187,10 @@ impl Columns {
                     let offset = Dim::flatten(index, &source.shape());
                     !(offset.uses(panel) || offset.uses(lane)) || offset.stride(lane).is_some_and(|stride| stride.is(1))
                 };
-                let is_decoded_in_place =
-                    self.rows < FEWEST_PACKED_ROWS && dot.is_none() && decoded.loads().iter().all(has_whole_panels);
+                let is_one_instruction = cost.machine.converts_halves && matches!(decoded.node(), Node::Half(_));
+                let is_decoded_in_place = (self.rows < FEWEST_PACKED_ROWS || is_one_instruction)
+                    && dot.is_none()
+                    && decoded.loads().iter().all(has_whole_panels);
                 if is_decoded_in_place { decoded } else { load(output.store(&vars, decoded)) }
             }
         };

@@ -55,6 +55,7 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewri
     let mut packings = Packings::default();
     let graph = rewrite_maps(graph, |tensor, body, output| {
         let body = axes::order_reductions(body);
+        let chooser = &chooser.for_formula(body);
         if !is_vectorizable(body) {
             let body = with_contiguous_terms(body.without_contraction(), tensor.estimated_count(), output);
             return output.keep(tensor, body);

@@ -1,0 +1,34 @@
+//! Conversions between `f32` and the bits of a float16 as formulas, for machines that have no instruction for them.
+//!
+//! They never do arithmetic on a subnormal `f32`, which a kernel would flush to zero.
+
+use crate::{DType, Expr};
+
+/// How many more bits of mantissa an `f32` has.
+const SHIFT: i64 = 13;
+const SIGN: i64 = 0x8000;
+const INFINITY: i64 = 0x7c00;
+const QUIET: i64 = 0x200;
+const SMALLEST_NORMAL: f64 = 1.0 / 16384.0;
+
+pub fn decode(pattern: Expr) -> Expr {
+    let magnitude = pattern & (SIGN - 1);
+    // The largest exponent is moved onto an f32's, where scaling leaves it.
+    let normal = ((magnitude << SHIFT) + (224 << 23)).bitcast(DType::F32) * (-112f64).exp2();
+    // Without its implied leading 1, a number is smaller exactly if it is subnormal.
+    let subnormal = normal.mul_add(2.0, -SMALLEST_NORMAL);
+    let bits = normal.bitcast(DType::I32).min(subnormal.bitcast(DType::I32));
+    (bits | ((pattern ^ magnitude) << 16)).bitcast(DType::F32)
+}
+
+/// Rounds to nearest, ties to even.
+pub fn encode(value: Expr) -> Expr {
+    let bits = value.bitcast(DType::I32);
+    let magnitude = bits & i64::from(i32::MAX);
+    let kept = magnitude >> SHIFT;
+    let normal = ((magnitude + ((1 << (SHIFT - 1)) - 1) + (kept & 1)) >> SHIFT) - (112 << 10);
+    let subnormal = (value.abs() * (1024.0 / SMALLEST_NORMAL)).round().cast(DType::I32);
+    let finite = value.abs().less(SMALLEST_NORMAL).select(subnormal, normal).min(INFINITY);
+    let unsigned = value.is_nan().select((kept & (SIGN - 1)) | QUIET, finite);
+    unsigned | ((bits >> 16) & SIGN)
+}
