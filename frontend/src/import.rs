@@ -5,7 +5,8 @@ use crate::{
     function::{Frame, Functions, is_standard},
     limits::{MOST_NODES, MOST_STEPS, STEPS_PER_NODE},
     node::Node,
-    ops, order,
+    ops::{self, ml::strings},
+    order,
     proto::{FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto},
     sparse,
     value::Value,
@@ -160,6 +161,10 @@ impl<'m> Importer<'m> {
             }
             if let Some((&name, tensor)) = scope.initializers.get_key_value(name) {
                 let raw = match tensor {
+                    Initializer::Dense(tensor) if strings::holds_strings(tensor) => {
+                        let value = strings::constant(&mut self.graph, tensor);
+                        return value.map(Some).map_err(|error| format!("the initializer {name:?}: {error}"));
+                    }
                     Initializer::Dense(tensor) => self.model.tensor(tensor),
                     Initializer::Sparse(tensor) => sparse::dense(self.model, tensor),
                 };
@@ -228,6 +233,7 @@ impl<'m> Importer<'m> {
         let label = self.label(node);
         let attributes = self.frame.attributes(node)?;
         let Some(inputs) = self.inputs(node)? else { return Ok(None) };
-        Node::new(self, node, label, opset, attributes, inputs).import(|n| ops::apply(n, operator)).map(Some)
+        let define = |n: &mut Node| strings::pass_through(n, operator.name, |n| ops::apply(n, operator));
+        Node::new(self, node, label, opset, attributes, inputs).import(define).map(Some)
     }
 }

@@ -12,6 +12,10 @@ pub const MOST_TERMS: usize = 1 << 14;
 pub const MOST_NESTING: usize = 30;
 /// A function's nodes count once per call.
 pub const MOST_NODES: usize = 1_000_000;
+/// Of a decision tree. Each level is written out as code.
+pub const MOST_TREE_DEPTH: usize = 1024;
+/// Of a table that a forest or a support vector machine is laid out in.
+pub const MOST_TABLE_ENTRIES: usize = 1 << 28;
 /// Of the decoded file, without its weights.
 pub const MOST_STRUCTURE_BYTES: usize = 2 << 30;
 /// Of the simplifier, for one node: a few seconds' worth. A fuzzer's instrumented code is slower.

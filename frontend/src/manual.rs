@@ -4,8 +4,8 @@ use crate::{
     ElementType,
     function::OPSETS,
     limits::{
-        MOST_AXES, MOST_ELEMENTS, MOST_NESTING, MOST_NODES, MOST_STEPS, MOST_STRUCTURE_BYTES, MOST_TERMS,
-        STEPS_PER_NODE,
+        MOST_AXES, MOST_ELEMENTS, MOST_NESTING, MOST_NODES, MOST_STEPS, MOST_STRUCTURE_BYTES, MOST_TABLE_ENTRIES,
+        MOST_TERMS, MOST_TREE_DEPTH, STEPS_PER_NODE,
     },
     ops::{self, Operator},
 };
@@ -44,6 +44,8 @@ pub fn operator_manual() -> String {
         elements = MOST_ELEMENTS.ilog2(),
         nesting = MOST_NESTING,
         nodes = MOST_NODES,
+        tree_depth = MOST_TREE_DEPTH,
+        table_entries = MOST_TABLE_ENTRIES.ilog2(),
         terms = MOST_TERMS,
         gibibytes = MOST_STRUCTURE_BYTES >> 30,
         steps = MOST_STEPS.ilog2(),

@@ -4,7 +4,7 @@
 //! node, because ignoring one is how an engine gives a wrong answer.
 
 use crate::{
-    Blocker, ElementType,
+    Blocker, ElementType, RawTensor,
     function::Attributes,
     import::Importer,
     limits,
@@ -400,13 +400,14 @@ impl<'a, 'm> Node<'a, 'm> {
             .ok_or_else(|| format!("{name} is {given:?}, but must be one of {choices:?}"))
     }
 
+    pub fn raw_attribute(&self, name: &str) -> Result<Option<RawTensor>> {
+        let given = self.attribute(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref());
+        let raw = given.map(|given| self.importer.model.tensor(given)).transpose();
+        raw.map_err(|error| format!("the attribute {name:?}: {error}"))
+    }
+
     pub fn tensor_attribute(&mut self, name: &str) -> Result<Option<Value>> {
-        let Some(tensor) = self.attribute(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref())
-        else {
-            return Ok(None);
-        };
-        let raw = self.importer.model.tensor(tensor).map_err(|error| format!("the attribute {name:?}: {error}"))?;
-        Ok(Some(Value::constant(self, raw)))
+        Ok(self.raw_attribute(name)?.map(|raw| Value::constant(self, raw)))
     }
 
     pub fn sparse_attribute(&mut self, name: &str) -> Result<Option<Value>> {

@@ -91,6 +91,12 @@ mod edge {
     );
 }
 
+mod classical {
+    use super::*;
+
+    golden!("classical/": encoded_forest lightgbm_categories scaled_svm string_mlp xgboost_missing);
+}
+
 #[test]
 fn quantized_models_with_the_arm_dot_product() {
     for name in ["bert_int8", "cnn_qdq"] {

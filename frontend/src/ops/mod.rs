@@ -22,6 +22,7 @@ mod linear_attention;
 mod loss;
 mod matmul;
 mod microsoft;
+pub mod ml;
 mod ngrams;
 mod normalization;
 mod packing;
@@ -89,6 +90,11 @@ const FAMILIES: &[&[Operator]] = &[
     microsoft::quantized::OPERATORS,
     microsoft::rotary::OPERATORS,
     microsoft::weights::OPERATORS,
+    ml::encoders::OPERATORS,
+    ml::features::OPERATORS,
+    ml::linear::OPERATORS,
+    ml::svm::OPERATORS,
+    ml::trees::OPERATORS,
     ngrams::OPERATORS,
     normalization::OPERATORS,
     packing::OPERATORS,

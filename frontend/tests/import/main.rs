@@ -9,6 +9,7 @@ mod functions;
 mod fuzzed;
 pub mod messages;
 mod microsoft;
+mod ml;
 mod operators;
 mod quantization;
 mod real_files;

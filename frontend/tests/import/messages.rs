@@ -48,6 +48,35 @@ pub fn float(name: &str, value: f32) -> AttributeProto {
     AttributeProto { f: Some(value), ..attribute(name, AttributeType::Float) }
 }
 
+pub fn float_list(name: &str, values: &[f32]) -> AttributeProto {
+    AttributeProto { floats: values.into(), ..attribute(name, AttributeType::Floats) }
+}
+
+pub fn text(name: &str, value: &str) -> AttributeProto {
+    AttributeProto { s: Some(value.to_owned().into()), ..attribute(name, AttributeType::String) }
+}
+
+/// `list` is separated by commas.
+pub fn texts(name: &str, list: &str) -> AttributeProto {
+    let strings = names(list).into_iter().map(Into::into).collect();
+    AttributeProto { strings, ..attribute(name, AttributeType::Strings) }
+}
+
+/// An attribute with the tensor's name.
+pub fn tensor_attribute(tensor: TensorProto) -> AttributeProto {
+    AttributeProto { t: Some(tensor.clone()), ..attribute(tensor.name(), AttributeType::Tensor) }
+}
+
+pub fn doubles(name: &str, dims: &[i64], values: &[f64]) -> TensorProto {
+    TensorProto { double_data: values.into(), ..raw(name, DataType::Double, dims, Vec::new()) }
+}
+
+pub fn strings(name: &str, list: &str) -> TensorProto {
+    let string_data: Vec<_> = names(list).into_iter().map(Into::into).collect();
+    let dims = [string_data.len() as i64];
+    TensorProto { string_data, ..raw(name, DataType::String, &dims, Vec::new()) }
+}
+
 pub fn raw(name: &str, element: DataType, dims: &[i64], data: Vec<u8>) -> TensorProto {
     TensorProto {
         name: Some(name.into()),
