@@ -15,6 +15,14 @@ install_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
+# Gives Wine a quiet Windows of its own, rather than the user's.
+use_wine() {
+    mkdir -p "$target"
+    WINEPREFIX=$(realpath "$target")/wine
+    export WINEPREFIX WINEDEBUG=-all
+    [[ -d $WINEPREFIX ]] || wine wineboot --init
+}
+
 # Puts a Python that has the named requirements files installed first on the PATH.
 use_python() {
     local file

@@ -6,7 +6,7 @@ use serde_json::json;
 use std::{fs, path::PathBuf, process::Command};
 
 /// A model with a little of everything that the interface has to handle. `c/probe.h` calls it.
-pub fn probe(flags: &[&str]) -> Library {
+pub fn probe_model() -> Onnx {
     let model = Onnx::default()
         .input("x", "rows, 64")
         .input("w", "64, 64")
@@ -26,7 +26,11 @@ pub fn probe(flags: &[&str]) -> Library {
         .node("picked", "Gather", "x, pick")
         .node("nonzero", "NonZero", "pick")
         .node("random", "RandomUniformLike", "x");
-    model.outputs("pairs, next_state, picked, nonzero, random").compile(flags)
+    model.outputs("pairs, next_state, picked, nonzero, random")
+}
+
+pub fn probe(flags: &[&str]) -> Library {
+    probe_model().compile(flags)
 }
 
 fn passes_on(platforms: &[Platform], file: &str) {

@@ -13,5 +13,6 @@ pub mod messages;
 mod names;
 mod options;
 mod output;
+mod platforms;
 mod refusals;
 mod support;
