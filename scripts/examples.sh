@@ -4,6 +4,8 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 install_packages cmake make gcc libc6-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+install_packages wine wine64 gcc-mingw-w64-x86-64-win32
+use_wine
 use_python python/requirements.txt
 cargo build --locked
 target=$(realpath "$target")
@@ -13,7 +15,8 @@ set -x
 
 cmake -S examples/cmake -B "$out/native" -DAOTC="$target/debug/aotc"
 cmake -S examples/cmake -B "$out/aarch64" -DAOTC="$target/debug/aotc" -DCMAKE_TOOLCHAIN_FILE=aarch64.cmake
-for build in "$out/native" "$out/aarch64"; do
+cmake -S examples/cmake -B "$out/windows" -DAOTC="$target/debug/aotc" -DCMAKE_TOOLCHAIN_FILE=windows.cmake
+for build in "$out/native" "$out/aarch64" "$out/windows"; do
     cmake --build "$build"
     (cd "$build" && ctest --output-on-failure --no-tests=error)
 done
