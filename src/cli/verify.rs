@@ -4,18 +4,24 @@ use super::{Report, flags::Flags, table};
 use crate::{
     Error, Options,
     data::{
-        compare::Difference,
-        folder::{self, Ports},
+        self, Array,
+        compare::{Difference, Tolerance},
+        folder::{self, DataSet, Ports},
+        verdict::{Criteria, Diagnosis, Verdict, steps},
     },
-    pipeline,
+    pipeline::{self, Compiled},
     progress::Progress,
     runner::{self, Job},
 };
+use aotc_frontend::Model;
 use clap::Args;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Args)]
-#[command(after_help = "Examples:\n  aotc verify resnet\n  aotc verify resnet --target aarch64")]
+#[command(after_help = "Examples:
+  aotc verify resnet
+  aotc verify resnet --target aarch64
+  aotc verify detector --any-order --atol 1e-6")]
 pub struct Verify {
     /// It holds model.onnx and test_data_set_K/{input,output}_I.pb, or .npy
     folder: PathBuf,
@@ -26,60 +32,190 @@ pub struct Verify {
     #[arg(long, value_name = "FOLDER")]
     sysroot: Option<PathBuf>,
     #[command(flatten)]
+    leeway: Leeway,
+    #[command(flatten)]
     flags: Flags,
 }
 
-pub fn verify(arguments: &Verify) -> Result<Report, Error> {
-    let Verify { folder, threads, sysroot, flags } = arguments;
-    let model = folder::model(folder)?;
-    let tolerance = folder::tolerance(folder)?;
-    let progress = Progress::shown();
-    let compiled = pipeline::compile(&model, &Options { prefix: Options::default().prefix, ..flags.options() })?;
-    let inputs = compiled.program.inputs.len();
-    let outputs = &compiled.program.outputs;
-    let ports = Ports {
-        inputs: compiled.program.inputs.iter().map(|port| port.name.clone()).collect(),
-        outputs: outputs.iter().map(|port| port.name.clone()).collect(),
-    };
-    let sets = folder::data_sets(folder, &ports)?;
-    if let Some(set) = sets.iter().find(|set| (set.inputs.len(), set.outputs.len()) != (inputs, outputs.len())) {
-        return Err(Error::Data(format!(
-            "{} has {} input and {} output files, but the model needs {inputs} and {}",
-            folder.join(&set.name).display(),
-            set.inputs.len(),
-            set.outputs.len(),
-            outputs.len()
-        )));
-    }
-    let inputs = sets.iter().map(|set| &set.inputs[..]).collect();
-    let results =
-        runner::run(&Job { compiled: &compiled, inputs, threads: *threads, sysroot: sysroot.as_deref() }, &progress)?;
-
-    let mut rows = Vec::new();
-    let mut wrong = 0;
-    for (set, results) in sets.iter().zip(&results) {
-        for ((port, actual), expected) in outputs.iter().zip(results).zip(&set.outputs) {
-            let difference = tolerance.compare(actual, expected);
-            wrong += usize::from(!difference.as_ref().is_ok_and(|difference| difference.failures == 0));
-            let [worst, share, verdict] = cells(difference);
-            rows.push([set.name.clone(), port.name.clone(), worst, share, verdict]);
-        }
-    }
-    let count = rows.len();
-    let heading = ["data set", "output", "worst error", "of tolerance", ""].map(String::from);
-    let table = table::columns("", [heading].into_iter().chain(rows));
-    let level = if compiled.levels.is_empty() { compiled.target.cpu.name() } else { "the best level that runs here" };
-    let text = format!("{table}{} of {count} outputs match on {level}\n", count - wrong);
-    Ok(Report { text, has_passed: wrong == 0 })
+#[derive(Args)]
+#[command(next_help_heading = "Tolerance, in place of the folder's tolerance.json")]
+struct Leeway {
+    /// The error allowed per unit of the expected value [default: 1e-3]
+    #[arg(long, value_name = "X", value_parser = bound)]
+    rtol: Option<f64>,
+    /// The error allowed on top of that [default: 0]
+    #[arg(long, value_name = "X", value_parser = bound)]
+    atol: Option<f64>,
+    /// The error allowed per unit of the output's largest expected value [default: 1e-4]
+    #[arg(long, value_name = "X", value_parser = bound)]
+    scaled: Option<f64>,
+    /// Let a quantized output be off by this many quantization steps
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    steps: u32,
+    /// Let rows change places, in all outputs together, as a detector's boxes may
+    #[arg(long)]
+    any_order: bool,
 }
 
-fn cells(difference: Result<Difference, String>) -> [String; 3] {
-    match difference {
-        Err(mismatch) => ["-".into(), "-".into(), format!("WRONG: {mismatch}")],
-        Ok(Difference { worst, share, failures, first }) => [
-            if worst == 0.0 { "0".into() } else { format!("{worst:.2e}") },
-            if share.is_finite() { format!("{:.1}%", 100.0 * share) } else { "-".into() },
-            first.map_or("ok".into(), |first| format!("WRONG in {failures} of its elements: {first}")),
-        ],
+fn bound(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|bound: &f64| bound.is_finite() && *bound >= 0.0).ok_or("expected a number from 0 up")
+}
+
+impl Leeway {
+    fn criteria(&self, folders: Tolerance) -> Criteria {
+        let tolerance = Tolerance {
+            rtol: self.rtol.unwrap_or(folders.rtol),
+            atol: self.atol.unwrap_or(folders.atol),
+            scaled: self.scaled.unwrap_or(folders.scaled),
+        };
+        Criteria { tolerance, steps: self.steps, any_order: self.any_order }
     }
+}
+
+/// What the model made of one data set.
+struct Outcome {
+    actual: Vec<Array>,
+    expected: Vec<Array>,
+}
+
+/// The outcomes of all data sets, and what is needed to judge them.
+struct Trial {
+    outputs: Vec<String>,
+    step_sizes: Vec<Option<f64>>,
+    sets: Vec<(String, Result<Outcome, Error>)>,
+}
+
+pub fn verify(arguments: &Verify) -> Result<Report, Error> {
+    let Verify { folder, leeway, flags, .. } = arguments;
+    let path = folder::model(folder)?;
+    let criteria = leeway.criteria(folder::tolerance(folder)?);
+    let names = folder::data_set_names(folder)?;
+    let progress = Progress::shown();
+    let compiled = pipeline::compile(&path, &Options { prefix: Options::default().prefix, ..flags.options() })?;
+    let ports = Ports {
+        inputs: compiled.program.inputs.iter().map(|port| port.name.clone()).collect(),
+        outputs: compiled.program.outputs.iter().map(|port| port.name.clone()).collect(),
+    };
+    let sets = names.iter().map(|name| read(&folder.join(name), &ports)).collect();
+    let outcomes = run(sets, &compiled, arguments, &progress)?;
+
+    let model = Model::open(&path).map_err(|cause| Error::cannot_read(&path, cause))?;
+    let outputs = compiled.program.outputs.iter();
+    let step_sizes = outputs.map(|port| steps::step_size(&model, &port.name, data::dtype(port.element.code))).collect();
+    let trial = Trial { outputs: ports.outputs, step_sizes, sets: names.into_iter().zip(outcomes).collect() };
+    let level = if compiled.levels.is_empty() { compiled.target.cpu.name() } else { "the best level that runs here" };
+    Ok(trial.report(criteria, level))
+}
+
+fn read(path: &Path, ports: &Ports) -> Result<DataSet, Error> {
+    let set = folder::data_set(path, ports)?;
+    if set.inputs.len() == ports.inputs.len() && set.outputs.len() == ports.outputs.len() {
+        return Ok(set);
+    }
+    Err(Error::Data(format!(
+        "{} has {} input and {} output files, but the model needs {} and {}",
+        path.display(),
+        set.inputs.len(),
+        set.outputs.len(),
+        ports.inputs.len(),
+        ports.outputs.len()
+    )))
+}
+
+/// Runs the sets that could be read in one context or, if one of them fails, each in its own.
+fn run(
+    sets: Vec<Result<DataSet, Error>>,
+    compiled: &Compiled,
+    Verify { threads, sysroot, .. }: &Verify,
+    progress: &Progress,
+) -> Result<Vec<Result<Outcome, Error>>, Error> {
+    let together = |inputs: Vec<&[Array]>| {
+        runner::run(&Job { compiled, inputs, threads: *threads, sysroot: sysroot.as_deref() }, progress)
+    };
+    let inputs: Vec<&[Array]> = sets.iter().flatten().map(|set| &set.inputs[..]).collect();
+    let results: Vec<Result<Vec<Array>, Error>> = match together(inputs.clone()) {
+        Ok(results) => results.into_iter().map(Ok).collect(),
+        Err(error @ Error::Data(_)) => {
+            // What fails with no data, such as a missing emulator, is no set's fault.
+            together(Vec::new())?;
+            let apart: Vec<_> = inputs.iter().map(|&set| Ok(together(vec![set])?.remove(0))).collect();
+            if apart.iter().all(Result::is_ok) {
+                return Err(error);
+            }
+            apart
+        }
+        Err(error) => return Err(error),
+    };
+    let mut results = results.into_iter();
+    let outcome = |set: Result<DataSet, Error>| {
+        let expected = set?.outputs;
+        Ok(Outcome { actual: results.next().expect("each set that was read has run")?, expected })
+    };
+    Ok(sets.into_iter().map(outcome).collect())
+}
+
+impl Trial {
+    fn judge(&self, outcome: &Outcome, criteria: Criteria) -> Vec<Verdict> {
+        criteria.judge(&outcome.actual, &outcome.expected, &self.step_sizes)
+    }
+
+    fn report(&self, criteria: Criteria, level: &str) -> Report {
+        let mut rows = vec![["data set", "output", "worst error", "of tolerance", ""].map(String::from)];
+        let mut matches = 0;
+        let mut relaxed = criteria;
+        for (name, outcome) in &self.sets {
+            let verdicts = match outcome {
+                Ok(outcome) => self.judge(outcome, criteria),
+                Err(error) => {
+                    let message = error.to_string().lines().collect::<Vec<_>>().join(" ");
+                    rows.push([name, "-", "-", "-", &format!("FAILED: {message}")].map(String::from));
+                    continue;
+                }
+            };
+            for (output, verdict) in self.outputs.iter().zip(verdicts) {
+                matches += usize::from(verdict.has_passed());
+                relaxed = verdict.remedy().map_or(relaxed, |remedy| relaxed.relaxed(remedy));
+                let [worst, share, text] = cells(&verdict);
+                rows.push([name.clone(), output.clone(), worst, share, text]);
+                rows.extend(explanation(&verdict).map(|line| ["", "", "", "", &line].map(String::from)));
+            }
+        }
+        let count = self.sets.len() * self.outputs.len();
+        let mut text = format!("{}{matches} of {count} outputs match on {level}\n", table::columns("", rows));
+        if matches < count && self.all_pass(relaxed) {
+            let flags: Vec<String> = relaxed.flags_beyond(criteria).iter().map(ToString::to_string).collect();
+            text += &format!("all would match with {}\n", flags.join(" "));
+        }
+        Report { text, has_passed: matches == count }
+    }
+
+    fn all_pass(&self, criteria: Criteria) -> bool {
+        let passes = |outcome: &Outcome| self.judge(outcome, criteria).iter().all(Verdict::has_passed);
+        self.sets.iter().all(|(_, outcome)| outcome.as_ref().is_ok_and(passes))
+    }
+}
+
+fn cells(verdict: &Verdict) -> [String; 3] {
+    match verdict {
+        Verdict::Incomparable(mismatch) => ["-".into(), "-".into(), format!("WRONG: {mismatch}")],
+        Verdict::Reordered(rows) => ["-".into(), "-".into(), format!("ok, with {rows} rows in another order")],
+        Verdict::Right(difference) | Verdict::Wrong(difference, _) => {
+            let Difference { worst, share, failures, first } = difference;
+            [
+                if *worst == 0.0 { "0".into() } else { format!("{worst:.2e}") },
+                if share.is_finite() { format!("{:.1}%", 100.0 * share) } else { "-".into() },
+                first.as_ref().map_or("ok".into(), |first| format!("WRONG in {failures} of its elements: {first}")),
+            ]
+        }
+    }
+}
+
+/// The lines under a wrong output's row.
+fn explanation(verdict: &Verdict) -> impl Iterator<Item = String> {
+    let mut lines = Vec::new();
+    if let Verdict::Wrong(_, Diagnosis { findings, remedy }) = verdict {
+        lines.extend(findings.iter().cloned());
+        lines.extend(remedy.map(|remedy| format!("{remedy} would accept it")));
+    }
+    lines.into_iter().map(|line| format!("  {line}"))
 }

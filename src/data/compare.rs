@@ -22,6 +22,17 @@ pub struct Bounds {
     pub absolute: f64,
 }
 
+impl Bounds {
+    pub fn at(&self, expected: f64) -> f64 {
+        self.relative * expected.abs() + self.absolute
+    }
+}
+
+/// The largest magnitude among the finite values.
+pub fn largest(values: &[f64]) -> f64 {
+    values.iter().filter(|value| value.is_finite()).fold(0.0, |largest, value| value.abs().max(largest))
+}
+
 #[derive(Default, Debug, PartialEq)]
 pub struct Difference {
     /// The largest absolute error.
@@ -43,42 +54,72 @@ impl Tolerance {
             DType::BFLOAT16 => 1.0 / 64.0,
             _ => return None,
         };
-        let finite = super::numbers(expected)?.into_iter().filter(|value| value.is_finite());
-        let largest = finite.fold(0.0, |largest, value| value.abs().max(largest));
+        let largest = largest(&super::numbers(expected)?);
         Some(Bounds { relative: self.rtol.max(least), absolute: self.atol + self.scaled * largest })
     }
+}
 
+/// An output beside the expected one, element by element. A type that has no numbers goes byte by byte.
+pub struct Pair<'a> {
+    actual: &'a Tensor<'a>,
+    pub expected: &'a Tensor<'a>,
+    pub got: Vec<f64>,
+    pub wanted: Vec<f64>,
+    /// `None` if the bits must match.
+    pub bounds: Option<Bounds>,
+}
+
+impl<'a> Pair<'a> {
     /// Fails if the types or shapes differ.
-    pub fn compare(self, actual: &Tensor, expected: &Tensor) -> Result<Difference, String> {
+    pub fn new(actual: &'a Tensor, expected: &'a Tensor, bounds: Option<Bounds>) -> Result<Self, String> {
         if (actual.dtype(), actual.shape()) != (expected.dtype(), expected.shape()) {
             return Err(format!("it is {actual}, but {expected} is expected"));
         }
-        let bounds = self.bounds(expected);
-        let width = expected.dtype().bits().div_ceil(8) as usize;
         let bytes = |tensor: &Tensor| tensor.bytes().iter().copied().map(f64::from).collect();
-        let [got, wanted] = [actual, expected].map(|tensor| super::numbers(tensor).unwrap_or_else(|| bytes(tensor)));
-        let mut difference = Difference::default();
-        for (at, (got, wanted)) in got.into_iter().zip(wanted).enumerate() {
-            let is_same = match bounds {
-                Some(_) => got == wanted || (got.is_nan() && wanted.is_nan()),
-                // Large 64-bit integers can differ and still be the same `f64`.
-                None => actual.bytes()[at * width..][..width] == expected.bytes()[at * width..][..width],
-            };
-            if is_same {
-                continue;
+        let numbers = |tensor: &Tensor| super::numbers(tensor).unwrap_or_else(|| bytes(tensor));
+        Ok(Self { actual, expected, got: numbers(actual), wanted: numbers(expected), bounds })
+    }
+
+    /// The absolute error of the element `got_at` as a stand-in for the expected `wanted_at`, or `None` if they are
+    /// the same.
+    pub fn error(&self, got_at: usize, wanted_at: usize) -> Option<f64> {
+        let got = self.got[got_at];
+        let wanted = self.wanted[wanted_at];
+        let width = self.expected.dtype().bits().div_ceil(8) as usize;
+        let is_same = match self.bounds {
+            Some(_) => got == wanted || (got.is_nan() && wanted.is_nan()),
+            // Large 64-bit integers can differ and still be the same `f64`.
+            None => {
+                self.actual.bytes()[got_at * width..][..width] == self.expected.bytes()[wanted_at * width..][..width]
             }
-            let error = if got.is_finite() && wanted.is_finite() { (got - wanted).abs() } else { f64::INFINITY };
-            let share = match &bounds {
-                Some(bounds) if error.is_finite() => error / (bounds.relative * wanted.abs() + bounds.absolute),
-                _ => f64::INFINITY,
-            };
-            (difference.worst, difference.share) = (difference.worst.max(error), difference.share.max(share));
+        };
+        let error = if got.is_finite() && wanted.is_finite() { (got - wanted).abs() } else { f64::INFINITY };
+        (!is_same).then_some(error)
+    }
+
+    /// The part of its bound that such an error takes up.
+    pub fn share(&self, got_at: usize, wanted_at: usize) -> f64 {
+        match (self.error(got_at, wanted_at), &self.bounds) {
+            (None, _) => 0.0,
+            (Some(error), Some(bounds)) if error.is_finite() => error / bounds.at(self.wanted[wanted_at]),
+            _ => f64::INFINITY,
+        }
+    }
+
+    pub fn difference(&self) -> Difference {
+        let mut difference = Difference::default();
+        for at in 0..self.got.len() {
+            let share = self.share(at, at);
+            difference.worst = difference.worst.max(self.error(at, at).unwrap_or(0.0));
+            difference.share = difference.share.max(share);
             if share > 1.0 {
                 difference.failures += 1;
-                difference.first.get_or_insert_with(|| format!("[{at}] is {got}, expected {wanted}"));
+                difference
+                    .first
+                    .get_or_insert_with(|| format!("[{at}] is {}, expected {}", self.got[at], self.wanted[at]));
             }
         }
-        Ok(difference)
+        difference
     }
 }
 
@@ -89,7 +130,7 @@ mod tests {
 
     fn failures<T: Element>(actual: &[T], expected: &[T]) -> usize {
         let [actual, expected] = [actual, expected].map(|values| Tensor::new(&[values.len() as i64], values).unwrap());
-        Tolerance::default().compare(&actual, &expected).unwrap().failures
+        Pair::new(&actual, &expected, Tolerance::default().bounds(&expected)).unwrap().difference().failures
     }
 
     #[test]

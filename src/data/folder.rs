@@ -15,7 +15,6 @@ pub struct Ports {
 }
 
 pub struct DataSet {
-    pub name: String,
     pub inputs: Vec<Array>,
     pub outputs: Vec<Array>,
 }
@@ -50,20 +49,25 @@ pub fn declared_ports(folder: &Path) -> Ports {
 }
 
 pub fn data_sets(folder: &Path, ports: &Ports) -> Result<Vec<DataSet>, Error> {
-    let read = |name: String| {
-        let set = folder.join(&name);
-        let inputs = tensors(&set, "input", &ports.inputs)?;
-        let outputs = tensors(&set, "output", &ports.outputs)?;
-        if outputs.is_empty() {
-            return Err(Error::cannot_read(&set, "it has no output_0.pb or output_0.npy"));
-        }
-        Ok(DataSet { name, inputs, outputs })
-    };
+    data_set_names(folder)?.iter().map(|name| data_set(&folder.join(name), ports)).collect()
+}
+
+/// There is at least one.
+pub fn data_set_names(folder: &Path) -> Result<Vec<String>, Error> {
     let names = entries(folder, |name| name.starts_with("test_data_set_"))?;
     if names.is_empty() {
         return Err(Error::cannot_read(folder, "it has no test_data_set_0"));
     }
-    names.into_iter().map(read).collect()
+    Ok(names)
+}
+
+pub fn data_set(set: &Path, ports: &Ports) -> Result<DataSet, Error> {
+    let inputs = tensors(set, "input", &ports.inputs)?;
+    let outputs = tensors(set, "output", &ports.outputs)?;
+    if outputs.is_empty() {
+        return Err(Error::cannot_read(set, "it has no output_0.pb or output_0.npy"));
+    }
+    Ok(DataSet { inputs, outputs })
 }
 
 fn tensors(set: &Path, role: &str, names: &[String]) -> Result<Vec<Array>, Error> {

@@ -4,6 +4,7 @@ pub mod compare;
 pub mod folder;
 mod npy;
 mod npz;
+pub mod verdict;
 
 use crate::Error;
 use aotc_frontend::{RawTensor, proto::TensorProto};
