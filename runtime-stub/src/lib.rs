@@ -27,4 +27,5 @@ pub use describe::{Prefix, info};
 pub use entry::{Stub, add_to};
 pub use header::header;
 pub use javascript::{LOADER, declarations};
+pub use plan::LEAST_SHARED_WORK;
 pub use settings::Settings;

@@ -19,7 +19,7 @@ use aotc_ir::{
 
 const ACTIONS_PER_FUNCTION: usize = 32;
 /// A kernel with fewer operations and bytes than this is over before another thread could help.
-const LEAST_SHARED_WORK: i64 = 150_000;
+pub const LEAST_SHARED_WORK: i64 = 150_000;
 /// Too much to allocate, yet far from overflowing however many slots follow.
 const IMPOSSIBLE_BYTES: i64 = 1 << 60;
 

@@ -13,7 +13,7 @@ pub fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [Str
     rows.iter().map(line).collect()
 }
 
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let is_plain = |letter: char| matches!(letter, '"' | '\'' | '\\');
     text.chars()
         .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_debug().to_string() })

@@ -1,5 +1,6 @@
 //! The command's tools and outputs, and the loader, used as their manuals say.
 
+mod bench;
 mod board_check;
 mod cancel;
 mod inspect;

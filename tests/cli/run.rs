@@ -32,32 +32,6 @@ fn says_what_was_expected() {
 }
 
 #[test]
-fn bench_has_a_row_for_each_kernel() {
-    let folder = Folder::new();
-    let model = "examples/models/edges.onnx";
-    let sizes = "--at height=9 --at width=20";
-    folder.says(2, &format!("aotc bench {model} --at width=20"), "give a size with --at height=N");
-    let facts: serde_json::Value = serde_json::from_str(&folder.run(&format!("aotc inspect {model} --json"))).unwrap();
-    let table = folder.run(&format!("aotc bench {model} {sizes} --seconds 0"));
-    assert_eq!(facts["kernels"], table.lines().filter(|line| line.contains('%')).count(), "{table}");
-    assert!(table.contains("strength") && table.ends_with("of 3 runs\n"), "{table}");
-}
-
-#[test]
-fn bench_takes_its_inputs_and_sizes_from_files() {
-    let folder = Folder::new();
-    let table = folder.run(&format!("aotc bench {MODEL} {INPUT} --seconds 0"));
-    let mut kernels = table.lines().filter(|line| line.contains('%')).peekable();
-    assert!(kernels.peek().is_some() && kernels.all(|line| !line.contains(" - ")), "{table}");
-    folder.says(
-        1,
-        &format!("aotc bench {MODEL} tests/models/edge/integer_division_signs/test_data_set_0/input_0.pb"),
-        "float32",
-    );
-    folder.says(2, &format!("aotc bench {MODEL} {INPUT} --at batch=1"), "cannot be used with");
-}
-
-#[test]
 fn names_in_pb_files_count_only_if_they_all_fit() {
     let folder = Folder::new();
     let run = "aotc run tests/models/edge/integer_division_signs/model.onnx";

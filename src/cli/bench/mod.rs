@@ -1,5 +1,9 @@
 //! `aotc bench`: a model's latency on this machine, and where the time goes.
 
+mod kernels;
+mod report;
+mod timing;
+
 use super::{
     files::read_inputs,
     flags::{Flags, named_size},
@@ -12,15 +16,14 @@ use crate::{
     progress::Progress,
     runner,
 };
-use aotc_ir::{Dim, graph::Port, program::Launch};
-use aotc_loader::{Context, DType, Tensor};
+use aotc_ir::graph::Port;
+use aotc_loader::{DType, Tensor};
 use clap::Args;
-use std::{
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use report::{Profile, SpeedUp};
+use std::{num::NonZero, path::PathBuf, thread};
+use timing::Laps;
 
-const LEAST_RUNS: usize = 3;
+const MOST_ROWS: usize = 25;
 
 #[derive(Args)]
 #[command(
@@ -35,20 +38,20 @@ pub struct Bench {
     /// Run at this size of a named dimension, which stays dynamic in the library
     #[arg(long = "at", value_name = "NAME=N", value_parser = named_size)]
     sizes: Vec<(String, i64)>,
-    /// How many threads run the model; 0 means every core
+    /// How many threads run the model; 0 means every core. With several, the speed-up is given too
     #[arg(long, default_value_t = 1)]
     threads: usize,
     /// How long to measure
     #[arg(long, default_value_t = 1.0)]
     seconds: f32,
+    /// Show every kernel, and not only the costliest
+    #[arg(long)]
+    all: bool,
+    /// Print JSON, with every kernel
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     flags: Flags,
-}
-
-/// The time of every run, and of each kernel in it. Each list is sorted.
-struct Timings {
-    runs: Vec<Duration>,
-    kernels: Vec<Vec<Duration>>,
 }
 
 pub fn bench(arguments: &Bench) -> Result<String, Error> {
@@ -67,21 +70,27 @@ pub fn bench(arguments: &Bench) -> Result<String, Error> {
         let sizes = Sizes::of(program, &inputs);
         (inputs, sizes)
     };
-    let mut context = library.context(arguments.threads)?;
     // Its drawing would disturb the measurement.
     drop(progress);
-    let Timings { runs, kernels } = measure(&mut context, &inputs, arguments.seconds)?;
 
-    let latency = median(&runs);
+    let threads =
+        NonZero::new(arguments.threads).or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from);
+    let measure = |threads: usize| Laps::measure(&mut library.context(threads)?, &inputs, arguments.seconds);
+    let laps = measure(threads)?;
     let launches = program.launches();
-    let rows = launches.iter().zip(&kernels).map(|(launch, times)| row(launch, median(times), latency, &sizes));
-    Ok(format!(
-        "       ms  share  GFLOP/s   GB/s stages  tasks  nodes\n{}median {:.3} ms, best {:.3} ms of {} runs\n",
-        rows.collect::<String>(),
-        latency * 1e3,
-        runs[0].as_secs_f64() * 1e3,
-        runs.len()
-    ))
+    let alone = (threads > 1).then(|| measure(1)).transpose()?;
+    let speed_up = alone.map(|alone| SpeedUp {
+        measured: alone.median() / laps.median(),
+        modelled: kernels::modelled_speed_up(&launches, &alone.typical(), &sizes, threads),
+    });
+    let typical = laps.typical();
+    let groups = kernels::grouped(&launches, &typical, &sizes);
+    let profile = Profile { cpu: compiled.target.cpu.name(), threads, laps, seconds: typical.total, groups, speed_up };
+    Ok(match arguments {
+        Bench { json: true, .. } => format!("{:#}\n", profile.json()),
+        Bench { all: true, .. } => profile.text(usize::MAX),
+        _ => profile.text(MOST_ROWS),
+    })
 }
 
 /// Floats are noise in ±1. Other types are 0, which is a valid index and token.
@@ -97,47 +106,4 @@ fn sample(port: &Port, sizes: &Sizes) -> Result<Array, Error> {
     }
     bytes.resize(length, 0);
     Ok(Tensor::from_bytes(dtype, &shape, bytes)?)
-}
-
-fn measure(context: &mut Context, inputs: &[Array], seconds: f32) -> Result<Timings, Error> {
-    let mut before = context.profile().to_vec();
-    let mut runs = Vec::new();
-    let mut kernels = vec![Vec::new(); before.len()];
-    let began = Instant::now();
-    while runs.len() < LEAST_RUNS || began.elapsed().as_secs_f32() < seconds {
-        let start = Instant::now();
-        context.run(inputs)?;
-        runs.push(start.elapsed());
-        for ((times, before), &total) in kernels.iter_mut().zip(&mut before).zip(context.profile()) {
-            times.push(Duration::from_nanos(total - std::mem::replace(before, total)));
-        }
-    }
-    kernels.iter_mut().chain([&mut runs]).for_each(|times| times.sort_unstable());
-    Ok(Timings { runs, kernels })
-}
-
-/// In seconds.
-fn median(sorted: &[Duration]) -> f64 {
-    sorted[sorted.len() / 2].as_secs_f64()
-}
-
-fn row(launch: &Launch, seconds: f64, latency: f64, sizes: &Sizes) -> String {
-    let rate = |amount: Dim| {
-        let amount = sizes.value(amount).filter(|_| seconds > 0.0);
-        amount.map_or("-".into(), |amount| format!("{:.1}", amount as f64 / seconds / 1e9))
-    };
-    let summary = &launch.summary;
-    let tasks = sizes.value(launch.tasks).map_or("-".into(), |tasks| tasks.to_string());
-    let nodes = match &summary.nodes[..] {
-        [first, _, _, .., last] => format!("{first} … {last} ({} nodes)", summary.nodes.len()),
-        nodes => nodes.join(", "),
-    };
-    format!(
-        "{:9.3} {:5.1}% {:>8} {:>6} {:6} {tasks:>6}  {nodes}\n",
-        seconds * 1e3,
-        100.0 * seconds / latency,
-        rate(summary.operations),
-        rate(summary.bytes),
-        summary.stages
-    )
 }
