@@ -45,7 +45,8 @@ class Output:
 
     def result(self, tensor: _ffi.Tensor, memory: NDArray[Any] | None) -> NDArray[Any]:
         if memory is not None and self._fixed_shape is not None:
-            return memory
+            # A Squeeze may have dropped axes of size 1 in this run.
+            return front(memory, tensor)
         array = _arrays.copy(tensor, self._dtype) if memory is None else front(memory, tensor)
         self._most_bytes = max(self._most_bytes, array.nbytes)
         pins_too_much = memory is not None and 4 * array.nbytes < memory.nbytes

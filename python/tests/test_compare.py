@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import unittest
+from unittest import mock
 
 import numpy as np
 from support import NEGATE, NOISE, ROOT, InFolder, parse
@@ -63,9 +64,16 @@ class Compare(InFolder):
         self.assertIn("the RandomUniformLike that gives 'r'", str(aotc.compare(parse(graph), {"x": NOISE})))
 
     def test_names_the_node_at_which_only_aotc_fails(self) -> None:
-        # ONNX Runtime does not hold dimensions of one name to one size.
-        graph = "g (float[n, n] x) => (float[n, n] y) { y = Neg(x) }"
-        self.assertRegex(str(aotc.compare(parse(graph), {"x": NOISE})), "WRONG  'y': aotc fails: .*\"x\"")
+        run = aotc.Model.run
+
+        def fail_from_b(model: aotc.Model, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            if model.outputs[0].name != "a":
+                raise aotc.RunError("no good", 2)
+            return run(model, inputs)
+
+        graph = "g (float[n, 3] x) => (float[n, 3] y) { a = Neg(x)  b = Abs(a)  y = Relu(b) }"
+        with mock.patch.object(aotc.Model, "run", fail_from_b):
+            self.assertIn("after   'b': aotc fails: no good", str(aotc.compare(parse(graph), {"x": NOISE})))
 
     def test_the_command_takes_files_and_tolerances(self) -> None:
         self.save(NOISY)
