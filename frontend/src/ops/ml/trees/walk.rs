@@ -1,8 +1,8 @@
 //! Walks every sample down every tree, as a map.
 //!
 //! One walk is a chain of dependent loads, so a *bundle* of trees is walked in lockstep, and the core overlaps their
-//! loads. An element of the map holds the ballots of one bundle as fields of an `i64`. That type, like the `f64` of
-//! the weights, also keeps the code scalar: lanes would each have to load by themselves.
+//! loads. An element of the map holds the ballots of one bundle as fields of an `i64`. That type also keeps the code
+//! scalar: lanes would each have to load by themselves.
 
 use super::{
     ballots::{Ballots, UNDECIDED},
@@ -108,7 +108,7 @@ impl Walk {
         Ok(Self { rows: x.dim(0), dtype: x.dtype(), op, targets: forest.targets, ballots, bundle, cast })
     }
 
-    /// For each sample and target, the votes combined in the order of the trees. Without any, it is 0.
+    /// For each sample and target, the votes combined. Without any, it is 0.
     pub fn scores(&self, graph: &mut Builder) -> Tensor {
         let neutral = scalar::to_f64(DType::F64, scalar::identity(self.op, DType::F64));
         let scores = self.tally(graph, self.op, |weight| weight.unwrap_or(neutral));
@@ -135,15 +135,19 @@ impl Walk {
     fn tally(&self, graph: &mut Builder, op: Binary, value: impl Fn(Option<f64>) -> f64) -> Tensor {
         let width = self.ballots.width;
         let values: Vec<f64> = self.ballots.weights.iter().copied().map(value).collect();
-        // The weights of one ballot can be a vector.
-        let stored = if width > 1 { self.dtype } else { DType::F64 };
-        let values = tables::floats(graph, stored, &[self.ballots.count(), width], &values);
+        // Several weights of one ballot make a vector. Lone ones are stored as 64 plain bits, which keeps their sum scalar.
+        let values = if width > 1 {
+            tables::floats(graph, self.dtype, &[self.ballots.count(), width], &values)
+        } else {
+            graph.constant_of(DType::U64, &[values.len() as i64, 1], values.iter().map(|value| value.to_bits()))
+        };
+        let weight = |stored: Expr| if width > 1 { stored } else { stored.bitcast(DType::F64).cast(self.dtype) };
         let totals = graph.map(&[self.cast.dim(0), self.targets.into()], |at| {
             let (group, target) = if width > 1 { (0.into(), at[1]) } else { (at[1], 0.into()) };
             Expr::reduce(op, &[self.cast.dim(2) * self.bundle.trees], |tree| {
                 let packed = self.cast.at(&[at[0], group, tree[0] / self.bundle.trees]);
                 let ballot = self.bundle.ballot(packed, tree[0] % self.bundle.trees);
-                follow(ballot, values.dim(0), |ballot| values.at(&[ballot, target]).cast(self.dtype))
+                follow(ballot, values.dim(0), |ballot| weight(values.at(&[ballot, target])))
             })
         });
         // Stored, since nothing that follows is planned for many rows.
