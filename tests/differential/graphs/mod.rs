@@ -25,6 +25,10 @@ use std::{collections::BTreeMap, fs, path::Path};
 /// Relative to an output's largest element. Winograd's rounding comes closest to it.
 const TOLERANCE: f64 = 1e-4;
 
+const QUICK_SEEDS: std::ops::Range<u64> = 0..120;
+/// The generator undoes each step that the importer refuses, so a whole graph is seldom refused.
+const SEEDS_PER_REFUSAL: usize = 20;
+
 /// What the interpreter makes of a case.
 struct Reference {
     runs: Vec<Vec<Array>>,
@@ -112,7 +116,7 @@ fn random_graphs_agree_with_the_interpreter() {
     let available = BackEnd::available();
     let mut failed = Vec::new();
     let mut counts = BTreeMap::<String, usize>::new();
-    for seed in seeds(0..120) {
+    for seed in seeds(QUICK_SEEDS) {
         let case = isolated(|| generator::generate(seed)).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         // Unless told otherwise, each graph gets this machine's own level, and two of the others in turn.
         let mut back_ends = chosen.clone().unwrap_or_else(|_| {
@@ -157,5 +161,8 @@ fn random_graphs_agree_with_the_interpreter() {
     }
     println!("{counts:?}");
     assert_eq!(failed, [0; 0], "these seeds fail");
-    assert!(counts.contains_key("graphs"), "no graph ran");
+    let counted = |what: &str| counts.get(what).copied().unwrap_or(0);
+    let total = seeds(QUICK_SEEDS).count();
+    assert!(counted("refused") <= total.div_ceil(SEEDS_PER_REFUSAL), "too many graphs are refused");
+    assert!(counted("graphs") >= total.div_ceil(2), "too few graphs ran");
 }
