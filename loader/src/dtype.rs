@@ -60,11 +60,15 @@ impl DType {
         Self::ALL.iter().copied().find(|known| known.code == code)
     }
 
-    pub fn code(self) -> i32 {
+    pub const fn code(self) -> i32 {
         self.code
     }
 
-    pub fn bits(self) -> u32 {
+    pub const fn name(self) -> &'static str {
+        self.name
+    }
+
+    pub const fn bits(self) -> u32 {
         self.bits
     }
 

@@ -11,8 +11,6 @@ mod back_end;
 mod compare;
 mod functions;
 mod graphs;
-#[path = "../../frontend/tests/import/messages.rs"]
-pub mod messages;
 mod models;
 mod x86;
 

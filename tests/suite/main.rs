@@ -8,8 +8,6 @@ mod interface;
 mod limits;
 mod linking;
 mod machine_code;
-#[path = "../../frontend/tests/import/messages.rs"]
-pub mod messages;
 mod names;
 mod options;
 mod output;

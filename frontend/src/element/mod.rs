@@ -13,6 +13,7 @@ use aotc_ir::{
     DType, Dim, Expr, Tensor,
     graph::{Builder, Element, Result},
 };
+use aotc_loader::DType as Stored;
 use minifloat::{Specials, power_of_two};
 use std::fmt;
 
@@ -32,47 +33,49 @@ enum Format {
     PowerOfTwo,
 }
 
-const fn element(code: i32, name: &'static str, bits: u32, format: Format) -> ElementType {
-    ElementType { element: Element { code, bits, name }, format }
+/// The loader has the one table of each type's number, name and width.
+const fn element(stored: Stored, format: Format) -> ElementType {
+    ElementType { element: Element { code: stored.code(), bits: stored.bits(), name: stored.name() }, format }
 }
 
-const fn float(code: i32, name: &'static str, exponent: i64, mantissa: i64, specials: Specials) -> ElementType {
-    element(code, name, (1 + exponent + mantissa) as u32, Format::Float(Minifloat { exponent, mantissa, specials }))
+const fn float(stored: Stored, exponent: i64, mantissa: i64, specials: Specials) -> ElementType {
+    assert!(1 + exponent + mantissa == stored.bits() as i64, "the fields fill the type");
+    element(stored, Format::Float(Minifloat { exponent, mantissa, specials }))
 }
 
 const TYPES: &[ElementType] = &[
-    element(1, "float32", 32, Format::Native(DType::F32)),
-    element(2, "uint8", 8, Format::Native(DType::U8)),
-    element(3, "int8", 8, Format::Native(DType::I8)),
-    element(4, "uint16", 16, Format::Native(DType::U16)),
-    element(5, "int16", 16, Format::Native(DType::I16)),
-    element(6, "int32", 32, Format::Native(DType::I32)),
-    element(7, "int64", 64, Format::Native(DType::I64)),
-    element(9, "bool", 8, Format::Native(DType::Bool)),
+    element(Stored::FLOAT32, Format::Native(DType::F32)),
+    element(Stored::UINT8, Format::Native(DType::U8)),
+    element(Stored::INT8, Format::Native(DType::I8)),
+    element(Stored::UINT16, Format::Native(DType::U16)),
+    element(Stored::INT16, Format::Native(DType::I16)),
+    element(Stored::INT32, Format::Native(DType::I32)),
+    element(Stored::INT64, Format::Native(DType::I64)),
+    element(Stored::BOOL, Format::Native(DType::Bool)),
     ElementType::FLOAT16,
-    element(11, "float64", 64, Format::Native(DType::F64)),
-    element(12, "uint32", 32, Format::Native(DType::U32)),
-    element(13, "uint64", 64, Format::Native(DType::U64)),
-    float(16, "bfloat16", 8, 7, Specials::Ieee),
+    element(Stored::FLOAT64, Format::Native(DType::F64)),
+    element(Stored::UINT32, Format::Native(DType::U32)),
+    element(Stored::UINT64, Format::Native(DType::U64)),
+    float(Stored::BFLOAT16, 8, 7, Specials::Ieee),
     ElementType::FLOAT8_E4M3,
-    float(18, "float8e4m3fnuz", 4, 3, Specials::NanIsNegativeZero),
-    float(19, "float8e5m2", 5, 2, Specials::Ieee),
-    float(20, "float8e5m2fnuz", 5, 2, Specials::NanIsNegativeZero),
-    element(21, "uint4", 4, Format::Narrow(DType::U8)),
-    element(22, "int4", 4, Format::Narrow(DType::I8)),
+    float(Stored::FLOAT8E4M3FNUZ, 4, 3, Specials::NanIsNegativeZero),
+    float(Stored::FLOAT8E5M2, 5, 2, Specials::Ieee),
+    float(Stored::FLOAT8E5M2FNUZ, 5, 2, Specials::NanIsNegativeZero),
+    element(Stored::UINT4, Format::Narrow(DType::U8)),
+    element(Stored::INT4, Format::Narrow(DType::I8)),
     ElementType::FLOAT4,
     ElementType::FLOAT8_E8M0,
-    element(25, "uint2", 2, Format::Narrow(DType::U8)),
-    element(26, "int2", 2, Format::Narrow(DType::I8)),
-    float(27, "float6e2m3", 2, 3, Specials::None),
-    float(28, "float6e3m2", 3, 2, Specials::None),
+    element(Stored::UINT2, Format::Narrow(DType::U8)),
+    element(Stored::INT2, Format::Narrow(DType::I8)),
+    float(Stored::FLOAT6E2M3, 2, 3, Specials::None),
+    float(Stored::FLOAT6E3M2, 3, 2, Specials::None),
 ];
 
 impl ElementType {
-    pub(crate) const FLOAT16: Self = float(10, "float16", 5, 10, Specials::Ieee);
-    pub(crate) const FLOAT8_E4M3: Self = float(17, "float8e4m3fn", 4, 3, Specials::NanIsAllOnes);
-    pub(crate) const FLOAT4: Self = float(23, "float4e2m1", 2, 1, Specials::None);
-    pub(crate) const FLOAT8_E8M0: Self = element(24, "float8e8m0", 8, Format::PowerOfTwo);
+    pub(crate) const FLOAT16: Self = float(Stored::FLOAT16, 5, 10, Specials::Ieee);
+    pub(crate) const FLOAT8_E4M3: Self = float(Stored::FLOAT8E4M3FN, 4, 3, Specials::NanIsAllOnes);
+    pub(crate) const FLOAT4: Self = float(Stored::FLOAT4E2M1, 2, 1, Specials::None);
+    pub(crate) const FLOAT8_E8M0: Self = element(Stored::FLOAT8E8M0, Format::PowerOfTwo);
 
     /// From a number of `TensorProto.DataType`.
     pub fn from_code(code: i64) -> Result<Self> {

@@ -7,7 +7,6 @@ mod external_data;
 mod fourier;
 mod functions;
 mod fuzzed;
-pub mod messages;
 mod microsoft;
 mod ml;
 mod operators;

@@ -1,30 +1,14 @@
-//! Writing small models, and reading what they import to.
+//! Importing small models, and reading what they import to.
 
-pub use crate::messages::*;
+pub use aotc_test_onnx::messages::*;
 
-use aotc_frontend::{
-    Model, Options, import,
-    proto::{GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, tensor_proto::DataType},
-};
+use aotc_frontend::{Model, Options, import, proto::ModelProto};
 use aotc_ir::{
     Dim,
     graph::{Builder, Graph},
     scalar::{self, Bits},
 };
 use prost::Message;
-
-pub fn input(name: &str, element: DataType, dims: &[i64]) -> ValueInfoProto {
-    typed(name, element, Some(dims.iter().copied().map(DimValue).collect()))
-}
-
-/// A graph whose one output is `y`.
-pub fn graph(node: Vec<NodeProto>, initializer: Vec<TensorProto>) -> GraphProto {
-    GraphProto { node, initializer, output: vec![untyped("y")], ..Default::default() }
-}
-
-pub fn model(graph: GraphProto) -> ModelProto {
-    model_at(25, graph)
-}
 
 pub fn import_model(model: Result<Model, String>) -> Result<Graph, String> {
     let graph = import(&model?, &Options::default()).map_err(|refusal| refusal.to_string())?;

@@ -1,15 +1,12 @@
 //! A case as an ONNX model.
 
 use super::case::{Attribute, Body, Case, Data, Id, Source, Value, dtype, name};
-use crate::messages::{self, DimParam, DimValue};
 use aotc_frontend::{
     Model, Options,
-    proto::{
-        AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, attribute_proto::AttributeType,
-        tensor_proto::DataType,
-    },
+    proto::{AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, tensor_proto::DataType},
 };
 use aotc_ir::{DType, graph::Graph, interpret::Array};
+use aotc_test_onnx::messages::{self, DimParam, DimValue};
 use prost::Message;
 use std::{fs, path::Path};
 
@@ -24,10 +21,7 @@ impl Case {
             Attribute::Float(value) => messages::float(name, *value),
             Attribute::Ints(values) => messages::ints(name, values),
             Attribute::Graph(body) => messages::subgraph(name, self.subgraph(body)),
-            Attribute::Text(text) => AttributeProto {
-                s: Some(text.as_bytes().to_vec().into()),
-                ..messages::attribute(name, AttributeType::String)
-            },
+            Attribute::Text(text) => messages::text(name, text),
         }
     }
 

@@ -1,13 +1,12 @@
 //! What the tests share.
 
 mod client;
-mod onnx;
 mod platform;
 mod process;
 mod tensor;
 
+pub use aotc_test_onnx::{Onnx, noise};
 pub use client::run_model;
-pub use onnx::{Onnx, noise};
 pub use platform::{AARCH64, HOST, Platform, X86_64};
 pub use process::{Run, aotc, assert_says};
 pub use tensor::{DataSet, Tensor, Tolerance, data_sets};
@@ -44,6 +43,16 @@ pub fn listing(folder: &Path) -> Vec<String> {
 /// A compiled model and its header, in a folder of their own.
 pub struct Library {
     pub folder: TempDir,
+}
+
+pub trait Compile {
+    fn compile(&self, flags: &[&str]) -> Library;
+}
+
+impl Compile for Onnx {
+    fn compile(&self, flags: &[&str]) -> Library {
+        Library::compile(&self.save(scratch().path()), flags)
+    }
 }
 
 impl Library {

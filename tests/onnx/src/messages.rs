@@ -1,4 +1,4 @@
-//! ONNX messages, for every suite that writes its own models.
+//! ONNX messages, each from one call.
 
 use aotc_frontend::proto::{
     AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, TensorShapeProto, TypeProto,
@@ -113,4 +113,17 @@ pub fn opset(version: i64) -> Vec<OperatorSetIdProto> {
 
 pub fn model_at(version: i64, graph: GraphProto) -> ModelProto {
     ModelProto { ir_version: Some(10), opset_import: opset(version), graph: Some(graph), ..Default::default() }
+}
+
+pub fn input(name: &str, element: DataType, dims: &[i64]) -> ValueInfoProto {
+    typed(name, element, Some(dims.iter().copied().map(DimValue).collect()))
+}
+
+/// A graph whose one output is `y`.
+pub fn graph(node: Vec<NodeProto>, initializer: Vec<TensorProto>) -> GraphProto {
+    GraphProto { node, initializer, output: vec![untyped("y")], ..Default::default() }
+}
+
+pub fn model(graph: GraphProto) -> ModelProto {
+    model_at(25, graph)
 }

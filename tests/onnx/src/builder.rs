@@ -1,6 +1,5 @@
-//! Writing small ONNX models. Lists of names and extents are separated by commas.
+//! A model as a chain of calls. Lists of names and extents are separated by commas.
 
-use super::{Library, scratch};
 use crate::messages::{self, DimParam, DimValue, names};
 use aotc_frontend::proto::{
     AttributeProto, GraphProto, NodeProto, StringStringEntryProto, TensorProto,
@@ -79,9 +78,5 @@ impl Onnx {
         let path = folder.join("model.onnx");
         std::fs::write(&path, messages::model_at(17, self.0.clone()).encode_to_vec()).unwrap();
         path
-    }
-
-    pub fn compile(&self, flags: &[&str]) -> Library {
-        Library::compile(&self.save(scratch().path()), flags)
     }
 }
