@@ -12,7 +12,8 @@
 mod cargo;
 #[doc(hidden)]
 pub mod cli;
-mod data;
+#[doc(hidden)]
+pub mod data;
 mod error;
 mod naming;
 mod options;

@@ -1,7 +1,11 @@
 //! Test data, and how results are compared with it.
 
+use aotc::data::{
+    compare::{self, Bounds, Pair},
+    folder,
+};
 use aotc_frontend::{RawTensor, proto::tensor_proto::DataType};
-use half::f16;
+use aotc_loader::DType;
 use std::{fs, path::Path};
 
 #[derive(Clone, PartialEq, Debug)]
@@ -27,17 +31,9 @@ impl Tensor {
         Some(Self { dtype: element.code(), shape, data: data.into() })
     }
 
-    /// `None` for the types that are compared exactly.
-    fn reals(&self) -> Option<Vec<f64>> {
-        fn decoded<const N: usize>(data: &[u8], decode: impl Fn([u8; N]) -> f64) -> Option<Vec<f64>> {
-            Some(data.as_chunks().0.iter().copied().map(decode).collect())
-        }
-        match DataType::try_from(self.dtype).unwrap() {
-            DataType::Float16 => decoded(&self.data, |bytes| f16::from_le_bytes(bytes).into()),
-            DataType::Float => decoded(&self.data, |bytes| f32::from_le_bytes(bytes).into()),
-            DataType::Double => decoded(&self.data, f64::from_le_bytes),
-            _ => None,
-        }
+    fn borrowed(&self) -> Result<aotc_loader::Tensor<'_>, String> {
+        let dtype = DType::from_code(self.dtype).ok_or("its dtype is unknown")?;
+        aotc_loader::Tensor::from_bytes(dtype, &self.shape, &self.data[..]).map_err(|error| error.to_string())
     }
 }
 
@@ -52,43 +48,19 @@ pub fn data_sets(folder: &Path) -> Vec<DataSet> {
     sets
 }
 
-/// An element passes within `relative × |expected| + absolute + scaled × max|expected|`.
-pub struct Tolerance {
-    relative: f64,
-    absolute: f64,
-    scaled: f64,
-}
+/// That of `aotc verify`, without the allowance that it makes for narrow floats.
+pub struct Tolerance(compare::Tolerance);
 
 impl Tolerance {
-    pub const DEFAULT: Self = Self { relative: 1e-3, absolute: 0.0, scaled: 1e-4 };
-
-    pub fn of(folder: &Path) -> Self {
-        let Ok(text) = fs::read_to_string(folder.join("tolerance.json")) else { return Self::DEFAULT };
-        let own: serde_json::Value = serde_json::from_str(&text).unwrap();
-        let [relative, absolute, scaled] = ["rtol", "atol", "scaled"].map(|key| own[key].as_f64().unwrap());
-        Self { relative, absolute, scaled }
+    pub fn of(model: &Path) -> Self {
+        Self(folder::tolerance(model).unwrap())
     }
 
     /// Says how `actual` first differs, if it does.
     pub fn check(&self, actual: &Tensor, expected: &Tensor) -> Result<(), String> {
-        let [found, wanted] = [actual, expected].map(|tensor| (tensor.dtype, &tensor.shape, tensor.data.len()));
-        if found != wanted {
-            return Err(format!("its dtype, shape and bytes are {found:?}, not {wanted:?}"));
-        }
-        let Some((actual, expected)) = actual.reals().zip(expected.reals()) else {
-            let at = actual.data.iter().zip(&expected.data).position(|(a, b)| a != b);
-            return at.map_or(Ok(()), |at| Err(format!("byte {at} is {}, not {}", actual.data[at], expected.data[at])));
-        };
-        let largest = expected.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most));
-        let floor = self.absolute + self.scaled * largest;
-        let is_close = |got: f64, want: f64| {
-            if want.is_finite() {
-                (got - want).abs() <= self.relative * want.abs() + floor
-            } else {
-                got == want || (got.is_nan() && want.is_nan())
-            }
-        };
-        let at = actual.iter().zip(&expected).position(|(&got, &want)| !is_close(got, want));
-        at.map_or(Ok(()), |at| Err(format!("element {at} is {}, not {}", actual[at], expected[at])))
+        let actual = actual.borrowed()?;
+        let expected = expected.borrowed()?;
+        let bounds = self.0.bounds(&expected).map(|bounds| Bounds { relative: self.0.rtol, ..bounds });
+        Pair::new(&actual, &expected, bounds)?.difference().first.map_or(Ok(()), Err)
     }
 }
