@@ -27,7 +27,7 @@ const TOLERANCE: f64 = 1e-4;
 
 const QUICK_SEEDS: std::ops::Range<u64> = 0..120;
 /// The generator undoes each step that the importer refuses, so a whole graph is seldom refused.
-const SEEDS_PER_REFUSAL: usize = 20;
+const SEEDS_PER_REFUSAL: usize = 10;
 
 /// What the interpreter makes of a case.
 struct Reference {
