@@ -83,7 +83,10 @@ pub mod contraction {
 pub mod tasks {
     pub const MOST_STAGES: usize = 32;
     /// Large kernels get at least about this many tasks, so that threads finish together.
-    pub const WANTED: f64 = 16.0;
+    pub const WANTED: f64 = 64.0;
+    /// Fewer are enough if they keep this share of so many threads busy.
+    pub const GOOD_OCCUPANCY: f64 = 0.8;
+    pub const THREADS: f64 = 16.0;
     /// Stages share a kernel only if that leaves this many.
     pub const FEWEST_WHEN_SHARED: f64 = 4.0;
     /// A task has at least about this many cycles of work, or starting it would show.
@@ -100,6 +103,10 @@ pub mod tasks {
 pub mod variants {
     /// A contraction with at most this many rows gets code of its own.
     pub const FEW_ROWS: i64 = 2;
+    /// It does so only if its packed operand has this many elements.
+    pub const FEWEST_ELEMENTS: f64 = 2048.0;
+    /// The longest formula that it computes in place of loading a copy.
+    pub const MOST_COPY_NODES: usize = 4;
     /// What a size that is usually 1, such as a batch, is taken to be when it is not.
     pub const LARGE_BATCH: i64 = 256;
     /// What the dynamic depth or width of a contraction is tiled for. Tiles for long operands suit short ones
@@ -117,6 +124,8 @@ pub mod loops {
     pub const MOST_COPIES: i64 = 36;
     /// A transposing formula is written out once per lane, so it has to be short.
     pub const MOST_TRANSPOSING_NODES: usize = 24;
+    /// A copy whose borders are known has a loop for each of at most this many runs.
+    pub const MOST_WRITTEN_RUNS: usize = 64;
     /// Short rows fill vectors together if they come out even within so many.
     pub const MOST_VECTORS_OF_ROWS: usize = 7;
     /// A reduction of at most this many steps is written out, as a 7×7 depthwise window is.

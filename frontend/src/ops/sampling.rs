@@ -55,10 +55,12 @@ struct Taps {
 impl Taps {
     /// Without a filter, the one tap is the nearest element.
     fn new(n: &mut Node, places: Tensor, size: Dim, filter: Option<Filter>, outside: Outside) -> Self {
+        // Only positions of 32 bits are computed in vectors.
+        let whole = if size.range().lies_in(DType::I32.range()) { DType::I32 } else { DType::I64 };
         let tap = |offset: i64| {
             let position = |place: Expr| if filter.is_some() { place.floor() + offset } else { place.round() };
             let positions =
-                n.apply(places, |place| outside.folded(position(place), size).cast(DType::I64).clamp(0, size - 1));
+                n.apply(places, |place| outside.folded(position(place), size).cast(whole).clamp(0, size - 1));
             let weights = n.apply(places, |place| {
                 let weight =
                     filter.map_or(Expr::int(place.dtype(), 1), |filter| filter.weight(position(place) - place));

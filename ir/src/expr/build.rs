@@ -327,10 +327,8 @@ impl Expr {
 
     pub(crate) fn looked_up(self, var: Var, fault: Rc<str>, body: Expr) -> Expr {
         // A body that holds a reduction over the position's range has to keep the variable.
-        let bounds_a_loop =
-            || body.nodes().iter().any(|expr| expr.node().bound_vars().iter().any(|inner| inner.extent().uses(var)));
         match self.as_dim() {
-            Some(position) if position.within(var.extent()).is(1) && !bounds_a_loop() => {
+            Some(position) if position.within(var.extent()).is(1) && !body.has_extent_using(var) => {
                 body.substitute(&[(var, position)])
             }
             _ => Expr::new(Node::Lookup { var, position: self, fault, body }, body.dtype()),

@@ -34,6 +34,16 @@ impl Expr {
         if let Node::Cast(operand) = self.node() { operand } else { self }
     }
 
+    /// Whether it does no arithmetic, as a view, a pad or a concatenation does.
+    pub(crate) fn only_moves_data(self) -> bool {
+        self.nodes().iter().all(|expr| matches!(expr.node(), Node::Const(_) | Node::Load(..) | Node::Guard(..)))
+    }
+
+    /// Whether the extent of a reduction or lookup in it depends on `var`, which then cannot be substituted.
+    pub(crate) fn has_extent_using(self, var: Var) -> bool {
+        self.nodes().iter().any(|expr| expr.node().bound_vars().iter().any(|inner| inner.extent().uses(var)))
+    }
+
     pub fn has_reduction(self) -> bool {
         self.nodes().iter().any(|expr| expr.node().is_reduction())
     }

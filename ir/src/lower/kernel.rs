@@ -61,8 +61,8 @@ pub fn kernel(
     let has_elements = |stage: &Stage| Dim::all(stage.tensor.shape().iter().map(|extent| extent.at_least(1)));
     let written =
         kernel.stages.iter().filter(|stage| !stage.is_local).fold(Dim::from(0), |sum, stage| sum + has_elements(stage));
-    let tasks = Dim::product(&kernel.tile_counts()) * written.at_least(1) * kernel.condition;
-    Launch { function, arguments, tasks, scratch: scratch.bytes * kernel.condition, summary }
+    let tasks = Dim::product(&kernel.tile_counts()) * written.at_least(1) * kernel.condition();
+    Launch { function, arguments, tasks, scratch: scratch.bytes * kernel.condition(), summary }
 }
 
 pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, machine: &Machine) -> Launch {

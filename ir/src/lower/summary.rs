@@ -52,8 +52,8 @@ pub fn summary(kernel: &Kernel) -> Summary {
     Summary {
         nodes,
         stages: kernel.stages.len(),
-        operations: work * kernel.condition,
+        operations: work * kernel.condition(),
         cycles: kernel.cycles,
-        bytes: touched.into_iter().fold(0.into(), |sum: Dim, tensor| sum + bytes_of(tensor)) * kernel.condition,
+        bytes: touched.into_iter().fold(0.into(), |sum: Dim, tensor| sum + bytes_of(tensor)) * kernel.condition(),
     }
 }

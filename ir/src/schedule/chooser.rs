@@ -17,7 +17,7 @@ impl Chooser {
 
     /// A chooser that takes these symbols to have these sizes.
     pub fn assuming(&self, sizes: Vec<(Var, Dim)>) -> Self {
-        Self { cost: CostModel::new(self.cost.machine, sizes), random: self.random.clone() }
+        Self { cost: self.cost.assuming(sizes), random: self.random.clone() }
     }
 
     /// A chooser with the lanes that `formula` needs.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 pub struct CostModel {
     pub machine: Machine,
     /// Symbols that are taken to have other sizes than their typical ones.
-    sizes: Vec<(Var, Dim)>,
+    pub sizes: Vec<(Var, Dim)>,
 }
 
 /// Where a contraction's packed operand comes from.
@@ -23,6 +23,11 @@ pub enum Level {
 impl CostModel {
     pub fn new(machine: Machine, sizes: Vec<(Var, Dim)>) -> Self {
         Self { machine, sizes }
+    }
+
+    /// The model in which these symbols have these sizes.
+    pub fn assuming(&self, sizes: Vec<(Var, Dim)>) -> Self {
+        Self::new(self.machine, [sizes, self.sizes.clone()].concat())
     }
 
     /// The model with the lanes that `formula` needs.

@@ -1,7 +1,7 @@
 //! A schedule as plain data. Lowering obeys it, and decides nothing.
 
 use crate::{
-    Dim, Dot, Expr, Tensor,
+    Dim, Dot, Expr, Tensor, Var,
     graph::{Graph, Step},
     tensor::Origin,
 };
@@ -30,12 +30,14 @@ pub enum Item {
 
 /// Maps under shared tile loops. A *task* runs every stage on one tile, and tasks are independent.
 pub struct Kernel {
-    /// The kernel runs only for sizes that meet this. Other kernels write its results for the rest.
-    pub condition: Dim,
+    /// The kernel runs only for sizes that meet all of these. Other kernels write its results for the rest.
+    pub conditions: Vec<Dim>,
     pub stages: Vec<Stage>,
     /// For each shared axis, outermost first, how many of its positions a tile has.
     pub blocks: Vec<i64>,
-    /// The predicted time on one core, at the sizes that the scheduler assumed.
+    /// The symbols that it was scheduled for other sizes of than their typical ones.
+    pub assumed: Vec<(Var, Dim)>,
+    /// The predicted time on one core, at those sizes.
     pub cycles: f64,
     /// Why the tiles have this size.
     pub reason: String,
@@ -116,6 +118,10 @@ impl Kernel {
     /// The last stage, which the kernel grew from.
     pub fn root(&self) -> &Stage {
         self.stages.last().expect("a kernel has a stage")
+    }
+
+    pub fn condition(&self) -> Dim {
+        Dim::all(self.conditions.iter().copied())
     }
 
     /// For each shared axis, the number of tiles.

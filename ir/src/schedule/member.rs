@@ -2,7 +2,7 @@
 
 use super::{
     chooser::Chooser,
-    cost::CostModel,
+    cost::{CostModel, Level},
     data::RegisterTile,
     register_tile::{self, vector_axis},
     sharing::Looped,
@@ -11,7 +11,7 @@ use crate::{
     Dim, Dot, Expr, Node, Tensor, Var,
     analysis::{
         axes::stride,
-        vectors::{case_axes, source_axis},
+        vectors::{case_axes, reduces_along_lanes, source_axis},
     },
     program::ALIGNMENT,
     tuning::loops::{FAR_BYTES, NEAR_BYTES, NEIGHBOURS_PER_TILE},
@@ -31,6 +31,8 @@ pub struct MapFacts {
     pub tensor: Tensor,
     pub body: Expr,
     pub lanes: usize,
+    /// Whether the lanes hold the terms of its reduction, and not its results.
+    pub reduces_along_lanes: bool,
     pub extents: Vec<f64>,
     pub cycles: f64,
     pub product: Option<ProductFacts>,
@@ -69,12 +71,18 @@ impl MapFacts {
                 column_bytes: cost.domain(&contraction.depth) * stored_bytes,
             }
         });
+        // With few rows, it is the weights that take the time.
+        let weights = body.loads().into_iter().map(|(source, _)| source).filter(|source| source.is_constant());
+        let is_streaming = product.as_ref().is_some_and(|product| product.tile.streams_weights);
+        let streamed_bytes = if is_streaming { weights.map(|source| cost.bytes(source)).sum() } else { 0.0 };
         Self {
             tensor,
             body,
             lanes: cost.machine.lanes,
+            reduces_along_lanes: vector_axis(tensor)
+                .is_some_and(|inner| reduces_along_lanes(body, axes[inner], cost.machine.lanes)),
             extents: tensor.shape().iter().map(|&extent| cost.size(extent)).collect(),
-            cycles: cost.map(tensor, body),
+            cycles: cost.map(tensor, body).max(cost.fetch(streamed_bytes, Level::Memory)),
             product,
             case_axes: case_axes(&axes, body),
             wishes: vector_axis(tensor).map_or(Vec::new(), |inner| wishes(body, &axes[..inner], axes[inner], cost)),

@@ -6,7 +6,7 @@
 //! | Each map's order in memory, and packing | `layout/` | likewise |
 //! | Which maps share a kernel | `group.rs` | [`Kernel::stages`] |
 //! | The tiles of its tasks | `tiling.rs` | [`Kernel::blocks`] |
-//! | Other kernels for other dynamic sizes | `variants.rs` | [`Kernel::condition`] |
+//! | Other kernels for other dynamic sizes | `variants.rs` | [`Kernel::conditions`] |
 //! | The shape of each stage's loops | `shape.rs`, `sharing.rs`, `register_tile.rs` | [`Stage::loops`] |
 //!
 //! Each takes the cheapest of a few candidates, by the model in `cost.rs`.

@@ -18,11 +18,11 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 
-/// What has been chosen for each form, given its shape before.
+/// What has been chosen for each form, given its shape before and the sizes assumed.
 #[derive(Default)]
 pub struct Shapes {
     stand_ins: StandIns,
-    chosen: FxHashMap<(Form, Shape), (Loops, &'static str)>,
+    chosen: FxHashMap<(Form, Shape, Vec<(Var, Dim)>), (Loops, &'static str)>,
 }
 
 impl Shapes {
@@ -30,10 +30,10 @@ impl Shapes {
         for position in 0..kernel.stages.len() {
             let stage = &kernel.stages[position];
             let (form, _) = self.stand_ins.form(kernel, stage);
-            let chooser = &chooser.for_formula(stage.body);
+            let chooser = &chooser.assuming(kernel.assumed.clone()).for_formula(stage.body);
             let has_vectors = is_vectorizable(stage.body);
-            let entry = self.chosen.entry((form, stage.loops.shape));
-            let (loops, reason) = entry.or_insert_with_key(|(form, shape)| {
+            let entry = self.chosen.entry((form, stage.loops.shape, kernel.assumed.clone()));
+            let (loops, reason) = entry.or_insert_with_key(|(form, shape, _)| {
                 temporarily(|| match *shape {
                     Shape::Tiles(tile, _) => for_contraction(&Nest::new(form), tile, chooser),
                     _ => for_map(&Nest::new(form), has_vectors, chooser),
@@ -125,7 +125,8 @@ fn for_map(nest: &Nest, has_vectors: bool, chooser: &Chooser) -> (Loops, &'stati
 fn vectors_together(formula: Expr, copies: usize, extent: Dim, chooser: &Chooser) -> usize {
     let lanes = chooser.cost.machine.lanes;
     let nodes = formula.nodes().len();
-    let is_chain = nodes <= LIGHT_NODES || CHAIN_NODES.contains(&nodes) || !certain_reductions(formula).is_empty();
+    let is_light = nodes <= LIGHT_NODES || (extent.constant().is_some() && nodes < *CHAIN_NODES.start());
+    let is_chain = is_light || CHAIN_NODES.contains(&nodes) || !certain_reductions(formula).is_empty();
     let pays = |together: usize| {
         // A dynamic extent may be short, and then wider groups would repeat much.
         let Some(extent) = extent.constant().map(|extent| extent as usize) else { return is_chain && together == 2 };

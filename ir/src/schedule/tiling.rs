@@ -71,14 +71,21 @@ impl<'a> Tiling<'a> {
         self.members.iter().map(|member| member.working_bytes(&self.blocks, self.members.len() == 1)).sum()
     }
 
+    fn has_contraction(&self) -> bool {
+        self.members.iter().any(|member| member.map.product.is_some())
+    }
+
     fn cache_budget(&self) -> f64 {
         let machine = self.cost.machine;
-        let has_contraction = self.members.iter().any(|member| member.map.product.is_some());
-        if has_contraction { machine.l2_bytes as f64 / 2.0 } else { machine.l1_bytes as f64 }
+        if self.has_contraction() { machine.l2_bytes as f64 / 2.0 } else { machine.l1_bytes as f64 }
     }
 
     fn is_shared_out(&self) -> bool {
-        self.tasks() >= tasks::WANTED.min(self.arithmetic_cycles() / tasks::FEWEST_CYCLES)
+        let count = self.tasks();
+        let rounds = (count / tasks::THREADS).ceil();
+        // Each task of a contraction reads an operand again, so it stops at the first count that comes out even.
+        let is_even = self.has_contraction() && count >= tasks::GOOD_OCCUPANCY * rounds * tasks::THREADS;
+        is_even || count >= tasks::WANTED.min(self.arithmetic_cycles() / tasks::FEWEST_CYCLES)
     }
 
     fn is_small_enough(&self) -> bool {
@@ -114,6 +121,7 @@ impl<'a> Tiling<'a> {
             Some(tile) if is_only_row() => Some(tile.rows),
             Some(_) => Some(1),
             None if map.case_axes.contains(&var) => None,
+            None if map.reduces_along_lanes => Some(1),
             None if is_vectorized => {
                 // A reduction shares its loop among many vectors.
                 let vectors = if map.body.has_reduction() { 8 } else { 2 };
@@ -144,7 +152,7 @@ impl<'a> Tiling<'a> {
         let mut best = if self.is_dynamic(shared) { block_for(1) } else { WHOLE };
         let mut pieces = 1;
         while best > granule && !(only_makes_tasks && self.is_shared_out()) {
-            pieces += 1 + pieces / 4;
+            pieces += 1 + pieces / 16;
             self.blocks[shared] = block_for(pieces);
             if !self.reuses_operands() {
                 break;
@@ -175,9 +183,7 @@ impl<'a> Tiling<'a> {
     fn reason(&self) -> String {
         let limit = match () {
             _ if self.is_small_enough() => "it fits the cache and is shared out",
-            _ if self.members.iter().any(|member| member.map.product.is_some()) => {
-                "a smaller one would reuse too little"
-            }
+            _ if self.has_contraction() => "a smaller one would reuse too little",
             _ => "no axis can be cut further",
         };
         format!("{:.0} tasks on {:.0} kB each; {limit}", self.tasks(), self.working_bytes() / 1e3)
@@ -188,7 +194,7 @@ impl<'a> Tiling<'a> {
 pub fn is_worth_sharing(members: &[Member], cost: &CostModel) -> bool {
     let tiling = Tiling::new(members, cost);
     let cache_bytes = cost.machine.l2_bytes as f64;
-    let worthwhile_tasks = tiling.arithmetic_cycles() / (8.0 * tasks::FEWEST_CYCLES);
+    let worthwhile_tasks = tiling.arithmetic_cycles() / (4.0 * tasks::FEWEST_CYCLES);
     let has_tasks = tiling.tasks() >= tasks::FEWEST_WHEN_SHARED.min(worthwhile_tasks);
     let fits = tiling.working_bytes() <= tasks::MOST_CACHE_OVERFLOW * cache_bytes;
 
@@ -218,5 +224,12 @@ pub fn tile(members: &[Member], chooser: &Chooser) -> Kernel {
         reason: String::new(),
     };
     let stages = members.iter().map(stage).collect();
-    Kernel { condition: 1.into(), stages, blocks, cycles: tiling.cycles(), reason: tiling.reason() }
+    Kernel {
+        conditions: Vec::new(),
+        assumed: chooser.cost.sizes.clone(),
+        stages,
+        blocks,
+        cycles: tiling.cycles(),
+        reason: tiling.reason(),
+    }
 }

@@ -1,12 +1,13 @@
-//! Kernels in two variants, where the best schedule depends on a dynamic size. Each call picks one by its shapes.
+//! Kernels in variants, where the best schedule depends on a dynamic size. Each call picks one by its shapes.
 //!
 //! ```text
 //! p = pack(w)                         if rows <= 2:  y[i, j] = sum(k: x[i, k] * w[k, j])
 //! y[i, j] = contract(k: x * p)   →    if rows > 2:   p = pack(w);  y[i, j] = contract(k: x * p)
 //! ```
 //!
-//! A few rows want one wide register tile and nothing packed at run time. Many want the opposite. Both variants
-//! read the same packed weights, and write the same tensors.
+//! A few rows want one wide register tile, tasks along the columns and nothing copied at run time. Many want the
+//! opposite. A variant covers a *span*: consecutive maps whose contractions have the same rows, such as all of a
+//! decoder. Both variants read the same packed weights, and leave the same results.
 
 use super::{
     chooser::Chooser,
@@ -16,125 +17,187 @@ use super::{
     register_tile::{row_axes, vector_axis},
 };
 use crate::{
-    Definition, Dim, Expr, Node, Tensor, Var,
-    tuning::variants::{FEW_ROWS, LARGE_BATCH, LONG_OPERAND},
+    Dim, Expr, Node, Tensor, Var,
+    analysis::vectors::lane_bytes,
+    tuning::{
+        contraction::FEWEST_PACKED_ROWS,
+        variants::{FEW_ROWS, FEWEST_ELEMENTS, LARGE_BATCH, LONG_OPERAND, MOST_COPY_NODES},
+    },
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 
-type Maps = Vec<(Tensor, Expr)>;
+/// A map and its formula.
+type Map = (Tensor, Expr);
+type Sizes = Vec<(Var, Dim)>;
 
 /// The kernels for a run of maps. Those that `escapes` are also read by something else.
 pub fn kernels(maps: &[Tensor], escapes: &dyn Fn(Tensor) -> bool, chooser: &Chooser) -> Vec<Kernel> {
-    let maps: Maps = maps.iter().map(|&map| (map, map.body().expect("a map has a formula"))).collect();
-    let mut readers: FxHashMap<Tensor, Vec<Tensor>> = FxHashMap::default();
-    for &(map, body) in &maps {
-        body.loads().into_iter().for_each(|(source, _)| readers.entry(source).or_default().push(map));
+    let maps: Vec<Map> = maps.iter().map(|&map| (map, map.body().expect("a map has a formula"))).collect();
+    in_variants(&maps, escapes, &[], &chooser.assuming(long_operands(&maps, &chooser.cost)))
+}
+
+/// Likewise, where the `settled` rows are known to be many.
+fn in_variants(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, settled: &[Dim], chooser: &Chooser) -> Vec<Kernel> {
+    let mut last_read = FxHashMap::default();
+    for (position, (_, body)) in maps.iter().enumerate() {
+        last_read.extend(body.loads().into_iter().map(|(source, _)| (source, position)));
     }
-    let mut kernels: Vec<Kernel> = Vec::new();
-    for kernel in group::kernels(&maps, escapes, chooser) {
-        let own: Maps = kernel.stages.iter().map(|stage| (stage.tensor, stage.body)).collect();
-        let is_kept = |tensor: Tensor| kernel.stages.iter().any(|stage| stage.tensor == tensor && !stage.is_local);
-        let long = long_operands(&own, &chooser.cost);
-        let Some(rows) = deciding_rows(&kernel) else {
-            if long.is_empty() {
-                kernels.push(kernel);
-            } else {
-                kernels.extend(group::kernels(&own, &is_kept, &chooser.assuming(long)));
-            }
+    let mut kernels = Vec::new();
+    for (span, rows) in spans(maps, settled, &chooser.cost) {
+        let escapes = |tensor: Tensor| escapes(tensor) || last_read.get(&tensor).is_some_and(|&at| at >= span.end);
+        let maps = &maps[span.clone()];
+        let Some(rows) = rows else {
+            kernels.extend(group::kernels(maps, &escapes, chooser));
             continue;
         };
-        let is_private = |tensor: Tensor| {
-            !escapes(tensor) && readers[&tensor].iter().all(|reader| own.iter().any(|(map, _)| map == reader))
-        };
         let has_many = rows.at_least(FEW_ROWS + 1);
-        let few = without_packing(&own, &is_private);
-        // A copy that only this kernel reads, and only with many rows, need not be made for few.
-        for earlier in kernels.iter_mut().filter(|earlier| earlier.condition.is(1)) {
-            let root = earlier.root().tensor;
-            let has_one_result = earlier.stages.iter().filter(|stage| !stage.is_local).count() == 1;
-            if has_one_result && reads(&own, root) && !reads(&few, root) && is_private(root) {
-                earlier.condition = has_many;
+        let for_few = chooser.assuming(ones(rows));
+        let few = group::kernels(&without_copies(maps, &escapes, &for_few.cost), &escapes, &for_few);
+        let for_many = chooser.assuming(many(rows, &chooser.cost));
+        let many = in_variants(maps, &escapes, &[settled, &[rows]].concat(), &for_many);
+        for (variant, condition) in [(few, has_many.not()), (many, has_many)] {
+            for mut kernel in variant {
+                kernel.conditions.insert(0, condition);
+                kernels.push(kernel);
             }
-        }
-        let ones = rows.vars().iter().map(|symbol| (symbol, 1.into())).chain(long.iter().copied()).collect();
-        let variants = [(few, ones, has_many.not()), (own, [long, many_rows(rows, &chooser.cost)].concat(), has_many)];
-        for (maps, sizes, condition) in variants {
-            let regrouped = group::kernels(&maps, &is_kept, &chooser.assuming(sizes));
-            kernels.extend(regrouped.into_iter().map(|kernel| Kernel { condition, ..kernel }));
         }
     }
     kernels
 }
 
-/// Large sizes for the symbols that are the depth or the width of a contraction among `maps`.
-fn long_operands(maps: &[(Tensor, Expr)], cost: &CostModel) -> Vec<(Var, Dim)> {
-    let mut extents = Vec::new();
-    for &(tensor, body) in maps {
-        let Some(contraction) = body.contraction() else { continue };
-        extents.extend(contraction.depth.iter().map(|var| var.extent()));
-        extents.extend(vector_axis(tensor).map(|axis| tensor.dim(axis)));
+/// Cuts `maps` into spans, each with the rows that decide between its variants, if it has any.
+fn spans(maps: &[Map], settled: &[Dim], cost: &CostModel) -> Vec<(Range<usize>, Option<Dim>)> {
+    let mut spans: Vec<(Range<usize>, Option<Dim>)> = Vec::new();
+    // The maps since the last contraction go with a neighbour that has variants, and by preference with the next.
+    let mut loose = 0;
+    for (position, &map) in maps.iter().enumerate().filter(|(_, (_, body))| body.contraction().is_some()) {
+        let rows = deciding_rows(map, cost).filter(|rows| !settled.contains(rows));
+        let follows = |known: Dim| {
+            rows_of(map).is_some_and(|rows| {
+                may_be_few(symbolic_part(rows)) && known.exact_quotient(symbolic_part(rows)).is_some()
+            })
+        };
+        match spans.last_mut() {
+            Some((span, known)) if known.map_or(rows.is_none(), follows) => span.end = position + 1,
+            Some((span, _)) if rows.is_none() => {
+                // What lies just before a contraction is its packing.
+                let packings = maps[loose..position].iter().rev().take_while(|(_, body)| body.only_moves_data());
+                span.end = position - packings.count();
+                let start = span.end;
+                spans.push((start..position + 1, None));
+            }
+            _ => spans.push((loose..position + 1, rows)),
+        }
+        loose = position + 1;
     }
-    extents.retain(|&extent| cost.size(extent) < LONG_OPERAND as f64);
-    extents.into_iter().filter_map(Dim::as_var).map(|symbol| (symbol, LONG_OPERAND.into())).collect()
-}
-
-/// The rows or columns, along `axes`, that a contraction's panels must serve: many, if a call may have many.
-pub fn most_of(axes: &[Var], cost: &CostModel) -> f64 {
-    let rows = count(axes);
-    let sizes = if may_be_few(rows) { many_rows(rows, cost) } else { Vec::new() };
-    cost.size(rows.substitute(&sizes))
+    match spans.last_mut() {
+        Some((span, _)) => span.end = maps.len(),
+        None => spans.push((0..maps.len(), None)),
+    }
+    spans
 }
 
 fn count(axes: &[Var]) -> Dim {
     axes.iter().fold(1.into(), |rows: Dim, axis| rows * axis.extent())
 }
 
-/// Whether `rows` is a batch, a length or both. The rows of an image have more factors, and are never few.
+fn rows_of((tensor, body): Map) -> Option<Dim> {
+    Some(count(&row_axes(tensor, &body.contraction()?)))
+}
+
+/// `rows` without its constant factor, such as the heads that share their keys.
+fn symbolic_part(rows: Dim) -> Dim {
+    match &rows.terms()[..] {
+        [term] if (1..=4 * FEW_ROWS).contains(&term.coefficient) => rows / term.coefficient,
+        _ => rows,
+    }
+}
+
+/// Whether `rows` is a batch, a length or both. The rows of an image have two lengths, and are never few.
 fn may_be_few(rows: Dim) -> bool {
     let [term] = &rows.terms()[..] else { return false };
     let are_symbols = term.factors.iter().all(|&factor| Dim::from(factor).as_var().is_some());
     let lengths = term.factors.iter().filter(|&&factor| Dim::from(factor).estimate() > 1).count();
     let is_plain = are_symbols && (1..=2).contains(&term.factors.len()) && lengths <= 1;
-    is_plain && term.coefficient <= FEW_ROWS && rows.range().low <= FEW_ROWS.into()
+    is_plain && term.coefficient == 1 && rows.at_least(FEW_ROWS + 1).constant().is_none()
+}
+
+/// The rows of a contraction, if a call decides whether they are few, and it still has much to do when they are.
+fn deciding_rows(map: Map, cost: &CostModel) -> Option<Dim> {
+    let rows = Some(symbolic_part(rows_of(map)?)).filter(|&rows| may_be_few(rows))?;
+    let packed = map.1.contraction()?.factors[1];
+    let indices: Vec<Var> = packed.vars().iter().filter(|var| var.is_index()).collect();
+    (cost.assuming(ones(rows)).domain(&indices) >= FEWEST_ELEMENTS).then_some(rows)
+}
+
+fn ones(rows: Dim) -> Sizes {
+    rows.vars().iter().map(|symbol| (symbol, 1.into())).collect()
 }
 
 /// Sizes at which `rows` are many, if their typical ones make them few.
-fn many_rows(rows: Dim, cost: &CostModel) -> Vec<(Var, Dim)> {
-    let are_few = cost.size(rows) <= FEW_ROWS as f64;
-    rows.vars().iter().next_back().filter(|_| are_few).map(|symbol| (symbol, LARGE_BATCH.into())).into_iter().collect()
+fn many(rows: Dim, cost: &CostModel) -> Sizes {
+    let last = rows.vars().iter().next_back().filter(|_| cost.size(rows) <= FEW_ROWS as f64);
+    last.map(|symbol| (symbol, LARGE_BATCH.into())).into_iter().collect()
 }
 
-/// The rows of the kernel's first contraction for which the call decides whether they are few.
-fn deciding_rows(kernel: &Kernel) -> Option<Dim> {
-    let mut all =
-        kernel.stages.iter().filter_map(|stage| Some(count(&row_axes(stage.tensor, &stage.body.contraction()?))));
-    all.find(|&rows| may_be_few(rows) && rows.at_least(FEW_ROWS + 1).constant().is_none())
+/// The rows or columns, along `axes`, that a contraction's panels must serve: many, if a call may have many.
+pub fn most_of(axes: &[Var], cost: &CostModel) -> f64 {
+    let rows = count(axes);
+    let sizes = if may_be_few(symbolic_part(rows)) { many(symbolic_part(rows), cost) } else { Vec::new() };
+    cost.assuming(sizes).size(rows)
 }
 
-fn reads(maps: &[(Tensor, Expr)], tensor: Tensor) -> bool {
-    maps.iter().any(|(_, body)| body.loads().iter().any(|(source, _)| *source == tensor))
+/// Large sizes for the symbols that are the depth or the width of a product of two run-time operands.
+fn long_operands(maps: &[Map], cost: &CostModel) -> Sizes {
+    let mut extents = Vec::new();
+    let mut rows = Vec::new();
+    for &(tensor, body) in maps {
+        let Some(contraction) = body.contraction() else { continue };
+        extents.extend(contraction.depth.iter().map(|var| var.extent()));
+        extents.extend(vector_axis(tensor).map(|axis| tensor.dim(axis)));
+        if contraction.factors[1].is_constant() {
+            rows.extend(rows_of((tensor, body)));
+        }
+    }
+    let short = extents.into_iter().filter(|&extent| cost.size(extent) < LONG_OPERAND as f64);
+    // A size that weights are tiled for stays as it is, or they would have too few tasks.
+    let symbols = short.filter_map(Dim::as_var).filter(|&symbol| !rows.iter().any(|rows| rows.uses(symbol)));
+    symbols.map(|symbol| (symbol, LONG_OPERAND.into())).collect()
 }
 
-/// `maps`, in which each contraction reads what it would have packed at run time from where that lies.
-fn without_packing(maps: &[(Tensor, Expr)], is_private: &dyn Fn(Tensor) -> bool) -> Maps {
-    let mut result: Maps = maps.iter().map(|&(tensor, body)| (tensor, unpacked(body, maps).unwrap_or(body))).collect();
-    let before = result.clone();
-    result.retain(|&(tensor, _)| !reads(maps, tensor) || reads(&before, tensor) || !is_private(tensor));
-    result
+/// `maps`, in which a contraction of few rows reads from where it lies what it would have copied at run time.
+fn without_copies(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, cost: &CostModel) -> Vec<Map> {
+    let is_light =
+        |body: Expr| body.nodes().len() <= MOST_COPY_NODES && body.loads().len() == 1 && !body.has_reduction();
+    let copies: FxHashSet<Tensor> =
+        maps.iter().filter(|&&(tensor, body)| !escapes(tensor) && is_light(body)).map(|&(tensor, _)| tensor).collect();
+    let has_few_rows = |map: Map| rows_of(map).is_some_and(|rows| cost.size(rows) <= 2.0 * FEWEST_PACKED_ROWS);
+    let mut read = FxHashSet::default();
+    let mut kept = Vec::new();
+    for &(tensor, body) in maps.iter().rev() {
+        if escapes(tensor) || read.contains(&tensor) {
+            let body = if has_few_rows((tensor, body)) { unpacked(body, &copies).unwrap_or(body) } else { body };
+            read.extend(body.loads().into_iter().map(|(source, _)| source));
+            kept.push((tensor, body));
+        }
+    }
+    kept.reverse();
+    kept
 }
 
-/// `formula` with its contraction as a plain sum over the source of its panels, if a copy makes those.
-fn unpacked(formula: Expr, neighbours: &[(Tensor, Expr)]) -> Option<Expr> {
+/// `formula` with its contraction as a plain sum over the source of its panels, if those are one of `copies`.
+fn unpacked(formula: Expr, copies: &FxHashSet<Tensor>) -> Option<Expr> {
     let mut contraction = formula.contraction()?;
     let node = Expr::from(contraction.clone());
-    let Node::Load(panels, index) = contraction.factors[1].node() else { return None };
-    let Definition::Stored(copy) = panels.definition() else { return None };
-    let Node::Load(source, _) = copy.node() else { return None };
-    // Outside this kernel, a source that a map computes may exist only in the scratch of the copy's kernel.
-    let is_beside = neighbours.iter().any(|&(tensor, _)| tensor == panels);
-    if !is_beside && matches!(source.definition(), Definition::Stored(_)) {
+    let Node::Load(panels, _) = contraction.factors[1].node() else { return None };
+    if !copies.contains(&panels) {
         return None;
     }
-    contraction.factors[1] = panels.inlined_at(&index);
-    Some(formula.replace(node, contraction.as_sum()))
+    let through_copy = |source: Tensor, index: &[Dim]| copies.contains(&source).then(|| source.inlined_at(index));
+    while contraction.factors[1].loads().iter().any(|(source, _)| copies.contains(source)) {
+        contraction.factors[1] = contraction.factors[1].rewrite_loads(through_copy);
+    }
+    let sum = formula.replace(node, contraction.as_sum());
+    (lane_bytes(sum) == lane_bytes(formula)).then_some(sum)
 }

@@ -14,15 +14,15 @@ use rustc_hash::FxHashMap;
 
 type Verdict = Result<(), String>;
 
-/// For each map that is in memory, the sum of the conditions under which it has been written.
-type Written = FxHashMap<Tensor, Vec<Dim>>;
+/// For each map that is in memory, the conditions of each kernel that has written it.
+type Written = FxHashMap<Tensor, Vec<Vec<Dim>>>;
 
 impl Schedule {
     pub fn verify(&self, machine: &Machine) -> Verdict {
         self.graph.verify()?;
         let mut written = Written::default();
         region(&self.items, &mut written, machine)?;
-        self.graph.outputs.iter().try_for_each(|output| is_ready(output.storage, 1.into(), &written))
+        self.graph.outputs.iter().try_for_each(|output| is_ready(output.storage, &[], &written))
     }
 }
 
@@ -30,13 +30,19 @@ fn require(holds: bool, stage: &Stage, fault: &str) -> Verdict {
     if holds { Ok(()) } else { Err(format!("{:?} {fault}", stage.tensor)) }
 }
 
-fn is_ready(tensor: Tensor, condition: Dim, written: &Written) -> Verdict {
-    let covers = |conditions: &Vec<Dim>| {
-        let is_always = |&one: &Dim| one.is(1) || conditions.contains(&one.not());
-        conditions.contains(&condition) || conditions.iter().any(is_always)
-    };
+/// Whether some of `writers` runs whenever `conditions` hold.
+fn covers(writers: &[Vec<Dim>], conditions: &[Dim]) -> bool {
+    let may_run = |writer: &&Vec<Dim>| !writer.iter().any(|needed| conditions.contains(&needed.not()));
+    let Some(writer) = writers.iter().find(may_run) else { return false };
+    match writer.iter().find(|needed| !conditions.contains(needed)) {
+        Some(&open) => [open, open.not()].into_iter().all(|case| covers(writers, &[conditions, &[case]].concat())),
+        None => true,
+    }
+}
+
+fn is_ready(tensor: Tensor, conditions: &[Dim], written: &Written) -> Verdict {
     let is_computed = tensor.body().is_some() && !tensor.is_constant();
-    if !is_computed || written.get(&tensor).is_some_and(covers) {
+    if !is_computed || written.get(&tensor).is_some_and(|writers| covers(writers, conditions)) {
         Ok(())
     } else {
         Err(format!("{tensor:?} may be read before it is written"))
@@ -52,10 +58,10 @@ fn region(items: &[Item], written: &mut Written, machine: &Machine) -> Verdict {
                     loops(kernel, stage, machine)?;
                 }
                 let results = kernel.stages.iter().filter(|stage| !stage.is_local);
-                results.for_each(|stage| written.entry(stage.tensor).or_default().push(kernel.condition));
+                results.for_each(|stage| written.entry(stage.tensor).or_default().push(kernel.conditions.clone()));
             }
             Item::Step(step, regions) => {
-                step.operands().into_iter().try_for_each(|tensor| is_ready(tensor, 1.into(), written))?;
+                step.operands().into_iter().try_for_each(|tensor| is_ready(tensor, &[], written))?;
                 regions.iter().try_for_each(|items| region(items, written, machine))?;
             }
         }
@@ -69,7 +75,7 @@ fn reads(kernel: &Kernel, position: usize, written: &Written) -> Verdict {
     let axes = stage.tensor.axes();
     for (source, index) in stage.body.loads() {
         let Some(producer) = kernel.stages[..position].iter().find(|earlier| earlier.tensor == source) else {
-            is_ready(source, kernel.condition, written)?;
+            is_ready(source, &kernel.conditions, written)?;
             continue;
         };
         let in_place = |(&theirs, &own): (&usize, &usize)| index[theirs] == axes[own].into();

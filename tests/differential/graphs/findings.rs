@@ -6,7 +6,7 @@ use super::{
     generator::Generator,
 };
 use crate::{back_end::BackEnd, isolated};
-use aotc_frontend::proto::tensor_proto::DataType::{Bool, Float, Int8, Int32, Uint8};
+use aotc_frontend::proto::tensor_proto::DataType::{Bool, Double, Float, Int8, Int32, Uint8};
 
 /// `build` gives the outputs.
 fn agrees(build: impl FnOnce(&mut Generator) -> Option<Vec<Id>> + Send) {
@@ -124,6 +124,57 @@ fn wide_dilations_mostly_meet_padding() {
             outputs.push(g.node("ConvInteger", &[codes, w, zero], window())?);
         }
         g.make_dynamic(x, 3);
+        Some(outputs)
+    });
+}
+
+/// Lookups that were written out from one share an index, and are all checked ahead of the loop along the lanes.
+#[test]
+fn written_out_lookups_keep_their_own_positions() {
+    agrees(|g| {
+        let table = g.input(Float, &[11, 40]);
+        let rows = g.operand(Int32, &[5, 3], Data::Between(0, 10), 0);
+        let bags = g.node("Gather", &[table, rows], vec![])?;
+        let axes = g.list(&[1]);
+        Some(vec![g.node("ReduceSum", &[bags, axes], vec![])?])
+    });
+}
+
+/// Sizes on both sides of each tile's edge, in every shape that a window or a strided load can take.
+#[test]
+fn long_windows_share_their_loops() {
+    agrees(|g| {
+        let mut outputs = Vec::new();
+        for (channels, filters, side, stride) in [(3, 1, 7, 1), (17, 0, 9, 1), (2, 0, 6, 2), (4, 3, 3, 1)] {
+            let x = g.input(Float, &[1, channels, 13, 37]);
+            let window = || vec![("pads", Ints(vec![side / 2, 1, 2, side / 2])), ("strides", Ints(vec![stride; 2]))];
+            let groups = if filters == 0 { channels } else { 1 };
+            let w = g.constant(Float, &[filters.max(groups), channels / groups, side, side], Data::Noise(0.1));
+            outputs.push(g.node("Conv", &[x, w], [window(), vec![("group", Int(groups))]].concat())?);
+            for pool in ["MaxPool", "AveragePool"] {
+                outputs.push(g.node(pool, &[x], [window(), vec![("kernel_shape", Ints(vec![side; 2]))]].concat())?);
+            }
+            if stride == 1 {
+                g.make_dynamic(x, 3);
+            }
+        }
+        Some(outputs)
+    });
+}
+
+/// One library serves a row and many, with and without packing, in lanes of both widths.
+#[test]
+fn both_variants_of_a_product_agree() {
+    agrees(|g| {
+        let mut outputs = Vec::new();
+        for (kind, rows) in [(Float, 1), (Float, 9), (Double, 2), (Double, 7)] {
+            let x = g.input(kind, &[rows, 70]);
+            let weights = g.constant(kind, &[70, 45], Data::Noise(0.1));
+            let hidden = g.node("MatMul", &[x, weights], vec![])?;
+            let keys = g.input(kind, &[53, 45]);
+            outputs.push(g.node("Gemm", &[hidden, keys], vec![("transB", Int(1))])?);
+            g.make_dynamic(x, 0);
+        }
         Some(outputs)
     });
 }

@@ -47,10 +47,8 @@ impl LongSum {
             position = position.checked_sub(1)?;
         }
         let var = vars[position];
-        let nodes = term.nodes();
-        let nested = nodes.iter().flat_map(|expr| expr.node().bound_vars().to_vec());
         // An index that another one's extent depends on has to keep its name.
-        if vars.iter().copied().chain(nested).any(|other| other.extent().uses(var)) {
+        if vars.iter().any(|other| other.extent().uses(var)) || term.has_extent_using(var) {
             return None;
         }
         let longest = (room * stride_of(position)) as i64;

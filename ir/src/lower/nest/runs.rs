@@ -44,6 +44,20 @@ impl Run {
         done[&formula]
     }
 
+    /// The start and length of each run, if those are known now and there are at most so many.
+    pub fn known_bounds(&self, most: usize) -> Option<Vec<(i64, i64)>> {
+        let extent = self.var.extent().constant()?;
+        let mut runs = Vec::new();
+        let mut start = 0;
+        while start < extent && runs.len() < most {
+            let mut limits = self.limits.iter().map(|limit| limit.substitute(&[(self.start, start.into())]).constant());
+            let length = limits.try_fold(extent - start, |length, limit| Some(length.min(limit?)))?;
+            runs.push((start, length));
+            start += length;
+        }
+        (start == extent).then_some(runs)
+    }
+
     fn dim(&mut self, dim: Dim, formula: Expr) -> Dim {
         if !dim.uses(self.var) {
             return dim;

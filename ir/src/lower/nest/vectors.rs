@@ -2,7 +2,7 @@
 
 use super::{padding::choose_pointers, runs::Run};
 use crate::{
-    Dim, Expr, Var,
+    Dim, Expr, Node, Var,
     expr::certain_nodes,
     loops::Builder,
     lower::{
@@ -10,7 +10,7 @@ use crate::{
         integer::Integers,
     },
     schedule::nest::Store,
-    tuning::loops::CHAINS,
+    tuning::loops::{CHAINS, MOST_WRITTEN_RUNS},
 };
 
 fn substituted(stores: &[Store], var: Var, value: Dim) -> Vec<Store> {
@@ -61,10 +61,47 @@ pub fn side_by_side(e: &mut Emitter, across: Var, count: usize, inner: Var, stor
 
 /// Performs `stores` for every value of `var`, whose extent is at least 1, so many vectors `together`.
 pub fn vector_loop(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
+    let Some(lookup) = invariant_lookup(stores, var) else { return in_runs(e, var, stores, together) };
+    let Node::Lookup { var: index, position, fault, body } = lookup.node() else { unreachable!("this is a lookup") };
+    // Lookups that were written out from one share their index, and each must now keep its own value.
+    let own = Var::index("at", index.extent());
+    let body = body.substitute(&[(index, own.into())]);
+    let position = e.value(position);
+    e.lookup(own, position, &fault, |e, is_inside| {
+        // The run has failed, but later stages still read what this one leaves.
+        let value = |old: Expr| if is_inside { old.replace(lookup, body) } else { Expr::constant(old.dtype(), 0) };
+        let stores: Vec<Store> = stores.iter().map(|&store| Store { value: value(store.value), ..store }).collect();
+        vector_loop(e, var, &stores, if is_inside { together } else { 1 });
+        Vec::new()
+    });
+}
+
+/// A lookup that can be checked once for the whole loop over `var`.
+fn invariant_lookup(stores: &[Store], var: Var) -> Option<Expr> {
+    let [store] = stores else { return None };
+    certain_nodes(store.value).into_iter().find(|expr| match expr.node() {
+        Node::Lookup { var: index, position, body, .. } => {
+            expr.uses(var) && !position.uses(var) && !body.has_extent_using(index)
+        }
+        _ => false,
+    })
+}
+
+/// A [`vector_loop`], cut wherever a condition changes.
+fn in_runs(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
     let mut run = Run::new(var, e.lanes() + 1);
     let within: Vec<Store> = stores.iter().map(|store| store.map(|formula| run.within(formula))).collect();
     if run.limits.is_empty() {
         return uncut(e, var, stores, together);
+    }
+    let is_copy = matches!(stores, [store] if store.value.only_moves_data());
+    if let Some(known) = run.known_bounds(MOST_WRITTEN_RUNS).filter(|_| is_copy) {
+        for (start, length) in known {
+            let step = Var::index("j", length);
+            let at_start = substituted(&within, run.start, start.into());
+            uncut(e, step, &substituted(&at_start, run.step, step.into()), together);
+        }
+        return;
     }
     let extent = e.integer(var.extent());
     let zero = e.code.int(0);

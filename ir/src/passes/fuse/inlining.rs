@@ -72,6 +72,8 @@ impl Inlining {
             None if self.body.has_reduction() => self.can_host_reduction(site),
             // Narrow weights are decoded where they are packed.
             None if site.is_reused_factor => self.tensor.is_constant() && self.is_same_region,
+            // A table of them is decoded only where it is read.
+            None if self.tensor.is_constant() && site.evaluations <= self.tensor.estimated_count() => true,
             None => self.is_only_use || is_cheap_to_repeat(self.tensor),
         })
     }

@@ -47,7 +47,7 @@ pub fn in_blocks(
             let outgrows_cache = steps * distance > cost.machine.l2_bytes as f64;
             (ROWS_PER_BLOCK, is_read_once && distance >= FAR_BYTES && outgrows_cache)
         } else {
-            (TERMS_PER_BLOCK, cost.domain(order) < tasks::WANTED / 2.0)
+            (TERMS_PER_BLOCK, cost.domain(order) < tasks::THREADS / 2.0)
         };
         if !chooser.follows(is_faster && steps >= 4.0 * block as f64) {
             continue;

@@ -128,7 +128,7 @@ impl Columns {
         let elements: f64 = broadcast.loads().iter().map(|(source, _)| cost.domain(&source.axes())).sum();
         let taps = (self.reads(cost) / elements).max(1.0);
         let reads = taps * (cost.size(column.extent()) / panels.columns as f64).ceil();
-        if chooser.follows(reads > 2.0 && steps >= 16.0) {
+        if chooser.follows(reads >= 3.0 && steps >= 16.0) {
             broadcast = broadcast.rewrite_loads(|source, index| transposed(source, index, inner, output));
         }
         let depth = self.contraction.depth.clone();

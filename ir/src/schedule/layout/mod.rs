@@ -13,6 +13,7 @@
 mod blocks;
 mod borders;
 mod contraction;
+mod outputs;
 mod packings;
 mod strides;
 
@@ -32,6 +33,7 @@ use crate::{
 use blocks::in_blocks;
 use borders::with_padded_copies;
 use contraction::Columns;
+use outputs::with_outputs_in_place;
 use packings::Packings;
 use strides::{load_cycles, with_contiguous_loads, with_contiguous_terms};
 
@@ -65,7 +67,8 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewri
             return output.keep(tensor, body);
         }
         // Any other order would take this very copy again.
-        if tensor.is_pinned() && matches!(body.node(), Node::Load(..)) {
+        let has_known_rows = tensor.shape().last().is_some_and(|width| width.constant().is_some());
+        if tensor.is_pinned() && body.only_moves_data() && (has_known_rows || matches!(body.node(), Node::Load(..))) {
             return output.keep(tensor, body);
         }
         // Splitting everything shows which splits matter, and only those are kept.
@@ -99,7 +102,7 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewri
         let replacement = split.store(tensor, &order, output);
         output.finish(tensor, replacement)
     });
-    packings.shared_with_all_readers(graph)
+    with_outputs_in_place(packings.shared_with_all_readers(graph))
 }
 
 impl Lanes {

@@ -1,0 +1,36 @@
+//! Computes an output in its place, where it would be a plain copy of a map that others read too.
+//!
+//! ```text
+//! t = concat(past, new);  y = f(t);  output = t   →   output = concat(past, new);  y = f(output)
+//! ```
+//!
+//! The outputs' memory is found just before the first of them is written, so no size may be bound or checked later.
+
+use crate::{
+    Definition, Node, Tensor,
+    graph::{Graph, Step},
+    passes::rewriter::{Replacement, rewrite_maps},
+};
+use rustc_hash::FxHashMap;
+
+pub fn with_outputs_in_place(graph: Graph) -> Graph {
+    let as_map = |step: &Step| if let Step::Map(tensor) = step { Some(*tensor) } else { None };
+    let last_maps: Vec<Tensor> = graph.steps.iter().rev().map_while(as_map).collect();
+    // For each map that takes the place of an output, that output.
+    let mut copies: FxHashMap<Tensor, Tensor> = FxHashMap::default();
+    for output in graph.outputs.iter().map(|port| port.storage) {
+        let Some(Node::Load(source, index)) = output.body().map(|body| body.node()) else { continue };
+        let is_same = source.shape() == output.shape() && index == Tensor::coordinates(&output.shape());
+        if is_same && matches!(source.definition(), Definition::Stored(_)) && last_maps.contains(&source) {
+            copies.entry(source).or_insert(output);
+        }
+    }
+    if copies.is_empty() {
+        return graph;
+    }
+    let mut placed: FxHashMap<Tensor, Replacement> = FxHashMap::default();
+    rewrite_maps(&graph, |tensor, body, output| match copies.get(&tensor) {
+        Some(&copy) => placed.entry(copy).or_insert(output.keep(copy, body)).clone(),
+        None => placed.remove(&tensor).unwrap_or_else(|| output.keep(tensor, body)),
+    })
+}
