@@ -12,7 +12,7 @@ install_packages gcc g++ libc6-dev qemu-user elfutils musl-tools valgrind
 # The other platforms' files are linked by LLVM and MinGW, and run under Wine or on an emulated board.
 install_packages wine wine64 gcc-mingw-w64-x86-64-win32 lld-19 llvm-19 qemu-system-arm cmake
 use_wine
-install_packages chromium fonts-dejavu-core
+install_packages chromium firefox-esr fonts-dejavu-core
 # Playwright needs Node 20, which Debian has from 13 on.
 command -v npm >/dev/null || install_packages nodejs npm
 npm ci --prefix tests/wasm --ignore-scripts --no-audit --no-fund

@@ -21,6 +21,9 @@ pub struct Options {
     pub from: Vec<String>,
     /// Tensors that become the outputs.
     pub to: Vec<String>,
+    /// Inputs that stay in the context, each with the output that is its next value. One `*` may stand for the
+    /// same text in both names.
+    pub state: Vec<(String, String)>,
     /// Whether 3×3 convolutions may use Winograd's algorithm, which rounds a little more.
     pub winograd: bool,
     /// For aotc's own tests: draws a legal schedule at random, from this seed.
@@ -40,6 +43,7 @@ impl Default for Options {
             input_shapes: BTreeMap::new(),
             from: Vec::new(),
             to: Vec::new(),
+            state: Vec::new(),
             winograd: true,
             random_schedule: None,
             profile: false,

@@ -99,7 +99,7 @@ fn module(compiled: &Compiled, path: &Path) -> Result<(Linked, Vec<Companion>), 
         let path = path.with_file_name(format!("{}.{extension}", compiled.prefix));
         Companion { role: "loader", path, bytes: text.into() }
     };
-    let companions = wasm::companions(&compiled.program).into_iter().map(companion).collect();
+    let companions = wasm::companions(compiled).into_iter().map(companion).collect();
     Ok((Linked { head: binary.head, tail: binary.tail, build_id: None }, companions))
 }
 

@@ -13,7 +13,7 @@ use aotc_ir::{
     schedule::{Policy, Schedule, schedule},
 };
 use aotc_runtime_stub::{
-    Prefix, Settings, Stub,
+    Prefix, Settings, Stub, arrange_state,
     levels::{self, Variant},
 };
 use aotc_targets::{System, Target};
@@ -55,10 +55,16 @@ pub fn for_one_level(
     if options.profile && target.system() == System::Wasm {
         return Err(Error::Usage("only a native library can be timed kernel by kernel".into()));
     }
+    if options.profile && !options.state.is_empty() {
+        return Err(Error::Usage(
+            "one call is timed over and over; leave out --state, and give sizes with --at".into(),
+        ));
+    }
     let prefix = options.prefix.parse().map_err(Error::Usage)?;
 
     // Import has already composed the views and turned shape arithmetic into symbols.
-    let Imported { graph, metadata, external_files } = import(model, options)?;
+    let Imported { mut graph, metadata, external_files } = import(model, options)?;
+    let state_count = arrange_state(&mut graph, &options.state).map_err(|cause| Error::refused(model, cause))?;
     let graph = passes::hoist_checks(&graph);
     let graph = passes::quantized_products(&graph);
     let graph = passes::byte_products(&graph, &machine);
@@ -72,7 +78,7 @@ pub fn for_one_level(
     if let Some(shared) = shared {
         shared.adopt(&mut program).map_err(|fault| Error::refused(model, fault))?;
     }
-    let settings = Settings { prefix: &prefix, target, is_profiled: options.profile, metadata: &metadata };
+    let settings = Settings { prefix: &prefix, target, is_profiled: options.profile, state_count, metadata: &metadata };
     let stub = aotc_runtime_stub::add_to(&mut program, &settings).map_err(|cause| Error::refused(model, cause))?;
 
     Ok(Compiled { model: model.into(), external_files, target, prefix, schedule, program, stub, levels: Vec::new() })

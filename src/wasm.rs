@@ -37,6 +37,7 @@ pub fn module(compiled: &Compiled) -> Result<Binary, Error> {
 }
 
 /// The extension and the text of each file that goes beside the module.
-pub fn companions(program: &Program) -> Vec<(&'static str, String)> {
-    vec![("mjs", aotc_runtime_stub::LOADER.into()), ("d.mts", aotc_runtime_stub::declarations(program))]
+pub fn companions(compiled: &Compiled) -> Vec<(&'static str, String)> {
+    let declarations = aotc_runtime_stub::declarations(&compiled.program, &compiled.stub);
+    vec![("mjs", aotc_runtime_stub::LOADER.into()), ("d.mts", declarations)]
 }

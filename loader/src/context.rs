@@ -1,7 +1,7 @@
 //! Running a model.
 
 use crate::{
-    Error, Library, Tensor,
+    Error, Library, Port, Tensor,
     ffi::{Cancel, OUT_OF_MEMORY, RawTensor},
 };
 use std::{
@@ -71,39 +71,77 @@ impl Context {
     /// If an input has the wrong type or shape, an index in the data is out of range, memory runs out, the
     /// CPU is too old, or the run is cancelled. The context stays usable.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor<'_>>, Error> {
-        let mut aligned_copies: Vec<Vec<u64>> = Vec::new();
-        let describe = |tensor: &Tensor| {
-            let mut data = tensor.bytes().as_ptr();
-            if !data.addr().is_multiple_of(tensor.dtype().bits().div_ceil(8) as usize) {
-                aligned_copies.push(bytemuck::pod_collect_to_vec(tensor.bytes()));
-                data = aligned_copies[aligned_copies.len() - 1].as_ptr().cast();
-            }
-            let shape = tensor.shape().as_ptr();
-            let rank = tensor.shape().len().try_into().unwrap_or(-1);
-            RawTensor { data, capacity: tensor.bytes().len(), shape, rank, dtype: tensor.dtype().code() }
-        };
-        let inputs: Vec<RawTensor> = inputs.iter().map(describe).collect();
-        let functions = self.handle.library.functions;
-        let context = self.handle.raw.as_ptr();
-        let mut outputs = vec![UNPLACED; self.handle.library.outputs().len()];
+        let Handle { library, raw } = &*self.handle;
+        let given = Given::new(inputs);
+        let inputs = &given.tensors;
+        let mut outputs = vec![UNPLACED; library.outputs().len()];
         // SAFETY: the counts and capacities are true and the data is aligned. The library checks the rest.
-        let status =
-            unsafe { (functions.run)(context, inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), outputs.len()) };
-        if status != 0 {
-            // SAFETY: the message is a C string that lasts until the next run.
-            let message = unsafe { CStr::from_ptr((functions.error)(context)) };
-            return Err(Error::Run { status, message: message.to_string_lossy().into() });
+        let status = unsafe {
+            (library.functions.run)(raw.as_ptr(), inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), outputs.len())
+        };
+        self.check(status)?;
+        // SAFETY: the call has just succeeded, and the borrow of `self` rules out another.
+        unsafe { self.borrow(&outputs, library.outputs()) }
+    }
+
+    /// Starts the [state](Library::state) again, and keeps its memory.
+    pub fn reset(&mut self) {
+        if let Some(state) = self.handle.library.functions.state {
+            // SAFETY: the context is this library's, and no call is in progress.
+            unsafe { (state.reset)(self.handle.raw.as_ptr()) }
         }
-        let borrow = |(raw, port): (&RawTensor, &crate::Port)| {
-            // SAFETY: a run that succeeds points the shape and the data into the context, where they stay
-            // until the next run, which the borrow of `self` rules out.
-            let (shape, data) = unsafe {
-                let shape = items(raw.shape, port.shape.len());
-                (shape, items(raw.data, port.dtype.bytes_of(shape).unwrap_or(0)))
-            };
+    }
+
+    /// The state, in the order of [`Library::state`]. It borrows the context's memory.
+    ///
+    /// # Errors
+    ///
+    /// If there is no memory for the zeros of a state that has not started.
+    pub fn state(&mut self) -> Result<Vec<Tensor<'_>>, Error> {
+        let Handle { library, raw } = &*self.handle;
+        let Some(state) = library.functions.state else { return Ok(Vec::new()) };
+        let mut tensors = vec![UNPLACED; library.state().len()];
+        // SAFETY: the count is true, and no tensor has a buffer to be written.
+        self.check(unsafe { (state.get)(raw.as_ptr(), tensors.as_mut_ptr(), tensors.len()) })?;
+        // SAFETY: the call has just succeeded, and the borrow of `self` rules out another.
+        unsafe { self.borrow(&tensors, library.state()) }
+    }
+
+    /// Copies in what [`Context::state`] gave, in this context or another of the same model.
+    ///
+    /// # Errors
+    ///
+    /// If a tensor has the wrong type or shape, or memory runs out. The state then stays as it was.
+    pub fn set_state(&mut self, tensors: &[Tensor]) -> Result<(), Error> {
+        let Some(state) = self.handle.library.functions.state else {
+            return if tensors.is_empty() { Ok(()) } else { Err(Error::Tensor("the model has no state".into())) };
+        };
+        let given = Given::new(tensors);
+        // SAFETY: the count and the capacities are true. The library checks the rest.
+        self.check(unsafe { (state.set)(self.handle.raw.as_ptr(), given.tensors.as_ptr(), given.tensors.len()) })
+    }
+
+    fn check(&self, status: i32) -> Result<(), Error> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: the message is a C string that lasts until the next call.
+        let message = unsafe { CStr::from_ptr((self.handle.library.functions.error)(self.handle.raw.as_ptr())) };
+        Err(Error::Run { status, message: message.to_string_lossy().into() })
+    }
+
+    /// # Safety
+    ///
+    /// A call that succeeded has pointed the tensors into this context, and no other is made while the result lives.
+    unsafe fn borrow(&self, tensors: &[RawTensor], ports: &[Port]) -> Result<Vec<Tensor<'_>>, Error> {
+        let borrow = |(raw, port): (&RawTensor, &Port)| {
+            // SAFETY: the caller's promise.
+            let shape = unsafe { items(raw.shape, raw.rank as usize) };
+            // SAFETY: likewise, and the data is as long as the shape says.
+            let data = unsafe { items(raw.data, port.dtype.bytes_of(shape).unwrap_or(0)) };
             Tensor::from_bytes(port.dtype, shape, data)
         };
-        outputs.iter().zip(self.handle.library.outputs()).map(borrow).collect()
+        tensors.iter().zip(ports).map(borrow).collect()
     }
 
     /// The nanoseconds that each kernel has taken so far. Empty unless `aotc bench` compiled the model.
@@ -112,6 +150,30 @@ impl Context {
         let Some(profile) = self.handle.library.functions.profile else { return &[] };
         // SAFETY: the context has that many counters, and only a run changes them.
         unsafe { items((profile.counters)(self.handle.raw.as_ptr()), (profile.count)()) }
+    }
+}
+
+/// Tensors as the library takes them. They point into the originals, or into copies of those that are not aligned.
+struct Given {
+    tensors: Vec<RawTensor>,
+    _aligned_copies: Vec<Vec<u64>>,
+}
+
+impl Given {
+    fn new(tensors: &[Tensor]) -> Self {
+        let mut copies: Vec<Vec<u64>> = Vec::new();
+        let describe = |tensor: &Tensor| {
+            let mut data = tensor.bytes().as_ptr();
+            if !data.addr().is_multiple_of(tensor.dtype().bits().div_ceil(8) as usize) {
+                copies.push(bytemuck::pod_collect_to_vec(tensor.bytes()));
+                data = copies[copies.len() - 1].as_ptr().cast();
+            }
+            let shape = tensor.shape().as_ptr();
+            let rank = tensor.shape().len().try_into().unwrap_or(-1);
+            RawTensor { data, capacity: tensor.bytes().len(), shape, rank, dtype: tensor.dtype().code() }
+        };
+        let tensors = tensors.iter().map(describe).collect();
+        Self { tensors, _aligned_copies: copies }
     }
 }
 

@@ -23,11 +23,19 @@ pub struct Functions {
     pub destroy: unsafe extern "C" fn(*mut c_void),
     pub info: unsafe extern "C" fn() -> *const c_char,
     pub profile: Option<Profile>,
-    /// A library of the first release lacks this.
+    /// A library of the first release lacks these.
     pub cancel: Option<Cancel>,
+    pub state: Option<StateFunctions>,
 }
 
 pub type Cancel = unsafe extern "C" fn(*mut c_void);
+
+#[derive(Clone, Copy)]
+pub struct StateFunctions {
+    pub reset: unsafe extern "C" fn(*mut c_void),
+    pub get: unsafe extern "C" fn(*mut c_void, *mut RawTensor, usize) -> i32,
+    pub set: unsafe extern "C" fn(*mut c_void, *const RawTensor, usize) -> i32,
+}
 
 /// What a library that `aotc bench` compiled has besides.
 #[derive(Clone, Copy)]

@@ -63,7 +63,8 @@ impl std::error::Error for Error {}
 /// ```
 ///
 /// That links only what every release of aotc has written. Name the newer parts that you use after the prefix:
-/// `linked!("model", cancel)` lets its contexts have a [`Canceller`].
+/// `linked!("model", cancel)` lets its contexts have a [`Canceller`], and a model compiled with `--state` needs
+/// `linked!("model", state)`.
 #[macro_export]
 macro_rules! linked {
     (@add $functions:ident, $prefix:literal, cancel) => {{
@@ -72,6 +73,19 @@ macro_rules! linked {
             fn cancel(context: *mut ::std::ffi::c_void);
         }
         $crate::ffi::Functions { cancel: Some(cancel), ..$functions }
+    }};
+    (@add $functions:ident, $prefix:literal, state) => {{
+        use ::std::ffi::c_void;
+        use $crate::ffi::{Functions, RawTensor, StateFunctions};
+        unsafe extern "C" {
+            #[link_name = concat!($prefix, "_reset")]
+            fn reset(context: *mut c_void);
+            #[link_name = concat!($prefix, "_get_state")]
+            fn get(context: *mut c_void, tensors: *mut RawTensor, _: usize) -> i32;
+            #[link_name = concat!($prefix, "_set_state")]
+            fn set(context: *mut c_void, tensors: *const RawTensor, _: usize) -> i32;
+        }
+        Functions { state: Some(StateFunctions { reset, get, set }), ..$functions }
     }};
     ($prefix:literal $(, $part:ident)* $(,)?) => {{
         use ::std::ffi::{c_char, c_void};
@@ -88,7 +102,7 @@ macro_rules! linked {
             #[link_name = concat!($prefix, "_info")]
             fn info() -> *const c_char;
         }
-        let functions = Functions { create, run, error, destroy, info, profile: None, cancel: None };
+        let functions = Functions { create, run, error, destroy, info, profile: None, cancel: None, state: None };
         $(let functions = $crate::linked!(@add functions, $prefix, $part);)*
         // SAFETY: these are the functions of the model's header, and linked code is never unloaded.
         unsafe { $crate::Library::from_functions(functions) }

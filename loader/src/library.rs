@@ -2,7 +2,7 @@
 
 use crate::{
     Context, DType, Error,
-    ffi::{Functions, Profile},
+    ffi::{Functions, Profile, StateFunctions},
     metadata::{self, Key, Metadata},
     shared_object,
 };
@@ -21,6 +21,7 @@ struct Info {
     cpu: String,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    state: Vec<Port>,
     metadata: Metadata,
 }
 
@@ -72,6 +73,8 @@ impl Library {
                 unsafe { mapping.get(format!("{prefix}_{}", $name).as_bytes()) }.ok().map(|symbol| *symbol)
             };
         }
+        let state =
+            || Some(StateFunctions { reset: find!("reset")?, get: find!("get_state")?, set: find!("set_state")? });
         let functions = || {
             Some(Functions {
                 create: find!("create")?,
@@ -80,6 +83,7 @@ impl Library {
                 destroy: find!("destroy")?,
                 info: find!("info")?,
                 cancel: find!("cancel"),
+                state: state(),
                 profile: find!("profile")
                     .zip(find!("profile_count"))
                     .map(|(counters, count)| Profile { counters, count }),
@@ -100,6 +104,9 @@ impl Library {
         let json = unsafe { CStr::from_ptr((functions.info)()) };
         let info = Info::parse(json.to_bytes());
         let info = info.ok_or_else(|| Error::Load("its interface is newer than this version of aotc-loader".into()))?;
+        if !info.state.is_empty() && functions.state.is_none() {
+            return Err(Error::Load("the model has state; link it with linked!(PREFIX, state)".into()));
+        }
         Ok(Self { functions, info: info.into(), _mapping: None })
     }
 
@@ -114,6 +121,11 @@ impl Library {
 
     pub fn outputs(&self) -> &[Port] {
         &self.info.outputs
+    }
+
+    /// The inputs that `--state` keeps in the context.
+    pub fn state(&self) -> &[Port] {
+        &self.info.state
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -150,6 +162,7 @@ impl Info {
             cpu: info["cpu"].as_str()?.into(),
             inputs: ports("inputs")?,
             outputs: ports("outputs")?,
+            state: if info["state"].is_null() { Vec::new() } else { ports("state")? },
             metadata: Metadata::parse(&info["metadata"]),
         })
     }

@@ -41,9 +41,10 @@ def compile(
     target: str | None = None,
     cpu: str | None = None,
     dims: Mapping[str, int] | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
     from_tensors: Sequence[str] = (),
     to_tensors: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
     prefix: str = "model",
     winograd: bool = True,
 ) -> Path:
@@ -58,8 +59,9 @@ def compile(
     flags = [f"--output={compiled}", f"--prefix={prefix}"]
     flags += [f"--{name}={value}" for name, value in [("target", target), ("cpu", cpu)] if value is not None]
     flags += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
-    flags += [f"--input-shape={name}={'x'.join(map(str, shape))}" for name, shape in (input_shapes or {}).items()]
+    flags += [f"--input-shape={name}={','.join(map(str, shape))}" for name, shape in (input_shapes or {}).items()]
     flags += [f"--from={name}" for name in from_tensors] + [f"--to={name}" for name in to_tensors]
+    flags += [f"--state={old}={new}" for old, new in (state or {}).items()]
     flags += [] if winograd else ["--no-winograd"]
     if isinstance(model, str | os.PathLike):
         _run(flags, model, folder=None)

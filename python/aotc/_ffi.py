@@ -6,7 +6,7 @@ import platform
 import struct
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,11 +67,18 @@ class Library:
         self.error.argtypes, self.error.restype = [context], ctypes.c_char_p
         self.destroy.argtypes, self.destroy.restype = [context], None
         self.info.argtypes, self.info.restype = [], ctypes.c_char_p
-        # Libraries from the first release lack this one.
-        self.cancel = getattr(self._library, f"{prefix}_cancel", None)
-        if self.cancel is not None:
-            self.cancel.argtypes = [context]
-            self.cancel.restype = None
+        # Libraries from the first release lack these, and have no state.
+        self.cancel = self._optional(f"{prefix}_cancel", [context], None)
+        self.reset = self._optional(f"{prefix}_reset", [context], None)
+        self.get_state = self._optional(f"{prefix}_get_state", [context, tensors, count], ctypes.c_int32)
+        self.set_state = self._optional(f"{prefix}_set_state", [context, tensors, count], ctypes.c_int32)
+
+    def _optional(self, name: str, parameters: Sequence[type], result: type | None) -> Callable[..., int] | None:
+        function = getattr(self._library, name, None)
+        if function is not None:
+            function.argtypes = parameters
+            function.restype = result
+        return function
 
 
 def _check_header(path: Path) -> None:

@@ -1,5 +1,6 @@
 """Calling a compiled model on NumPy arrays."""
 
+import ctypes
 import json
 import os
 import threading
@@ -8,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aotc import _arrays, _ffi, _info, _outputs
@@ -39,7 +41,9 @@ class Model:
         self.metadata = _info.metadata(info)
         self.inputs = tuple(map(_info.port, info["inputs"]))
         self.outputs = tuple(map(_info.port, info["outputs"]))
-        self._codes = {port.dtype: each["dtype"] for port, each in zip(self.inputs, info["inputs"], strict=True)}
+        self.state = tuple(map(_info.port, info.get("state", [])))
+        given = zip(self.inputs + self.state, info["inputs"] + info.get("state", []), strict=True)
+        self._codes = {port.dtype: each["dtype"] for port, each in given}
         self._output_codes = [each["dtype"] for each in info["outputs"]]
         self._places = list(map(_outputs.Output, self.outputs, self._output_codes))
 
@@ -57,12 +61,10 @@ class Model:
         An output that `out` names is written to the start of that array, and its result is a view of that part.
         No other result is ever changed by a later run.
         """
-        names = [port.name for port in self.inputs]
-        if not isinstance(inputs, Mapping):
-            raise TypeError(f"the inputs must be a dict with the keys {names}, not {type(inputs).__name__}")
-        if inputs.keys() != set(names):
-            raise RunError(f"the model takes the inputs {names}, but got {list(inputs)}", _ffi.BAD_ARGUMENT)
-        arrays = [_arrays.dense(inputs[name]) for name in names]
+        arrays = _in_order(inputs, self.inputs, "inputs")
+        # That it is too small would show only after the run, when the state has moved on.
+        if out and self.state and any(np.size(array) == 0 for array in out.values()):
+            raise RunError("a model with state takes no empty array in `out`", _ffi.BAD_ARGUMENT)
         if out:
             _outputs.check_destinations(out, self.outputs, self._output_codes, arrays)
         with self._running:
@@ -77,9 +79,7 @@ class Model:
         self, arrays: Sequence[NDArray[Any]], out: Mapping[str, NDArray[Any]], may_guess: bool
     ) -> dict[str, NDArray[Any]]:
         library = self._open_library()
-        codes = [self._codes.get(array.dtype, 0) for array in arrays]
-        stored = list(map(_arrays.packed, arrays, codes))
-        given = (_ffi.Tensor * len(arrays))(*map(_ffi.Tensor.over, stored, (array.shape for array in arrays), codes))
+        given, _stored = self._tensors(arrays)
         tensors = (_ffi.Tensor * len(self.outputs))()
         memories = []
         for port, place, tensor in zip(self.outputs, self._places, tensors, strict=True):
@@ -97,6 +97,38 @@ class Model:
             port.name: _filled(port.name, out[port.name], tensor) if port.name in out else place.result(tensor, memory)
             for port, place, tensor, memory in zip(self.outputs, self._places, tensors, memories, strict=True)
         }
+
+    def _tensors(self, arrays: Sequence[NDArray[Any]]) -> tuple[ctypes.Array[_ffi.Tensor], list[NDArray[Any]]]:
+        """The arrays as the library takes them, and the memory that must be kept while it does."""
+        codes = [self._codes.get(array.dtype, 0) for array in arrays]
+        stored = list(map(_arrays.packed, arrays, codes))
+        shapes = (array.shape for array in arrays)
+        return (_ffi.Tensor * len(arrays))(*map(_ffi.Tensor.over, stored, shapes, codes)), stored
+
+    def reset(self) -> None:
+        """Start the state again, and keep its memory."""
+        with self._running:
+            if reset := self._open_library().reset:
+                reset(self._context)
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        """A copy of the state, by the names of its inputs."""
+        tensors = (_ffi.Tensor * len(self.state))()
+        with self._running:
+            if get_state := self._open_library().get_state:
+                self._check(get_state(self._context, tensors, len(tensors)))
+            return {port.name: _arrays.copy(each, port.dtype) for port, each in zip(self.state, tensors, strict=True)}
+
+    def set_state(self, state: Mapping[str, ArrayLike]) -> None:
+        """Copy in what `get_state` gave, here or in a clone. Raises `RunError`, and then changes nothing."""
+        tensors, _stored = self._tensors(_in_order(state, self.state, "state"))
+        with self._running:
+            if set_state := self._open_library().set_state:
+                self._check(set_state(self._context, tensors, len(tensors)))
+
+    def _check(self, status: int) -> None:
+        if status:
+            raise RunError(self._open_library().error(self._context).decode(errors="replace"), status)
 
     def _listed(self, arrays: Sequence[NDArray[Any]]) -> str:
         pairs = zip(self.inputs, arrays, strict=True)
@@ -130,6 +162,15 @@ class Model:
 
     def __getstate__(self) -> object:
         raise TypeError("a loaded model cannot be copied or pickled; load its library again")
+
+
+def _in_order(arrays: Mapping[str, ArrayLike], ports: Sequence[_info.Port], role: str) -> list[NDArray[Any]]:
+    names = [port.name for port in ports]
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f"the {role} must be a dict with the keys {names}, not {type(arrays).__name__}")
+    if arrays.keys() != set(names):
+        raise RunError(f"the model takes the {role} {names}, but got {list(arrays)}", _ffi.BAD_ARGUMENT)
+    return [_arrays.dense(arrays[name]) for name in names]
 
 
 def _filled(name: str, array: NDArray[Any], tensor: _ffi.Tensor) -> NDArray[Any]:

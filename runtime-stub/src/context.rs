@@ -1,7 +1,9 @@
 //! The layout of `model_context`: offsets of 64-bit words, fixed ones first.
 
+use crate::pairs::State;
 use aotc_ir::{
     Var,
+    graph::Port,
     program::{ALIGNMENT, Action, Program},
 };
 use std::collections::BTreeMap;
@@ -58,13 +60,15 @@ pub const CAPACITY: i32 = 8;
 pub struct Layout {
     blocks: i32,
     cells: i32,
-    /// Two for each output, since the last run's may be this run's input.
+    /// Two for each output, since the last run's may be this run's input. A state's is.
     output_buffers: i32,
     pub buffer_count: i32,
     slots: i32,
     inputs: i32,
     outputs: i32,
     pub output_shapes: Vec<i32>,
+    state_flags: i32,
+    pub state_shapes: Vec<i32>,
     symbols: BTreeMap<Var, i32>,
     pub arguments: i32,
     pub profile: i32,
@@ -90,8 +94,8 @@ impl Offsets {
 }
 
 /// The symbols that an input's shape or an action gives a value.
-fn symbols(program: &Program) -> Vec<Var> {
-    let extents = program.inputs.iter().flat_map(|input| &input.shape);
+fn symbols(program: &Program, inputs: &[&Port]) -> Vec<Var> {
+    let extents = inputs.iter().flat_map(|input| &input.shape);
     let mut symbols: Vec<Var> = extents.filter_map(|extent| extent.as_var()).collect();
     for action in &program.plan {
         action.walk(&mut |action| match action {
@@ -104,20 +108,24 @@ fn symbols(program: &Program) -> Vec<Var> {
 }
 
 impl Layout {
-    pub fn new(program: &Program, is_profiled: bool) -> Self {
+    pub fn new(program: &Program, state: &[State], is_profiled: bool) -> Self {
+        let inputs = Vec::from_iter(program.inputs.iter().chain(state.iter().map(|each| &each.input)));
+        let outputs = Vec::from_iter(program.outputs.iter().chain(state.iter().map(|each| &each.output)));
         let launches = program.launches();
         let most_arguments = launches.iter().map(|launch| launch.arguments.len()).max().unwrap_or(0);
         let mut next = Offsets { end: SCRATCH + BUFFER_BYTES };
         Self {
             blocks: next.buffers(program.counts.blocks),
             cells: next.buffers(program.counts.cells),
-            output_buffers: next.buffers(2 * program.outputs.len()),
+            output_buffers: next.buffers(2 * outputs.len()),
             buffer_count: (next.end - SCRATCH) / BUFFER_BYTES,
             slots: next.words(program.counts.slots),
-            inputs: next.words(program.inputs.len()),
-            outputs: next.words(program.outputs.len()),
-            output_shapes: program.outputs.iter().map(|output| next.words(output.shape.len())).collect(),
-            symbols: symbols(program).into_iter().map(|var| (var, next.words(1))).collect(),
+            inputs: next.words(inputs.len()),
+            outputs: next.words(outputs.len()),
+            output_shapes: outputs.iter().map(|output| next.words(output.shape.len())).collect(),
+            state_flags: next.words(2 * state.len()),
+            state_shapes: state.iter().map(|each| next.words(each.input.shape.len())).collect(),
+            symbols: symbols(program, &inputs).into_iter().map(|var| (var, next.words(1))).collect(),
             arguments: next.words(most_arguments),
             profile: next.words(if is_profiled { launches.len() } else { 0 }),
             bytes: (next.end as usize).next_multiple_of(ALIGNMENT) as i32,
@@ -147,6 +155,11 @@ impl Layout {
 
     pub fn output(&self, number: usize) -> i32 {
         self.outputs + 8 * number as i32
+    }
+
+    /// Two words.
+    pub fn state_flags(&self, number: usize) -> i32 {
+        self.state_flags + 16 * number as i32
     }
 
     pub fn symbol(&self, var: Var) -> i32 {

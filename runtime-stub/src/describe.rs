@@ -1,5 +1,6 @@
 //! What a library says about itself: its prefix and the JSON of `model_info`.
 
+use crate::pairs::State;
 use aotc_ir::{
     Dim,
     graph::Port,
@@ -41,12 +42,13 @@ impl fmt::Display for Prefix {
     }
 }
 
-pub fn info(program: &Program, metadata: &Metadata, cpu: &str) -> String {
+pub fn info(program: &Program, state: &[State], metadata: &Metadata, cpu: &str) -> String {
     let info = json!({
         "abi": 1,
         "cpu": cpu,
         "inputs": Vec::from_iter(program.inputs.iter().map(port_info)),
         "outputs": Vec::from_iter(program.outputs.iter().map(port_info)),
+        "state": Vec::from_iter(state.iter().map(state_info)),
         "metadata": {
             "producer_name": metadata.producer_name,
             "producer_version": metadata.producer_version,
@@ -59,6 +61,12 @@ pub fn info(program: &Program, metadata: &Metadata, cpu: &str) -> String {
         },
     });
     info.to_string()
+}
+
+fn state_info(state: &State) -> Value {
+    let mut info = port_info(&state.input);
+    info["output"] = json!(state.output.name);
+    info
 }
 
 /// An extent is a number if it is fixed, and otherwise its formula.

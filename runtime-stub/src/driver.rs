@@ -2,6 +2,7 @@
 
 use crate::{
     context::{ADDRESS, ERROR, IS_CANCELLED, Layout, Status},
+    pairs::State,
     platform::Primitives,
     words::{Words, string},
 };
@@ -20,6 +21,7 @@ const LARGEST_PRODUCT: f64 = (1u64 << 52) as f64;
 /// What every part of the driver refers to.
 pub struct Shared<'a> {
     pub program: &'a Program,
+    pub state: &'a [State],
     pub layout: &'a Layout,
     pub platform: &'a Primitives,
     /// See [`crate::buffer::grow`] and [`crate::launch::function`].

@@ -7,14 +7,16 @@ use crate::{
     driver::{Driver, Shared},
     footprint, launch, libm,
     lifetime::Lifetime,
+    pairs::{self, State},
     plan,
     platform::{self, Primitives},
     pool::Pool,
     settings::Settings,
-    tensors,
+    state, tensors,
     words::{Words, give_unless, string},
 };
 use aotc_ir::{
+    graph::Port,
     loops::{Builder, Callee, Function, FunctionId, Intrinsic, Module, Type},
     program::Program,
 };
@@ -29,16 +31,23 @@ pub struct Stub {
     pub(crate) cpu_check: FunctionId,
     /// What is enough for `create_in`, if no size depends on the call.
     pub(crate) memory_bytes: Option<u64>,
+    pub(crate) state: Vec<State>,
 }
 
 impl Stub {
+    /// The inputs that are state.
+    pub fn state_ports(&self) -> Vec<Port> {
+        self.state.iter().map(|each| each.input.clone()).collect()
+    }
+
     /// A system with no allocator has only `create_in`.
     pub fn has_create(&self) -> bool {
         self.exports.iter().any(|&(name, _)| name == "create")
     }
 }
 
-/// Adds the exported functions, and all that they need, to the program's module.
+/// Adds the exported functions, and all that they need, to the program's module. Only the ports that
+/// `model_run` has are left in its lists.
 ///
 /// # Errors
 ///
@@ -51,17 +60,25 @@ pub fn add_to(program: &mut Program, settings: &Settings) -> Result<Stub, String
     if settings.is_profiled && platform.nanoseconds.is_none() {
         return Err("the target has no clock to time its kernels with".into());
     }
+    let state = pairs::take_state(program, settings.state_count);
     let mut module = std::mem::take(&mut program.module);
-    let stub = export(&mut module, program, &platform, settings);
+    let stub = export(&mut module, program, state, &platform, settings);
     program.module = module;
     Ok(stub)
 }
 
-fn export(module: &mut Module, program: &Program, platform: &Primitives, settings: &Settings) -> Stub {
-    let layout = Layout::new(program, settings.is_profiled);
+fn export(
+    module: &mut Module,
+    program: &Program,
+    state: Vec<State>,
+    platform: &Primitives,
+    settings: &Settings,
+) -> Stub {
+    let layout = Layout::new(program, &state, settings.is_profiled);
     let pool = Pool::new(module, platform, layout.arguments);
     let shared = Shared {
         program,
+        state: &state,
         layout: &layout,
         platform,
         grow: buffer::grow(module, platform),
@@ -76,9 +93,12 @@ fn export(module: &mut Module, program: &Program, platform: &Primitives, setting
         ("create_in", lifetime.create_in(module)),
         ("run", run(module, body)),
         ("cancel", cancel()),
+        ("reset", state::access::reset(module, &shared)),
+        ("get_state", state::access::get(module, &shared)),
+        ("set_state", state::access::set(module, &shared)),
         ("error", error(module)),
         ("destroy", lifetime.destroy()),
-        ("info", text(module, &describe::info(program, settings.metadata, settings.target.cpu.name()))),
+        ("info", text(module, &describe::info(program, &state, settings.metadata, settings.target.cpu.name()))),
     ];
     if let Some(allocator) = &platform.allocator {
         functions.push(("create", lifetime.create(module, allocator.as_ref())));
@@ -94,7 +114,7 @@ fn export(module: &mut Module, program: &Program, platform: &Primitives, setting
         let has_namespace = settings.target.object_format() == ObjectFormat::Wasm;
         module.export(if has_namespace { name.into() } else { format!("{}_{name}", settings.prefix) }, function);
     }
-    Stub { exports, cpu_check, memory_bytes: footprint::memory_bytes(program, &layout) }
+    Stub { exports, cpu_check, memory_bytes: footprint::memory_bytes(program, &state, &layout), state }
 }
 
 fn cpu_check(module: &mut Module, platform: &Primitives) -> FunctionId {
@@ -113,9 +133,11 @@ fn checked_run(module: &mut Module, shared: &Shared, cpu: &str) -> FunctionId {
     driver.fail_unless(is_supported, Status::UnsupportedCpu, &too_old);
     tensors::check_array(&mut driver, "input", shared.program.inputs.len(), inputs, input_count);
     tensors::check_array(&mut driver, "output", shared.program.outputs.len(), outputs, output_count);
-    tensors::accept_inputs(&mut driver, inputs);
+    let mut origins = tensors::accept_inputs(&mut driver, inputs);
+    state::call::accept(&mut driver, &mut origins);
     driver.code.set(context, OUTPUT_TENSORS, outputs);
     plan::run(&mut driver);
+    state::call::advance(&mut driver);
     driver.finish("stub.run")
 }
 

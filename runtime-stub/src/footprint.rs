@@ -3,7 +3,7 @@
 //! A buffer only grows, so it is allocated at most once for each size that is ever asked of it. The sum of
 //! those is enough even if nothing that is freed is used again.
 
-use crate::{context::Layout, heap::HEADER_BYTES};
+use crate::{context::Layout, heap::HEADER_BYTES, pairs::State};
 use aotc_ir::{
     Dim,
     graph::Port,
@@ -35,13 +35,13 @@ fn block_bytes(slots: &[(usize, Vec<Size>)]) -> Option<u64> {
     })
 }
 
-fn output_bytes(port: &Port) -> Option<u64> {
+fn port_bytes(port: &Port) -> Option<u64> {
     let bits = product(&port.shape)?.checked_mul(port.element.bits.into())?;
     Some(bits.div_ceil(8).max(1))
 }
 
 /// The size of every allocation that a context can make, or `None` for one that depends on the call.
-fn allocations(program: &Program) -> Vec<Option<u64>> {
+fn allocations(program: &Program, state: &[State]) -> Vec<Option<u64>> {
     let mut allocations = vec![Some(fixed_scratch(program) as u64)];
     let mut copies = BTreeSet::new();
     let mut visit = |action: &Action| match action {
@@ -56,14 +56,17 @@ fn allocations(program: &Program) -> Vec<Option<u64>> {
     program.plan.iter().for_each(|action| action.walk(&mut visit));
     allocations.extend(copies.into_iter().map(|(_, bytes)| bytes));
     // An output that is fed back as an input takes a second buffer.
-    allocations.extend(program.outputs.iter().flat_map(|output| [output_bytes(output); 2]));
+    allocations.extend(program.outputs.iter().flat_map(|output| [port_bytes(output); 2]));
+    for State { input, output } in state {
+        allocations.extend([port_bytes(input), port_bytes(input).and(port_bytes(output))]);
+    }
     allocations
 }
 
 /// Enough for any sequence of calls, wherever the memory starts.
-pub fn memory_bytes(program: &Program, layout: &Layout) -> Option<u64> {
+pub fn memory_bytes(program: &Program, state: &[State], layout: &Layout) -> Option<u64> {
     let context = layout.bytes as u64 + ALIGNMENT as u64;
-    let mut needed = allocations(program).into_iter().filter(|&bytes| bytes != Some(0));
+    let mut needed = allocations(program, state).into_iter().filter(|&bytes| bytes != Some(0));
     let total = needed.try_fold(context, |sum, bytes| {
         let block = aligned(bytes?)?.checked_add(HEADER_BYTES as u64)?;
         sum.checked_add(block)

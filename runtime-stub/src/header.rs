@@ -37,6 +37,8 @@ fn declarations(prefix: &Prefix, stub: &Stub) -> String {
     let (_, interface) = INTERFACE.split_once("*/\n").expect("the interface starts with a comment");
     let is_offered = |paragraph: &&str| stub.has_create() || !paragraph.contains("*model_create(");
     let offered = Vec::from_iter(interface.split("\n\n").filter(is_offered)).join("\n\n");
+    let causes = if stub.state.is_empty() { "the inputs alone" } else { "the inputs and the state" };
+    let offered = offered.replace("the inputs alone", causes);
     // By way of a mark, since the prefix may itself contain either pattern.
     let marked = offered.replace("model_", "\0_").replace("_model", "_\0");
     marked.replace('\0', &prefix.to_string())
@@ -47,9 +49,10 @@ pub fn header(program: &Program, prefix: &Prefix, cpu: &str, stub: &Stub) -> Str
     let end_of_linkage = declarations.rfind("#ifdef __cplusplus").expect("the interface ends its C linkage");
     let (functions, end) = declarations.split_at(end_of_linkage);
     let mut text = format!("/* Written by aotc. The library needs a CPU of the level {cpu}. */\n{functions}");
-    text += "/* This model's inputs and outputs: how many, and the index of each. */\n";
+    text += "/* This model's inputs, outputs and state: how many, and the index of each. */\n";
     text += &constants(prefix, "INPUT", &program.inputs);
     text += &constants(prefix, "OUTPUT", &program.outputs);
+    text += &constants(prefix, "STATE", &stub.state_ports());
     text.extend(stub.memory_bytes.map(|bytes| memory_bytes(prefix, bytes)));
     text + "\n" + end
 }

@@ -1,5 +1,6 @@
 //! What goes beside a WebAssembly module: its loader and the loader's type declarations.
 
+use crate::entry::Stub;
 use aotc_ir::{expr::list, graph::Port, program::Program};
 
 /// The same for every model. It learns the inputs and outputs from the module.
@@ -38,8 +39,10 @@ fn interface(name: &str, tensor: &str, ports: &[Port]) -> String {
     format!("\nexport interface {name} {{\n{members}}}\n")
 }
 
-/// The TypeScript declarations of the loader, with this model's inputs and outputs.
-pub fn declarations(program: &Program) -> String {
+/// The TypeScript declarations of the loader, with this model's inputs, outputs and state.
+pub fn declarations(program: &Program, stub: &Stub) -> String {
     let inputs = interface("Inputs", "InputTensor", &program.inputs);
-    [DECLARATIONS, &inputs, &interface("Outputs", "Tensor", &program.outputs)].concat()
+    let outputs = interface("Outputs", "Tensor", &program.outputs);
+    let state = interface("State", "Tensor", &stub.state_ports());
+    [DECLARATIONS, &inputs, &outputs, &state].concat()
 }

@@ -5,13 +5,13 @@
 
 use crate::{
     context::{ERROR, FAULT, SCRATCH, Status, THREADS},
-    driver::Driver,
-    tensors,
+    driver::{Driver, Shared},
+    state, tensors,
     words::Words,
 };
 use aotc_ir::{
     DType, Dim, Var,
-    graph::{Check, Port},
+    graph::Check,
     loops::{Builder, Callee, Op, Type, Value},
     lower::Integers,
     program::{ALIGNMENT, Action, Argument, Copy, Launch, Place, Size},
@@ -45,7 +45,10 @@ fn run_action(driver: &mut Driver, action: &Action, launches: &mut usize) {
     match action {
         Action::Check(each) => check(driver, each),
         Action::Reserve { block, slots } => reserve(driver, *block, slots),
-        Action::PlaceOutputs => tensors::place_outputs(driver),
+        Action::PlaceOutputs => {
+            tensors::place_outputs(driver);
+            state::call::place_outputs(driver);
+        }
         Action::Launch(each) => {
             launch(driver, each, *launches);
             *launches += 1;
@@ -97,23 +100,24 @@ fn flag(driver: &mut Driver, place: Place) -> Value {
 }
 
 /// Which input gives the symbol its value, if one does.
-fn origin(var: Var, inputs: &[Port]) -> Option<String> {
-    inputs.iter().find_map(|input| {
+fn origin(var: Var, shared: &Shared) -> Option<String> {
+    let inputs = shared.program.inputs.iter().map(|port| ("input", port));
+    let state = shared.state.iter().map(|state| ("state", &state.input));
+    inputs.chain(state).find_map(|(role, input)| {
         let axis = input.shape.iter().position(|extent| extent.as_var() == Some(var))?;
-        Some(format!("{var} is axis {axis} of the input {:?}", input.name))
+        Some(format!("{var} is axis {axis} of the {role} {:?}", input.name))
     })
 }
 
 /// A check on the inputs' sizes alone blames the arguments, and says which inputs have those sizes.
 fn check(driver: &mut Driver, check: &Check) {
-    let inputs = &driver.shared.program.inputs;
-    let origins: Option<Vec<String>> = check.holds.vars().iter().map(|var| origin(var, inputs)).collect();
+    let origins: Option<Vec<String>> = check.holds.vars().iter().map(|var| origin(var, driver.shared)).collect();
     let holds = driver.sizes(|driver| driver.integer(check.holds));
     match origins {
         Some(origins) => {
             driver.fail_unless(holds, Status::BadArgument, &format!("{}; {}", check.message, origins.join(", ")));
         }
-        None => driver.fail_unless(holds, Status::BadValue, &check.message.to_string()),
+        None => driver.fail_unless(holds, Status::BadValue, &check.message),
     }
 }
 

@@ -11,5 +11,7 @@ pub struct Settings<'a> {
     /// spent in each of the program's launches since the context was created. `PREFIX_profile_count()`
     /// says how many those are.
     pub is_profiled: bool,
+    /// How many of the last inputs and outputs are state, as [`crate::arrange_state`] says.
+    pub state_count: usize,
     pub metadata: &'a Metadata,
 }

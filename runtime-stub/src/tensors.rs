@@ -16,27 +16,38 @@ use aotc_ir::{
 use std::collections::BTreeMap;
 
 /// The fields of `aotc_tensor`, and its size.
-const DATA: i32 = 0;
-const DATA_CAPACITY: i32 = 8;
+pub const DATA: i32 = 0;
+pub const DATA_CAPACITY: i32 = 8;
 const SHAPE: i32 = 16;
 const RANK: i32 = 24;
 const DTYPE: i32 = 28;
 const TENSOR_BYTES: i32 = 32;
 
 /// For each symbol that has its value, the axis that gave it, in words.
-type Origins = BTreeMap<Var, String>;
+pub type Origins = BTreeMap<Var, String>;
 
-fn type_of(port: &Port) -> String {
+pub fn type_of(port: &Port) -> String {
     format!("{}[{}]", port.element.name, list(&port.shape))
 }
 
-fn tensor_at(driver: &mut Driver, array: Value, number: usize) -> Value {
+pub fn tensor_at(driver: &mut Driver, array: Value, number: usize) -> Value {
     driver.code.field(array, TENSOR_BYTES * number as i32)
 }
 
-fn bytes_of(driver: &mut Driver, port: &Port) -> Value {
+pub fn bytes_of(driver: &mut Driver, port: &Port) -> Value {
     let element_bits = Dim::from(port.element.bits as usize);
     let bits = driver.product(&[&port.shape[..], &[element_bits]].concat());
+    let padded = driver.code.add(bits, 7);
+    driver.code.shr(padded, 3)
+}
+
+/// Likewise, with the extents that are at `shape`.
+pub fn bytes_at(driver: &mut Driver, port: &Port, shape: Value) -> Value {
+    let mut bits = driver.code.int(i64::from(port.element.bits));
+    for axis in 0..port.shape.len() as i32 {
+        let extent = driver.code.get(shape, 8 * axis);
+        bits = driver.multiply(bits, extent);
+    }
     let padded = driver.code.add(bits, 7);
     driver.code.shr(padded, 3)
 }
@@ -50,7 +61,7 @@ pub fn check_array(driver: &mut Driver, role: &str, expected: usize, array: Valu
 }
 
 /// Checks every input, notes where its data is, and gives the symbols in its shape their values.
-pub fn accept_inputs(driver: &mut Driver, array: Value) {
+pub fn accept_inputs(driver: &mut Driver, array: Value) -> Origins {
     let mut origins = Origins::new();
     for (number, port) in driver.shared.program.inputs.iter().enumerate() {
         let tensor = tensor_at(driver, array, number);
@@ -60,10 +71,11 @@ pub fn accept_inputs(driver: &mut Driver, array: Value) {
         let data = check_data(driver, tensor, port, &name);
         driver.code.set(driver.context, driver.shared.layout.input(number), data);
     }
+    origins
 }
 
 /// Checks the element type and the rank, and gives the address of the extents.
-fn check_type(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -> Value {
+pub fn check_type(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -> Value {
     let kind = type_of(port);
     let dtype = driver.code.load(DType::I32, tensor, DTYPE);
     let code = port.element.code;
@@ -79,7 +91,7 @@ fn check_type(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -> Va
 }
 
 /// The first axis that has a symbol gives it its value. Every other axis is checked.
-fn accept_shape(driver: &mut Driver, shape: Value, port: &Port, name: &str, origins: &mut Origins) {
+pub fn accept_shape(driver: &mut Driver, shape: Value, port: &Port, name: &str, origins: &mut Origins) {
     for (axis, &extent) in (0..).zip(&port.shape) {
         let given = driver.code.get(shape, 8 * axis);
         let place = format!("axis {axis} of {name}");
@@ -97,7 +109,7 @@ fn accept_shape(driver: &mut Driver, shape: Value, port: &Port, name: &str, orig
 }
 
 /// Checks that the data is as long as the accepted shape needs, and gives its address.
-fn check_data(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -> Value {
+pub fn check_data(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -> Value {
     let too_small = format!("the capacity of {name} is less than its shape needs");
     let bytes = driver.checked(Status::BadArgument, &too_small, |driver| bytes_of(driver, port));
     let capacity = driver.code.get(tensor, DATA_CAPACITY);
@@ -118,12 +130,9 @@ pub fn place_outputs(driver: &mut Driver) {
     let sizes: Vec<Value> = driver.sizes(|driver| ports.iter().map(|port| bytes_of(driver, port)).collect());
     for (number, port) in ports.iter().enumerate() {
         let shape = driver.code.field(context, layout.output_shapes[number]);
-        for (axis, &extent) in (0..).zip(&port.shape) {
-            let extent = driver.integer(extent);
-            driver.code.set(shape, 8 * axis, extent);
-        }
+        let rank = write_shape(driver, port, shape);
         let tensor = tensor_at(driver, array, number);
-        describe(driver, tensor, port, shape);
+        describe(driver, tensor, port, shape, rank);
     }
     for (number, (port, bytes)) in ports.iter().zip(sizes).enumerate() {
         let tensor = tensor_at(driver, array, number);
@@ -141,14 +150,23 @@ pub fn place_outputs(driver: &mut Driver) {
     }
 }
 
-fn describe(driver: &mut Driver, tensor: Value, port: &Port, shape: Value) {
+/// Writes the extents that an output has in this run, and gives their number.
+pub fn write_shape(driver: &mut Driver, port: &Port, array: Value) -> Value {
+    for (axis, &extent) in (0..).zip(&port.shape) {
+        let extent = driver.integer(extent);
+        driver.code.set(array, 8 * axis, extent);
+    }
+    driver.code.int(port.shape.len() as i64)
+}
+
+pub fn describe(driver: &mut Driver, tensor: Value, port: &Port, shape: Value, rank: Value) {
     driver.code.set(tensor, SHAPE, shape);
-    driver.code.store(DType::I32, tensor, RANK, port.shape.len() as i64);
+    driver.code.store(DType::I32, tensor, RANK, rank);
     driver.code.store(DType::I32, tensor, DTYPE, i64::from(port.element.code));
 }
 
 /// The data of a tensor that has a capacity, which must be enough for `bytes`.
-fn callers_buffer(driver: &mut Driver, tensor: Value, bytes: Value, name: &str) -> Value {
+pub fn callers_buffer(driver: &mut Driver, tensor: Value, bytes: Value, name: &str) -> Value {
     let data = driver.code.get(tensor, DATA);
     driver.fail_unless(data, Status::BadArgument, &format!("{name} has a capacity, but its data is NULL"));
     let capacity = driver.code.get(tensor, DATA_CAPACITY);

@@ -12,7 +12,7 @@ pub struct Flags {
     #[arg(long, verbatim_doc_comment)]
     target: Option<String>,
     /// native, x86-64-v2, x86-64-v3[+vnni], x86-64-v4[+vnni], armv8-a, armv8.2-a+dotprod,
-    /// or a core such as cortex-a76; for wasm32, simd128 or relaxed-simd.
+    /// or a core such as cortex-a76; for wasm32, simd128[+threads] or relaxed-simd[+threads].
     /// With several, joined by commas, a library picks the best that runs
     #[arg(long, verbatim_doc_comment)]
     cpu: Option<String>,
@@ -28,6 +28,9 @@ pub struct Flags {
     /// Make this tensor an output, in place of the model's own
     #[arg(long, value_name = "TENSOR")]
     to: Vec<String>,
+    /// Keep an input in the context, as an output of the last call; one * stands for the same text in both
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state_pair)]
+    state: Vec<(String, String)>,
     /// What the exported functions and the header are named after
     #[arg(long, default_value = "model")]
     prefix: String,
@@ -50,11 +53,16 @@ fn named_shape(text: &str) -> Result<(String, Vec<i64>), String> {
     Ok((name.into(), shape.split_terminator(['x', ',']).map(size).collect::<Result<_, _>>()?))
 }
 
+fn state_pair(text: &str) -> Result<(String, String), String> {
+    let (input, output) = text.split_once('=').ok_or("expected INPUT=OUTPUT")?;
+    Ok((input.into(), output.into()))
+}
+
 impl Flags {
     /// Whether any flag but `--prefix` is given.
     pub fn change_the_code(&self) -> bool {
-        let Self { target, cpu, dims, input_shapes, from, to, prefix: _, no_winograd } = self;
-        let lists = dims.len() + input_shapes.len() + from.len() + to.len();
+        let Self { target, cpu, dims, input_shapes, from, to, state, prefix: _, no_winograd } = self;
+        let lists = dims.len() + input_shapes.len() + from.len() + to.len() + state.len();
         target.is_some() || cpu.is_some() || lists > 0 || *no_winograd
     }
 
@@ -67,6 +75,7 @@ impl Flags {
             input_shapes: self.input_shapes.iter().cloned().collect(),
             from: self.from.clone(),
             to: self.to.clone(),
+            state: self.state.clone(),
             winograd: !self.no_winograd,
             ..Options::default()
         }

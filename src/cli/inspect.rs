@@ -35,6 +35,9 @@ pub struct Inspect {
 struct Facts {
     /// The inputs and the outputs.
     interface: [Vec<Signature>; 2],
+    state: Vec<Signature>,
+    /// Values for `--state` that look right.
+    suggested_state: Vec<String>,
     contents: Contents,
     costs: Result<Costs, Refusal>,
 }
@@ -77,11 +80,18 @@ impl Facts {
         let graph = model.proto.graph.as_ref().expect("an open model has a graph");
         let mut contents = Contents::default();
         contents.add(graph);
+        let mut state = Vec::new();
+        let mut suggested_state = Vec::new();
         let (interface, costs) = match pipeline::compile(path, options) {
-            Ok(compiled) => {
-                let program = &compiled.program;
+            Ok(mut compiled) => {
+                let program = &mut compiled.program;
+                suggested_state = aotc_runtime_stub::suggest_state(&program.inputs, &program.outputs);
                 let interface =
                     [&program.inputs, &program.outputs].map(|ports| ports.iter().map(Signature::inferred).collect());
+                // The costs depend on the state's sizes too.
+                let state_ports = compiled.stub.state_ports();
+                state.extend(state_ports.iter().map(Signature::inferred));
+                program.inputs.extend(state_ports);
                 (interface, Ok(Costs::new(program, compiled.target.cpu.name(), &Sizes::new(program, sizes)?)))
             }
             Err(Error::Refused(message)) => {
@@ -94,7 +104,7 @@ impl Facts {
             }
             Err(other) => return Err(other),
         };
-        Ok(Self { interface, contents, costs })
+        Ok(Self { interface, state, suggested_state, contents, costs })
     }
 
     fn json(&self) -> Value {
@@ -111,6 +121,8 @@ impl Facts {
         json!({
             "inputs": inputs,
             "outputs": outputs,
+            "state": Vec::from_iter(self.state.iter().map(signature)),
+            "suggested_state": self.suggested_state,
             "operators": self.contents.operators,
             "parameters": self.contents.parameters,
             "cpu": costs.map(|costs| costs.cpu),
@@ -136,7 +148,21 @@ impl Facts {
         figures.extend(self.costs.iter().flat_map(Costs::figures));
         let figures = table::columns("", figures.into_iter().map(|(name, figure)| [name.into(), figure]));
         let verdict = self.costs.as_ref().map_or_else(|refusal| refusal.to_string(), |_| "can be compiled".into());
-        format!("inputs\n{inputs}outputs\n{outputs}operators\n{operators}\n{figures}\nThe model {verdict}\n")
+        let state = table::columns("  ", self.state.iter().map(row));
+        let state = if state.is_empty() { state } else { format!("state\n{state}") };
+        let advice = self.state_advice();
+        format!(
+            "inputs\n{inputs}outputs\n{outputs}{state}operators\n{operators}\n{figures}\nThe model {verdict}\n{advice}"
+        )
+    }
+
+    fn state_advice(&self) -> String {
+        if self.suggested_state.is_empty() {
+            return String::new();
+        }
+        let flag = |value: &String| format!(" --state '{}'", value.replace('\'', r"'\''"));
+        let flags = table::printable(&String::from_iter(self.suggested_state.iter().map(flag)));
+        format!("Some of its inputs look like state. To keep them in the context, add{flags}\n")
     }
 }
 

@@ -10,6 +10,7 @@ mod manual;
 mod outputs;
 mod released;
 mod run;
+mod state;
 mod support;
 mod usage;
 mod verify;

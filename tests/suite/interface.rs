@@ -104,6 +104,16 @@ fn a_call_is_cancelled_from_another_thread() {
 }
 
 #[test]
+fn random_calls_keep_the_state_right() {
+    for (platform, levels) in LEVELS {
+        let library = probe(&["--cpu", levels, "--state", "state=next_state"]);
+        platform.command(&library.link(platform.cc(), "state.c")).succeeds();
+        let header = fs::read_to_string(library.folder().join("model.h")).unwrap();
+        assert_says(&header, &["Results depend on the inputs and the state"]);
+    }
+}
+
+#[test]
 fn a_released_header_and_a_new_one_go_in_either_order() {
     let library = probe(&[]);
     for [first, second] in [["blur.h", "model.h"], ["model.h", "blur.h"]] {

@@ -26,7 +26,8 @@ fn only_the_interface_is_exported() {
         let library = probe(&["--target", platform.0, "--prefix", prefix]);
         let symbols = platform.tool("nm").args(["--dynamic", "--defined-only"]).arg(library.path()).succeeds();
         let interface =
-            ["cancel", "create", "create_in", "destroy", "error", "info", "run"].map(|name| format!("{prefix}_{name}"));
+            ["cancel", "create", "create_in", "destroy", "error", "get_state", "info", "reset", "run", "set_state"]
+                .map(|name| format!("{prefix}_{name}"));
         assert_eq!(last_words(&symbols), interface);
     }
 }

@@ -39,6 +39,8 @@ export interface Metadata {
 export interface Model {
   readonly inputs: readonly Port[];
   readonly outputs: readonly Port[];
+  /** The inputs that --state keeps in the model, each with the output that is its next value. */
+  readonly state: readonly (Port & { output: string })[];
   readonly metadata: Metadata;
   /** The size of the model's memory, weights included. It only grows. */
   readonly memoryBytes: number;
@@ -50,6 +52,12 @@ export interface Model {
   close(): void;
   /** The caller owns the outputs. Throws an Error on bad input, after which the model is still usable. */
   run(inputs: Inputs): Outputs;
+  /** Starts the state again. */
+  reset(): void;
+  /** A copy of the state. */
+  getState(): State;
+  /** Copies in what getState gave, here or in another model of the same module. */
+  setState(state: State): void;
 }
 
 /** The class of typed array that holds a port's elements. */

@@ -48,16 +48,35 @@ function holds(data, dtype) {
   return data[Symbol.toStringTag]?.replace("Clamped", "") === arrayOf(dtype).name;
 }
 
-/** Checks what the module cannot: that there is a tensor at all. */
-function tensorFor({ name, dtype }, inputs) {
-  const place = `the input ${JSON.stringify(name)}`;
-  if (!Object.hasOwn(inputs, name)) throw new Error(`${place} is missing`);
-  const { data, shape } = inputs[name] ?? {};
-  if (!ArrayBuffer.isView(data)) throw new Error(`the data of ${place} must be a ${arrayOf(dtype).name}`);
+/** Whether the module would take a tensor of this type and shape for the port. */
+function fits({ dtype, shape }, port) {
+  const agrees = (extent, axis) => extent >= 0 && (typeof port.shape[axis] === "string" || extent === port.shape[axis]);
+  return dtype === port.dtype && shape.length === port.shape.length && shape.every(agrees);
+}
+
+/** Checks what the module cannot: that there is a tensor at all, and no longer than its shape. */
+function tensorFor(port, role, given) {
+  const place = `the ${role} ${JSON.stringify(port.name)}`;
+  if (!Object.hasOwn(given, port.name)) throw new Error(`${place} is missing`);
+  const { data, shape } = given[port.name] ?? {};
+  if (!ArrayBuffer.isView(data)) throw new Error(`the data of ${place} must be a ${arrayOf(port.dtype).name}`);
   if (!Array.isArray(shape) || !Array.from(shape).every(Number.isSafeInteger)) {
     throw new Error(`the shape of ${place} must be an array of integers`);
   }
-  return { place, bytes: bytesOf(data), shape, dtype: holds(data, dtype) ? dtype : 0 };
+  const tensor = { bytes: bytesOf(data), shape, dtype: holds(data, port.dtype) ? port.dtype : 0 };
+  // Spare capacity is fine in C, but here it means a wrong shape. The module's messages say more, so they go first.
+  if (fits(tensor, port) && tensor.bytes.length > byteLength(port.dtype, shape)) {
+    throw new Error(`the data of ${place} is longer than its shape needs`);
+  }
+  return tensor;
+}
+
+function tensorsFor(ports, role, given) {
+  if (typeof given !== "object" || given === null) throw new Error("expected an object of tensors by name");
+  const tensors = ports.map((port) => tensorFor(port, role, given));
+  const stray = Object.keys(given).find((key) => !ports.some(({ name }) => name === key));
+  if (stray !== undefined) throw new Error(`the model has no ${role} ${JSON.stringify(stray)}`);
+  return tensors;
 }
 
 const terminate = (workers) => workers.splice(0).forEach((worker) => worker.terminate());
@@ -78,9 +97,10 @@ class Model {
     this.threads = 1 + workers.length;
     this.whyFewerThreads = whyFewerThreads;
     abandoned.register(this, workers);
-    const { inputs, outputs, metadata } = JSON.parse(this.#string(exports.info()));
+    const { inputs, outputs, state = [], metadata } = JSON.parse(this.#string(exports.info()));
     this.inputs = inputs;
     this.outputs = outputs;
+    this.state = state;
     this.metadata = { ...NO_METADATA, ...metadata };
   }
 
@@ -94,22 +114,32 @@ class Model {
   }
 
   run(inputs) {
-    if (!this.#context) throw new Error("the model is closed");
-    if (typeof inputs !== "object" || inputs === null) throw new Error("run takes an object of tensors by name");
-    const tensors = this.inputs.map((port) => tensorFor(port, inputs));
-    const stray = Object.keys(inputs).find((key) => !this.inputs.some(({ name }) => name === key));
-    if (stray !== undefined) throw new Error(`the model has no input ${JSON.stringify(stray)}`);
+    const first = this.#stage(tensorsFor(this.inputs, "input", inputs), this.outputs.length);
+    const results = first + TENSOR_BYTES * this.inputs.length;
+    this.#call("run", first, this.inputs.length, results, this.outputs.length);
+    return this.#readAll(this.outputs, results);
+  }
 
-    const first = this.#stage(tensors);
-    const results = first + TENSOR_BYTES * tensors.length;
-    const parameters = [first, tensors.length, results, this.outputs.length].map(BigInt);
-    if (this.#exports.run(this.#context, ...parameters)) {
-      throw new Error(this.#string(this.#exports.error(this.#context)));
-    }
-    // Spare capacity is fine in C, but here it means a wrong shape. The module's messages say more, so they go first.
-    const long = tensors.find(({ bytes, dtype, shape }) => bytes.length > byteLength(dtype, shape));
-    if (long) throw new Error(`the data of ${long.place} is longer than its shape needs`);
-    return Object.fromEntries(this.outputs.map(({ name }, at) => [name, this.#read(results + TENSOR_BYTES * at)]));
+  // A module of the first release has no state, and lacks the functions for it.
+  reset() {
+    if (this.state.length) this.#call("reset");
+  }
+
+  getState() {
+    const results = this.#stage([], this.state.length);
+    if (this.state.length) this.#call("get_state", results, this.state.length);
+    return this.#readAll(this.state, results);
+  }
+
+  setState(state) {
+    const first = this.#stage(tensorsFor(this.state, "state", state), 0);
+    if (this.state.length) this.#call("set_state", first, this.state.length);
+  }
+
+  #call(name, ...parameters) {
+    if (!this.#context) throw new Error("the model is closed");
+    const status = this.#exports[name](this.#context, ...parameters.map(BigInt));
+    if (status) throw new Error(this.#string(this.#exports.error(this.#context)));
   }
 
   #string(address) {
@@ -127,15 +157,15 @@ class Model {
     return this.#staging.address;
   }
 
-  /** Writes the inputs' tensors, followed by empty ones for the outputs, and gives their address. */
-  #stage(tensors) {
+  /** Writes the tensors, followed by empty ones for the results, and gives their address. */
+  #stage(tensors, resultCount) {
     let end = 0;
     const take = (bytes) => {
       const offset = end;
       end += Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
       return offset;
     };
-    const tensorBytes = TENSOR_BYTES * (tensors.length + this.outputs.length);
+    const tensorBytes = TENSOR_BYTES * (tensors.length + resultCount);
     take(tensorBytes);
     const offsets = tensors.map(({ shape, bytes }) => [take(8 * shape.length), take(bytes.length)]);
     const start = this.#reserve(end);
@@ -156,6 +186,10 @@ class Model {
       view.setInt32(tensor + DTYPE, dtype, true);
     });
     return start;
+  }
+
+  #readAll(ports, first) {
+    return Object.fromEntries(ports.map(({ name }, at) => [name, this.#read(first + TENSOR_BYTES * at)]));
   }
 
   #read(tensor) {

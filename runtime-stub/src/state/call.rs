@@ -1,0 +1,94 @@
+//! What `model_run` does with the state: before the plan, where that places its outputs, and after it.
+
+use super::record::{Record, records};
+use crate::{
+    context::Status,
+    driver::Driver,
+    pairs::State,
+    tensors::{self, Origins},
+    words::Words,
+};
+use aotc_ir::{
+    Var,
+    loops::{Builder, Value},
+    lower::Integers,
+    program::{Action, Program},
+};
+
+/// What a state that has not started has along this axis: the size that its name has in this call, or else 0.
+fn first_extent(driver: &mut Driver, state: &State, axis: usize, origins: &Origins) -> Value {
+    let extent = state.input.shape[axis];
+    let Some(var) = extent.as_var() else { return driver.integer(extent) };
+    let itself = origins.keys().find(|&&known| known == var);
+    let mut given = driver.shared.program.inputs.iter().flat_map(|input| &input.shape).filter_map(|each| each.as_var());
+    let namesake = given.find(|known| known.to_string() == var.to_string());
+    match itself.copied().or(namesake) {
+        Some(known) => driver.variable(known),
+        None if refuses_zero(driver.shared.program, var) => {
+            let later = state.output.shape[axis].constant();
+            driver.code.int(later.unwrap_or(0))
+        }
+        None => driver.code.int(0),
+    }
+}
+
+/// Some exporters name an axis that has only one size, such as a head's. That size is then the output's.
+fn refuses_zero(program: &Program, var: Var) -> bool {
+    program.plan.iter().any(|action| match action {
+        Action::Check(check) => check.holds.vars().iter().eq([var]) && check.holds.evaluate(&|_| 0) == 0,
+        _ => false,
+    })
+}
+
+/// Makes each state an input of the plan. `origins` has the symbols of the caller's inputs.
+pub fn accept(driver: &mut Driver, origins: &mut Origins) {
+    for record in records(driver) {
+        let port = &record.state.input;
+        let extents =
+            Vec::from_iter((0..port.shape.len()).map(|axis| first_extent(driver, record.state, axis, origins)));
+        record.shape_unless_started(driver, &extents);
+        let shape = driver.code.field(driver.context, record.shape);
+        let name = format!("{}, which only a call or a reset changes,", record.name());
+        tensors::accept_shape(driver, shape, port, &name, origins);
+        let bytes = driver.sizes(|driver| tensors::bytes_of(driver, port));
+        let data = record.data(driver, bytes);
+        driver.code.set(driver.context, record.input, data);
+    }
+}
+
+/// Has the plan write each state's output to its next buffer. One with no elements will change nothing.
+pub fn place_outputs(driver: &mut Driver) {
+    for record in records(driver) {
+        let port = &record.state.output;
+        let bytes = driver.sizes(|driver| tensors::bytes_of(driver, port));
+        let shape = driver.code.field(driver.context, record.next_shape);
+        let rank = tensors::write_shape(driver, port, shape);
+        Builder::when(driver, bytes, |driver| check_next(driver, &record, rank));
+        let data = record.reserve(driver, record.next, bytes);
+        driver.code.set(driver.context, record.output, data);
+        driver.code.set(driver.context, record.has_next, bytes);
+    }
+}
+
+/// Fails this call rather than every later one, if the output lacks the input's rank or a fixed size of it.
+fn check_next(driver: &mut Driver, record: &Record, rank: Value) {
+    let input = &record.state.input;
+    let mut differs = driver.code.ne(rank, input.shape.len() as i64);
+    for (axis, extent) in (0..).zip(&input.shape) {
+        let Some(size) = extent.constant() else { continue };
+        let found = driver.code.get(driver.context, record.next_shape + 8 * axis);
+        let is_other = driver.code.ne(found, size);
+        differs = driver.code.or(differs, is_other);
+    }
+    let output = &record.state.output.name;
+    let message = format!("the output {output:?} does not fit {}, which is {}", record.name(), tensors::type_of(input));
+    driver.fail_if(differs, Status::BadValue, &message);
+}
+
+/// After a plan that succeeded.
+pub fn advance(driver: &mut Driver) {
+    for record in records(driver) {
+        record.advance(&mut driver.code, driver.context);
+        driver.code.set(driver.context, record.is_started, 1);
+    }
+}

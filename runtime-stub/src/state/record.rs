@@ -1,0 +1,109 @@
+//! Where one state is in the context, and the steps that every function on it shares.
+
+use crate::{
+    context::{ADDRESS, BUFFER_BYTES, CAPACITY},
+    driver::Driver,
+    pairs::State,
+    words::Words,
+};
+use aotc_ir::loops::{Builder, Value};
+
+/// All but `state` are offsets in the context.
+pub struct Record<'a> {
+    pub state: &'a State,
+    /// Until this is set, the current buffer and its shape mean nothing: the state is zeros of a size yet to be known.
+    pub is_started: i32,
+    /// Whether the next buffer and its shape are to become the current ones.
+    pub has_next: i32,
+    pub current: i32,
+    pub next: i32,
+    pub shape: i32,
+    pub next_shape: i32,
+    /// Where the plan looks for the addresses of the input and the output.
+    pub input: i32,
+    pub output: i32,
+}
+
+pub fn records<'a>(driver: &Driver<'a>) -> Vec<Record<'a>> {
+    let program = driver.shared.program;
+    let layout = driver.shared.layout;
+    let record = |(number, state)| {
+        let output = program.outputs.len() + number;
+        Record {
+            state,
+            is_started: layout.state_flags(number),
+            has_next: layout.state_flags(number) + 8,
+            current: layout.output_buffers(output),
+            next: layout.output_buffers(output) + BUFFER_BYTES,
+            shape: layout.state_shapes[number],
+            next_shape: layout.output_shapes[output],
+            input: layout.input(program.inputs.len() + number),
+            output: layout.output(output),
+        }
+    };
+    driver.shared.state.iter().enumerate().map(record).collect()
+}
+
+impl Record<'_> {
+    pub fn name(&self) -> String {
+        format!("the state {:?}", self.state.input.name)
+    }
+
+    /// Gives the state these extents, unless it has started.
+    pub fn shape_unless_started(&self, driver: &mut Driver, extents: &[Value]) {
+        let context = driver.context;
+        self.unless_started(driver, |driver| {
+            for (axis, &extent) in (0..).zip(extents) {
+                driver.code.set(context, self.shape + 8 * axis, extent);
+            }
+        });
+    }
+
+    /// Gives the address of the current data, which is `bytes` of zeros unless the state has started.
+    pub fn data(&self, driver: &mut Driver, bytes: Value) -> Value {
+        self.unless_started(driver, |driver| {
+            let data = self.reserve(driver, self.current, bytes);
+            (driver.shared.platform.clear)(&mut driver.code, data, bytes);
+        });
+        driver.code.get(driver.context, self.current + ADDRESS)
+    }
+
+    fn unless_started(&self, driver: &mut Driver, then: impl FnOnce(&mut Driver)) {
+        let is_started = driver.code.get(driver.context, self.is_started);
+        let is_new = driver.code.not(is_started);
+        Builder::when(driver, is_new, then);
+    }
+
+    /// Makes room in one of the two buffers, and gives its address, which is never null. A state whose size
+    /// can change gets half as much again, so that one that grows on every call seldom allocates.
+    pub fn reserve(&self, driver: &mut Driver, buffer: i32, bytes: Value) -> Value {
+        let code = &mut driver.code;
+        let buffer = code.field(driver.context, buffer);
+        let mut wanted = code.max(bytes, 1);
+        if !self.state.is_fixed() {
+            let capacity = code.get(buffer, CAPACITY);
+            let is_short = code.lt(capacity, wanted);
+            let half = code.shr(wanted, 1);
+            let spare = code.select(is_short, half, 0);
+            wanted = code.add(wanted, spare);
+        }
+        driver.grow(buffer, wanted, 0)
+    }
+
+    /// Makes the next value the current one, if there is one. It cannot fail.
+    pub fn advance(&self, code: &mut Builder, context: Value) {
+        let has_next = code.get(context, self.has_next);
+        Builder::when(code, has_next, |code| {
+            for word in [ADDRESS, CAPACITY] {
+                let current = code.get(context, self.current + word);
+                let next = code.get(context, self.next + word);
+                code.set(context, self.current + word, next);
+                code.set(context, self.next + word, current);
+            }
+            for axis in 0..self.state.input.shape.len() as i32 {
+                let extent = code.get(context, self.next_shape + 8 * axis);
+                code.set(context, self.shape + 8 * axis, extent);
+            }
+        });
+    }
+}
