@@ -30,8 +30,8 @@ pub mod cycles {
     pub const LANE: f64 = 0.7;
     /// For one lane of a square that is transposed in registers.
     pub const TRANSPOSED_LANE: f64 = 0.45;
-    /// To check an index that comes from data, and load by it.
-    pub const LOOKUP: f64 = 4.0;
+    /// To check an index that comes from data.
+    pub const LOOKUP: f64 = 1.0;
     /// To load, permute and blend one of the few vectors that hold a strided one's lanes.
     pub const PIECE: f64 = 1.2;
     /// How many times longer a multiply-add takes in a plain loop than in a register tile.

@@ -1,6 +1,6 @@
 //! Operations on vectors. Masks are vectors in both instruction sets; `k1` lives within one operation.
 
-use super::{Emitter, Source};
+use super::{Condition, Emitter, Source};
 use aotc_ir::{
     Binary, DType, Dot, Unary,
     loops::{Address, Op, Type, Value},
@@ -489,11 +489,43 @@ impl Emitter<'_> {
             let store = self.pick(VEX_Vmovups_xmmm128_xmm, EVEX_Vmovups_ymmm256_k1z_ymm);
             return self.code.add(Instruction::with2(store, to, self.lower_half(from)));
         }
-        let mask = self.first_lanes(count);
+        if !self.is_avx512() {
+            return self.store_in_pieces(address, from, count);
+        }
+        self.first_lanes(count);
         let to = self.memory(address);
-        self.code.add(match mask {
-            Some(mask) => Instruction::with3(VEX_Vmaskmovps_m256_ymm_ymm, to, mask, from),
-            Option::None => masked(Instruction::with2(EVEX_Vmovups_zmmm512_k1z_zmm, to, from), false),
-        });
+        self.code.add(masked(Instruction::with2(EVEX_Vmovups_zmmm512_k1z_zmm, to, from), false));
+    }
+
+    /// One store for each bit of `count`. AVX2's masked store takes AMD's cores some forty operations.
+    fn store_in_pieces(&mut self, address: Address, from: Register, count: Value) {
+        let rest = self.temporary();
+        self.op2(VEX_Vmovups_ymm_ymmm256, rest, Source::Register(from));
+        self.fetch(RDX, count);
+        let start = self.memory(address);
+        self.code.add(Instruction::with2(Lea_r64_m, RAX, start));
+        let low = low_part(rest);
+        let pieces = [
+            (8, VEX_Vmovups_ymmm256_ymm),
+            (4, VEX_Vmovups_xmmm128_xmm),
+            (2, VEX_Vmovq_xmmm64_xmm),
+            (1, VEX_Vmovd_rm32_xmm),
+        ];
+        for (lanes, store) in pieces {
+            self.code.add(Instruction::with2(Test_rm64_imm32, RDX, lanes));
+            let skip = self.code.jump(Some(Condition::Equal));
+            self.code.add(Instruction::with2(
+                store,
+                MemoryOperand::with_base(RAX),
+                if lanes == 8 { rest } else { low },
+            ));
+            match lanes {
+                4 => self.code.add(Instruction::with3(VEX_Vextracti128_xmmm128_ymm_imm8, low, rest, 1)),
+                2 => self.code.add(Instruction::with3(VEX_Vpermilps_ymm_ymmm256_imm8, rest, rest, 0b10)),
+                _ => {}
+            }
+            self.code.add(Instruction::with2(Add_rm64_imm32, RAX, 4 * lanes));
+            self.code.land(skip);
+        }
     }
 }

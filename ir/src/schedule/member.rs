@@ -111,9 +111,11 @@ fn distance(formula: Expr, var: Var) -> f64 {
 
 /// What a tile of a map over `outer` and `inner` needs, to use all that it loads.
 fn wishes(formula: Expr, outer: &[Var], inner: Var, cost: &CostModel) -> Vec<(Var, usize)> {
-    // A transposing map needs whole cache lines.
+    // A transposing map needs whole cache lines, and a few in a row where it cannot count on the cache.
     if let Some(across) = source_axis(formula, outer, inner, cost.machine.lanes) {
-        return vec![(across, ALIGNMENT / 4)];
+        let is_far =
+            distance(formula, inner) >= NEAR_BYTES && formula.only_moves_data() && across == outer[outer.len() - 1];
+        return vec![(across, if is_far { 4 } else { 1 } * ALIGNMENT / 4)];
     }
     // Neighbours share the loads of a long reduction.
     if let Some(looped) = Looped::find(formula) {

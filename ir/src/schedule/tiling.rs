@@ -46,8 +46,20 @@ impl<'a> Tiling<'a> {
         self.root().map.tensor.dim(self.root().shared[shared]).constant().is_none()
     }
 
+    /// Whether this axis is the columns of a lone contraction. They come last, and are cut only to make tasks.
+    fn is_column(&self, shared: usize) -> bool {
+        let root = self.root();
+        root.map.product.is_some() && Some(root.shared[shared]) == vector_axis(root.map.tensor)
+    }
+
     fn tasks(&self) -> f64 {
         self.extents.iter().zip(&self.blocks).map(|(&extent, &block)| (extent as f64 / block as f64).ceil()).product()
+    }
+
+    /// The tasks along axes whose extents are known, which a call has however short the others are.
+    fn certain_tasks(&self) -> f64 {
+        let along = |shared: usize| (self.extents[shared] as f64 / self.blocks[shared] as f64).ceil();
+        (0..self.blocks.len()).filter(|&shared| !self.is_dynamic(shared)).map(along).product()
     }
 
     fn arithmetic_cycles(&self) -> f64 {
@@ -81,7 +93,9 @@ impl<'a> Tiling<'a> {
     }
 
     fn is_shared_out(&self) -> bool {
-        let count = self.tasks();
+        // Known columns cost little to cut, so they do not count on dynamic rows being many.
+        let has_known_columns = (0..self.blocks.len()).any(|shared| self.is_column(shared) && !self.is_dynamic(shared));
+        let count = if has_known_columns { self.certain_tasks() } else { self.tasks() };
         let rounds = (count / tasks::THREADS).ceil();
         // Each task of a contraction reads an operand again, so it stops at the first count that comes out even.
         let is_even = self.has_contraction() && count >= tasks::GOOD_OCCUPANCY * rounds * tasks::THREADS;
@@ -144,14 +158,11 @@ impl<'a> Tiling<'a> {
     /// Takes the largest block that is small enough, or the smallest that still reuses operands.
     fn shrink(&mut self, shared: usize) {
         let Some(granule) = self.granule(shared) else { return };
-        let root = self.root();
         let extent = self.extents[shared];
         let block_for = |pieces: u64| (extent as u64).div_ceil(pieces).next_multiple_of(granule as u64) as i64;
-        // The columns of a lone contraction come last, and are cut only to make tasks.
-        let only_makes_tasks = root.map.product.is_some() && Some(root.shared[shared]) == vector_axis(root.map.tensor);
         let mut best = if self.is_dynamic(shared) { block_for(1) } else { WHOLE };
         let mut pieces = 1;
-        while best > granule && !(only_makes_tasks && self.is_shared_out()) {
+        while best > granule && !(self.is_column(shared) && self.is_shared_out()) {
             pieces += 1 + pieces / 16;
             self.blocks[shared] = block_for(pieces);
             if !self.reuses_operands() {

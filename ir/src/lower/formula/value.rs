@@ -20,6 +20,21 @@ use crate::{
     math::{half, sine},
 };
 
+/// The same value with each lookup moved in past arithmetic, which can then be done for all lanes at once.
+fn around_loads(expr: Expr) -> Expr {
+    let Node::Lookup { var, position, fault, body } = expr.node() else { return expr };
+    let body = around_loads(body);
+    let looked_up = |operand: Expr| position.looked_up(var, fault.clone(), operand);
+    match body.node() {
+        Node::Unary(..) | Node::Binary(..) | Node::MulAdd(..) | Node::Select(..)
+            if body.uses(var) && body.dtype().is_float() =>
+        {
+            body.rebuilt(|operand| if operand.uses(var) { looked_up(operand) } else { operand }, |dim| dim)
+        }
+        _ => looked_up(body),
+    }
+}
+
 impl Emitter<'_> {
     pub fn value(&mut self, expr: Expr) -> Value {
         if let Some(known) = self.recall(expr) {
@@ -57,8 +72,8 @@ impl Emitter<'_> {
         if let Some(value) = as_load(expr).and_then(|(pointer, offset)| load_pattern(self, pointer, offset, lane)) {
             return value;
         }
-        match narrowed_comparison(expr, lane) {
-            Some(narrow) => self.value(narrow),
+        match narrowed_comparison(expr, lane).or(Some(around_loads(expr)).filter(|&sunk| sunk != expr)) {
+            Some(equal) => self.value(equal),
             None => self.lane_by_lane(expr, lane),
         }
     }

@@ -52,10 +52,17 @@ fn small_domain(source: Tensor, index: &[Dim], var: Var, formula: Expr, count: f
 /// What the loads of one vector of `formula` take, along `var`, in a map of `count` elements.
 pub fn load_cycles(formula: Expr, var: Var, count: f64, cost: &CostModel) -> f64 {
     let loads = weighted_loads(formula);
+    let gathering = |expr: &Expr| match expr.node() {
+        Node::Lookup { var: looked_up, position, .. } if position.uses(var) => Some(looked_up),
+        _ => None,
+    };
+    let gathered: Vec<Var> = formula.nodes().iter().filter_map(gathering).collect();
+    let is_gathered = |index: &[Dim]| index.iter().any(|at| gathered.iter().any(|&looked_up| at.uses(looked_up)));
     let of_load = |(source, index, repeats): &(Tensor, Vec<Dim>, f64)| {
         let contiguous = repeats * cost.vector_load();
         let can_transpose = following_axis(index, var).is_some();
         match axes::stride(*source, index, var) {
+            _ if is_gathered(index) => repeats * cost.strided_load(None),
             Some(0 | 1) => contiguous,
             _ if small_domain(*source, index, var, formula, count).is_some() => contiguous,
             _ if can_transpose && source.is_constant() => contiguous,
