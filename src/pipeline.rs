@@ -70,6 +70,7 @@ pub fn for_one_level(
     let graph = passes::byte_products(&graph, &machine);
     let graph = passes::separate_windows(&graph);
     let graph = passes::fuse(&graph);
+    let graph = passes::update_in_place(&graph);
     let graph = passes::find_contractions(&graph);
     // After fusion, so that Winograd's output transform takes over the bias and the activation.
     let policy = Policy { winograd: options.winograd, random_seed: options.random_schedule };

@@ -22,6 +22,8 @@ pub enum Definition {
     Stored(Expr),
     /// A map that is stored exactly as declared, because it leaves the graph or a routine updates it.
     Pinned(Expr),
+    /// Pinned memory that holds nothing until a routine writes it.
+    Blank,
 }
 
 /// The names of the model's nodes that a tensor came from.
@@ -69,7 +71,11 @@ impl Tensor {
 
     /// A tensor of the same shape with another formula, that is kept in memory.
     pub(crate) fn with_body(self, body: Expr, origin: Origin) -> Self {
-        let definition = if self.is_pinned() { Definition::Pinned(body) } else { Definition::Stored(body) };
+        let definition = match self.definition() {
+            Definition::Blank => Definition::Blank,
+            Definition::Pinned(_) => Definition::Pinned(body),
+            _ => Definition::Stored(body),
+        };
         Self::new(self.dtype(), &self.shape(), definition, origin)
     }
 
@@ -138,12 +144,18 @@ impl Tensor {
     }
 
     pub fn is_pinned(self) -> bool {
-        matches!(self.entry().definition, Definition::Pinned(_))
+        matches!(self.entry().definition, Definition::Pinned(_) | Definition::Blank)
+    }
+
+    pub fn is_blank(self) -> bool {
+        matches!(self.entry().definition, Definition::Blank)
     }
 
     pub fn body(self) -> Option<Expr> {
         match self.entry().definition {
             Definition::Map(body) | Definition::Stored(body) | Definition::Pinned(body) => Some(body),
+            // Compiled code need not store this. It makes a read of an unwritten element stand out in tests.
+            Definition::Blank => Some(Expr::int(self.dtype(), 85)),
             _ => None,
         }
     }

@@ -1,111 +1,20 @@
-//! The operators of object detectors: suppressing overlapping boxes, and pooling regions.
+//! The operators of object detectors that pool regions.
 
-use super::{
-    Operator,
-    gather::index_input,
-    heap::{Heap, INTERNAL, Local},
-    op,
-    selection::ranks_before,
-    shape::extents,
-    window::per_axis,
+use super::{Operator, gather::index_input, op, shape::extents, window::per_axis};
+use crate::node::{Node, Outputs};
+use aotc_ir::{
+    Binary, DType, Dim, Expr, Operand, Tensor,
+    graph::{INTERNAL, Result},
 };
-use crate::{
-    node::{Node, Outputs},
-    value::Value,
-};
-use aotc_ir::{Binary, DType, Dim, Expr, Operand, Tensor, graph::Result};
 
 pub const OPERATORS: &[Operator] = &[
     op("MaxRoiPool", max_roi_pool),
-    op("NonMaxSuppression", non_max_suppression),
     op("RoiAlign", roi_align)
         .limited("`mode=max` takes the largest of the four weighted corners, as ONNX Runtime does."),
 ];
 
 /// The most samples that a bin of RoiAlign takes along one axis.
 const MOST_SAMPLES: i64 = 1 << 16;
-
-/// A scalar input, which some exporters leave out by making it empty.
-fn setting(n: &mut Node, position: usize) -> Result<Option<Expr>> {
-    if n.optional(position)?.is_some_and(|input| input.count().is(0)) { Ok(None) } else { n.scalar_input(position) }
-}
-
-/// The intersection over union of two boxes, each a low and a high edge per axis, exceeds `threshold`.
-fn overlaps(a: [(Expr, Expr); 2], b: [(Expr, Expr); 2], threshold: Expr) -> Expr {
-    let area = |[rows, columns]: [(Expr, Expr); 2]| (rows.1 - rows.0).max(0.0) * (columns.1 - columns.0).max(0.0);
-    let shared = area([0, 1].map(|axis| (a[axis].0.max(b[axis].0), a[axis].1.min(b[axis].1))));
-    shared.greater(0.0) & (shared / (area(a) + area(b) - shared)).greater(threshold)
-}
-
-fn non_max_suppression(n: &mut Node) -> Result<Outputs> {
-    let boxes = n.float_input(0)?;
-    let scores = n.float_input(1)?;
-    let [batch, classes, count] = extents(n, 1)?;
-    n.require_shape(0, &[batch, count, 4.into()])?;
-    let is_centred = n.flag("center_point_box", false)?;
-    let limit = setting(n, 2)?.map_or(0.into(), |limit| n.size(limit)).smaller(count);
-    let most_overlap = setting(n, 3)?.map_or(Expr::int(boxes.dtype(), 0), |threshold| threshold.cast(boxes.dtype()));
-    let least_score = setting(n, 4)?.map(|threshold| threshold.cast(scores.dtype()));
-    let [lows, highs] = [false, true].map(|is_high| {
-        n.map(&[batch, count, 2.into()], |at| {
-            let a = boxes.at(at);
-            let b = boxes.at(&[at[0], at[1], at[2] + 2]);
-            match (is_centred, is_high) {
-                (true, _) => a + b * if is_high { 0.5 } else { -0.5 },
-                (_, true) => a.max(b),
-                _ => a.min(b),
-            }
-        })
-    });
-    let edges = |image: Dim, at: Dim| {
-        [0, 1].map(|axis| (lows.at(&[image, at, axis.into()]), highs.at(&[image, at, axis.into()])))
-    };
-
-    // Each chosen box is stored as its position in the scores.
-    let capacity = batch * classes * limit;
-    let chosen = n.zeros(DType::I64, &[capacity]);
-    let heap = Heap::new(n, count, count);
-    let [total, first, rival] = [(); 3].map(|()| Local::new(n));
-    n.routine(|r| {
-        r.for_each(&[batch, classes], |r, row| {
-            let score = |at: Dim| scores.at(&[row[0], row[1], at]);
-            let base = (row[0] * classes + row[1]) * count;
-            let order = |a: Dim, b: Dim| ranks_before(score, true, a, b);
-            heap.fill(
-                r,
-                count,
-                |at| least_score.map_or(Expr::condition(1.into()), |least| score(at).greater(least)),
-                &order,
-            );
-            first.set(r, total.get());
-            r.repeat_while(heap.has_items() & (total.get() - first.get()).less(limit), |r| {
-                r.lookup(heap.top(), count, INTERNAL, |r, candidate| {
-                    // The search ends at the total if no chosen box overlaps, and beyond it if one does.
-                    rival.set(r, first.get());
-                    r.repeat_while(rival.get().less(total.get()), |r| {
-                        let other = rival.get().lookup(capacity, INTERNAL, |at| chosen.at(&[at])) - base;
-                        let is_hidden = other.lookup(count, INTERNAL, |other| {
-                            overlaps(edges(row[0], candidate), edges(row[0], other), most_overlap)
-                        });
-                        r.either(is_hidden, |r| rival.set(r, total.get() + 1), |r| rival.add(r, 1));
-                    });
-                    r.when(rival.get().equals(total.get()), |r| {
-                        r.lookup(total.get(), capacity, INTERNAL, |r, at| {
-                            r.store(chosen, &[at], Expr::index(base + candidate))
-                        });
-                        total.add(r, 1);
-                    });
-                });
-                heap.pop(r, &order);
-            });
-        });
-    });
-    let total = n.size(total.get());
-    let strides = n.vector(&[classes * count, count, 1.into()]);
-    let sizes = n.vector(&scores.shape());
-    Ok(Value::native(n.map(&[total, 3.into()], |at| chosen.at(&at[..1]) / strides.at(&at[1..]) % sizes.at(&at[1..])))
-        .into())
-}
 
 /// Where RoiAlign samples along one axis. The tables are indexed by region, bin and sample.
 struct Samples {

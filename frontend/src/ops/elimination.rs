@@ -1,14 +1,10 @@
 //! Determinants and inverses, by Gaussian elimination with partial pivoting, in `f64`.
 
-use super::{
-    Operator,
-    heap::{INTERNAL, Local},
-    op,
-};
+use super::{Operator, op};
 use crate::node::{Node, Outputs};
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
-    graph::{Result, RoutineBuilder},
+    graph::{Result, RoutineBuilder, Write},
 };
 
 pub const OPERATORS: &[Operator] = &[op("Det", det)];
@@ -22,50 +18,48 @@ fn square_matrices(n: &mut Node) -> Result<(Tensor, Vec<Dim>, Dim)> {
     Ok((x, x.shape()[..lead].to_vec(), size))
 }
 
-/// One matrix of a routine, which may have more columns than rows.
-struct Elimination {
-    matrix: Tensor,
-    spare: Tensor,
-    pivot: Local,
-}
+/// One task's matrix, which may have more columns than rows.
+struct Elimination(Tensor);
 
 impl Elimination {
-    fn new(n: &mut Node, rows: Dim, columns: Dim) -> Self {
-        Self { matrix: n.zeros(DType::F64, &[rows, columns]), spare: n.zeros(DType::F64, &[]), pivot: Local::new(n) }
+    fn new(r: &mut RoutineBuilder, rows: Dim, columns: Dim) -> Self {
+        Self(r.local(DType::F64, &[rows, columns]))
     }
 
     fn entry(&self, row: Dim, column: Dim) -> Expr {
-        self.matrix.at(&[row, column])
+        self.0.at(&[row, column])
     }
 
-    /// Swaps row `k` with the one from there on whose entry in column `k` is largest.
-    fn choose_pivot(&self, r: &mut RoutineBuilder, k: Dim) {
-        let rows = self.matrix.dim(0);
-        self.pivot.set(r, Expr::index(k));
-        r.for_each(&[rows], |r, row| {
-            let largest = self.pivot.get().lookup(rows, INTERNAL, |pivot| self.entry(pivot, k)).abs();
-            let is_better = Expr::condition(k.below(row[0])) & self.entry(row[0], k).abs().greater(largest);
-            r.when(is_better, |r| self.pivot.set(r, Expr::index(row[0])));
-        });
-        r.lookup(self.pivot.get(), rows, INTERNAL, |r, other| {
-            r.for_each(&[self.matrix.dim(1)], |r, column| {
-                r.store(self.spare, &[], self.entry(k, column[0]));
-                r.store(self.matrix, &[k, column[0]], self.entry(other, column[0]));
-                r.store(self.matrix, &[other, column[0]], self.spare.at(&[]));
+    fn write(&self, row: Dim, column: Dim, value: Expr) -> Write {
+        Write::new(self.0, &[row, column], value.cast(DType::F64))
+    }
+
+    /// Swaps row `k` with the one from there on whose entry in column `k` is largest, and gives that row.
+    fn choose_pivot(&self, r: &mut RoutineBuilder, k: Dim) -> Expr {
+        let rows = self.0.dim(0);
+        let pivot = r.variable(Expr::index(k));
+        let largest = r.variable(self.entry(k, k).abs());
+        r.for_each(&[rows - k], |r, below| {
+            let magnitude = self.entry(k + below[0], k).abs();
+            r.when(magnitude.greater(largest.get()), |r| {
+                r.set(pivot, k + below[0]);
+                r.set(largest, magnitude);
             });
         });
+        let other = r.index(pivot.get(), rows);
+        r.map(self.0.dim(1), |at| {
+            vec![self.write(k, at, self.entry(other, at)), self.write(other, at, self.entry(k, at))]
+        });
+        pivot.get()
     }
 
     /// Subtracts multiples of row `k` to leave zeros in column `k` of the rows that are `cleared`.
     fn clear_column(&self, r: &mut RoutineBuilder, k: Dim, is_cleared: impl Fn(Dim) -> Dim) {
-        r.for_each(&[self.matrix.dim(0)], |r, row| {
+        r.for_each(&[self.0.dim(0)], |r, row| {
             let row = row[0];
             r.when(Expr::condition(is_cleared(row)) & !self.entry(row, k).equals(0.0), |r| {
-                r.store(self.spare, &[], self.entry(row, k) / self.entry(k, k));
-                r.for_each(&[self.matrix.dim(1)], |r, column| {
-                    let rest = self.entry(row, column[0]) - self.spare.at(&[]) * self.entry(k, column[0]);
-                    r.store(self.matrix, &[row, column[0]], rest);
-                });
+                let factor = r.hold(self.entry(row, k) / self.entry(k, k));
+                r.map(self.0.dim(1), |at| vec![self.write(row, at, self.entry(row, at) - factor * self.entry(k, at))]);
             });
         });
     }
@@ -73,44 +67,45 @@ impl Elimination {
 
 fn det(n: &mut Node) -> Result<Outputs> {
     let (x, batch, size) = square_matrices(n)?;
-    let ones = n.map(&batch, |_| Expr::int(DType::F64, 1));
-    let y = n.pin(ones);
-    let work = Elimination::new(n, size, size);
-    n.routine(|r| {
-        r.for_each(&batch, |r, batch| {
-            r.for_each(&[size, size], |r, at| r.store(work.matrix, at, x.at(&[batch, at].concat()).cast(DType::F64)));
-            r.for_each(&[size], |r, at| {
-                let k = at[0];
-                work.choose_pivot(r, k);
-                let diagonal = work.entry(k, k);
-                r.store(y, batch, y.at(batch) * work.pivot.get().equals(k).select(diagonal, -diagonal));
-                work.clear_column(r, k, |row| k.below(row));
-            });
+    let y = n.blank(x.dtype(), &batch);
+    n.routine_for_each(&batch, |r, batch| {
+        let work = Elimination::new(r, size, size);
+        let product = r.variable(Expr::int(DType::F64, 1));
+        r.for_each(&[size], |r, row| {
+            r.map(size, |at| vec![work.write(row[0], at, x.at(&[batch, row, &[at]].concat()))])
         });
+        r.for_each(&[size], |r, at| {
+            let k = at[0];
+            let pivot = work.choose_pivot(r, k);
+            let diagonal = work.entry(k, k);
+            r.set(product, product.get() * pivot.equals(k).select(diagonal, -diagonal));
+            work.clear_column(r, k, |row| k.below(row));
+        });
+        r.store(y, batch, product.get().cast(x.dtype()));
     });
-    Ok(n.cast(y, x.dtype()).into())
+    Ok(y.into())
 }
 
 /// What makes a matrix diagonal turns the identity beside it into the inverse, up to a factor per row.
 /// A singular matrix gives infinities or NaNs.
 pub fn inverse(n: &mut Node) -> Result<Outputs> {
     let (x, batch, size) = square_matrices(n)?;
-    let y = n.zeros(x.dtype(), &[&batch[..], &[size, size]].concat());
-    let work = Elimination::new(n, size, size * 2);
-    n.routine(|r| {
-        r.for_each(&batch, |r, batch| {
-            r.for_each(&[size, size], |r, at| {
-                r.store(work.matrix, at, x.at(&[batch, at].concat()).cast(DType::F64));
-                r.store(work.matrix, &[at[0], size + at[1]], Expr::condition(at[0].equals(at[1])).cast(DType::F64));
-            });
-            r.for_each(&[size], |r, at| {
-                work.choose_pivot(r, at[0]);
-                work.clear_column(r, at[0], |row| row.equals(at[0]).not());
-            });
-            r.for_each(&[size, size], |r, at| {
-                let entry = work.entry(at[0], size + at[1]) / work.entry(at[0], at[0]);
-                r.store(y, &[batch, at].concat(), entry.cast(x.dtype()));
-            });
+    let y = n.blank(x.dtype(), &[&batch[..], &[size, size]].concat());
+    n.routine_for_each(&batch, |r, batch| {
+        let work = Elimination::new(r, size, size * 2);
+        r.for_each(&[size], |r, row| {
+            r.map(size, |at| {
+                let given = x.at(&[batch, row, &[at]].concat());
+                vec![work.write(row[0], at, given), work.write(row[0], size + at, Expr::condition(row[0].equals(at)))]
+            })
+        });
+        r.for_each(&[size], |r, at| {
+            work.choose_pivot(r, at[0]);
+            work.clear_column(r, at[0], |row| row.equals(at[0]).not());
+        });
+        r.for_each(&[size, size], |r, at| {
+            let entry = work.entry(at[0], size + at[1]) / work.entry(at[0], at[0]);
+            r.store(y, &[batch, at].concat(), entry.cast(x.dtype()));
         });
     });
     Ok(y.into())

@@ -1,16 +1,18 @@
 //! The discrete Fourier transform, as the passes of a fast one.
 //!
-//! Each pass takes a factor of 2 to 5 out of the length, by decimation in frequency. Whatever length
+//! Each pass takes a factor of 2 to 5 out of the length, by decimation in frequency. A short length that
 //! is left is a product with a constant matrix, and so is a short real signal, for which that is faster.
+//! A long one becomes a convolution, as does a length from the run that is no power of two.
 
+use super::{complex::Complex, stockham};
 use crate::node::Node;
-use aotc_ir::{DType, Dim, Expr, Tensor};
+use aotc_ir::{DType, Dim, Expr, Tensor, graph::replaced};
 use std::{f64::consts::TAU, ops};
 
 /// The longest real signal that gets no passes.
 const MOST_DIRECT: i64 = 64;
-/// The longest transform whose matrix is written out.
-const MOST_TABULATED: i64 = 1024;
+/// The longest transform whose matrix is written out. That then takes at most 256 KiB, so it is a constant.
+const MOST_TABULATED: i64 = 128;
 
 /// A transform of tensors whose last two axes are the signal and the parts of a number.
 #[derive(Clone, Copy)]
@@ -22,55 +24,30 @@ pub struct Transform {
     pub is_inverse: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Complex(Expr, Expr);
-
-impl ops::Add for Complex {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0, self.1 + other.1)
-    }
-}
-
-impl ops::Sub for Complex {
-    type Output = Self;
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 - other.0, self.1 - other.1)
-    }
-}
-
-impl ops::Mul for Complex {
-    type Output = Self;
-    fn mul(self, other: Self) -> Self {
-        Self(self.0 * other.0 - self.1 * other.1, self.0 * other.1 + self.1 * other.0)
-    }
-}
-
-impl Complex {
-    fn scaled(self, factor: f64) -> Self {
-        Self(self.0 * factor, self.1 * factor)
-    }
-}
-
 /// The one of `choices` at `position`.
 fn chosen(choices: &[Expr], position: Dim) -> Expr {
     let later = choices.iter().enumerate().skip(1);
     later.fold(choices[0], |earlier, (at, &choice)| Expr::condition(position.at_least(at)).select(choice, earlier))
 }
 
+/// An element of `x`, whose last axis lacks the imaginary part if that is 0.
+fn part_at(x: Tensor, at: &[Dim]) -> Expr {
+    let last = x.rank() - 1;
+    Expr::guard(at[last].below(x.dim(last)), x.at(&replaced(at, last, at[last].smaller(x.dim(last) - 1))), 0)
+}
+
 impl Transform {
     pub fn apply(&self, n: &mut Node, x: Tensor) -> Tensor {
         let lead = &x.shape()[..x.rank() - 2];
         let is_real = x.dim(x.rank() - 1).is(1);
-        let radices =
-            self.length.constant().filter(|&length| !is_real || length > MOST_DIRECT).map_or(Vec::new(), radices);
+        let Some(length) = self.length.constant() else { return self.of_any_length(n, x) };
+        let radices = if is_real && length <= MOST_DIRECT { Vec::new() } else { radices(length) };
         if radices.is_empty() {
-            return self.direct(n, x);
+            return self.without_passes(n, x, length);
         }
         // Indexed by the part, the low digits of the bin, the position in what is left, and the signal.
         let mut state = n.map(&[&[2.into(), 1.into(), self.length], lead].concat(), |at| {
-            let part = |part: Dim| x.at(&[&at[3..], &[at[2], part]].concat());
-            Expr::guard(at[0].below(x.dim(x.rank() - 1)), part(at[0].smaller(x.dim(x.rank() - 1) - 1)), 0)
+            part_at(x, &[&at[3..], &[at[2], at[0]]].concat())
         });
         for radix in radices {
             state = self.pass(n, state, radix);
@@ -81,10 +58,79 @@ impl Transform {
             let (signal, own) = at.split_at(lead.len());
             state.at(&[&[own[2], own[0], own[1]], signal].concat())
         });
-        let rest = if left.is(1) { rest } else { Self { length: left, bins: left, ..*self }.direct(n, rest) };
+        let rest = if left.is(1) { rest } else { Self { length: left, bins: left, ..*self }.apply(n, rest) };
         n.map(&[lead, &[self.bins, self.parts]].concat(), |at| {
             let (signal, own) = at.split_at(lead.len());
             rest.at(&[signal, &[own[0] % done, own[0] / done, own[1]]].concat())
+        })
+    }
+
+    fn without_passes(&self, n: &mut Node, x: Tensor, length: i64) -> Tensor {
+        if length <= MOST_TABULATED {
+            return self.direct(n, x);
+        }
+        let least = 2 * length as u64 - 1;
+        let sizes = [1, 3, 5].map(|odd| least.div_ceil(odd).next_power_of_two() * odd);
+        let size = Dim::from(sizes.into_iter().fold(u64::MAX, u64::min) as i64);
+        self.by_convolution(n, x, size, |n, x, is_inverse| {
+            Self { length: size, bins: size, parts: 2.into(), is_inverse }.apply(n, x)
+        })
+    }
+
+    fn of_any_length(&self, n: &mut Node, x: Tensor) -> Tensor {
+        let lead = &x.shape()[..x.rank() - 2];
+        let length = Expr::index(self.length);
+        let is_power_of_two = n.scalar((length & (length - 1)).equals(0));
+        let [then, otherwise] = [true, false].map(|is_power_of_two| {
+            n.open_branch();
+            let y = if is_power_of_two {
+                let whole = n.map(&[lead, &[self.length, 2.into()]].concat(), |at| part_at(x, at));
+                stockham::transform(n, whole, self.is_inverse, [self.bins, self.parts])
+            } else {
+                let size = stockham::next_power_of_two(n, self.length * 2 - 1);
+                self.by_convolution(n, x, size, |n, x, is_inverse| {
+                    stockham::transform(n, x, is_inverse, [size, 2.into()])
+                })
+            };
+            n.close_branch(&[y])
+        });
+        n.branch(is_power_of_two, then, otherwise).expect("both sides give one tensor of the same kind")[0]
+    }
+
+    /// Bluestein's method. Since 2jk = j² + k² − (k − j)², the transform is a convolution with a chirp, which
+    /// `fast` transforms can do at any `size` of at least twice the length less one.
+    fn by_convolution(
+        &self,
+        n: &mut Node,
+        x: Tensor,
+        size: Dim,
+        fast: impl Fn(&mut Node, Tensor, bool) -> Tensor,
+    ) -> Tensor {
+        let lead = x.rank() - 2;
+        let length = self.length;
+        let number = |x: Tensor, at: &[Dim]| Complex::from_parts(|part| part_at(x, &[at, &[part]].concat()));
+        let chirp = n.map(&[length, 2.into()], |at| {
+            let position = Expr::index(at[0]).cast(DType::U64);
+            let half_turns = (position * position % (length * 2)).cast(DType::F64) / length;
+            let angle = half_turns * if self.is_inverse { TAU / 2.0 } else { -TAU / 2.0 };
+            (angle + Expr::index(-at[1] + 1).cast(DType::F64) * (TAU / 4.0)).sin().cast(x.dtype())
+        });
+        let filter = n.map(&[size, 2.into()], |at| {
+            let distance = at[0].smaller(size - at[0]);
+            Expr::guard(distance.below(length), number(chirp, &[distance]).conjugate().part(at[1]), 0)
+        });
+        let padded = n.map(&[&x.shape()[..lead], &[size, 2.into()]].concat(), |at| {
+            let product = number(x, &at[..=lead]) * number(chirp, &[at[lead]]);
+            Expr::guard(at[lead].below(length), product.part(at[lead + 1]), 0)
+        });
+        let response = fast(n, filter, false);
+        let spectrum = fast(n, padded, false);
+        let filtered = n.map(&spectrum.shape(), |at| {
+            (number(spectrum, &at[..=lead]) * number(response, &[at[lead]])).part(at[lead + 1])
+        });
+        let convolved = fast(n, filtered, true);
+        n.map(&[&x.shape()[..lead], &[self.bins, self.parts]].concat(), |at| {
+            (number(convolved, &at[..=lead]) * number(chirp, &[at[lead]])).part(at[lead + 1]) / size
         })
     }
 
@@ -156,23 +202,14 @@ impl Transform {
         let lead = x.rank() - 2;
         let rotations = self.rotations(n, x.dtype());
         let entry = |at: &[Dim]| rotations.at(&[at[0] * at[2] % self.length, at[3], at[1]]);
-        let is_small = self.length.constant().is_some_and(|length| length <= MOST_TABULATED);
         let terms = [self.length, x.dim(lead + 1)];
         let outputs = [self.bins, self.parts];
         // One axis for all outputs gives the product long rows.
-        let matrix = is_small.then(|| {
-            n.map(&[terms[0], terms[1], self.bins * self.parts], |at| {
-                entry(&[&at[..2], &at[2].unflatten(&outputs)].concat())
-            })
+        let matrix = n.map(&[terms[0], terms[1], self.bins * self.parts], |at| {
+            entry(&[&at[..2], &at[2].unflatten(&outputs)].concat())
         });
         let y = n.map(&[&x.shape()[..lead], &[self.bins * self.parts]].concat(), |at| {
-            Expr::sum(&terms, |r| {
-                let factor = matrix.map_or_else(
-                    || entry(&[r, &at[lead].unflatten(&outputs)].concat()),
-                    |matrix| matrix.at(&[r[0], r[1], at[lead]]),
-                );
-                x.at(&[&at[..lead], r].concat()) * factor
-            })
+            Expr::sum(&terms, |r| x.at(&[&at[..lead], r].concat()) * matrix.at(&[r[0], r[1], at[lead]]))
         });
         n.reshape(y, &[&x.shape()[..lead], &outputs].concat())
     }

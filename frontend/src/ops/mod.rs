@@ -5,6 +5,7 @@ mod attention;
 mod branch;
 mod carried;
 mod cast;
+mod complex;
 mod control;
 mod convolution;
 mod cumulative;
@@ -16,7 +17,6 @@ mod formula;
 mod fourier;
 mod gather;
 mod gguf;
-mod heap;
 mod integer_product;
 mod linear_attention;
 mod loss;
@@ -29,6 +29,7 @@ mod packing;
 mod pooling;
 mod quantization;
 mod random;
+mod ranking;
 mod rearrange;
 mod recurrent;
 mod reduction;
@@ -40,6 +41,9 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod stockham;
+mod suppression;
+mod top_k;
 mod window;
 
 pub use branch::apply;
@@ -112,6 +116,8 @@ const FAMILIES: &[&[Operator]] = &[
     sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    suppression::OPERATORS,
+    top_k::OPERATORS,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Operator> {

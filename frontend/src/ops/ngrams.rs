@@ -1,11 +1,14 @@
 //! TfIdfVectorizer: counting the n-grams of a pool in rows of tokens.
 
-use super::{Operator, heap::INTERNAL, op};
+use super::{Operator, op};
 use crate::{
     node::{Node, Outputs},
     value::Value,
 };
-use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
+use aotc_ir::{
+    DType, Dim, Expr, Tensor,
+    graph::{INTERNAL, Result},
+};
 
 pub const OPERATORS: &[Operator] = &[op("TfIdfVectorizer", tf_idf).limited("The tokens must be integers.")];
 

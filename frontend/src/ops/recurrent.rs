@@ -7,7 +7,6 @@ use super::{
     control::{Iteration, for_each},
     formula::{Activation, Formula},
     gather::index_input,
-    heap::INTERNAL,
     op,
     shape::extents,
 };
@@ -16,7 +15,10 @@ use crate::{
     proto::attribute_proto::AttributeType,
     value::Value,
 };
-use aotc_ir::{Binary, Dim, Expr, Tensor, graph::Result};
+use aotc_ir::{
+    Binary, Dim, Expr, Tensor,
+    graph::{INTERNAL, Result},
+};
 
 pub const OPERATORS: &[Operator] = &[op("GRU", gru), op("LSTM", |n| lstm(n, None)), op("RNN", rnn)];
 

@@ -122,7 +122,7 @@ fn grid_sample(n: &mut Node) -> Result<Outputs> {
         Taps::new(n, places, size, filter, outside)
     };
     let axes: Vec<Taps> = (0..count).map(taps).collect();
-    let fault: _ = n.message("the image is empty");
+    let fault = n.message("the image is empty");
     let working = if x.dtype().is_float() || filter.is_none() { x.dtype() } else { DType::F64 };
     let y = n.map(&[&x.shape()[..2], spatial].concat(), |at| {
         blend(&axes, &[&at[..1], &at[2..]].concat(), &fault, &at[..2], &|index| x.at(index).cast(working))
@@ -181,7 +181,7 @@ fn deform_conv(n: &mut Node) -> Result<Outputs> {
         Taps::new(n, places, x.dim(2 + axis), Some(Filter::Linear), Outside::Zeros)
     };
     let axes: Vec<Taps> = windows.iter().enumerate().map(taps).collect();
-    let fault: _ = n.message("the image is empty");
+    let fault = n.message("the image is empty");
     let columns = n.map(&[&[batch, x.dim(1), area], &spatial[..]].concat(), |at| {
         let field = at[1] / (x.dim(1) / fields);
         let value = blend(&axes, &[&[at[0], field], &at[2..]].concat(), &fault, &at[..2], &|index| x.at(index));

@@ -1,5 +1,6 @@
 //! Scatters. One whose indices are `start + step × i` on each axis is a slice assignment, which is
-//! inverted into a view. Any other is a routine that updates a copy of the data in order.
+//! inverted into a view. Any other is a routine that updates a copy of the data in order, and so is a small
+//! assignment to a loop's state, whose copy a pass then removes.
 
 use super::{
     Operator,
@@ -8,8 +9,8 @@ use super::{
 };
 use crate::node::{Node, Outputs};
 use aotc_ir::{
-    Binary, DType, Dim, Expr, Tensor, Var,
-    graph::{Result, RoutineBuilder, replaced},
+    Binary, DType, Definition, Dim, Expr, Tensor, Var,
+    graph::{Result, RoutineBuilder, Write, replaced},
 };
 
 pub const OPERATORS: &[Operator] = &[
@@ -18,6 +19,9 @@ pub const OPERATORS: &[Operator] = &[
     op("ScatterND", scatter_nd),
     op("TensorScatter", tensor_scatter),
 ];
+
+/// A slice assignment rewrites all of a state, unless that has this many elements for each update.
+const FEWEST_KEPT_PER_UPDATE: f64 = 4.0;
 
 fn scatter_elements(n: &mut Node) -> Result<Outputs> {
     let x = n.input(0)?;
@@ -66,7 +70,9 @@ fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) ->
         }
     };
     let combine = |old: Expr, new: Expr| reduction.map_or(new, |op| old.binary(op, new));
-    if let Some(slices) = as_slices(shape, target) {
+    let is_state = matches!(x.definition(), Definition::Cell) || x.is_pinned();
+    let is_small_change = is_state && updates.estimated_count() * FEWEST_KEPT_PER_UPDATE <= x.estimated_count();
+    if let Some(slices) = as_slices(shape, target).filter(|_| !is_small_change) {
         let is_empty = Dim::product(shape).equals(0);
         for (slice, &size) in slices.iter().zip(x.shape().iter()) {
             let last = slice.start + (slice.count - 1) * slice.step;
@@ -75,13 +81,15 @@ fn scatter(n: &mut Node, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>) ->
         return Ok(assign_slices(n, x, updates, &slices, combine).into());
     }
     let y = n.pin(x);
-    for_each_update(n, x, shape, target, &fault, &|r, at, to| r.store(y, to, combine(y.at(to), updates.at(at))));
+    for_each_update(n, x, shape, target, &fault, &|at, to| Write::new(y, to, combine(y.at(to), updates.at(at))));
     Ok(y.into())
 }
 
-/// What to do with an update, given its own index and that of its target.
-type Visit<'a> = &'a dyn Fn(&mut RoutineBuilder, &[Dim], &[Dim]);
+/// What to write for an update, given its own index and that of its target.
+type Visit<'a> = &'a dyn Fn(&[Dim], &[Dim]) -> Write;
 
+/// Visits the updates in order. Those that differ on an axis that they keep in the target never meet, so such
+/// axes are tasks. If the last is one, and no other coordinate depends on it, it is vectorized instead.
 fn for_each_update(
     n: &mut Node,
     x: Tensor,
@@ -90,13 +98,44 @@ fn for_each_update(
     fault: &str,
     visit: Visit,
 ) {
-    fn resolve(r: &mut RoutineBuilder, positions: &[(Expr, Dim)], at: &[Dim], to: &[Dim], fault: &str, visit: Visit) {
-        let Some(&(position, size)) = positions.get(to.len()) else { return visit(r, at, to) };
-        r.lookup(position, size, fault, |r, next| resolve(r, positions, at, &[to, &[next]].concat(), fault, visit));
-    }
+    let axes: Vec<Var> = shape.iter().map(|&extent| Var::index("u", extent)).collect();
+    let probe = target(&Vec::from_iter(axes.iter().map(|&axis| Dim::from(axis))));
+    let is_kept = |axis: &Var| probe.contains(&Expr::index(*axis));
+    let is_row = axes.last().zip(probe.split_last()).is_some_and(|(&last, (&column, others))| {
+        column == Expr::index(last) && !others.iter().any(|position| position.uses(last))
+    });
+    let outer = shape.len() - usize::from(is_row);
+    let task_rank = axes[..shape.len().saturating_sub(1)].iter().take_while(|axis| is_kept(axis)).count();
     let fault = n.message(fault);
-    let positions = |at: &[Dim]| Vec::from_iter(target(at).into_iter().zip(x.shape().to_vec()));
-    n.routine(|r| r.for_each(shape, |r, at| resolve(r, &positions(at), at, &[], &fault, visit)));
+    n.routine_for_each(&shape[..task_rank], |r, task| {
+        r.for_each(&shape[task_rank..outer], |r, rest| {
+            let at = [task, rest].concat();
+            // A row's own axis is no lookup, so any value can stand for it here.
+            let mut positions = target(&[&at[..], &vec![0.into(); shape.len() - outer]].concat());
+            positions.truncate(x.rank() - usize::from(is_row));
+            resolve(r, &positions, x, &[], &fault, &|r, to| match is_row {
+                true => r.lookup(Expr::index(shape[outer]), x.dim(to.len()) + 1, &fault, |r, _| {
+                    r.map(shape[outer], |column| vec![visit(&[&at[..], &[column]].concat(), &[to, &[column]].concat())])
+                }),
+                false => r.write(visit(&at, to)),
+            });
+        })
+    });
+}
+
+/// Runs `body` with `positions` as an index into `x`, of which `to` is known so far.
+fn resolve(
+    r: &mut RoutineBuilder,
+    positions: &[Expr],
+    x: Tensor,
+    to: &[Dim],
+    fault: &str,
+    body: &dyn Fn(&mut RoutineBuilder, &[Dim]),
+) {
+    let Some(&position) = positions.get(to.len()) else { return body(r, to) };
+    r.lookup(position, x.dim(to.len()), fault, |r, next| {
+        resolve(r, positions, x, &[to, &[next]].concat(), fault, body)
+    });
 }
 
 /// Averages each element with its updates. Every value is divided before it is added, so that no sum
@@ -112,12 +151,12 @@ fn scatter_mean(n: &mut Node, x: Tensor, updates: Tensor, each: impl Fn(&mut Nod
     };
     let ones = n.apply(x, |_| Expr::int(wide, 1));
     let counts = n.pin(ones);
-    each(n, &|r, _, to| r.store(counts, to, counts.at(to) + 1));
+    each(n, &|_, to| Write::new(counts, to, counts.at(to) + 1));
     let mut total = |op: Binary| {
         let share = |value: Expr, to: &[Dim]| value.cast(wide).binary(op, counts.at(to));
         let own = n.map(&x.shape(), |to| share(x.at(to), to));
         let sums = n.pin(own);
-        each(n, &|r, at, to| r.store(sums, to, sums.at(to) + share(updates.at(at), to)));
+        each(n, &|at, to| Write::new(sums, to, sums.at(to) + share(updates.at(at), to)));
         sums
     };
     let quotients = total(Binary::Div);

@@ -4,7 +4,6 @@
 use super::{
     Operator,
     control::{Iteration, for_each},
-    heap::INTERNAL,
     op,
     selection::{take, true_positions},
     shape::{sizes, split_along, without_axes},
@@ -17,7 +16,7 @@ use crate::{
 };
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
-    graph::{Result, replaced},
+    graph::{INTERNAL, Result, replaced},
 };
 
 const SAME_RANK: &str = "If the length or the position is known only at run time, the items must have the same rank.";

@@ -17,15 +17,13 @@ use aotc_ir::{
 };
 use std::f64::consts::TAU;
 
-const QUADRATIC: &str = "Time is quadratic in what is left of the length after its factors 2, 3 and 5, and in a length that is known only at run time.";
-
 pub const OPERATORS: &[Operator] = &[
     op("BlackmanWindow", |n| cosine_window(n, &[0.42, -0.5, 0.08])),
-    op("DFT", dft).limited(QUADRATIC),
+    op("DFT", dft),
     op("HammingWindow", hamming_window),
     op("HannWindow", |n| cosine_window(n, &[0.5, -0.5])),
     op("MelWeightMatrix", mel_weight_matrix),
-    op("STFT", stft).limited(QUADRATIC),
+    op("STFT", stft),
 ];
 
 fn double(value: Dim) -> Expr {

@@ -1,16 +1,46 @@
 //! The fast Fourier transform against the sum that defines it.
 
 use crate::support::*;
-use aotc_frontend::proto::{GraphProto, tensor_proto::DataType};
-use aotc_ir::interpret::{Array, run_graph};
+use aotc_frontend::proto::{GraphProto, tensor_proto::DataType, tensor_shape_proto::dimension::Value};
+use aotc_ir::{
+    graph::Graph,
+    interpret::{Array, run_graph},
+    passes::hoist_checks,
+};
 use std::f64::consts::TAU;
 
 #[test]
 fn every_mix_of_radices_gives_the_defining_sum() {
-    for (length, parts, inverse) in (1..=36).chain([70, 75, 96, 154]).flat_map(|n| [(n, 2, 0), (n, 2, 1), (n, 1, 0)]) {
-        let nodes = vec![node("DFT", "x", "y", &[int("inverse", inverse)])];
-        let input = vec![input("x", DataType::Double, &[2, length, parts])];
-        let graph = imported(&model(GraphProto { input, ..graph(nodes, Vec::new()) }));
+    assert_defining_sums((1..=36).chain([70, 75, 96, 154]), DimValue);
+}
+
+#[test]
+fn a_large_prime_factor_gives_the_defining_sum() {
+    assert_defining_sums([131, 262], DimValue);
+}
+
+#[test]
+fn a_length_from_the_run_gives_the_defining_sum() {
+    assert_defining_sums((1..=9).chain([32, 33, 64]), |_| DimParam("n".into()));
+}
+
+#[test]
+fn no_long_transform_sums_over_its_length() {
+    for length in [DimValue(10_007), DimValue(2 * 1009), DimParam("n".into())] {
+        let text = transform(length, 2, 0).to_string();
+        assert!(!text.contains("sum("), "{text}");
+    }
+}
+
+fn transform(length: Value, parts: i64, inverse: i64) -> Graph {
+    let nodes = vec![node("DFT", "x", "y", &[int("inverse", inverse)])];
+    let input = vec![typed("x", DataType::Double, Some(vec![DimValue(2), length, DimValue(parts)]))];
+    hoist_checks(&imported(&model(GraphProto { input, ..graph(nodes, Vec::new()) })))
+}
+
+fn assert_defining_sums(lengths: impl IntoIterator<Item = i64>, declared: fn(i64) -> Value) {
+    for (length, parts, inverse) in lengths.into_iter().flat_map(|n| [(n, 2, 0), (n, 2, 1), (n, 1, 0)]) {
+        let graph = transform(declared(length), parts, inverse);
         let x: Vec<f64> = (0..2 * length * parts).map(|at| ((at * at * 37 + 11) % 101 - 50) as f64).collect();
         let bytes = x.iter().flat_map(|x| x.to_le_bytes()).collect();
         let y = run_graph(&graph, &[Array { shape: vec![2, length, parts], bytes }]).unwrap().remove(0);

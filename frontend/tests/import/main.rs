@@ -12,6 +12,7 @@ mod ml;
 mod operators;
 mod quantization;
 mod real_files;
+mod routines;
 mod sizes;
 mod support;
 

@@ -5,6 +5,7 @@
 //! sequential is a [`Routine`], and control flow nests lists of steps.
 
 mod builder;
+mod compact;
 mod control;
 mod print;
 mod routine;
@@ -14,7 +15,8 @@ mod views;
 
 pub use builder::{Builder, Error, Result};
 pub use control::{Branch, LoopBody, LoopResults};
-pub use routine::{Routine, RoutineBuilder, Statement};
+pub use routine::{INTERNAL, Routine, RoutineBuilder, Statement, Variable, Write};
+pub use sort::{MOST_SORTED, Precedes, SortList};
 pub use views::replaced;
 
 use crate::{Dim, Tensor, Var, metadata::Legend};

@@ -36,11 +36,17 @@ impl Printer {
     fn step(&mut self, step: &Step) {
         match step {
             Step::Map(tensor) => {
-                let body = tensor.body().map(|body| self.formula(body)).unwrap_or_default();
+                let body =
+                    tensor.body().filter(|_| !tensor.is_blank()).map_or("blank".into(), |body| self.formula(body));
                 let name = self.name(*tensor);
                 self.line(format_args!("{name}: {tensor} = {body}"));
             }
-            Step::Routine(routine) => self.nested("routine".into(), &routine.body, Self::statement),
+            Step::Routine(routine) => {
+                let tasks = routine.task.extent();
+                let heading =
+                    if tasks.is(1) { "routine".into() } else { format!("routine, {} < {tasks}", routine.task) };
+                self.nested(heading, &routine.body, Self::statement)
+            }
             Step::Bind(var, tensor) => {
                 let name = self.name(*tensor);
                 self.line(format_args!("bind {var} = {name}"));
@@ -69,12 +75,21 @@ impl Printer {
         }
     }
 
+    fn write(&mut self, write: &super::Write) {
+        let place = self.formula(write.place);
+        let value = self.formula(write.value);
+        self.line(format_args!("{place} = {value}"));
+    }
+
     fn statement(&mut self, statement: &Statement) {
         let (heading, body) = match statement {
-            Statement::Store(place, value) => {
-                let place = self.formula(*place);
-                let value = self.formula(*value);
-                return self.line(format_args!("{place} = {value}"));
+            Statement::Store(write) => return self.write(write),
+            Statement::Map(var, writes) => {
+                return self.nested(format!("map {var} < {}", var.extent()), writes, Self::write);
+            }
+            Statement::Index(var, position) => {
+                let position = self.formula(*position);
+                return self.line(format_args!("index {var} = {position}"));
             }
             Statement::For(var, body) => (format!("for {var} < {}", var.extent()), body),
             Statement::While(holds, body) => (format!("while {}", self.formula(*holds)), body),

@@ -1,77 +1,119 @@
-//! Sorting and compaction, the routines that several operators share.
+//! Sorting and selecting inside a routine, by quicksort's partition, which has no branch on the data.
 
-use super::{Builder, builder::Key};
+use super::{RoutineBuilder, Variable};
 use crate::{DType, Dim, Expr, Tensor};
 
-const INTERNAL: &str = "internal error: a sort left its bounds";
+/// A list has fewer items than this.
+pub const MOST_SORTED: i64 = 1 << 32;
 
-impl Builder {
-    /// For each index of `batch`, the positions `0..count` in sorted order, by a stable merge sort.
-    /// `precedes(batch, a, b)` says whether the item at `a` must come strictly before that at `b`.
-    pub fn sorted_positions(
-        &mut self,
-        batch: &[Dim],
-        count: Dim,
-        precedes: impl Fn(&[Dim], Dim, Dim) -> Expr,
-    ) -> Tensor {
-        let identity = self.map(&[batch, &[count]].concat(), |at| Expr::index(at[batch.len()]));
-        let order = self.pin(identity);
-        let merged = self.zeros(DType::I64, &[count]);
-        let [width, left, right, middle, end] = [(); 5].map(|()| self.zeros(DType::I64, &[]));
-        let get = |local: Tensor| local.at(&[]);
-        self.routine(|r| {
-            r.for_each(batch, |r, row| {
-                let item = |position: Expr| position.lookup(count, INTERNAL, |at| order.at(&[row, &[at]].concat()));
-                r.store(width, &[], Expr::index(1));
-                r.repeat_while(get(width).less(count), |r| {
-                    r.store(end, &[], Expr::index(0));
-                    r.for_each(&[count], |r, out| {
-                        r.when(get(end).equals(out[0]), |r| {
-                            r.store(left, &[], get(end));
-                            r.store(middle, &[], (get(left) + get(width)).min(count));
-                            r.store(right, &[], get(middle));
-                            r.store(end, &[], (get(middle) + get(width)).min(count));
-                        });
-                        // A run that is used up is still read, at a valid position, and then ignored.
-                        let a = item(get(left).min(count - 1));
-                        let b = item(get(right).min(count - 1));
-                        let b_first = b.lookup(count, INTERNAL, |b| a.lookup(count, INTERNAL, |a| precedes(row, b, a)));
-                        let take = |r: &mut super::RoutineBuilder, item: Expr, cursor: Tensor| {
-                            r.store(merged, out, item);
-                            r.store(cursor, &[], get(cursor) + 1);
-                        };
-                        let takes_right = get(right).less(get(end)) & (get(left).equals(get(middle)) | b_first);
-                        r.either(takes_right, |r| take(r, b, right), |r| take(r, a, left));
-                    });
-                    r.for_each(&[count], |r, at| r.store(order, &[row, at].concat(), merged.at(at)));
-                    r.store(width, &[], get(width) * 2);
-                });
-            });
+/// Whether the first item comes before the second. Of any two in a list, one must.
+pub type Precedes<'a> = &'a dyn Fn(&[Expr], &[Expr]) -> Expr;
+
+/// Items that a task collects and then orders. Each is a few `i64` words.
+pub struct SortList<'a> {
+    items: Tensor,
+    /// Where a partition sets aside the items that go behind its pivot.
+    spare: Tensor,
+    precedes: Precedes<'a>,
+    length: Variable,
+    /// Pivots are drawn from this, so no natural order of the items is slow.
+    seed: Variable,
+}
+
+impl<'a> SortList<'a> {
+    pub fn new(r: &mut RoutineBuilder, capacity: Dim, words: usize, precedes: Precedes<'a>) -> Self {
+        let [items, spare] = [(); 2].map(|()| r.local(DType::I64, &[capacity, words.into()]));
+        Self { items, spare, precedes, length: r.variable(Expr::index(0)), seed: r.variable(Expr::index(0)) }
+    }
+
+    pub fn is_full(&self) -> Expr {
+        self.length.get().equals(self.items.dim(0))
+    }
+
+    /// The list must not be full.
+    pub fn push(&self, r: &mut RoutineBuilder, item: &[Expr]) {
+        put(r, self.items, self.length.get(), item);
+        r.add(self.length, 1);
+    }
+
+    /// Drops all but the first `count` in order, of which there must be from one to all, and gives the last of those.
+    pub fn truncate(&self, r: &mut RoutineBuilder, count: Dim) -> Vec<Expr> {
+        let last = Expr::index(count - 1);
+        let low = r.variable(Expr::index(0));
+        let high = r.variable(self.length.get());
+        r.repeat_while(low.get().less(high.get()), |r| {
+            let pivot = self.partition(r, low.get(), high.get());
+            r.set(low, pivot.at_most(last).select(pivot + 1, low.get()));
+            r.set(high, pivot.at_least(last).select(pivot, high.get()));
         });
-        order
+        r.set(self.length, count);
+        get(r, self.items, last)
     }
 
-    /// The positions at which a boolean vector is true, in order. Their number is a symbol, the same
-    /// for the same vector, so tensors that are selected by one mask are known to agree in size.
-    pub fn true_positions(&mut self, flags: Tensor) -> Tensor {
-        self.once(Key::TruePositions(flags), |this| this.compact(flags))
-    }
-
-    fn compact(&mut self, flags: Tensor) -> Tensor {
-        let capacity = flags.dim(0);
-        let positions = self.zeros(DType::I64, &[capacity]);
-        let found = self.zeros(DType::I64, &[]);
-        self.routine(|r| {
-            r.for_each(&[capacity], |r, at| {
-                r.when(flags.at(at), |r| {
-                    r.lookup(found.at(&[]), capacity, INTERNAL, |r, next| {
-                        r.store(positions, &[next], Expr::index(at[0]))
-                    });
-                    r.store(found, &[], found.at(&[]) + 1);
-                });
+    /// Runs `body` on each item and its rank, in order, while `goes_on` holds of that rank. Only as much is
+    /// sorted as that takes.
+    pub fn for_each_in_order(
+        &self,
+        r: &mut RoutineBuilder,
+        goes_on: impl FnOnce(Expr) -> Expr,
+        body: impl FnOnce(&mut RoutineBuilder, &[Expr], Expr),
+    ) {
+        // A stack of the pivots ahead, with the nearest on top and the end of the list at the bottom.
+        let ends = r.local(DType::I64, &[self.items.dim(0) + 1, 1.into()]);
+        let top = r.variable(Expr::index(0));
+        let end = r.variable(self.length.get());
+        put(r, ends, top.get(), &[end.get()]);
+        let rank = r.variable(Expr::index(0));
+        r.repeat_while(rank.get().less(self.length.get()) & goes_on(rank.get()), |r| {
+            r.repeat_while((rank.get() + 1).less(end.get()), |r| {
+                let pivot = self.partition(r, rank.get(), end.get());
+                r.set(end, pivot);
+                r.add(top, 1);
+                put(r, ends, top.get(), &[pivot]);
             });
+            let item = get(r, self.items, rank.get());
+            body(r, &item, rank.get());
+            r.set(top, top.get() - rank.get().equals(end.get()).cast(DType::I64));
+            let nearest = get(r, ends, top.get());
+            r.set(end, nearest[0]);
+            r.add(rank, 1);
         });
-        let count = self.size(found.at(&[]));
-        self.map(&[count], |at| positions.at(at))
     }
+
+    /// Puts some item of `low..high` in its final slot, with those that precede it in front, and gives that slot.
+    fn partition(&self, r: &mut RoutineBuilder, low: Expr, high: Expr) -> Expr {
+        // A linear congruential generator, whose top bits are the good ones.
+        r.set(self.seed, (self.seed.get() * 1_664_525 + 1_013_904_223) & i64::from(u32::MAX));
+        let drawn = r.hold(low + (((self.seed.get() >> 1) * (high - low)) >> 31));
+        let pivot = get(r, self.items, drawn);
+        let last = get(r, self.items, high - 1);
+        put(r, self.items, drawn, &last);
+        // Each item is written to both sides, and stays on one. No load has to wait for those stores.
+        let split = r.variable(low);
+        let next = r.variable(low);
+        r.repeat_while(next.get().less(high - 1), |r| {
+            let item = get(r, self.items, next.get());
+            put(r, self.items, split.get(), &item);
+            put(r, self.spare, next.get() - split.get(), &item);
+            r.add(split, (self.precedes)(&item, &pivot).cast(DType::I64));
+            r.add(next, 1);
+        });
+        put(r, self.items, split.get(), &pivot);
+        let behind = r.index(high - 1 - split.get(), self.items.dim(0));
+        r.for_each(&[behind], |r, at| {
+            let item = get(r, self.spare, Expr::index(at[0]));
+            put(r, self.items, split.get() + (at[0] + 1), &item);
+        });
+        split.get()
+    }
+}
+
+fn get(r: &mut RoutineBuilder, items: Tensor, slot: Expr) -> Vec<Expr> {
+    let slot = r.index(slot, items.dim(0));
+    (0..items.dim(1).estimate()).map(|word| r.hold(items.at(&[slot, word.into()]))).collect()
+}
+
+fn put(r: &mut RoutineBuilder, items: Tensor, slot: Expr, item: &[Expr]) {
+    let slot = r.index(slot, items.dim(0));
+    item.iter().enumerate().for_each(|(word, &value)| r.store(items, &[slot, word.into()], value));
 }

@@ -6,7 +6,7 @@ use super::{Array, Result, Stop, input_sizes, undefined};
 use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
     dim::Atom,
-    graph::{Assignment, Graph, Statement, Step},
+    graph::{Assignment, Graph, Routine, Statement, Step, Write},
     scalar::{self, Bits},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,6 +26,20 @@ struct State {
     tensors: FxHashMap<Tensor, Storage>,
     /// What an output, a check or control flow depends on. Nothing else is computed, so nothing else can fail.
     live: FxHashSet<Tensor>,
+}
+
+/// An element that has been computed, and the bytes that it goes to.
+struct PendingWrite {
+    storage: Storage,
+    start: usize,
+    width: usize,
+    bits: Bits,
+}
+
+impl PendingWrite {
+    fn perform(self) {
+        self.storage.borrow_mut()[self.start..][..self.width].copy_from_slice(&self.bits.to_le_bytes()[..self.width]);
+    }
 }
 
 /// The outputs of `graph`. Its checks must have been hoisted, because earlier maps may rely on them.
@@ -102,7 +116,7 @@ impl State {
                     return Err(Stop::Check(check.message.clone()));
                 }
                 Step::Map(_) | Step::Check(_) => {}
-                Step::Routine(routine) => self.statements(&routine.body)?()?,
+                Step::Routine(routine) => self.routine(routine)?,
                 Step::Bind(var, tensor) => self.variable(*var).set(self.first_element(*tensor)? as i64),
                 Step::Assign(assignments) => self.assign(assignments, false)?,
                 Step::Append(assignment) => self.assign(std::slice::from_ref(assignment), true)?,
@@ -273,7 +287,7 @@ impl State {
                 let b = operand(b);
                 Rc::new(move || if holds() != 0 { a() } else { b() })
             }
-            Node::Contraction(contraction) => operand(contraction.as_sum()),
+            Node::Contraction(contraction) => self.formula(contraction.as_sum())?,
             Node::Reduce(op, vars, body) => {
                 // A sum of `f32` is kept in `f64`, so that the reference adds little rounding of its own.
                 let wide = if (op, dtype) == (Binary::Add, DType::F32) { DType::F64 } else { dtype };
@@ -293,6 +307,32 @@ impl State {
         })
     }
 
+    /// The tasks run last to first, which exposes one that depends on another.
+    fn routine(&mut self, routine: &Routine) -> Result<()> {
+        const UNWRITTEN: u8 = 1;
+        for &local in &routine.locals {
+            let count = self.integer(local.count())().max(0);
+            self.set(local, vec![UNWRITTEN; count as usize * local.dtype().bytes()]);
+        }
+        let body = self.statements(&routine.body)?;
+        for task in (0..self.integer(routine.task.extent())()).rev() {
+            self.variable(routine.task).set(task);
+            body()?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, write: Write) -> Result<Computation<PendingWrite>> {
+        let Node::Load(tensor, index) = write.place.node() else { unreachable!("a place is a load") };
+        let storage = self.storage(tensor)?;
+        let position = self.position(tensor, &index);
+        let value = self.formula(write.value)?;
+        let width = tensor.dtype().bytes();
+        Ok(Rc::new(move || {
+            Ok(PendingWrite { bits: value()?, start: position()? * width, width, storage: storage.clone() })
+        }))
+    }
+
     fn statements(&mut self, statements: &[Statement]) -> Result<Computation<()>> {
         let all: Vec<_> = statements.iter().map(|statement| self.statement(statement)).collect::<Result<_>>()?;
         Ok(Rc::new(move || all.iter().try_for_each(|statement| statement())))
@@ -300,17 +340,35 @@ impl State {
 
     fn statement(&mut self, statement: &Statement) -> Result<Computation<()>> {
         Ok(match statement {
-            Statement::Store(place, value) => {
-                let Node::Load(tensor, index) = place.node() else { unreachable!("a place is a load") };
-                let storage = self.storage(tensor)?;
-                let position = self.position(tensor, &index);
-                let value = self.formula(*value)?;
-                let width = tensor.dtype().bytes();
+            Statement::Store(write) => {
+                let write = self.write(*write)?;
+                Rc::new(move || write().map(PendingWrite::perform))
+            }
+            // All is read before anything is written, which exposes a write that depends on another.
+            Statement::Map(var, writes) => {
+                let loops = self.loops(&[*var]);
+                let writes: Vec<_> = writes.iter().map(|&write| self.write(write)).collect::<Result<_>>()?;
                 Rc::new(move || {
-                    let bytes = value()?.to_le_bytes();
-                    let start = position()? * width;
-                    storage.borrow_mut()[start..start + width].copy_from_slice(&bytes[..width]);
+                    let mut pending = Vec::new();
+                    for_each(&loops, &mut || {
+                        writes.iter().try_for_each(|write| write().map(|each| pending.push(each)))
+                    })?;
+                    pending.into_iter().for_each(PendingWrite::perform);
                     Ok(())
+                })
+            }
+            Statement::Index(var, position) => {
+                let variable = self.variable(*var);
+                let extent = self.integer(var.extent());
+                let position = self.formula(*position)?;
+                Rc::new(move || {
+                    let at = position()? as i64;
+                    variable.set(at);
+                    if (0..extent()).contains(&at) {
+                        Ok(())
+                    } else {
+                        undefined(format!("{at} is no index below {}", extent()))
+                    }
                 })
             }
             Statement::For(var, body) => {

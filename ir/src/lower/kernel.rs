@@ -1,16 +1,16 @@
 //! A kernel or routine as a launch: its function, and the arguments that it is given.
 
 use super::{
-    formula::Emitter,
     memory::Memory,
-    prologue::{Parameter, Prologue},
+    prologue::Parameter,
+    routine,
     scratch::Scratch,
     stage::Stages,
     summary::{bytes_of, summary},
 };
 use crate::{
-    Dim, Expr, Machine, Tensor,
-    graph::{Routine, Statement},
+    Dim, Machine, Tensor,
+    graph::Routine,
     loops::{Builder, Callee, Module},
     program::{Argument, Launch, Summary},
     schedule::{Kernel, Stage},
@@ -24,9 +24,9 @@ fn symbol_name(nodes: &[String]) -> String {
     format!("kernel.{}", &safe[safe.len().saturating_sub(60)..].trim_matches('_'))
 }
 
-fn argument(parameter: Parameter, scratch: Option<&Scratch>, memory: &mut Memory) -> Argument {
+fn argument(parameter: Parameter, scratch: &Scratch, memory: &mut Memory) -> Argument {
     match parameter {
-        Parameter::Tensor(tensor) => match scratch.and_then(|scratch| scratch.offsets.get(&tensor)) {
+        Parameter::Tensor(tensor) => match scratch.offsets.get(&tensor) {
             Some(&offset) => Argument::Integer(offset),
             None => Argument::Address(memory.place(tensor)),
         },
@@ -53,44 +53,29 @@ pub fn kernel(
         let [all, task, own_scratch] = calls.parameters();
         let first = calls.add(all, 8 * arguments.len() as i64);
         calls.call(Callee::Function(function), &[first, task, own_scratch]);
-        arguments.extend(parameters.into_iter().map(|parameter| argument(parameter, Some(&scratch), memory)));
+        arguments.extend(parameters.into_iter().map(|parameter| argument(parameter, &scratch, memory)));
         functions.push(function);
     }
     let function = if let [only] = functions[..] { only } else { module.add(&name, calls.finish()) };
     // An empty tensor may still have very many tiles along its other axes.
     let has_elements = |stage: &Stage| Dim::all(stage.tensor.shape().iter().map(|extent| extent.at_least(1)));
-    let written =
-        kernel.stages.iter().filter(|stage| !stage.is_local).fold(Dim::from(0), |sum, stage| sum + has_elements(stage));
+    let computed = kernel.stages.iter().filter(|stage| !stage.is_local && !stage.tensor.is_blank());
+    let written = computed.fold(Dim::from(0), |sum, stage| sum + has_elements(stage));
     let tasks = Dim::product(&kernel.tile_counts()) * written.at_least(1) * kernel.condition();
     Launch { function, arguments, tasks, scratch: scratch.bytes * kernel.condition(), summary }
 }
 
 pub fn routine(routine: &Routine, module: &mut Module, memory: &mut Memory, machine: &Machine) -> Launch {
-    let mut prologue = Prologue::new(Emitter::new(module, machine, 1));
-    let written: BTreeSet<Tensor> = routine.written().into_iter().collect();
-    let flat = routine.map(|formula| {
-        prologue.prepare(formula, |prologue, source, index| {
-            let pointer = prologue.pointer(source, written.contains(&source));
-            Expr::load(pointer, vec![Dim::flatten(index, &source.shape())])
-        })
-    });
-    prologue.expect_faults();
-    for statement in &flat.body {
-        statement.walk(&mut |statement| {
-            if let Statement::For(var, _) | Statement::Lookup { var, .. } = statement {
-                prologue.symbols(var.extent().vars().iter());
-            }
-        });
-    }
-    prologue.emitter.statements(&flat.body);
     let nodes = vec![routine.origin.to_string()];
-    let (function, parameters) = prologue.finish(&symbol_name(&nodes));
-    let bytes = written.into_iter().fold(Dim::from(0), |sum, tensor| sum + bytes_of(tensor));
+    let (function, parameters) = routine::function(routine, &symbol_name(&nodes), module, machine);
+    let scratch = routine::scratch(routine);
+    let touched: BTreeSet<Tensor> = routine.tensors().into_iter().collect();
+    let bytes = touched.into_iter().fold(Dim::from(0), |sum, tensor| sum + bytes_of(tensor));
     Launch {
         function,
-        arguments: parameters.into_iter().map(|parameter| argument(parameter, None, memory)).collect(),
-        tasks: 1.into(),
-        scratch: 0.into(),
+        arguments: parameters.into_iter().map(|parameter| argument(parameter, &scratch, memory)).collect(),
+        tasks: routine::bundles(routine),
+        scratch: scratch.bytes,
         summary: Summary { nodes, stages: 1, operations: 0.into(), bytes, cycles: 0.0 },
     }
 }

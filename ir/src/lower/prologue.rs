@@ -52,9 +52,9 @@ impl<'m> Prologue<'m> {
     }
 
     /// The flat tensor through which a routine reaches `tensor`.
-    pub fn pointer(&mut self, tensor: Tensor, is_written: bool) -> Tensor {
+    pub fn pointer(&mut self, tensor: Tensor, is_local: bool, is_written: bool) -> Tensor {
         if !self.pointers.contains_key(&tensor) {
-            let address = self.address(tensor, false);
+            let address = self.address(tensor, is_local);
             self.pointers.insert(tensor, self.emitter.pointer(tensor.dtype(), address, is_written));
         }
         self.pointers[&tensor]
