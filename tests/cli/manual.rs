@@ -25,3 +25,9 @@ fn the_c_program_links_both_ways() {
     let scores: Vec<f32> = transcript.lines().filter_map(|line| line.parse().ok()).collect();
     assert!(matches!(scores[..], [shared, linked] if shared == linked && shared.is_normal()), "{transcript}");
 }
+
+#[test]
+fn each_platforms_commands_work() {
+    let transcript = Folder::new().shell(&blocks(include_str!("../../docs/platforms.md"), "sh").concat());
+    assert!(transcript.contains("image 0: class 10"), "{transcript}");
+}
