@@ -79,6 +79,24 @@ class LikeOnnxRuntime(InFolder):
         self.assertRaisesRegex(errors.Fail, "Sideways", session, NEGATE.replace("Neg", "Sideways"))
         self.assertRaisesRegex(TypeError, "a path or as bytes", create, parse(NEGATE))
 
+    def test_gives_a_classifiers_strings_and_dicts(self) -> None:
+        for attribute, label, key in [
+            ('classlabels_strings = ["dog", "größe", "cat"]', "string", "string"),
+            ("classlabels_ints = [7, -2, 3]", "int64", "int64"),
+        ]:
+            ours, theirs = both(
+                parse(f"""g (float[n, 3] x) => ({label}[n] label, seq(map({key}, float)) chances) {{
+                    label, scores = ai.onnx.ml.LinearClassifier
+                        <{attribute}, coefficients = [1., 0., 0., 0., 1., 0., 0., 0., 1.], intercepts = [0., 0., 0.]>(x)
+                    chances = ai.onnx.ml.ZipMap<{attribute.replace("_ints", "_int64s")}>(scores)
+                }}""")
+            )
+            self.assertEqual(ports(ours), ports(theirs))
+            labels, chances = ours.run(None, {"x": NOISE})
+            expected_labels, expected_chances = theirs.run(None, {"x": NOISE})
+            np.testing.assert_array_equal(labels, expected_labels, strict=True)
+            self.assertEqual(repr(chances), repr(expected_chances))
+
     def test_binds_inputs_and_outputs(self) -> None:
         for engine, each in zip((aotc.onnxruntime, onnxruntime), both(parse(TWO_OUTPUTS)), strict=True):
             y = np.zeros((1, 5, 3), np.float32)
