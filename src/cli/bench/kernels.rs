@@ -2,9 +2,9 @@
 
 use super::timing::Lap;
 use crate::cli::sizes::Sizes;
-use aotc_ir::program::Launch;
+use aotc_ir::{loops::FunctionId, program::Launch};
 use aotc_runtime_stub::LEAST_SHARED_WORK;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What one kernel does at the sizes of the run. A figure is `None` if it depends on the data.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +15,7 @@ pub struct Workload {
     pub stages: usize,
 }
 
-/// Kernels with the same code and workload, as a network's repeated layers have.
+/// Kernels with the same workload and like nodes, as a network's repeated layers have.
 pub struct LikeKernels<'a> {
     pub workload: Workload,
     /// Of all of them together, as are the cycles.
@@ -45,7 +45,7 @@ pub fn grouped<'a>(launches: &[&'a Launch], lap: &Lap, sizes: &Sizes) -> Vec<Lik
         if workload.tasks == Some(0) || seconds == 0.0 {
             continue;
         }
-        let group = groups.entry((launch.function, workload)).or_insert_with(|| LikeKernels {
+        let group = groups.entry(likeness(launch, workload)).or_insert_with(|| LikeKernels {
             workload,
             seconds: 0.0,
             predicted_cycles: Some(0.0),
@@ -59,6 +59,14 @@ pub fn grouped<'a>(launches: &[&'a Launch], lap: &Lap, sizes: &Sizes) -> Vec<Lik
     let mut groups: Vec<LikeKernels> = groups.into_values().collect();
     groups.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     groups
+}
+
+/// Names of repeated layers differ in their numbers. Their code may differ too, if only in a message that names its
+/// node, so it decides only where the workload is not known.
+fn likeness(launch: &Launch, workload: Workload) -> (Workload, BTreeSet<String>, Option<FunctionId>) {
+    let names = launch.summary.nodes.iter().map(|node| node.replace(char::is_numeric, "")).collect();
+    let is_known = workload.operations.is_some() && workload.bytes.is_some();
+    (workload, names, (!is_known).then_some(launch.function))
 }
 
 /// The scheduler's cycles, which hold only at the sizes that it assumed.
