@@ -1,5 +1,6 @@
 //! What a compilation can be told.
 
+use aotc_frontend::AxisSize;
 use std::collections::BTreeMap;
 
 /// The default compiles the whole model for this machine, with its dynamic sizes left dynamic.
@@ -17,6 +18,8 @@ pub struct Options {
     pub dims: BTreeMap<String, i64>,
     /// Fixed shapes, by the input's name.
     pub input_shapes: BTreeMap<String, Vec<i64>>,
+    /// Shapes with dynamic sizes, by the input's name. Each size is a number or a name, as in `["batch", "3"]`.
+    pub dynamic_shapes: BTreeMap<String, Vec<String>>,
     /// Tensors that become inputs, in place of the nodes that compute them.
     pub from: Vec<String>,
     /// Tensors that become the outputs.
@@ -41,6 +44,7 @@ impl Default for Options {
             prefix: "model".into(),
             dims: BTreeMap::new(),
             input_shapes: BTreeMap::new(),
+            dynamic_shapes: BTreeMap::new(),
             from: Vec::new(),
             to: Vec::new(),
             state: Vec::new(),
@@ -53,7 +57,11 @@ impl Default for Options {
 
 impl Options {
     pub(crate) fn for_import(&self) -> aotc_frontend::Options {
-        let Self { dims, input_shapes, from, to, .. } = self.clone();
-        aotc_frontend::Options { dims, input_shapes, from, to }
+        let Self { dims, input_shapes, dynamic_shapes, from, to, .. } = self.clone();
+        let size = |text: String| text.parse().map_or(AxisSize::Named(text), AxisSize::Fixed);
+        let fixed =
+            input_shapes.into_iter().map(|(name, shape)| (name, shape.into_iter().map(AxisSize::Fixed).collect()));
+        let dynamic = dynamic_shapes.into_iter().map(|(name, shape)| (name, shape.into_iter().map(size).collect()));
+        aotc_frontend::Options { dims, input_shapes: fixed.chain(dynamic).collect(), from, to }
     }
 }

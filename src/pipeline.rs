@@ -3,7 +3,7 @@
 use crate::{Error, Options};
 use aotc_frontend::{Model, Refusal};
 use aotc_ir::{
-    Machine,
+    Machine, Tables,
     graph::Graph,
     loops::Module,
     lower,
@@ -64,6 +64,7 @@ pub fn for_one_level(
 
     // Import has already composed the views and turned shape arithmetic into symbols.
     let Imported { mut graph, metadata, external_files } = import(model, options)?;
+    let _facts = graph.assume_facts();
     let state_count = arrange_state(&mut graph, &options.state).map_err(|cause| Error::refused(model, cause))?;
     let graph = passes::hoist_checks(&graph);
     let graph = passes::quantized_products(&graph);
@@ -125,11 +126,10 @@ fn import(model: &Path, options: &Options) -> Result<Imported, Error> {
     imported.map_err(|refusal| Error::Refused(format!("{} {refusal}", model.display())))
 }
 
-/// Runs a compilation on a thread of its own. The IR's tables belong to that thread, so they start
-/// empty, which makes the output reproducible, and they are freed afterwards.
+/// Runs a compilation with tables of its own, on a thread that has a large stack. No handle can enter or leave it.
 pub fn isolated<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || Tables::scope(work));
         thread.map_err(|error| Error::Internal(error.to_string()))?.join().unwrap_or_else(|panic| {
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(Error::Internal(message.unwrap_or_default().into()))

@@ -33,7 +33,8 @@ pub fn is_standard(domain: &str) -> bool {
 }
 
 fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
-    match imports.iter().find(|import| is_standard(import.domain())).map(OperatorSetIdProto::version) {
+    // If a domain is imported twice, the highest version binds.
+    match imports.iter().filter(|import| is_standard(import.domain())).map(OperatorSetIdProto::version).max() {
         Some(version) if !OPSETS.contains(&version) => {
             Err(format!("it uses opset {version}, and the newest that aotc knows is {}", OPSETS.end()))
         }

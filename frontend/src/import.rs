@@ -4,6 +4,7 @@ use crate::{
     Blocker, Model,
     function::{Frame, Functions, is_standard},
     limits::{MOST_NODES, MOST_STEPS, STEPS_PER_NODE},
+    namesakes::Namesakes,
     node::Node,
     ops::{self, ml::strings},
     order,
@@ -31,6 +32,14 @@ enum Initializer<'m> {
     Sparse(&'m SparseTensorProto),
 }
 
+/// What to do where a size decides a rank.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ranks {
+    ByCases,
+    /// Compile for the likeliest, and fail at run time on the others.
+    Usual,
+}
+
 pub struct Importer<'m> {
     pub model: &'m Model,
     pub graph: Builder,
@@ -39,6 +48,12 @@ pub struct Importer<'m> {
     pub cuts: Vec<String>,
     /// See [`Node::iterations`].
     pub iterations: Vec<aotc_ir::Dim>,
+    pub ranks: Ranks,
+    /// Whether `ranks` has made a difference.
+    pub has_met_cases: bool,
+    pub namesakes: Namesakes,
+    /// Whether the import is only to find out which namesakes meet.
+    pub is_probe: bool,
     functions: Functions<'m>,
     frame: Frame<'m>,
     /// Those of the current frame.
@@ -53,7 +68,13 @@ fn qualified_name(node: &NodeProto) -> String {
 }
 
 impl<'m> Importer<'m> {
-    pub fn new(model: &'m Model, main: &'m GraphProto, graph: Builder) -> Result<Self> {
+    pub fn new(
+        model: &'m Model,
+        main: &'m GraphProto,
+        graph: Builder,
+        namesakes: Namesakes,
+        ranks: Ranks,
+    ) -> Result<Self> {
         let functions = Functions::new(&model.proto)?;
         let frame = Frame::main(&model.proto)?;
         functions.check_expansion(&main.node)?;
@@ -63,6 +84,10 @@ impl<'m> Importer<'m> {
             blockers: Vec::new(),
             cuts: Vec::new(),
             iterations: Vec::new(),
+            ranks,
+            has_met_cases: false,
+            namesakes,
+            is_probe: false,
             functions,
             frame,
             scopes: Vec::new(),
@@ -157,7 +182,7 @@ impl<'m> Importer<'m> {
         }
         for (depth, scope) in self.scopes.iter().enumerate().rev() {
             if let Some(value) = scope.values.get(name) {
-                return Ok(value.clone());
+                return Ok(value.as_ref().map(|value| value.here(&mut self.graph)));
             }
             if let Some((&name, tensor)) = scope.initializers.get_key_value(name) {
                 let raw = match tensor {
@@ -189,7 +214,8 @@ impl<'m> Importer<'m> {
 
     fn node(&mut self, node: &'m NodeProto) {
         budget::refill(STEPS_PER_NODE, MOST_STEPS);
-        let outputs = self.outputs(node).unwrap_or_else(|reason| {
+        let outputs = if self.is_over() { Ok(None) } else { self.outputs(node) };
+        let outputs = outputs.unwrap_or_else(|reason| {
             self.block(node, reason);
             None
         });
@@ -197,6 +223,12 @@ impl<'m> Importer<'m> {
         for (position, name) in node.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             scope.values.insert(name, outputs.as_ref().map(|outputs| outputs[position].clone()));
         }
+    }
+
+    /// Whether importing more nodes is of no use.
+    fn is_over(&self) -> bool {
+        let is_in_main_graph = self.scopes.len() == 1 && self.frame.path.is_empty();
+        budget::is_exhausted() || (self.is_probe && is_in_main_graph && self.namesakes.have_all_met(&self.graph))
     }
 
     fn block(&mut self, node: &NodeProto, reason: String) {
@@ -230,10 +262,17 @@ impl<'m> Importer<'m> {
         let operator = ops::find(&name).ok_or_else(|| crate::unsupported::reason(&name))?;
         let opset = self.frame.opset.or((!is_standard(node.domain())).then_some(1));
         let opset = opset.ok_or("the model does not say which opset it uses; is the file cut short?")?;
-        let label = self.label(node);
-        let attributes = self.frame.attributes(node)?;
-        let Some(inputs) = self.inputs(node)? else { return Ok(None) };
-        let define = |n: &mut Node| strings::pass_through(n, operator.name, |n| ops::apply(n, operator));
-        Node::new(self, node, label, opset, attributes, inputs).import(define).map(Some)
+        // Once sizes of one name have met in the node, it is imported again with one symbol for them.
+        loop {
+            let label = self.label(node);
+            let attributes = self.frame.attributes(node)?;
+            let Some(inputs) = self.inputs(node)? else { return Ok(None) };
+            let start = self.graph.steps().len();
+            let define = |n: &mut Node| strings::pass_through(n, operator.name, |n| ops::apply(n, operator));
+            let outputs = Node::new(self, node, label, opset, attributes, inputs).import(define)?;
+            if !self.namesakes.unify_those_that_meet(&mut self.graph, start)? {
+                return Ok(Some(outputs));
+            }
+        }
     }
 }

@@ -1,15 +1,16 @@
-//! A model's inputs and outputs: their symbolic shapes, pinned sizes and cuts.
+//! A model's inputs and outputs, and the import of what lies between them.
 
 use crate::{
     ElementType, Model, Refusal,
-    import::Importer,
-    limits,
-    proto::{GraphProto, ValueInfoProto, tensor_shape_proto::dimension, type_proto},
+    import::{Importer, Ranks},
+    inputs::{AxisSize, Equals, Input, InputShapes, NamedAxes, declared, declared_shape, printed},
+    limits, order,
+    proto::GraphProto,
     value::Value,
 };
 use aotc_ir::{
-    Dim, Var, budget,
-    graph::{Builder, Graph, Port, Result},
+    Dim, Tables, budget,
+    graph::{Builder, Graph, Merged, Port, Result},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,229 +22,222 @@ pub struct Options {
     /// Sizes for named dimensions.
     pub dims: BTreeMap<String, i64>,
     /// Whole shapes, by the input's name.
-    pub input_shapes: BTreeMap<String, Vec<i64>>,
+    pub input_shapes: BTreeMap<String, Vec<AxisSize>>,
     /// Tensors that become inputs.
     pub from: Vec<String>,
     /// Tensors that become the outputs.
     pub to: Vec<String>,
 }
 
-/// What the file says of one axis.
-enum Extent<'m> {
-    Fixed(i64),
-    Named(&'m str),
-    Unknown,
-}
-
-fn declared(info: &ValueInfoProto) -> Result<(ElementType, Option<Vec<Extent<'_>>>)> {
-    let Some(type_proto::Value::TensorType(tensor)) = info.r#type.as_ref().and_then(|kind| kind.value.as_ref()) else {
-        return Err("only tensors can cross the C interface".into());
-    };
-    let shape = tensor.shape.as_ref().map(|shape| {
-        let extents = shape.dim.iter().map(|dim| match &dim.value {
-            Some(dimension::Value::DimValue(size)) if *size >= 0 => Extent::Fixed(*size),
-            Some(dimension::Value::DimParam(name)) if !matches!(name.as_str(), "" | "?" | "-1" | "None") => {
-                Extent::Named(name)
-            }
-            _ => Extent::Unknown,
-        });
-        extents.collect()
-    });
-    Ok((ElementType::from_code(tensor.elem_type().into())?, shape))
-}
-
-/// Gives each named dimension one size or symbol across all inputs.
-struct Shapes<'o> {
-    options: &'o Options,
-    named: BTreeMap<String, Dim>,
-}
-
-impl<'o> Shapes<'o> {
-    fn new(options: &'o Options, inputs: &[ValueInfoProto]) -> Result<Self> {
-        let mut named: BTreeMap<String, Dim> =
-            options.dims.iter().map(|(name, &size)| (name.clone(), size.into())).collect();
-        let mut names = BTreeSet::new();
-        for input in inputs {
-            let Ok((_, Some(extents))) = declared(input) else { continue };
-            let pinned = options.input_shapes.get(input.name());
-            if pinned.is_some_and(|pinned| pinned.len() != extents.len()) {
-                return Err(format!(
-                    "the input {:?} has rank {}, unlike its --input-shape",
-                    input.name(),
-                    extents.len()
-                ));
-            }
-            for (axis, extent) in extents.iter().enumerate() {
-                let given = pinned.map(|pinned| Dim::from(pinned[axis]));
-                let known = match *extent {
-                    Extent::Fixed(size) => Some(size.into()),
-                    Extent::Named(name) => {
-                        names.insert(name);
-                        given.map(|given| *named.entry(name.into()).or_insert(given))
-                    }
-                    Extent::Unknown => None,
-                };
-                if let Some((given, known)) = given.zip(known).filter(|(given, known)| given != known) {
-                    return Err(format!(
-                        "axis {axis} of the input {:?} is {known}, but its --input-shape says {given}",
-                        input.name()
-                    ));
-                }
-            }
-        }
-        match options.dims.keys().find(|name| !names.contains(name.as_str())) {
-            Some(unknown) => {
-                Err(format!("no input has a dimension named {unknown:?}; the names are {:?}", Vec::from_iter(names)))
-            }
-            None => Ok(Self { options, named }),
-        }
-    }
-
-    fn of(&mut self, input: &str, extents: Option<Vec<Extent>>) -> Result<Vec<Dim>> {
-        if let Some(pinned) = self.options.input_shapes.get(input) {
-            return Ok(pinned.iter().map(|&size| size.into()).collect());
-        }
-        let extents = extents.ok_or("its rank is not declared; give it with --input-shape")?;
-        let symbol = |axis: usize, name: &str| {
-            let symbol = Dim::from(Var::size(&name.escape_debug().to_string()));
-            // Schedules assume that a leading dynamic axis is a batch of one.
-            if axis == 0 && extents.len() > 1 {
-                symbol.expect_about(1);
-            }
-            symbol
-        };
-        let dim = |(axis, extent): (usize, &Extent)| match *extent {
-            Extent::Fixed(size) => size.into(),
-            Extent::Named(name) => *self.named.entry(name.into()).or_insert_with(|| symbol(axis, name)),
-            Extent::Unknown => symbol(axis, &format!("{input}[{axis}]")),
-        };
-        Ok(extents.iter().enumerate().map(dim).collect())
-    }
+/// The part of a model that is to be compiled.
+struct Part<'m> {
+    model: &'m Model,
+    proto: &'m GraphProto,
+    inputs: Vec<Input<'m>>,
+    outputs: Vec<&'m str>,
+    /// Every name that `--dim` can take, as it is printed.
+    dimensions: BTreeSet<String>,
 }
 
 pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Refusal> {
-    let proto = model.proto.graph.as_ref().ok_or_else(|| String::from("it has no graph"))?;
-    let mut shapes = Shapes::new(options, &proto.input)?;
-    let mut graph = Builder::default();
-    let mut inputs = Vec::new();
-    let mut given = Vec::new();
-    let initialized: BTreeSet<&str> = crate::order::initialized(proto).collect();
-    let declared_inputs = || proto.input.iter().filter(|input| !initialized.contains(input.name()));
-    let mut cuts = Vec::new();
-    for name in &options.from {
-        cuts.push(cut(model, proto, &mut shapes, name).map_err(|error| format!("--from {name:?}: {error}"))?);
-    }
-    let mut ports = Vec::new();
-    for input in declared_inputs().filter(|input| !options.from.iter().any(|name| name == input.name())) {
-        let typed = declared(input)
-            .and_then(|(element, extents)| Ok((input.name(), element, shapes.of(input.name(), extents)?)));
-        ports.push(typed.map_err(|error| format!("the input {:?}: {error}", input.name()))?);
-    }
-    let names: Vec<&str> = if options.to.is_empty() {
-        proto.output.iter().map(|output| output.name()).collect()
-    } else {
-        options.to.iter().map(String::as_str).collect()
-    };
-    if names.is_empty() || names.contains(&"") {
-        return Err(String::from("its graph must have outputs, each with a name").into());
-    }
-    if !options.from.is_empty() || !options.to.is_empty() {
-        let used = crate::order::free_names(&proto.node, &names, |name| options.from.iter().any(|cut| cut == name))?;
-        ports.retain(|(name, ..)| used.contains(name));
-    }
-    for (name, element, shape) in ports.into_iter().chain(cuts) {
-        limits::check_shape(&shape).map_err(|error| format!("the input {name:?}: {error}"))?;
-        let (dtype, stored) = element.storage(&shape);
-        let storage = graph.input(dtype, &stored);
-        given.push((name, Value::Tensor(element.decode(&mut graph, storage, &shape), element)));
-        inputs.push(Port { name: name.into(), element: element.interface(), shape, storage, legend: None });
-    }
-    if let Some(unknown) = options.input_shapes.keys().find(|name| inputs.iter().all(|input| input.name != **name)) {
-        return Err(format!(
-            "there is no input named {unknown:?}; the inputs are {:?}",
-            Vec::from_iter(inputs.iter().map(|input| &input.name))
-        )
-        .into());
-    }
-
-    let mut importer = Importer::new(model, proto, graph)?;
-    let outputs = budget::within(limits::MOST_STEPS, || {
-        let values = importer.graph(proto, given, &names)?;
-        output_ports(&mut importer, &names, values)
-    });
-    let too_complex = || importer.graph.message("its sizes and indices take too long to simplify");
-    let outputs = outputs.ok_or_else(too_complex)??;
-    Ok(importer.graph.finish(inputs, outputs))
+    let part = Part::new(model, options)?;
+    part.check_names(options)?;
+    part.import()
 }
 
-fn output_ports(
-    importer: &mut Importer,
-    names: &[&str],
-    values: Vec<Option<Value>>,
-) -> std::result::Result<Vec<Port>, Refusal> {
-    let Importer { graph, blockers, cuts, .. } = importer;
-    let Some(values) = values.into_iter().collect::<Option<Vec<Value>>>().filter(|_| blockers.is_empty()) else {
-        return Err(Refusal::Nodes { blockers: mem::take(blockers), cuts: mem::take(cuts) });
+impl<'m> Part<'m> {
+    fn new(model: &'m Model, options: &'m Options) -> Result<Self> {
+        let proto = model.proto.graph.as_ref().ok_or("it has no graph")?;
+        let mut cuts = Vec::new();
+        for name in &options.from {
+            let (element, shape) =
+                cut(model, proto, options, name).map_err(|error| format!("--from {name:?}: {error}"))?;
+            cuts.push((name.as_str(), element, shape));
+        }
+        let is_cut = |name: &str| options.from.iter().any(|cut| cut == name);
+        let initialized: BTreeSet<&str> = order::initialized(proto).collect();
+        let mut ports = Vec::new();
+        for input in proto.input.iter().filter(|input| !initialized.contains(input.name()) && !is_cut(input.name())) {
+            let (element, shape) = declared(input).map_err(|error| format!("the input {:?}: {error}", input.name()))?;
+            ports.push((input.name(), element, shape));
+        }
+        let outputs: Vec<&str> = if options.to.is_empty() {
+            proto.output.iter().map(|output| output.name()).collect()
+        } else {
+            options.to.iter().map(String::as_str).collect()
+        };
+        if outputs.is_empty() || outputs.contains(&"") {
+            return Err("its graph must have outputs, each with a name".into());
+        }
+        if !options.from.is_empty() || !options.to.is_empty() {
+            let used = order::free_names(&proto.node, &outputs, is_cut)?;
+            ports.retain(|(name, ..)| used.contains(name));
+        }
+        let shapes = proto.input.iter().filter_map(declared_shape).chain(cuts.iter().filter_map(|cut| cut.2.clone()));
+        let name = |size: AxisSize| if let AxisSize::Named(name) = size { Some(printed(&name)) } else { None };
+        let dimensions = shapes.chain(options.input_shapes.values().cloned()).flatten().filter_map(name).collect();
+        let input =
+            |(name, element, shape)| Input::new(name, element, shape, options.input_shapes.get(name), &options.dims);
+        let inputs = ports.into_iter().chain(cuts).map(input).collect::<Result<_>>()?;
+        Ok(Self { model, proto, inputs, outputs, dimensions })
+    }
+
+    /// Refuses options that name what does not exist.
+    fn check_names(&self, options: &Options) -> Result<()> {
+        let is_dimension = |name: &String| self.dimensions.contains(name) || self.dimensions.contains(&printed(name));
+        if let Some(unknown) = options.dims.keys().find(|name| !is_dimension(name)) {
+            let names = Vec::from_iter(&self.dimensions);
+            return Err(format!("no input has a dimension named {unknown:?}; the names are {names:?}"));
+        }
+        let names = Vec::from_iter(self.inputs.iter().map(|input| input.name));
+        match options.input_shapes.keys().find(|name| !names.contains(&name.as_str())) {
+            Some(unknown) => Err(format!("there is no input named {unknown:?}; the inputs are {names:?}")),
+            None => Ok(()),
+        }
+    }
+
+    fn import(&self) -> std::result::Result<Graph, Refusal> {
+        match self.import_with(Ranks::ByCases)? {
+            // Cases leave less known about sizes, which some later node may need.
+            Outcome { graph: Err(_), has_met_cases: true } => self.import_with(Ranks::Usual)?.graph,
+            outcome => outcome.graph,
+        }
+    }
+
+    fn import_with(&self, ranks: Ranks) -> Result<Outcome> {
+        let axes = NamedAxes::of(&self.inputs);
+        let found = axes.are_in_doubt().then(|| Tables::scope(|| self.equal_axes(&axes, ranks))).flatten();
+        let mut walk = self.begin(axes.shapes(&found.unwrap_or_else(|| axes.equal_by_name())), ranks)?;
+        let outputs = self.output_ports(&mut walk);
+        let Walk { importer, inputs, .. } = walk;
+        let has_met_cases = importer.has_met_cases;
+        Ok(Outcome { graph: outputs.map(|outputs| importer.graph.finish(inputs, outputs)), has_met_cases })
+    }
+
+    /// Finds out which axes of one name have to be equal, by an import in which none is taken to be.
+    fn equal_axes(&self, axes: &NamedAxes, ranks: Ranks) -> Option<Equals> {
+        let shapes = axes.all_distinct();
+        let sizes = shapes.named.clone();
+        let mut walk = self.begin(shapes, ranks).ok()?;
+        walk.importer.is_probe = true;
+        // It gives no outputs if it ends early because all have met. Then too the names are right.
+        self.output_ports(&mut walk).ok()?;
+        let alias = |size: &Dim| size.as_var().map(|var| walk.importer.graph.alias_of(var));
+        let mut first = BTreeMap::new();
+        let equal = |(position, size)| alias(size).map_or(position, |var| *first.entry(var).or_insert(position));
+        Some(sizes.iter().enumerate().map(equal).collect())
+    }
+
+    fn begin(&self, shapes: InputShapes, ranks: Ranks) -> Result<Walk<'m>> {
+        let mut graph = Builder::default();
+        let mut inputs = Vec::new();
+        let mut given = Vec::new();
+        for (&Input { name, element, .. }, shape) in self.inputs.iter().zip(shapes.shapes) {
+            limits::check_shape(&shape).map_err(|error| format!("the input {name:?}: {error}"))?;
+            let (dtype, stored) = element.storage(&shape);
+            let storage = graph.input(dtype, &stored);
+            given.push((name, Value::Tensor(element.decode(&mut graph, storage, &shape), element)));
+            inputs.push(Port {
+                name: name.into(),
+                element: element.interface(),
+                reported_shape: shape.clone(),
+                presence: vec![1.into(); shape.len()],
+                shape,
+                storage,
+                legend: None,
+            });
+        }
+        Ok(Walk { importer: Importer::new(self.model, self.proto, graph, shapes.namesakes, ranks)?, inputs, given })
+    }
+
+    /// Imports the nodes, within the simplifier's budget.
+    fn output_ports(&self, walk: &mut Walk<'m>) -> std::result::Result<Vec<Port>, Refusal> {
+        let importer = &mut walk.importer;
+        let ports = budget::within(limits::MOST_STEPS, || {
+            let values = importer.graph(self.proto, mem::take(&mut walk.given), &self.outputs)?;
+            let values = values.into_iter().collect::<Option<Vec<Value>>>().filter(|_| importer.blockers.is_empty());
+            let Some(values) = values else {
+                let blockers = mem::take(&mut importer.blockers);
+                return Err(Refusal::Nodes { blockers, cuts: mem::take(&mut importer.cuts) });
+            };
+            self.outputs.iter().zip(values).map(|(name, value)| Ok(output_port(importer, name, value)?)).collect()
+        });
+        ports.map_err(|_| importer.graph.message("its sizes and indices take too long to simplify"))?
+    }
+}
+
+/// An import that is under way.
+struct Walk<'m> {
+    importer: Importer<'m>,
+    inputs: Vec<Port>,
+    /// The inputs' values.
+    given: Vec<(&'m str, Value)>,
+}
+
+struct Outcome {
+    graph: std::result::Result<Graph, Refusal>,
+    has_met_cases: bool,
+}
+
+fn output_port(importer: &mut Importer, name: &str, value: Value) -> Result<Port> {
+    let (value, legend) = value.without_legend();
+    let (cases, element) = match value {
+        Value::Cases(cases, element) => (cases, element),
+        _ => {
+            let refusal = |cause| format!("the output {name:?}: only tensors can cross the C interface; {cause}");
+            let (tensor, element) = value.typed().map_err(refusal)?;
+            (vec![(1.into(), tensor)], element)
+        }
     };
-    let port = |(&name, value): (&&str, Value)| {
-        let (value, legend) = value.without_legend();
-        let (tensor, element) = value
-            .typed()
-            .map_err(|cause| format!("the output {name:?}: only tensors can cross the C interface; {cause}"))?;
-        Ok(Port {
-            name: name.into(),
-            element: element.interface(),
-            shape: tensor.shape().to_vec(),
-            storage: element.encode(graph, tensor),
-            legend,
-        })
-    };
-    names.iter().zip(values).map(port).collect()
+    let Merged { tensor, presence } = importer.graph.merged(&cases);
+    Ok(Port {
+        name: name.into(),
+        element: element.interface(),
+        shape: tensor.shape().to_vec(),
+        reported_shape: tensor.shape().iter().map(|&extent| importer.namesakes.by_name(extent)).collect(),
+        presence,
+        storage: element.encode(&mut importer.graph, tensor),
+        legend,
+    })
 }
 
 /// The type and shape of a tensor that becomes an input. An extent that is one of the model's named dimensions
 /// keeps that name. Any other that is not fixed is its own.
-fn cut<'m>(
-    model: &'m Model,
-    proto: &'m GraphProto,
-    shapes: &mut Shapes,
+fn cut(
+    model: &Model,
+    proto: &GraphProto,
+    options: &Options,
     name: &str,
-) -> Result<(&'m str, ElementType, Vec<Dim>)> {
-    let defined = proto
-        .node
-        .iter()
-        .flat_map(|node| &node.output)
-        .map(String::as_str)
-        .chain(proto.input.iter().map(|input| input.name()));
-    let name = defined.into_iter().find(|defined| *defined == name).ok_or("the model has no such tensor")?;
-    let before = Options { dims: shapes.options.dims.clone(), to: vec![name.into()], ..Options::default() };
+) -> Result<(ElementType, Option<Vec<AxisSize>>)> {
+    let computed = proto.node.iter().flat_map(|node| &node.output).map(String::as_str);
+    if !computed.chain(proto.input.iter().map(|input| input.name())).any(|defined| defined == name) {
+        return Err("the model has no such tensor".into());
+    }
+    let before = Options { dims: options.dims.clone(), to: vec![name.into()], ..Options::default() };
+    let inferred = Tables::scope(|| {
+        let graph = Part::new(model, &before).ok()?.import().ok()?;
+        let output = &graph.outputs[0];
+        let size = |(axis, &extent): (usize, &Dim)| {
+            let known = extent.constant().map(AxisSize::Fixed).or_else(|| declared_name(proto, &graph, extent));
+            known.unwrap_or_else(|| AxisSize::unnamed(name, axis))
+        };
+        Some((output.element.code, output.reported_shape.iter().enumerate().map(size).collect()))
+    });
     // Annotations are often stale, so they count only where the nodes before the cut cannot be imported.
-    let (element, extents) = match import(model, &before) {
-        Ok(graph) => {
-            let extent = |dim: &Dim| match dim.constant() {
-                Some(size) => Extent::Fixed(size),
-                None => declared_name(proto, &graph, *dim).map_or(Extent::Unknown, Extent::Named),
-            };
-            (
-                ElementType::from_code(graph.outputs[0].element.code.into())?,
-                Some(graph.outputs[0].shape.iter().map(extent).collect()),
-            )
-        }
-        Err(_) => {
+    match inferred {
+        Some((code, shape)) => Ok((ElementType::from_code(code.into())?, Some(shape))),
+        None => {
             let info = proto.value_info.iter().chain(&proto.output).find(|info| info.name() == name);
-            info.map_or(Ok((ElementType::native(aotc_ir::DType::F32), None)), declared)?
+            info.map_or(Ok((ElementType::native(aotc_ir::DType::F32), None)), declared)
         }
-    };
-    Ok((name, element, shapes.of(name, extents)?))
+    }
 }
 
-/// What the file calls `dim`, if that is an extent of one of the graph's inputs.
-fn declared_name<'m>(proto: &'m GraphProto, graph: &Graph, dim: Dim) -> Option<&'m str> {
+/// What the file calls `dim`, if that is an extent of one of the graph's inputs and has a name.
+fn declared_name(proto: &GraphProto, graph: &Graph, dim: Dim) -> Option<AxisSize> {
     graph.inputs.iter().find_map(|port| {
-        let (_, extents) = declared(proto.input.iter().find(|input| input.name() == port.name)?).ok()?;
-        extents?.into_iter().zip(&port.shape).find_map(|(extent, size)| match extent {
-            Extent::Named(name) if *size == dim => Some(name),
-            _ => None,
-        })
+        let axis = port.shape.iter().position(|&extent| extent == dim)?;
+        let mut sizes = declared_shape(proto.input.iter().find(|input| input.name() == port.name)?)?;
+        Some(sizes.swap_remove(axis)).filter(|size| *size != AxisSize::unnamed(&port.name, axis))
     })
 }

@@ -8,10 +8,12 @@ mod file;
 mod footprint;
 mod function;
 mod import;
+mod inputs;
 mod interface;
 mod limits;
 mod manual;
 mod metadata;
+mod namesakes;
 mod node;
 mod ops;
 mod order;
@@ -31,6 +33,7 @@ pub mod proto {
 
 pub use element::ElementType;
 pub use file::{Model, RawTensor};
+pub use inputs::{AxisSize, declared_shape};
 pub use interface::{Options, import};
 pub use manual::operator_manual;
 pub use metadata::metadata;

@@ -16,6 +16,8 @@ pub const MOST_NODES: usize = 1_000_000;
 pub const MOST_TREE_DEPTH: usize = 1024;
 /// Of a table that a forest or a support vector machine is laid out in.
 pub const MOST_TABLE_ENTRIES: usize = 1 << 28;
+/// Of one tensor whose rank sizes decide. Each axis that may or may not be squeezed doubles them.
+pub const MOST_CASES: usize = 16;
 /// Of the decoded file, without its weights.
 pub const MOST_STRUCTURE_BYTES: usize = 2 << 30;
 /// Of the simplifier, for one node: a few seconds' worth. A fuzzer's instrumented code is slower.

@@ -6,14 +6,15 @@
 use crate::{
     Blocker, ElementType, RawTensor,
     function::Attributes,
-    import::Importer,
+    import::{Importer, Ranks},
     limits,
+    namesakes::Namesakes,
     proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
     sparse,
     value::Value,
 };
 use aotc_ir::{
-    DType, Dim, Expr, Tensor,
+    DType, Dim, Expr, Tensor, Var,
     graph::{Builder, Result},
     scalar,
 };
@@ -27,6 +28,10 @@ pub struct Node<'a, 'm> {
     pub inputs: Vec<Value>,
     attributes: Attributes<'m>,
     was_read: Vec<Cell<bool>>,
+    /// If the node has subgraphs, a symbol that is older than all that get their values in them.
+    horizon: Option<Var>,
+    /// The cases of a subgraph's result, if the node has failed because it must be imported once for each.
+    pub wanted_cases: Vec<Dim>,
 }
 
 /// What an operator gives. A bare tensor has the element type of the first input that is computed in
@@ -64,12 +69,21 @@ impl From<Vec<Value>> for Outputs {
 pub struct Failure {
     reason: String,
     blockers: Vec<Blocker>,
-    pub is_in_subgraph: bool,
+    is_in_subgraph: bool,
     /// Sizes do not fit, so no implementation could run it.
-    pub is_contradiction: bool,
+    is_contradiction: bool,
 }
 
 impl Failure {
+    /// Whether the node itself refuses its inputs, or sizes in its subgraph do not fit. Otherwise aotc lacks something.
+    pub fn is_impossible(&self) -> bool {
+        !self.is_in_subgraph || self.is_contradiction
+    }
+
+    pub fn is_impossible_subgraph(&self) -> bool {
+        self.is_in_subgraph && self.is_contradiction
+    }
+
     pub fn cause(&self) -> String {
         self.blockers.first().map_or(self.reason.clone(), |first| format!("{}: {}", first.node, first.reason))
     }
@@ -124,7 +138,8 @@ impl<'a, 'm> Node<'a, 'm> {
         // Neither a hint for in-place updates from the first opsets nor a tool's private note has a meaning.
         let is_inert = |name: &str| (name == "consumed_inputs" && opset < 6) || name.starts_with("__");
         let was_read = attributes.iter().map(|(name, _)| Cell::new(is_inert(name))).collect();
-        Self { importer, proto, label, opset, inputs, attributes, was_read }
+        let horizon = attributes.iter().any(|(_, attribute)| attribute.g.is_some()).then(|| Var::size("horizon"));
+        Self { importer, proto, label, opset, inputs, attributes, was_read, horizon, wanted_cases: Vec::new() }
     }
 
     pub fn import(mut self, define: impl FnOnce(&mut Self) -> Result<Vec<Value>>) -> Result<Vec<Value>> {
@@ -177,6 +192,16 @@ impl<'a, 'm> Node<'a, 'm> {
 
     pub fn opset(&self) -> i64 {
         self.opset
+    }
+
+    pub fn namesakes(&mut self) -> &mut Namesakes {
+        &mut self.importer.namesakes
+    }
+
+    /// Whether a result may be a [`Value::Cases`]. Asking notes that it would be.
+    pub fn may_have_cases(&mut self) -> bool {
+        self.importer.has_met_cases = true;
+        self.importer.ranks == Ranks::ByCases
     }
 
     /// The iteration's number in each loop around this node, outermost first.
@@ -421,8 +446,24 @@ impl<'a, 'm> Node<'a, 'm> {
         graph.ok_or_else(|| format!("the attribute {name:?} is missing"))
     }
 
-    /// Imports a subgraph into the current region.
+    /// Imports a subgraph into the current region. Each result has one rank.
     pub fn subgraph(&mut self, graph: &'m GraphProto, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        let outputs = self.subgraph_with_cases(graph, inputs)?;
+        let is_known_before = |when: &Dim| when.vars().iter().all(|var| Some(var) < self.horizon);
+        let conditions = |output: &Value| match output {
+            Value::Cases(cases, _) => Some(Vec::from_iter(cases.iter().map(|&(when, _)| when))),
+            _ => None,
+        };
+        if let Some(cases) = outputs.iter().filter_map(conditions).find(|cases| cases.iter().all(is_known_before)) {
+            self.wanted_cases = cases;
+            return Err("the rank of a result of its subgraph depends on a size".into());
+        }
+        let ranks = graph.output.iter().map(|output| crate::declared_shape(output).map(|shape| shape.len()));
+        outputs.into_iter().zip(ranks).map(|(output, rank)| output.with_one_rank(self, rank)).collect()
+    }
+
+    /// Like [`Node::subgraph`], but a result may be a [`Value::Cases`].
+    pub fn subgraph_with_cases(&mut self, graph: &'m GraphProto, inputs: Vec<Value>) -> Result<Vec<Value>> {
         let outputs = self.importer.subgraph(graph, inputs);
         self.importer.graph.set_origin(&self.label);
         outputs

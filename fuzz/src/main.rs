@@ -11,10 +11,11 @@ use fastrand::Rng;
 use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target, fuzzer_mutate};
 use prost::Message;
 
-/// As in the compiler, which also gives each model a thread, and so empty tables.
+/// As in the compiler.
 const STACK_BYTES: usize = 256 << 20;
 
 fn import(bytes: &[u8]) {
+    let _tables = aotc_ir::Tables::open();
     let Ok(model) = Model::decode(bytes.to_vec().into(), None) else { return };
     if let Ok(graph) = aotc_frontend::import(&model, &Options::default()) {
         graph.verify().expect("an imported graph is valid");

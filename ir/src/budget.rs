@@ -1,37 +1,38 @@
 //! A bound on the simplifier's work.
 //!
-//! Polynomials multiply out, so a few nodes can ask for an expression of any size. Arithmetic on
-//! [`Dim`](crate::Dim)s cannot return an error, so work that runs out of steps is unwound instead.
+//! Polynomials multiply out, so a few nodes can ask for an expression of any size, and an operator
+//! cannot return an error. So running out of steps works like a NaN: from then on every expression but a
+//! constant looks like one unknown symbol, which ends all work on it at once. [`within`] then gives an error.
 
-use std::{
-    cell::Cell,
-    panic::{self, AssertUnwindSafe},
-};
+use std::cell::Cell;
 
 thread_local! {
     static STEPS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
-struct Exhausted;
+/// The work ran out of steps. What it built means nothing.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Exhausted;
 
-/// Gives `None` if `work` runs out of steps. What it was building is then unfinished, and must be dropped.
-pub fn within<T>(steps: usize, work: impl FnOnce() -> T) -> Option<T> {
+/// Runs `work`, which should stop soon after [`is_exhausted`] holds.
+pub fn within<T>(steps: usize, work: impl FnOnce() -> T) -> Result<T, Exhausted> {
     let before = STEPS_LEFT.replace(steps);
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
-    STEPS_LEFT.set(before);
-    result.map_err(|cause| cause.downcast::<Exhausted>().unwrap_or_else(|fault| panic::resume_unwind(fault))).ok()
+    let result = work();
+    if STEPS_LEFT.replace(before) == 0 { Err(Exhausted) } else { Ok(result) }
 }
 
-/// Grants more steps, of which no more than `most` can be saved up.
+pub fn is_exhausted() -> bool {
+    STEPS_LEFT.get() == 0
+}
+
+/// Grants more steps, of which no more than `most` can be saved up, unless it is too late.
 pub fn refill(steps: usize, most: usize) {
-    STEPS_LEFT.set(STEPS_LEFT.get().saturating_add(steps).min(most));
+    if !is_exhausted() {
+        STEPS_LEFT.set(STEPS_LEFT.get().saturating_add(steps).min(most));
+    }
 }
 
 /// A step is a look-up in a table, or a word of a new term.
 pub(crate) fn spend(steps: usize) {
-    match STEPS_LEFT.get().checked_sub(steps) {
-        Some(left) => STEPS_LEFT.set(left),
-        // Unlike `panic!`, this prints nothing.
-        None => panic::resume_unwind(Box::new(Exhausted)),
-    }
+    STEPS_LEFT.set(STEPS_LEFT.get().saturating_sub(steps));
 }

@@ -1,50 +1,52 @@
-//! Hash-consing: equal nodes share one small index, so equality and hashing take constant time.
-//!
-//! The tables are per thread, which keeps handles `Copy` and lets them have operators. A
-//! compilation runs on a thread of its own, and its tables are freed with that thread.
+//! Hash-consing: equal nodes share one handle, so equality and hashing take constant time.
 
-use crate::budget;
+use crate::{
+    budget,
+    handle::{Handle, Table},
+};
 use rustc_hash::FxHashMap;
 use std::{hash::Hash, rc::Rc};
 
 /// Nodes of type `N`, each with a summary `S` that is computed once.
 pub(crate) struct Interner<N, S> {
-    entries: Vec<(Rc<N>, S)>,
-    indices: FxHashMap<Rc<N>, u32>,
+    entries: Table<(Rc<N>, S)>,
+    handles: FxHashMap<Rc<N>, Handle>,
+}
+
+impl<N, S> Default for Interner<N, S> {
+    fn default() -> Self {
+        Self { entries: Table::default(), handles: FxHashMap::default() }
+    }
 }
 
 impl<N: Hash + Eq, S> Interner<N, S> {
-    pub fn new() -> Self {
-        Self { entries: Vec::new(), indices: FxHashMap::default() }
+    pub fn find(&self, node: &N) -> Option<Handle> {
+        self.handles.get(node).copied()
     }
 
-    pub fn find(&self, node: &N) -> Option<u32> {
-        self.indices.get(node).copied()
-    }
-
-    pub fn insert(&mut self, node: N, summary: S) -> u32 {
+    pub fn insert(&mut self, node: N, summary: S) -> Handle {
         let node = Rc::new(node);
-        let index = self.entries.len() as u32;
-        self.indices.insert(node.clone(), index);
-        self.entries.push((node, summary));
-        index
+        let handle = self.entries.push((node.clone(), summary));
+        self.handles.insert(node, handle);
+        handle
     }
 
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
-    pub fn truncate(&mut self, length: usize) {
-        self.entries.drain(length..).for_each(|(node, _)| _ = self.indices.remove(&node));
+    /// Removes the nodes from `length` on, and gives their handles.
+    pub fn split_off(&mut self, length: usize) -> Vec<Handle> {
+        self.entries.split_off(length).into_iter().filter_map(|(node, _)| self.handles.remove(&node)).collect()
     }
 
-    pub fn node(&self, index: u32) -> Rc<N> {
+    pub fn node(&self, handle: Handle) -> Rc<N> {
         budget::spend(1);
-        self.entries[index as usize].0.clone()
+        self.entries.get(handle).0.clone()
     }
 
-    pub fn summary(&self, index: u32) -> &S {
+    pub fn summary(&self, handle: Handle) -> &S {
         budget::spend(1);
-        &self.entries[index as usize].1
+        &self.entries.get(handle).1
     }
 }

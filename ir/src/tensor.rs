@@ -1,12 +1,16 @@
 //! Tensors: immutable definitions, referred to by small handles. All are dense and row-major.
 
-use crate::{Binary, DType, Dim, Expr, Node, Var, scalar};
+use crate::{
+    Binary, DType, Dim, Expr, Node, Var,
+    handle::{Handle, Table},
+    scalar,
+};
 use bytes::Bytes;
-use std::{cell::RefCell, fmt, rc::Rc};
+use std::{cell::RefCell, fmt, mem, rc::Rc};
 
 /// A later tensor has a larger handle, so sorting puts definitions before their uses.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tensor(u32);
+pub struct Tensor(Handle);
 
 #[derive(Clone)]
 pub enum Definition {
@@ -37,8 +41,17 @@ struct Entry {
     is_constant: bool,
 }
 
+#[derive(Default)]
+pub(crate) struct TensorTable(Table<Rc<Entry>>);
+
 thread_local! {
-    static TENSORS: RefCell<Vec<Rc<Entry>>> = const { RefCell::new(Vec::new()) };
+    static TENSORS: RefCell<Table<Rc<Entry>>> = RefCell::default();
+}
+
+impl TensorTable {
+    pub fn swap_with_current(&mut self) {
+        TENSORS.with_borrow_mut(|current| mem::swap(current, &mut self.0));
+    }
 }
 
 impl Tensor {
@@ -56,10 +69,7 @@ impl Tensor {
             _ => false,
         };
         let entry = Rc::new(Entry { dtype, shape: shape.into(), definition, origin, is_constant });
-        TENSORS.with_borrow_mut(|tensors| {
-            tensors.push(entry);
-            Self(tensors.len() as u32 - 1)
-        })
+        Self(TENSORS.with_borrow_mut(|tensors| tensors.push(entry)))
     }
 
     /// A map whose axes are `vars`, in that order.
@@ -85,19 +95,19 @@ impl Tensor {
     }
 
     pub(crate) fn mark() -> usize {
-        TENSORS.with_borrow(Vec::len)
+        TENSORS.with_borrow(Table::len)
     }
 
     pub(crate) fn forget_since(mark: usize) {
-        TENSORS.with_borrow_mut(|tensors| tensors.truncate(mark));
+        TENSORS.with_borrow_mut(|tensors| tensors.split_off(mark));
     }
 
     fn entry(self) -> Rc<Entry> {
-        TENSORS.with_borrow(|tensors| tensors[self.0 as usize].clone())
+        TENSORS.with_borrow(|tensors| tensors.get(self.0).clone())
     }
 
     pub fn id(self) -> u32 {
-        self.0
+        self.0.index()
     }
 
     pub fn dtype(self) -> DType {
@@ -232,7 +242,7 @@ impl Tensor {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "t{}: {self}", self.0)
+        write!(f, "t{}: {self}", self.id())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The simplifier, ranges, bounds and proofs of `Dim`, against enumeration on random expressions.
 
-use aotc_ir::{Dim, Var};
+use aotc_ir::{Dim, Tables, Var};
 use fastrand::Rng;
 
 /// Two sizes, a signed symbol and three indices, with every combination of small values for them.
@@ -91,6 +91,7 @@ const OPERATIONS: [Operation; 13] = [
 
 #[test]
 fn random_expressions_agree_with_enumeration() {
+    let _tables = Tables::open();
     for seed in 0..std::env::var("AOTC_DIM_SEEDS").map_or(400, |count| count.parse().expect("a number")) {
         let mut rng = Rng::with_seed(seed);
         let world = World::new(&mut rng);
@@ -120,6 +121,7 @@ fn random_expressions_agree_with_enumeration() {
 
 #[test]
 fn reshapes_keep_the_row_major_position() {
+    let _tables = Tables::open();
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
         let world = World::new(&mut rng);

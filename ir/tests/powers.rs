@@ -1,9 +1,10 @@
 //! Constant exponents that become products and roots, against `pow`.
 
-use aotc_ir::{Binary, DType, Dim, Expr, Node, Var};
+use aotc_ir::{Binary, DType, Dim, Expr, Node, Tables, Var};
 
 #[test]
 fn small_multiples_of_a_quarter_agree_with_pow() {
+    let _tables = Tables::open();
     let magnitudes = [0.0, 1.0, 16.0, 0.3, 7.7, 3e-10, 2e-30, 1e9, 3e38, f32::INFINITY, f32::NAN];
     // The base is a constant only once the power is built.
     let unknown = Var::index("i", 2);

@@ -72,8 +72,12 @@ fn state_info(state: &State) -> Value {
 /// An extent is a number if it is fixed, and otherwise its formula.
 fn port_info(port: &Port) -> Value {
     let extent = |extent: &Dim| extent.constant().map_or_else(|| extent.to_string().into(), Value::from);
-    let shape: Vec<Value> = port.shape.iter().map(extent).collect();
+    let shape: Vec<Value> = port.reported_shape.iter().map(extent).collect();
     let mut info = json!({"name": port.name, "dtype": port.element.code, "shape": shape});
+    let optional_axes = Vec::from_iter((0..port.shape.len()).filter(|&axis| !port.presence[axis].is(1)));
+    if !optional_axes.is_empty() {
+        info["optional_axes"] = json!(optional_axes);
+    }
     match &port.legend {
         Some(Legend::Labels(labels)) => info["labels"] = json!(labels[..]),
         Some(Legend::Keys(Classes::Integers(keys))) => info["keys"] = json!(keys[..]),

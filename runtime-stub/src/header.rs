@@ -21,7 +21,7 @@ fn constants(prefix: &Prefix, role: &str, ports: &[Port]) -> String {
         while name.is_empty() || !taken.insert(name.clone()) {
             name = format!("{name}_{index}").trim_start_matches('_').into();
         }
-        let description = comment(&format!("{:?}: {}[{}]", port.name, port.element.name, list(&port.shape)));
+        let description = comment(&format!("{:?}: {}[{}]", port.name, port.element.name, list(&port.reported_shape)));
         text += &format!(",\n    /* {description} */\n    {start}_{name} = {index}");
     }
     text + "\n};\n"

@@ -30,7 +30,7 @@ fn literal(text: &str) -> String {
 
 fn interface(name: &str, tensor: &str, ports: &[Port]) -> String {
     let member = |port: &Port| {
-        let description = crate::describe::comment(&format!("{}[{}]", port.element.name, list(&port.shape)));
+        let description = crate::describe::comment(&format!("{}[{}]", port.element.name, list(&port.reported_shape)));
         format!("  /** {description} */\n  {}: {tensor}<{}>;\n", literal(&port.name), array_type(port))
     };
     // A graph may list one tensor as two outputs.

@@ -150,13 +150,21 @@ pub fn place_outputs(driver: &mut Driver) {
     }
 }
 
-/// Writes the extents that an output has in this run, and gives their number.
+/// Writes the extents of the axes that an output has in this run, and gives their number. The rest of the
+/// array is filled with ones, so its product is the number of elements whatever the rank.
 pub fn write_shape(driver: &mut Driver, port: &Port, array: Value) -> Value {
-    for (axis, &extent) in (0..).zip(&port.shape) {
+    let fewest_axes = port.presence.iter().filter(|presence| presence.is(1)).count();
+    (fewest_axes..port.shape.len()).for_each(|axis| driver.code.set(array, 8 * axis as i32, 1));
+    let mut rank = driver.code.int(0);
+    for (&extent, &presence) in port.shape.iter().zip(&port.presence) {
+        let offset = driver.code.mul(rank, 8);
+        let place = driver.code.add(array, offset);
         let extent = driver.integer(extent);
-        driver.code.set(array, 8 * axis, extent);
+        driver.code.set(place, 0, extent);
+        let is_present = driver.integer(presence);
+        rank = driver.code.add(rank, is_present);
     }
-    driver.code.int(port.shape.len() as i64)
+    rank
 }
 
 pub fn describe(driver: &mut Driver, tensor: Value, port: &Port, shape: Value, rank: Value) {

@@ -19,9 +19,9 @@ pub struct Flags {
     /// Fix a named dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
     dims: Vec<(String, i64)>,
-    /// Fix an input's whole shape
-    #[arg(long = "input-shape", value_name = "INPUT=1x3x224x224", value_parser = named_shape)]
-    input_shapes: Vec<(String, Vec<i64>)>,
+    /// Give an input's whole shape: 1x3x224x224, or batch,3,h,w with names for dynamic sizes
+    #[arg(long = "input-shape", value_name = "INPUT=SHAPE", value_parser = named_shape)]
+    input_shapes: Vec<(String, Vec<String>)>,
     /// Make this tensor an input, and drop what only computed it
     #[arg(long, value_name = "TENSOR")]
     from: Vec<String>,
@@ -48,9 +48,21 @@ pub fn named_size(text: &str) -> Result<(String, i64), String> {
     Ok((name.into(), size(value)?))
 }
 
-fn named_shape(text: &str) -> Result<(String, Vec<i64>), String> {
-    let (name, shape) = text.rsplit_once('=').ok_or("expected INPUT=1x3x224x224")?;
-    Ok((name.into(), shape.split_terminator(['x', ',']).map(size).collect::<Result<_, _>>()?))
+fn named_shape(text: &str) -> Result<(String, Vec<String>), String> {
+    let (name, shape) = text.rsplit_once('=').ok_or("expected INPUT=1x3x224x224 or INPUT=batch,3,h,w")?;
+    let is_name = |text: &str| text.starts_with(|first: char| first.is_alphabetic() || first == '_');
+    let mut sizes = Vec::new();
+    for part in shape.split_terminator(',').map(str::trim) {
+        // An `x` is a letter in `max_length` and `x1`, and separates in `Nx3xHxW`.
+        let pieces = Vec::from_iter(part.split_terminator('x'));
+        let is_list = !is_name(part)
+            || (!shape.contains(',') && !pieces.contains(&"") && pieces.iter().any(|piece| size(piece).is_ok()));
+        sizes.extend(if is_list && !part.is_empty() { pieces } else { vec![part] });
+    }
+    match sizes.iter().find(|text| !is_name(text) && size(text).is_err()) {
+        Some(text) => Err(format!("{text:?} is not a size or a name")),
+        None => Ok((name.into(), sizes.into_iter().map(String::from).collect())),
+    }
 }
 
 fn state_pair(text: &str) -> Result<(String, String), String> {
@@ -72,7 +84,8 @@ impl Flags {
             cpu: self.cpu.clone(),
             prefix: self.prefix.clone(),
             dims: self.dims.iter().cloned().collect(),
-            input_shapes: self.input_shapes.iter().cloned().collect(),
+            input_shapes: Default::default(),
+            dynamic_shapes: self.input_shapes.iter().cloned().collect(),
             from: self.from.clone(),
             to: self.to.clone(),
             state: self.state.clone(),

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{Error, Options, pipeline, progress::Progress};
 use aotc_frontend::{
-    Blocker, ElementType, Model, Refusal,
-    proto::{GraphProto, ValueInfoProto, tensor_shape_proto::dimension, type_proto},
+    AxisSize, Blocker, ElementType, Model, Refusal, declared_shape,
+    proto::{GraphProto, ValueInfoProto, type_proto},
 };
 use aotc_ir::{Dim, graph::Port, program::Program};
 use clap::Args;
@@ -172,7 +172,7 @@ impl Signature {
         Self {
             name: port.name.clone(),
             dtype: port.element.name.into(),
-            shape: Some(port.shape.iter().map(extent).collect()),
+            shape: Some(port.reported_shape.iter().map(extent).collect()),
         }
     }
 
@@ -181,16 +181,15 @@ impl Signature {
         else {
             return Self { name: info.name().into(), dtype: "not a tensor".into(), shape: None };
         };
-        let extent = |value: &Option<dimension::Value>| match value {
-            Some(dimension::Value::DimValue(size)) => Value::from(*size),
-            Some(dimension::Value::DimParam(name)) => name.as_str().into(),
-            None => "?".into(),
+        let extent = |size: AxisSize| match size {
+            AxisSize::Fixed(size) => Value::from(size),
+            AxisSize::Named(name) => name.escape_debug().to_string().into(),
         };
         Self {
             name: info.name().into(),
             dtype: ElementType::from_code(tensor.elem_type().into())
                 .map_or("unsupported".into(), |known| known.to_string()),
-            shape: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(|dim| extent(&dim.value)).collect()),
+            shape: declared_shape(info).map(|shape| shape.into_iter().map(extent).collect()),
         }
     }
 

@@ -10,17 +10,26 @@ pub struct Sizes {
     pub missing: BTreeSet<Var>,
 }
 
+/// Each once, though several sizes may share it.
+fn names(vars: &BTreeSet<Var>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    vars.iter().map(Var::to_string).filter(|name| seen.insert(name.clone())).collect()
+}
+
 impl Sizes {
     pub fn new(program: &Program, named: &[(String, i64)]) -> Result<Self, Error> {
         let extents = program.inputs.iter().flat_map(|input| &input.shape);
         let vars = BTreeSet::from_iter(extents.filter_map(|extent| extent.as_var()));
         let mut given = BTreeMap::new();
         for (name, size) in named {
-            let var = vars.iter().find(|var| var.to_string() == *name).ok_or_else(|| {
-                let names: Vec<String> = vars.iter().map(Var::to_string).collect();
-                Error::Usage(format!("no dynamic dimension is named {name:?}; the names are {names:?}"))
-            })?;
-            given.insert(*var, *size);
+            let mut namesakes = vars.iter().filter(|var| var.to_string() == *name).peekable();
+            if namesakes.peek().is_none() {
+                return Err(Error::Usage(format!(
+                    "no dynamic dimension is named {name:?}; the names are {:?}",
+                    names(&vars)
+                )));
+            }
+            given.extend(namesakes.map(|&var| (var, *size)));
         }
         Ok(Self { missing: vars.into_iter().filter(|var| !given.contains_key(var)).collect(), given })
     }
@@ -40,6 +49,6 @@ impl Sizes {
 
     /// The flags that would give the missing sizes.
     pub fn missing_flags(&self) -> String {
-        self.missing.iter().map(|var| format!("--at {var}=N")).collect::<Vec<_>>().join(" ")
+        names(&self.missing).iter().map(|name| format!("--at {name}=N")).collect::<Vec<_>>().join(" ")
     }
 }

@@ -1,4 +1,4 @@
-// Runs the model on each set of inputs in sets.json, and writes each output's shape and bytes to stdout.
+// Runs the model on each set of inputs in sets.json, and writes each output's rank, shape and bytes to stdout.
 
 import { readFileSync } from "node:fs";
 import { setFlagsFromString } from "node:v8";
@@ -23,6 +23,7 @@ try {
   for (const set of JSON.parse(readFileSync("sets.json"))) {
     const outputs = model.run(Object.fromEntries(model.inputs.map((port, at) => [port.name, tensor(set[at], port)])));
     for (const { data, shape } of model.outputs.map(({ name }) => outputs[name])) {
+      process.stdout.write(new Uint8Array(Uint32Array.of(shape.length).buffer));
       process.stdout.write(new Uint8Array(BigInt64Array.from(shape, BigInt).buffer));
       process.stdout.write(new Uint8Array(data.buffer));
     }

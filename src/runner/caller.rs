@@ -1,7 +1,7 @@
 //! A program that runs a model in another process, made with no C compiler.
 //!
 //! It is written in the loop IR and linked by aotc, and its "weights" are the inputs. It runs every data set, writes
-//! each output's shape and bytes to a file in its folder, and exits.
+//! each output's rank, shape and bytes to a file in its folder, and exits.
 
 use super::job::{Job, MODEL_FAILED, take_outputs};
 use crate::{Error, data::Array};
@@ -119,16 +119,21 @@ impl Caller {
         });
         for (at, port) in ports.iter().enumerate() {
             let code = &mut self.code;
-            let rank = port.shape.len() as i32;
+            // An output that lacks some axes has ones in their place, behind its extents.
+            let most_axes = port.shape.len() as i32;
             let [data, shape] = [offset_of!(RawTensor, data), offset_of!(RawTensor, shape)]
                 .map(|offset| code.load(DType::I64, results, field(at, offset)));
-            let bits = (0..rank).fold(code.int(i64::from(port.element.bits)), |bits, axis| {
+            let bits = (0..most_axes).fold(code.int(i64::from(port.element.bits)), |bits, axis| {
                 let extent = code.load(DType::I64, shape, 8 * axis);
                 code.mul(bits, extent)
             });
             let padded = code.add(bits, 7);
             let bytes = code.shr(padded, 3);
-            self.write(outputs, shape, i64::from(8 * rank));
+            let rank_field = code.add(results, i64::from(field(at, offset_of!(RawTensor, rank))));
+            let rank = code.load(DType::I32, rank_field, 0);
+            let shape_bytes = code.mul(rank, 8);
+            self.write(outputs, rank_field, 4);
+            self.write(outputs, shape, shape_bytes);
             self.write(outputs, data, bytes);
         }
     }

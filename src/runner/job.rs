@@ -21,7 +21,7 @@ pub struct Job<'a> {
     pub sysroot: Option<&'a Path>,
 }
 
-/// Reads what a child process has written: for each set and each output, the extents and then the bytes.
+/// Reads what a child process has written: for each set and each output, the rank in 32 bits, the extents and the bytes.
 pub fn take_outputs(job: &Job, mut stream: &[u8]) -> Result<Vec<Vec<Array>>, Error> {
     let ports = &job.compiled.program.outputs;
     let sets = job.inputs.iter().map(|_| ports.iter().map(|port| take_output(&mut stream, port)).collect());
@@ -29,7 +29,8 @@ pub fn take_outputs(job: &Job, mut stream: &[u8]) -> Result<Vec<Vec<Array>>, Err
 }
 
 fn take_output(stream: &mut &[u8], port: &Port) -> Option<Array> {
-    let extents = stream.split_off(..8 * port.shape.len())?;
+    let rank = u32::from_le_bytes(stream.split_off(..4)?.try_into().ok()?);
+    let extents = stream.split_off(..8 * rank as usize)?;
     let dtype = data::dtype(port.element.code);
     let shape: Vec<i64> = extents.as_chunks().0.iter().map(|&extent| i64::from_le_bytes(extent)).collect();
     Tensor::from_bytes(dtype, &shape, stream.split_off(..dtype.bytes_of(&shape)?)?.to_vec()).ok()

@@ -26,6 +26,21 @@ fn a_pinned_shape_fixes_its_dimensions_in_other_inputs_too() {
 }
 
 #[test]
+fn an_input_shape_may_name_its_sizes() {
+    let model = Onnx::default().input("x", "-1, -1, -1").node("y", "Neg", "x").outputs("y");
+    let cases: [(&[&str], _); 5] = [
+        (&["--input-shape", "x=batch,3,max_width"], json!(["batch", 3, "max_width"])),
+        (&["--input-shape", "x=Nx3xW"], json!(["N", 3, "W"])),
+        (&["--input-shape", "x=batch,3,w", "--dim", "w=5"], json!(["batch", 3, 5])),
+        (&["--dim", "x[1]=7"], json!(["x[0]", 7, "x[2]"])),
+        (&["--from", "x", "--dim", "x[0]=2"], json!([2, "x[1]", "x[2]"])),
+    ];
+    for (flags, shape) in cases {
+        assert_eq!(model.compile(flags).info()["outputs"][0]["shape"], shape, "{flags:?}");
+    }
+}
+
+#[test]
 fn an_option_that_does_not_fit_the_model_is_refused() {
     let folder = scratch();
     let cases: [(&[&str], &[&str]); 7] = [

@@ -3,47 +3,71 @@
 use super::{
     Operator,
     carried::{Forms, refilled, tensors},
+    cases::{by_cases, joint_cases},
     op,
 };
 use crate::{
     node::{Failure, Node, Outputs},
     value::Value,
 };
-use aotc_ir::{DType, Dim, Expr, Tensor, graph::Result};
+use aotc_ir::{
+    DType, Dim, Expr, Tensor,
+    graph::{Builder, Result},
+};
 
 pub const OPERATORS: &[Operator] = &[op("If", r#if).limited(
-    "A branch in which the sizes cannot fit fails when it is taken. If the branches differ in rank, or in whether an \
-     optional is empty, later nodes must even that out before it leaves its graph. Where sizes alone \
-     choose between two ranks, as in PyTorch's `squeeze`, only sizes that take `then_branch` are accepted.",
+    "A branch in which the sizes cannot fit fails when it is taken. If data chooses between branches that differ in \
+     rank, or in whether an optional is empty, later nodes must even that out before it leaves its graph.",
 )];
 
 fn r#if(n: &mut Node) -> Result<Outputs> {
     let holds = n.scalar_input(0)?.ok_or("the condition is missing")?.cast(DType::Bool);
     let graphs = [n.graph_attribute("then_branch")?, n.graph_attribute("else_branch")?];
-    if let Some(known) = holds.as_constant() {
-        return Ok(n.subgraph(graphs[usize::from(known == 0)], Vec::new())?.into());
+    if let Some(side) = holds.as_dim().and_then(|holds| known_side(n, holds)) {
+        return Ok(n.subgraph_with_cases(graphs[side], Vec::new())?.into());
     }
-    let is_impossible = |failure: &Failure| failure.is_in_subgraph && failure.is_contradiction;
-    Ok(choose(n, holds, is_impossible, &mut |n, side| n.subgraph(graphs[side], Vec::new()))?.into())
+    let side: Side = match holds.as_dim() {
+        Some(_) => &mut |n, side| n.subgraph_with_cases(graphs[side], Vec::new()),
+        None => &mut |n, side| n.subgraph(graphs[side], Vec::new()),
+    };
+    Ok(choose(n, holds, Failure::is_impossible_subgraph, side)?.into())
 }
 
-/// Imports a node, once for each side of an input that is a [`Value::Either`].
+/// The side that a condition on sizes takes, if only one is possible here.
+fn known_side(graph: &Builder, holds: Dim) -> Option<usize> {
+    if !graph.is_possible(holds.not()) { Some(0) } else { (!graph.is_possible(holds)).then_some(1) }
+}
+
+/// Imports a node, once for each case of inputs that are [`Value::Cases`], and for each side of a [`Value::Either`].
 pub fn apply(n: &mut Node, operator: &Operator) -> Result<Vec<Value>> {
-    let Some(&Value::Either(holds, _)) = n.inputs.iter().find(|input| matches!(input, Value::Either(..))) else {
-        return Ok(match (operator.import)(n)? {
-            Outputs::Values(values) => values,
-            Outputs::Tensors(tensors) => tensors.into_iter().map(|tensor| n.typed_like_inputs(tensor)).collect(),
+    if n.inputs.iter().any(|input| matches!(input, Value::Cases(..))) {
+        let inputs = n.inputs.clone();
+        return by_cases(n, joint_cases(n, &inputs), &mut |n| {
+            n.inputs = inputs.iter().map(|input| input.here(n).with_one_rank(n, None)).collect::<Result<_>>()?;
+            apply(n, operator)
         });
+    }
+    let Some(&Value::Either(holds, _)) = n.inputs.iter().find(|input| matches!(input, Value::Either(..))) else {
+        return match (operator.import)(n) {
+            Ok(Outputs::Values(values)) => Ok(values),
+            Ok(Outputs::Tensors(tensors)) => {
+                Ok(tensors.into_iter().map(|tensor| n.typed_like_inputs(tensor)).collect())
+            }
+            Err(reason) if n.wanted_cases.is_empty() => Err(reason),
+            Err(_) => {
+                let cases = std::mem::take(&mut n.wanted_cases);
+                by_cases(n, cases, &mut |n| apply(n, operator))
+            }
+        };
     };
     let inputs = n.inputs.clone();
-    let is_impossible = |failure: &Failure| !failure.is_in_subgraph || failure.is_contradiction;
-    choose(n, holds, is_impossible, &mut |n, side| {
+    choose(n, holds, Failure::is_impossible, &mut |n, side| {
         let resolved = |input: &Value| match input {
             Value::Either(own, sides) if *own == holds => sides[side].clone(),
             _ => input.clone(),
         };
         n.inputs = inputs.iter().map(resolved).collect();
-        apply(n, operator)
+        apply(n, operator)?.into_iter().map(|output| output.with_one_rank(n, None)).collect()
     })
 }
 
@@ -76,17 +100,24 @@ fn choose<'a, 'm>(
             [Err(failure), Ok(_)] if is_impossible(&failure) => return only(n, !holds, &failure.cause(), 1, side),
             sides => return Err(n.give_up(sides.into_iter().filter_map(std::result::Result::err))),
         };
-        // This is how PyTorch exports `squeeze` of a dynamic axis. Keeping to one side keeps all sizes known.
-        let ranks =
-            |values: &[Value]| values.iter().map(|value| Ok(value.tensor()?.rank())).collect::<Result<Vec<_>>>();
-        if holds.as_dim().is_some() && matches!((ranks(&values), ranks(&others)), (Ok(a), Ok(b)) if a != b) {
-            return only(n, holds, "its result has another rank", 0, side);
+        // This is how PyTorch exports `squeeze` of a dynamic axis.
+        if let Some(when) = holds.as_dim().filter(|_| differ_in_rank(&values, &others)) {
+            if !n.may_have_cases() {
+                return only(n, holds, "its result has another rank", 0, side);
+            }
+            return by_cases(n, vec![when, when.not()], &mut |n| side(n, usize::from(!n.is_possible(when))));
         }
         if !unlike.find(&values, &others) && !forms.widen(&values, &others)? {
             let results = refilled(&values, &n.branch(condition, then, otherwise)?);
             return Ok(unlike.unpaired(holds, results));
         }
     }
+}
+
+fn differ_in_rank(first: &[Value], second: &[Value]) -> bool {
+    let ranks = |values: &[Value]| values.iter().map(|value| Ok(value.tensor()?.rank())).collect::<Result<Vec<_>>>();
+    let has_cases = first.iter().chain(second).any(|value| matches!(value, Value::Cases(..)));
+    has_cases || matches!((ranks(first), ranks(second)), (Ok(a), Ok(b)) if a != b)
 }
 
 /// Imports the one side that can be compiled, and makes it an error at run time to take the other.
@@ -99,6 +130,7 @@ fn only<'a, 'm>(
 ) -> Result<Vec<Value>> {
     let holds = holds.as_dim().unwrap_or_else(|| n.size(holds).at_least(1));
     n.require(holds, || format!("these inputs take a branch that cannot run: {cause}"))?;
+    n.exclude(holds.not());
     side(n, which)
 }
 

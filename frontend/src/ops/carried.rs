@@ -15,7 +15,7 @@ pub fn tensors(values: &[Value]) -> Vec<Tensor> {
         Value::Tensor(tensor, _) => vec![*tensor],
         Value::Sequence(items) => tensors(items),
         Value::Stack(stack) => [stack.items].into_iter().chain(stack.sizes.iter().flatten().copied()).collect(),
-        Value::Absent | Value::Either(..) | Value::Coded(..) => Vec::new(),
+        Value::Absent | Value::Either(..) | Value::Cases(..) | Value::Coded(..) => Vec::new(),
     };
     values.iter().flat_map(of).collect()
 }
@@ -30,7 +30,7 @@ pub fn refilled(values: &[Value], tensors: &[Tensor]) -> Vec<Value> {
                 .into_iter()
                 .chain(stack.sizes.iter_mut().flatten())
                 .for_each(|tensor| *tensor = next()),
-            Value::Absent | Value::Either(..) | Value::Coded(..) => {}
+            Value::Absent | Value::Either(..) | Value::Cases(..) | Value::Coded(..) => {}
         }
     }
     let mut values = values.to_vec();

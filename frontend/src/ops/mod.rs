@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod branch;
 mod carried;
+mod cases;
 mod cast;
 mod complex;
 mod control;

@@ -4,9 +4,10 @@
 use super::{
     Operator,
     control::{Iteration, for_each},
+    cumulative::running_sums,
     op,
     selection::{take, true_positions},
-    shape::{sizes, split_along, without_axes},
+    shape::{extents, sizes, split_along, without_axes},
 };
 use crate::{
     node::{Node, Outputs, axis_of},
@@ -15,7 +16,7 @@ use crate::{
     value::Value,
 };
 use aotc_ir::{
-    DType, Dim, Expr, Tensor,
+    Binary, DType, Dim, Expr, Tensor,
     graph::{INTERNAL, Result, replaced},
 };
 
@@ -33,7 +34,8 @@ pub const OPERATORS: &[Operator] = &[
     op("SequenceInsert", sequence_insert).limited(SAME_RANK),
     op("SequenceLength", sequence_length),
     op("SequenceMap", sequence_map),
-    op("SplitToSequence", split_to_sequence).limited("A vector `split` must have a fixed length."),
+    op("SplitToSequence", split_to_sequence)
+        .limited("As in ONNX Runtime and PyTorch, `keepdims=0` also drops the axis if `split` is the scalar 1."),
 ];
 
 /// SplitToSequence gives a list of at most this many tensors.
@@ -194,17 +196,25 @@ fn split_to_sequence(n: &mut Node) -> Result<Outputs> {
     let element = n.element_type(0)?;
     let split = n.optional(1)?;
     let axis = n.axis(0, x.rank())?;
-    let drops_axis = !n.flag("keepdims", true)? && split.is_none();
+    let keeps_axis = n.flag("keepdims", true)?;
     let list = |pieces: Vec<Tensor>| {
         Ok(Value::Sequence(pieces.into_iter().map(|piece| Value::Tensor(piece, element)).collect()).into())
     };
-    if split.is_some_and(|split| split.rank() > 0) {
-        let sizes = sizes(n, 1)?;
-        return list(split_along(n, x, axis, &sizes)?);
+    if let Some(lengths) = split.filter(|split| split.rank() > 0) {
+        if lengths.count().constant().is_some_and(|count| count <= MOST_LISTED) {
+            let sizes = sizes(n, 1)?;
+            return list(split_along(n, x, axis, &sizes)?);
+        }
+        return Ok(Value::Stack(split_by_lengths(n, x, axis)?).into());
     }
     let size = x.dim(axis);
     let step = n.scalar_input(1)?.map_or(1.into(), |step| n.integer(step));
     n.require(step.at_least(1), || "the split must be positive".into())?;
+    let drops_axis = !keeps_axis && !step.equals(1).is(0);
+    if drops_axis {
+        n.require(step.equals(1), || "the split must be 1, since the axis is dropped".into())?;
+    }
+    let step = if drops_axis { 1.into() } else { step };
     let count = size.div_ceil(step);
     let piece_size = |piece: Dim| step.smaller(size - piece * step);
     if let Some(count @ 0..=MOST_LISTED) = count.constant() {
@@ -221,6 +231,38 @@ fn split_to_sequence(n: &mut Node) -> Result<Outputs> {
         stack.sizes[axis] = Some(n.map(&[count], |at| Expr::index(piece_size(at[0]))));
     }
     Ok(Value::Stack(stack).into())
+}
+
+/// The pieces of `x` along `axis` whose lengths are in the second input, of which only the run knows how many.
+fn split_by_lengths(n: &mut Node, x: Tensor, axis: usize) -> Result<Stack> {
+    let element = n.element_type(0)?;
+    let [count] = extents(n, 1)?;
+    let lengths = n.integer_input(1)?;
+    let lengths = n.cast(lengths, DType::I64);
+    let size = x.dim(axis);
+    let rule = format!("the lengths in {} must not be negative, and must add up to {size}", n.describe(1));
+    let shape_with = |length: Dim| [vec![count], replaced(&x.shape(), axis, length)].concat();
+
+    let common = lengths.body().and_then(Expr::as_dim).filter(|length| !length.has_index() && !length.is_huge());
+    if let Some(length) = common.filter(|length| length.is_non_negative()) {
+        n.require((count * length).equals(size), || rule)?;
+        let items = n.map(&shape_with(length), |at| x.at(&replaced(&at[1..], axis, at[0] * length + at[axis + 1])));
+        return Ok(Stack::uniform(items, element));
+    }
+
+    // A length out of range counts as too large, so the sum can neither overflow nor be right by chance.
+    let counted = |length: Expr| length.less(0).select(Expr::index(size + 1), length.min(size + 1));
+    let total = n.size(Expr::sum(&[count], |at| counted(lengths.at(at))));
+    n.require(total.equals(size), || rule)?;
+    let longest = n.size(Expr::reduce(Binary::Max, &[count], |at| lengths.at(at)));
+    let ends = running_sums(n, lengths, 0);
+    let items = n.map(&shape_with(longest), |at| {
+        let position = ends.at(&at[..1]) - lengths.at(&at[..1]) + at[axis + 1];
+        position.min(size - 1).lookup(size, INTERNAL, |source| x.at(&replaced(&at[1..], axis, source)))
+    });
+    let mut stack = Stack::uniform(items, element);
+    stack.sizes[axis] = Some(lengths);
+    Ok(stack)
 }
 
 fn content(n: &Node) -> Option<Value> {

@@ -2,11 +2,13 @@
 
 use super::{Operator, op};
 use crate::{
+    limits::MOST_CASES,
     node::{Node, Outputs, axes_of, axis_of},
     value::Value,
 };
 use aotc_ir::{
-    DType, Dim, Expr, Tensor,
+    DType, Definition, Dim, Expr, Tensor,
+    dim::{Atom, SYMBOL_LIMIT},
     expr::list,
     graph::{Result, replaced},
 };
@@ -25,10 +27,16 @@ pub const OPERATORS: &[Operator] = &[
     op("Size", size),
     op("Slice", slice),
     op("Split", split),
-    op("Squeeze", squeeze).limited("Without `axes`, no dimension that might be 1 may be dynamic."),
+    op("Squeeze", squeeze).limited(
+        "Without `axes`, the first four dynamic sizes decide the rank at run time, and any others must not be 1.",
+    ),
     op("Transpose", transpose),
     op("Unsqueeze", unsqueeze),
 ];
+
+/// The size of a slice gets a shorter formula once it has more atoms than this, and a symbol once it has that many.
+const LEAST_SHORTENED_WEIGHT: usize = 6;
+const MOST_SIZE_WEIGHT: usize = 96;
 
 fn concat(n: &mut Node) -> Result<Outputs> {
     let pieces = n.variadic()?;
@@ -87,7 +95,18 @@ fn constant_of_shape(n: &mut Node) -> Result<Outputs> {
 fn expand(n: &mut Node) -> Result<Outputs> {
     let x = n.input(0)?;
     let target = sizes(n, 1)?;
-    let shape = n.broadcast_shape(&[&x.shape(), &target])?;
+    let mut source = x.shape().to_vec();
+    // To expand an input to a size of the same name makes sense only if it may be 1, as a first state often is.
+    for (extent, &wanted) in source.iter_mut().rev().zip(target.iter().rev()) {
+        if matches!(x.definition(), Definition::Input) && n.namesakes().are_namesakes(*extent, wanted) {
+            let fits = extent.equals(wanted).or(extent.equals(1));
+            let rule = format!("{} cannot be expanded to [{}]", n.describe(0), list(&target));
+            n.namesakes().exempt(fits);
+            n.require(fits, || rule)?;
+            *extent = wanted;
+        }
+    }
+    let shape = n.broadcast_shape(&[&source, &target])?;
     Ok(n.map(&shape, |at| x.broadcast_at(at)).into())
 }
 
@@ -225,6 +244,7 @@ fn size(n: &mut Node) -> Result<Outputs> {
 
 fn slice(n: &mut Node) -> Result<Outputs> {
     let mut x = n.input(0)?;
+    fix_list_lengths(n)?;
     let starts = n.dims("starts", 1)?.ok_or("the starts are missing")?;
     let ends = n.dims("ends", 2)?.ok_or("the ends are missing")?;
     let axes = axes_of(&n.constant_ints("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
@@ -236,18 +256,76 @@ fn slice(n: &mut Node) -> Result<Outputs> {
         let size = x.dim(axis);
         let step = steps[at];
         n.require(step.equals(0).not(), || "a step must not be 0".into())?;
-        let backward = step.below(0);
-        let position = |given: Dim, low: Dim, high: Dim| match given.constant() {
-            Some(open) if open >= aotc_ir::dim::SYMBOL_LIMIT => high,
-            Some(open) if open <= -aotc_ir::dim::SYMBOL_LIMIT => low.smaller(high),
-            _ => (given + given.below(0) * size).clamped(low, high),
-        };
-        let start = position(starts[at], 0.into(), size - backward);
-        let end = position(ends[at], -backward, size - backward);
-        let count = backward.select(start - end, end - start).div_ceil(step.larger(-step)).larger(0);
+        let (start, count) = sliced(size, starts[at], ends[at], step);
+        let is_long = count.weight_up_to(MOST_SIZE_WEIGHT) == MOST_SIZE_WEIGHT;
+        let count = if is_long { n.abbreviated(count) } else { count };
         x = n.slice(x, axis, start, step, count);
     }
     Ok(x.into())
+}
+
+/// A Slice's starts, ends, axes and steps are equally long, so one fixed length fixes them all.
+fn fix_list_lengths(n: &mut Node) -> Result<()> {
+    let lists = Vec::from_iter(
+        (1..n.inputs.len()).filter_map(|at| Some((at, n.input(at).ok().filter(|list| list.rank() == 1)?))),
+    );
+    let Some(length) = lists.iter().map(|(_, list)| list.dim(0)).find(|length| length.constant().is_some()) else {
+        return Ok(());
+    };
+    for (position, list) in lists.into_iter().filter(|(_, list)| list.dim(0).constant().is_none()) {
+        n.require_shape(position, &[length])?;
+        n.inputs[position] = Value::native(n.slice(list, 0, 0.into(), 1.into(), length));
+    }
+    Ok(())
+}
+
+/// Where a slice of an axis of `size` starts, and how many elements it has.
+fn sliced(size: Dim, given_start: Dim, given_end: Dim, step: Dim) -> (Dim, Dim) {
+    let backward = step.below(0);
+    let position = |given: Dim, low: Dim, high: Dim| match given.constant() {
+        Some(open) if open >= SYMBOL_LIMIT => high,
+        Some(open) if open <= -SYMBOL_LIMIT => low.smaller(high),
+        _ => (given + given.below(0) * size).clamped(low, high),
+    };
+    let start = position(given_start, 0.into(), size - backward);
+    let end = position(given_end, -backward, size - backward);
+    let count = backward.select(start - end, end - start).div_ceil(step.larger(-step)).larger(0);
+    match (given_start.constant(), given_end.constant(), step.constant()) {
+        (Some(from), Some(to), Some(step @ 1..)) if repeats_a_slice(count, size) => {
+            short_form(size, from, to).map_or((start, count), |(start, span)| (start, span.div_ceil(step)))
+        }
+        // Stating the bound lets `x[i : i + 1]` serve where one element is needed.
+        (None, None, Some(1)) => {
+            let span = (given_end - given_start).constant().filter(|&span| span >= 0);
+            let is_unproved = |&span: &i64| count.range().high > span.into();
+            (start, span.filter(is_unproved).map_or(count, |span| Atom::Min(count, span.into()).into()))
+        }
+        _ => (start, count),
+    }
+}
+
+/// Whether `size` has been clamped before, and `count` holds it more than once. A chain of those grows exponentially.
+fn repeats_a_slice(count: Dim, size: Dim) -> bool {
+    let is_clamped = size.atoms().iter().any(|atom| matches!(atom, Atom::Min(..) | Atom::Max(..)));
+    let weight = count.weight_up_to(MOST_SIZE_WEIGHT);
+    is_clamped && weight > LEAST_SHORTENED_WEIGHT && weight >= 2 * size.weight_up_to(MOST_SIZE_WEIGHT / 2)
+}
+
+/// The start and length of `from..to` in a form that holds `size` once. The start of an empty slice may lie outside.
+/// Unlike those of the general form, such lengths do not cancel when the pieces are joined again.
+fn short_form(size: Dim, from: i64, to: i64) -> Option<(Dim, Dim)> {
+    let without = |size: Dim, dropped: i64| match size.as_atom() {
+        Some(Atom::Max(zero, inner) | Atom::Max(inner, zero)) if zero.is(0) => (inner - dropped).larger(0),
+        _ => (size - dropped).larger(0),
+    };
+    let from = if from <= -SYMBOL_LIMIT { 0 } else { from };
+    let dropped_at_end = if to >= SYMBOL_LIMIT { Some(0) } else { (to < 0).then_some(-to) };
+    match (from >= 0, dropped_at_end) {
+        (true, Some(dropped)) => Some((from.into(), without(size, from + dropped))),
+        (true, None) => Some((from.into(), without(size.smaller(to), from))),
+        (false, Some(dropped)) => Some((without(size, -from), without(size.smaller(-from), dropped))),
+        (false, None) => None,
+    }
 }
 
 fn split(n: &mut Node) -> Result<Outputs> {
@@ -290,18 +368,36 @@ pub fn without_axes(n: &mut Node, x: Tensor, axes: &[usize]) -> Tensor {
 
 fn squeeze(n: &mut Node) -> Result<Outputs> {
     let x = n.input(0)?;
-    let given = n.constant_ints("axes", 1)?.map(|axes| axes_of(&axes, x.rank())).transpose()?;
-    let axes = given.clone().unwrap_or_else(|| (0..x.rank()).filter(|&axis| x.dim(axis).is(1)).collect());
-    for (axis, input) in (0..x.rank()).map(|axis| (axis, n.describe(0))).collect::<Vec<_>>() {
-        if axes.contains(&axis) {
-            n.require(x.dim(axis).equals(1), || format!("axis {axis} of {input} must have size 1"))?;
-        } else if given.is_none() {
-            n.require(x.dim(axis).equals(1).not(), || {
-                format!("axis {axis} of {input} must not be 1, which would change the rank")
-            })?;
-        }
+    // As an attribute, an empty list is the same as none.
+    let Some(axes) = n.constant_ints("axes", 1)?.filter(|axes| !axes.is_empty() || n.opset() >= 13) else {
+        return squeeze_all(n, x);
+    };
+    let axes = axes_of(&axes, x.rank())?;
+    for &axis in &axes {
+        let rule = format!("axis {axis} of {} must have size 1", n.describe(0));
+        n.require(x.dim(axis).equals(1), || rule)?;
     }
     Ok(without_axes(n, x, &axes).into())
+}
+
+/// `x` without every axis of size 1, by cases for those whose size is dynamic.
+fn squeeze_all(n: &mut Node, x: Tensor) -> Result<Outputs> {
+    let mut cases: Vec<(Dim, Vec<usize>)> = vec![(1.into(), Vec::new())];
+    for axis in 0..x.rank() {
+        let is_one = x.dim(axis).equals(1);
+        let kept = cases.iter().map(|(when, axes)| (when.and(is_one.not()), axes.clone()));
+        let dropped = cases.iter().map(|(when, axes)| (when.and(is_one), [&axes[..], &[axis]].concat()));
+        let finer: Vec<_> = kept.chain(dropped).filter(|&(when, _)| n.is_possible(when)).collect();
+        if !finer.is_empty() && (finer.len() <= cases.len() || (finer.len() <= MOST_CASES && n.may_have_cases())) {
+            cases = finer;
+        } else {
+            let rule = format!("axis {axis} of {} must not be 1, which would change the rank", n.describe(0));
+            n.require(is_one.not(), || rule)?;
+        }
+    }
+    let element = n.element_type(0)?;
+    Ok(Value::by_cases(cases.into_iter().map(|(when, axes)| (when, without_axes(n, x, &axes))).collect(), element)
+        .into())
 }
 
 fn transpose(n: &mut Node) -> Result<Outputs> {

@@ -9,11 +9,15 @@ mod functions;
 mod fuzzed;
 mod microsoft;
 mod ml;
+mod namesakes;
 mod operators;
 mod quantization;
+mod ranks;
 mod real_files;
 mod routines;
+mod runs;
 mod sizes;
+mod slices;
 mod support;
 
 #[test]

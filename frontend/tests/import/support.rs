@@ -4,13 +4,21 @@ pub use aotc_test_onnx::messages::*;
 
 use aotc_frontend::{Model, Options, import, proto::ModelProto};
 use aotc_ir::{
-    Dim,
+    Dim, Tables,
     graph::{Builder, Graph},
     scalar::{self, Bits},
 };
 use prost::Message;
+use std::{cell::OnceCell, mem};
+
+/// Opens tables that last as long as the test's thread, so that its graphs do.
+pub fn keep_tables_open() {
+    thread_local!(static OPENED: OnceCell<()> = const { OnceCell::new() });
+    OPENED.with(|opened| *opened.get_or_init(|| mem::forget(Tables::open())));
+}
 
 pub fn import_model(model: Result<Model, String>) -> Result<Graph, String> {
+    keep_tables_open();
     let graph = import(&model?, &Options::default()).map_err(|refusal| refusal.to_string())?;
     graph.verify().expect("an imported graph is valid");
     Ok(graph)

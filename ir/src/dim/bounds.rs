@@ -1,8 +1,6 @@
 //! What is known about an expression's value: numeric ranges, symbolic bounds and assumed facts.
 
-use super::{Atom, Dim, Term};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::cell::RefCell;
+use super::{Atom, Dim, Term, facts::KNOWN};
 
 /// An inclusive interval. The ends saturate far outside 64 bits, where they mean "unbounded".
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -41,19 +39,6 @@ impl Range {
     }
 }
 
-#[derive(Default)]
-struct Knowledge {
-    assumed_ranges: FxHashMap<Atom, Range>,
-    assumed_non_negative: FxHashSet<Dim>,
-    typical: FxHashMap<Atom, i64>,
-    ranges: FxHashMap<Dim, Range>,
-    proofs: FxHashMap<Dim, bool>,
-}
-
-thread_local! {
-    static KNOWN: RefCell<Knowledge> = RefCell::default();
-}
-
 impl Atom {
     fn range(self) -> Range {
         let positive = |d: Dim| d.range().combine(Range::new(1, 1), i128::max);
@@ -66,7 +51,7 @@ impl Atom {
             Self::Max(a, b) => a.range().combine(b.range(), i128::max),
             Self::NonNegative(_) => Range::new(0, 1),
         };
-        match KNOWN.with_borrow(|known| known.assumed_ranges.get(&self).copied()) {
+        match KNOWN.with_borrow(|known| known.assumed.ranges.get(&self).copied()) {
             Some(assumed) => Range { low: derived.low.max(assumed.low), high: derived.high.min(assumed.high) },
             None => derived,
         }
@@ -172,7 +157,7 @@ impl Dim {
     /// Tries to show `self >= 0`, for an expression of symbols, by replacing an atom with its worst case.
     fn prove(self, depth: u32) -> bool {
         let range = self.range();
-        if range.low >= 0 || KNOWN.with_borrow(|known| known.assumed_non_negative.contains(&self)) {
+        if range.low >= 0 || KNOWN.with_borrow(|known| known.assumed.non_negative.contains(&self)) {
             return true;
         }
         if depth == 0 || range.high < 0 || self.is_huge() || self.terms().len() > 12 {
@@ -203,8 +188,8 @@ impl Dim {
         })
     }
 
-    /// Takes this condition on symbols as a fact from now on. The caller has it checked at run time.
-    pub(crate) fn assume(self) {
+    /// Adds this condition to the facts that are in force, if it is a product of comparisons.
+    pub(super) fn assume(self) {
         let terms = self.terms();
         let [Term { factors, coefficient: 1 }] = &terms[..] else { return };
         for &atom in factors {
@@ -212,11 +197,11 @@ impl Dim {
                 operand.assume_non_negative();
             }
         }
-        KNOWN.with_borrow_mut(|known| (known.ranges, known.proofs) = Default::default());
+        KNOWN.with_borrow_mut(|known| known.forget_conclusions());
     }
 
     fn assume_non_negative(self) {
-        KNOWN.with_borrow_mut(|known| known.assumed_non_negative.insert(self));
+        KNOWN.with_borrow_mut(|known| known.assumed.non_negative.insert(self));
         let offset = self.constant_term();
         let (atom, range) = match ((self - offset).as_atom(), (-self + offset).as_atom()) {
             (Some(atom), _) => (atom, Range { low: -i128::from(offset), high: UNBOUNDED }),
@@ -226,7 +211,7 @@ impl Dim {
         let before = atom.range();
         let narrowed = Range { low: before.low.max(range.low), high: before.high.min(range.high) };
         if narrowed.low <= narrowed.high {
-            KNOWN.with_borrow_mut(|known| known.assumed_ranges.insert(atom, narrowed));
+            KNOWN.with_borrow_mut(|known| known.assumed.ranges.insert(atom, narrowed));
         }
         if let Atom::Div(number, divisor) = atom
             && divisor.constant().is_some()
@@ -242,17 +227,20 @@ impl Dim {
 
     /// Tells cost models that this symbol is usually about `value`.
     pub fn expect_about(self, value: i64) {
-        if let Some(atom) = self.as_atom() {
-            KNOWN.with_borrow_mut(|known| known.typical.insert(atom, value));
+        if let Some(var) = self.as_var() {
+            var.set_typical(value);
         }
     }
 }
 
 pub(super) fn estimate(dim: Dim) -> i64 {
     let typical = |var: super::Var| {
-        let expected = KNOWN.with_borrow(|known| known.typical.get(&Atom::Var(var)).copied());
         let range = Atom::Var(var).range();
-        if var.is_index() { 0 } else { expected.map_or(TYPICAL_SIZE, i128::from).min(range.high).max(range.low) as i64 }
+        if var.is_index() {
+            0
+        } else {
+            var.typical().map_or(TYPICAL_SIZE, i128::from).min(range.high).max(range.low) as i64
+        }
     };
     dim.evaluate(&typical)
 }

@@ -5,19 +5,21 @@
 
 mod bounds;
 mod divide;
+pub(crate) mod facts;
 mod print;
 mod var;
 
 pub use bounds::Range;
+pub use facts::Facts;
 pub use var::{SYMBOL_LIMIT, Var, Vars};
 
-use crate::{budget, intern::Interner};
+use crate::{budget, handle::Handle, intern::Interner};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use std::{cell::RefCell, ops, rc::Rc};
+use std::{cell::RefCell, mem, ops, rc::Rc};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Dim(u32);
+pub struct Dim(Handle);
 
 /// What a polynomial cannot express. Division rounds down. A divisor below 1 does not trap, but the result means nothing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
@@ -41,8 +43,24 @@ pub struct Term {
 /// Terms are sorted by their factors, so the constant, which has none, comes first.
 type Terms = Vec<Term>;
 
+/// Each polynomial with its value, if that is constant, and its variables.
+type Polynomials = Interner<Terms, (Option<i64>, Vars)>;
+
 thread_local! {
-    static DIMS: RefCell<Interner<Terms, (Option<i64>, Vars)>> = RefCell::new(Interner::new());
+    static DIMS: RefCell<Polynomials> = RefCell::default();
+}
+
+#[derive(Default)]
+pub(crate) struct DimTables {
+    dims: Polynomials,
+    vars: var::VarTable,
+}
+
+impl DimTables {
+    pub fn swap_with_current(&mut self) {
+        DIMS.with_borrow_mut(|current| mem::swap(current, &mut self.dims));
+        self.vars.swap_with_current();
+    }
 }
 
 impl Atom {
@@ -106,7 +124,15 @@ impl Term {
 
 impl Dim {
     pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Self {
-        let mut terms: Terms = terms.into_iter().inspect(|term| budget::spend(5 + 2 * term.factors.len())).collect();
+        let given = terms.into_iter();
+        let mut terms = Terms::with_capacity(given.size_hint().0);
+        for term in given {
+            budget::spend(5 + 2 * term.factors.len());
+            if budget::is_exhausted() && !term.factors.is_empty() {
+                return Self::unknown();
+            }
+            terms.push(term);
+        }
         terms.sort_by(|a, b| a.factors.cmp(&b.factors));
         terms.dedup_by(|next, kept| {
             let alike = next.factors == kept.factors;
@@ -116,8 +142,18 @@ impl Dim {
             alike
         });
         terms.retain(|term| term.coefficient != 0);
-        if let Some(index) = DIMS.with_borrow(|dims| dims.find(&terms)) {
-            return Self(index);
+        Self::interned(terms)
+    }
+
+    /// What stands for every result once the [`budget`] has run out.
+    #[cold]
+    pub(crate) fn unknown() -> Self {
+        Self::interned(vec![Term { factors: smallvec![Atom::Var(Var::unknown())], coefficient: 1 }])
+    }
+
+    fn interned(terms: Terms) -> Self {
+        if let Some(handle) = DIMS.with_borrow(|dims| dims.find(&terms)) {
+            return Self(handle);
         }
         let constant = match &terms[..] {
             [] => Some(0),
@@ -139,12 +175,13 @@ impl Dim {
     }
 
     pub(crate) fn forget_since(mark: usize) {
-        (mark..Self::mark()).for_each(|index| Self(index as u32).forget_bounds());
-        DIMS.with_borrow_mut(|dims| dims.truncate(mark));
+        let forgotten = DIMS.with_borrow_mut(|dims| dims.split_off(mark));
+        forgotten.into_iter().for_each(|handle| Self(handle).forget_bounds());
     }
 
     pub fn terms(self) -> Rc<Terms> {
-        DIMS.with_borrow(|dims| dims.node(self.0))
+        let shown = if budget::is_exhausted() && self.constant().is_none() { Self::unknown() } else { self };
+        DIMS.with_borrow(|dims| dims.node(shown.0))
     }
 
     pub fn constant(self) -> Option<i64> {
@@ -220,6 +257,19 @@ impl Dim {
             }
         }
         atoms
+    }
+
+    /// The number of atoms when it is written out, or `limit` if that is less.
+    pub fn weight_up_to(self, limit: usize) -> usize {
+        let mut weight = 0;
+        let mut pending = vec![self];
+        while let Some(dim) = pending.pop().filter(|_| weight < limit) {
+            for atom in dim.terms().iter().flat_map(|term| &term.factors) {
+                weight += 1;
+                pending.extend(atom.operands());
+            }
+        }
+        weight.min(limit)
     }
 
     /// Replaces each factor of each term.

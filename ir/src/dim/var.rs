@@ -1,21 +1,36 @@
 //! The unknowns of integer expressions.
 
 use super::{Dim, Range};
-use std::{cell::RefCell, fmt, rc::Rc};
+use crate::handle::{Handle, Table};
+use rustc_hash::FxHashMap;
+use std::{cell::RefCell, fmt, mem, rc::Rc};
 
 /// A *symbol* (a size or other integer known at run time) or an *index* (it ranges over `0..extent`).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Var(u32);
+pub struct Var(Handle);
 
 #[derive(Clone)]
 enum Kind {
-    Symbol { name: Rc<str>, range: Range },
+    Symbol { name: Rc<str>, range: Range, typical: Option<i64> },
     Index { name: Rc<str>, extent: Dim },
 }
 
+#[derive(Default)]
+pub(super) struct VarTable {
+    kinds: Table<Kind>,
+    /// By letter, position and extent.
+    standard: FxHashMap<(char, usize, Dim), Var>,
+    unknown: Option<Var>,
+}
+
 thread_local! {
-    static VARS: RefCell<Vec<Kind>> = const { RefCell::new(Vec::new()) };
-    static STANDARD: RefCell<rustc_hash::FxHashMap<(char, usize, Dim), Var>> = RefCell::default();
+    static VARS: RefCell<VarTable> = RefCell::default();
+}
+
+impl VarTable {
+    pub fn swap_with_current(&mut self) {
+        VARS.with_borrow_mut(|current| mem::swap(current, self));
+    }
 }
 
 /// No symbol is larger in magnitude, which leaves room for arithmetic on it in 64 bits.
@@ -23,20 +38,23 @@ pub const SYMBOL_LIMIT: i64 = 1 << 40;
 
 impl Var {
     fn new(kind: Kind) -> Self {
-        VARS.with_borrow_mut(|vars| {
-            vars.push(kind);
-            Self(vars.len() as u32 - 1)
-        })
+        Self(VARS.with_borrow_mut(|vars| vars.kinds.push(kind)))
     }
 
     /// A fresh symbol that is at least 0.
     pub fn size(name: &str) -> Self {
-        Self::new(Kind::Symbol { name: name.into(), range: Range::new(0, SYMBOL_LIMIT) })
+        Self::new(Kind::Symbol { name: name.into(), range: Range::new(0, SYMBOL_LIMIT), typical: None })
     }
 
     /// A fresh symbol of either sign.
     pub fn integer(name: &str) -> Self {
-        Self::new(Kind::Symbol { name: name.into(), range: Range::new(-SYMBOL_LIMIT, SYMBOL_LIMIT) })
+        Self::new(Kind::Symbol { name: name.into(), range: Range::new(-SYMBOL_LIMIT, SYMBOL_LIMIT), typical: None })
+    }
+
+    /// The symbol that stands for every result once the [budget](crate::budget) has run out.
+    pub(super) fn unknown() -> Self {
+        let unknown = VARS.with_borrow(|vars| vars.unknown).unwrap_or_else(|| Self::integer("?"));
+        VARS.with_borrow_mut(|vars| *vars.unknown.insert(unknown))
     }
 
     /// A fresh index.
@@ -55,31 +73,52 @@ impl Var {
     }
 
     fn standard(letter: char, position: usize, extent: Dim) -> Self {
-        let fresh = || Self::index(&format!("{letter}{position}"), extent);
-        STANDARD.with_borrow_mut(|standard| *standard.entry((letter, position, extent)).or_insert_with(fresh))
+        let key = (letter, position, extent);
+        VARS.with_borrow(|vars| vars.standard.get(&key).copied()).unwrap_or_else(|| {
+            let fresh = Self::index(&format!("{letter}{position}"), extent);
+            VARS.with_borrow_mut(|vars| vars.standard.insert(key, fresh));
+            fresh
+        })
     }
 
     pub(crate) fn mark() -> usize {
-        VARS.with_borrow(Vec::len)
+        VARS.with_borrow(|vars| vars.kinds.len())
     }
 
     pub(crate) fn forget_since(mark: usize) {
-        STANDARD.with_borrow_mut(|standard| standard.retain(|_, var| (var.0 as usize) < mark));
-        VARS.with_borrow_mut(|vars| vars.truncate(mark));
+        let is_kept = |var: &Var| (var.0.index() as usize) < mark;
+        VARS.with_borrow_mut(|vars| {
+            vars.standard.retain(|_, var| is_kept(var));
+            vars.unknown = vars.unknown.filter(is_kept);
+            vars.kinds.split_off(mark);
+        });
     }
 
     fn kind(self) -> Kind {
-        VARS.with_borrow(|vars| vars[self.0 as usize].clone())
+        VARS.with_borrow(|vars| vars.kinds.get(self.0).clone())
     }
 
     pub fn is_index(self) -> bool {
-        VARS.with_borrow(|vars| matches!(vars[self.0 as usize], Kind::Index { .. }))
+        VARS.with_borrow(|vars| matches!(vars.kinds.get(self.0), Kind::Index { .. }))
+    }
+
+    pub(super) fn set_typical(self, value: i64) {
+        VARS.with_borrow_mut(|vars| {
+            if let Kind::Symbol { typical, .. } = vars.kinds.get_mut(self.0) {
+                *typical = Some(value);
+            }
+        });
+    }
+
+    pub(super) fn typical(self) -> Option<i64> {
+        if let Kind::Symbol { typical, .. } = self.kind() { typical } else { None }
     }
 
     /// How many values an index takes.
     pub fn extent(self) -> Dim {
         match self.kind() {
             Kind::Index { extent, .. } => extent,
+            Kind::Symbol { .. } if self == Self::unknown() => self.into(),
             Kind::Symbol { name, .. } => panic!("the symbol {name} is not an index"),
         }
     }
@@ -101,7 +140,7 @@ impl fmt::Display for Var {
 
 impl fmt::Debug for Var {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{self}#{}", self.0)
+        write!(f, "{self}#{}", self.0.index())
     }
 }
 

@@ -13,11 +13,13 @@ pub use contraction::{Contraction, Panels};
 pub use print::list;
 pub(crate) use rewrite::{certain_nodes, certain_reductions};
 
-use crate::{Binary, DType, Dim, Tensor, Unary, Var, dim::Vars, intern::Interner, scalar::Bits};
-use std::{cell::RefCell, rc::Rc};
+use crate::{
+    Binary, DType, Dim, Tensor, Unary, Var, budget, dim::Vars, handle::Handle, intern::Interner, scalar::Bits,
+};
+use std::{cell::RefCell, mem, rc::Rc};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Expr(u32);
+pub struct Expr(Handle);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Node {
@@ -56,8 +58,17 @@ struct Summary {
     weight: u32,
 }
 
+#[derive(Default)]
+pub(crate) struct ExprTable(Interner<(Node, DType), Summary>);
+
 thread_local! {
-    static EXPRS: RefCell<Interner<(Node, DType), Summary>> = RefCell::new(Interner::new());
+    static EXPRS: RefCell<Interner<(Node, DType), Summary>> = RefCell::default();
+}
+
+impl ExprTable {
+    pub fn swap_with_current(&mut self) {
+        EXPRS.with_borrow_mut(|current| mem::swap(current, &mut self.0));
+    }
 }
 
 impl Node {
@@ -99,8 +110,8 @@ impl Node {
 impl Expr {
     fn new(node: Node, dtype: DType) -> Self {
         let key = (node, dtype);
-        if let Some(index) = EXPRS.with_borrow(|exprs| exprs.find(&key)) {
-            return Self(index);
+        if let Some(handle) = EXPRS.with_borrow(|exprs| exprs.find(&key)) {
+            return Self(handle);
         }
         let node = &key.0;
         let operands = key.0.operands();
@@ -115,11 +126,14 @@ impl Expr {
     }
 
     pub(crate) fn forget_since(mark: usize) {
-        EXPRS.with_borrow_mut(|exprs| exprs.truncate(mark));
+        EXPRS.with_borrow_mut(|exprs| exprs.split_off(mark));
     }
 
     pub fn node(self) -> Node {
-        EXPRS.with_borrow(|exprs| exprs.node(self.0)).0.clone()
+        match EXPRS.with_borrow(|exprs| exprs.node(self.0)).0.clone() {
+            node if !budget::is_exhausted() || matches!(node, Node::Const(_)) => node,
+            _ => Node::Index(Dim::unknown()),
+        }
     }
 
     pub fn dtype(self) -> DType {

@@ -2,8 +2,8 @@
 
 use super::{Check, Graph, Port, Step};
 use crate::{
-    DType, Definition, Dim, Expr, Tensor, Var,
-    dim::SYMBOL_LIMIT,
+    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var, budget,
+    dim::{Facts, SYMBOL_LIMIT},
     evaluate::Evaluator,
     scalar::{self, Bits},
     tensor::Origin,
@@ -18,6 +18,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// The most elements that are read one by one, as a shape's or an attribute's are.
 const MOST_LISTED: i64 = 1 << 16;
+/// The longest slice at a run-time position that can serve as such a list.
+const MOST_SLICED: i64 = 32;
 /// From this many on, they are computed in blocks if they can be, which is far faster than simplifying each.
 const FEWEST_IN_BLOCKS: i64 = 64;
 
@@ -46,6 +48,10 @@ pub(super) struct Region {
     known: FxHashMap<Key, Known>,
     /// For an extent that only the run decides among several broadcast ones, which those are.
     pub joint_extents: FxHashMap<Dim, BTreeSet<Dim>>,
+    /// Conditions that are false here.
+    excluded: Vec<Dim>,
+    /// Symbols that are known to equal an older one here.
+    aliases: FxHashMap<Var, Var>,
 }
 
 pub struct Builder {
@@ -56,6 +62,7 @@ pub struct Builder {
     constants: FxHashMap<(DType, Vec<Dim>, Bytes), Tensor>,
     evaluator: Evaluator,
     symbols: usize,
+    facts: Facts,
     /// How often [`Builder::require`] has failed, which tells sizes that cannot fit from other errors.
     pub contradictions: usize,
 }
@@ -69,6 +76,7 @@ impl Default for Builder {
             constants: FxHashMap::default(),
             evaluator: Evaluator::default(),
             symbols: 0,
+            facts: Facts::none(),
             contradictions: 0,
         }
     }
@@ -186,18 +194,90 @@ impl Builder {
     /// Demands a condition on symbols. What is not proved now is checked at run time, and, outside
     /// control flow, is a fact for the whole graph. `rule` completes a message that starts with the node's name.
     pub fn require(&mut self, holds: Dim, rule: impl FnOnce() -> String) -> Result<()> {
+        if budget::is_exhausted() {
+            return Err("its sizes and indices take too long to simplify".into());
+        }
         if holds.is(0) {
             self.contradictions += 1;
             return Err(rule());
         }
-        if !holds.is(1) && self.recall(&Key::Check(holds)).is_none() {
-            let message = self.message(&rule()).into();
-            self.record(Key::Check(holds), Known::Checked, Step::Check(Check { holds, message }));
-            if self.regions.len() == 1 && !holds.vars().iter().any(|var| self.changing.contains(&var)) {
-                holds.assume();
-            }
+        if !holds.is(1) && !self.is_checked(holds) {
+            self.check(Check { holds, message: self.message(&rule()).into() });
         }
         Ok(())
+    }
+
+    /// Whether an earlier step has checked exactly this condition.
+    pub fn is_checked(&self, holds: Dim) -> bool {
+        self.recall(&Key::Check(holds)).is_some()
+    }
+
+    fn check(&mut self, check: Check) {
+        let holds = check.holds;
+        self.record(Key::Check(holds), Known::Checked, Step::Check(check));
+        if self.regions.len() == 1 && !holds.vars().iter().any(|var| self.changing.contains(&var)) {
+            self.facts.assume(holds);
+        }
+    }
+
+    /// Adds a step of a branch that was built in this region and closed again.
+    pub fn adopt(&mut self, step: &Step) {
+        match step {
+            Step::Check(check) if check.holds.is(1) || self.is_checked(check.holds) => {}
+            Step::Check(check) => self.check(check.clone()),
+            _ => self.push(step.clone()),
+        }
+    }
+
+    /// The steps that the current region has so far.
+    pub fn steps(&self) -> &[Step] {
+        &self.regions.last().expect("a region is open").steps
+    }
+
+    /// Notes that a condition is false in the rest of the current region. The caller has made sure of that.
+    pub fn exclude(&mut self, condition: Dim) {
+        self.regions.last_mut().expect("a region is open").excluded.push(condition);
+    }
+
+    /// Whether `condition` may hold here, as far as [`Builder::exclude`] has been told.
+    pub fn is_possible(&self, condition: Dim) -> bool {
+        let mut excluded = self.regions.iter().flat_map(|region| &region.excluded);
+        !condition.is(0) && !excluded.any(|excluded| condition.and(excluded.not()).is(0))
+    }
+
+    /// Demands that two symbols are equal, and lets the older stand for both in the rest of the current region.
+    pub fn unify(&mut self, a: Var, b: Var, rule: impl FnOnce() -> String) -> Result<()> {
+        let a = self.alias_of(a);
+        let b = self.alias_of(b);
+        if a != b {
+            self.require(Dim::from(a).equals(b), rule)?;
+            self.regions.last_mut().expect("a region is open").aliases.insert(a.max(b), a.min(b));
+        }
+        Ok(())
+    }
+
+    /// The symbol that stands for `var` here.
+    pub fn alias_of(&self, var: Var) -> Var {
+        let older = self.regions.iter().find_map(|region| region.aliases.get(&var));
+        older.map_or(var, |&older| self.alias_of(older))
+    }
+
+    /// `x`, with its shape and its index arithmetic written in the symbols that [`Builder::unify`] has kept.
+    pub fn with_aliases(&mut self, x: Tensor) -> Tensor {
+        if self.regions.iter().all(|region| region.aliases.is_empty()) {
+            return x;
+        }
+        let shape = x.shape();
+        let element = x.at(&Tensor::coordinates(&shape));
+        let used: BTreeSet<Var> =
+            shape.iter().flat_map(|extent| extent.vars().iter()).chain(element.vars().iter()).collect();
+        let renamed = used.into_iter().filter(|&var| self.alias_of(var) != var);
+        let bindings: Vec<(Var, Dim)> = renamed.map(|var| (var, self.alias_of(var).into())).collect();
+        if bindings.is_empty() {
+            return x;
+        }
+        let shape: Vec<Dim> = shape.iter().map(|extent| extent.substitute(&bindings)).collect();
+        self.map(&shape, |at| x.at(at).substitute(&bindings))
     }
 
     /// Demands that two sizes agree, and returns the simpler.
@@ -214,12 +294,24 @@ impl Builder {
     /// An integer formula without indices, as an integer expression. If it depends on data it gets
     /// a symbol, whose value is clamped to ±[`SYMBOL_LIMIT`].
     pub fn integer(&mut self, value: Expr) -> Dim {
-        self.bind(value, false)
+        let value = self.simplified(value);
+        // `i` and `i + 1` share a symbol, so that the distance between them is known.
+        match without_offset(value) {
+            Some((base, offset)) => self.bind(base, false) + offset,
+            None => self.bind(value, false),
+        }
     }
 
     /// Like [`Builder::integer`], for a value that cannot be negative, such as a count.
     pub fn size(&mut self, value: Expr) -> Dim {
         self.bind(value, true)
+    }
+
+    /// A symbol for a size whose formula has grown too long. Proofs cannot see through it.
+    pub fn abbreviated(&mut self, size: Dim) -> Dim {
+        let stored = self.scalar(Expr::index(size));
+        let stored = self.pin(stored);
+        self.size(stored.at(&[]))
     }
 
     fn bind(&mut self, value: Expr, is_size: bool) -> Dim {
@@ -258,8 +350,16 @@ impl Builder {
             .collect())
     }
 
-    /// The elements of a small integer tensor, such as a shape, by [`Builder::integer`].
-    pub fn integers(&mut self, tensor: Tensor) -> Result<Vec<Dim>> {
+    /// The elements of a small integer tensor, such as a shape, by [`Builder::integer`]. A short slice that
+    /// the end of its source might have cut shorter must be whole.
+    pub fn integers(&mut self, mut tensor: Tensor) -> Result<Vec<Dim>> {
+        if let [length] = tensor.shape()[..]
+            && length.constant().is_none()
+            && let Ok(whole @ 1..=MOST_SLICED) = i64::try_from(length.range().high)
+        {
+            self.require(length.equals(whole), || format!("a {tensor} must have {whole} elements here"))?;
+            tensor = self.slice(tensor, 0, 0.into(), 1.into(), whole.into());
+        }
         Ok(self.elements(tensor)?.into_iter().map(|element| self.integer(element)).collect())
     }
 
@@ -275,6 +375,24 @@ impl Builder {
         }
         Graph { inputs, outputs, steps: self.regions.swap_remove(0).steps }
     }
+}
+
+/// `(base, offset)` if `value` is an `i64` that depends on data, plus a small constant.
+fn without_offset(value: Expr) -> Option<(Expr, i64)> {
+    const MOST_OFFSET: u64 = 1 << 16;
+    let formula = match value.node() {
+        Node::Load(tensor, index) if matches!(tensor.definition(), Definition::Map(_)) => tensor.inlined_at(&index),
+        _ => value,
+    };
+    let Node::Binary(op, left, right) = formula.node() else { return None };
+    let (base, offset) = match (op, left.as_constant(), right.as_constant()) {
+        (Binary::Add, _, Some(offset)) => (left, offset as i64),
+        (Binary::Add, Some(offset), _) => (right, offset as i64),
+        (Binary::Sub, _, Some(offset)) => (left, (offset as i64).wrapping_neg()),
+        _ => return None,
+    };
+    let is_plain = base.dtype() == DType::I64 && matches!(base.node(), Node::Load(..));
+    (is_plain && offset.unsigned_abs() <= MOST_OFFSET).then_some((base, offset))
 }
 
 /// The formula in `index` that gives `data`, if it is uniform, or `i32` or `i64` and affine.

@@ -5,7 +5,7 @@ use crate::{DType, Definition, Dim, Expr, Node, Tensor, Var};
 
 /// The steps of one side of a branch, and what it gives.
 pub struct Branch {
-    steps: Vec<Step>,
+    pub steps: Vec<Step>,
     results: Vec<Tensor>,
 }
 

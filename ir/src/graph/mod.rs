@@ -5,8 +5,10 @@
 //! sequential is a [`Routine`], and control flow nests lists of steps.
 
 mod builder;
+mod cases;
 mod compact;
 mod control;
+mod equivalence;
 mod print;
 mod routine;
 mod sort;
@@ -14,12 +16,14 @@ mod verify;
 mod views;
 
 pub use builder::{Builder, Error, Result};
+pub use cases::Merged;
 pub use control::{Branch, LoopBody, LoopResults};
+pub use equivalence::Case;
 pub use routine::{INTERNAL, Routine, RoutineBuilder, Statement, Variable, Write};
 pub use sort::{MOST_SORTED, Precedes, SortList};
 pub use views::replaced;
 
-use crate::{Dim, Tensor, Var, metadata::Legend};
+use crate::{Dim, Tensor, Var, dim::Facts, metadata::Legend};
 use std::rc::Rc;
 
 #[derive(Clone)]
@@ -35,6 +39,10 @@ pub struct Port {
     pub name: String,
     pub element: Element,
     pub shape: Vec<Dim>,
+    /// The shape as users are shown it, in which symbols of one name count as one.
+    pub reported_shape: Vec<Dim>,
+    /// For each axis, the condition that the caller sees it. An axis that may be missing is then of size 1.
+    pub presence: Vec<Dim>,
     /// The bytes, which have another type and shape if the graph has no arithmetic for the element.
     pub storage: Tensor,
     pub legend: Option<Legend>,
@@ -78,6 +86,29 @@ pub struct Assignment {
 pub struct Check {
     pub holds: Dim,
     pub message: Rc<str>,
+}
+
+impl Graph {
+    /// Lets proofs rely on the graph's facts: the checks of its outermost region, unless a loop changes their symbols.
+    pub fn assume_facts(&self) -> Facts {
+        let mut changing = rustc_hash::FxHashSet::default();
+        for step in &self.steps {
+            step.walk(&mut |step| {
+                if let Step::While(..) = step {
+                    step.walk(&mut |inner| changing.extend(inner.bound_symbols()));
+                }
+            });
+        }
+        let facts = Facts::none();
+        for step in &self.steps {
+            if let Step::Check(check) = step
+                && !check.holds.vars().iter().any(|var| changing.contains(&var))
+            {
+                facts.assume(check.holds);
+            }
+        }
+        facts
+    }
 }
 
 impl Step {

@@ -54,9 +54,7 @@ impl Builder {
         let joint = largest * extents.iter().fold(Dim::from(1), |least, &extent| least.smaller(extent));
         // The formula grows with each unrelated size, so now and then a symbol takes its place.
         if extents.len() > MOST_JOINT_EXTENTS {
-            let stored = self.scalar(Expr::index(joint));
-            let stored = self.pin(stored);
-            return self.size(stored.at(&[]));
+            return self.abbreviated(joint);
         }
         if !extents.contains(&joint) {
             self.regions.last_mut().expect("a region is open").joint_extents.insert(joint, extents);

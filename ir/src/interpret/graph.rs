@@ -53,7 +53,9 @@ pub fn run_graph(graph: &Graph, inputs: &[Array]) -> Result<Vec<Array>> {
     state.find_live(&graph.steps);
     state.run(&graph.steps)?;
     let outputs = graph.outputs.iter().map(|port| {
-        Ok(Array { shape: state.numbers(&port.shape), bytes: state.storage(port.storage)?.borrow().clone() })
+        let axes = state.numbers(&port.shape).into_iter().zip(state.numbers(&port.presence));
+        let shape = axes.filter(|&(_, is_present)| is_present != 0).map(|(extent, _)| extent).collect();
+        Ok(Array { shape, bytes: state.storage(port.storage)?.borrow().clone() })
     });
     outputs.collect()
 }

@@ -74,7 +74,9 @@ impl Executor<'_> {
     }
 
     fn output(&self, number: usize) -> Result<Array> {
-        let shape = self.program.outputs[number].shape.iter().map(|&extent| self.integer(extent));
+        let port = &self.program.outputs[number];
+        let present = port.shape.iter().zip(&port.presence).filter(|&(_, &presence)| self.integer(presence) != Ok(0));
+        let shape = present.map(|(&extent, _)| self.integer(extent));
         Ok(Array {
             shape: shape.collect::<Result<_>>()?,
             bytes: self.bytes(Place::Output(number), self.output_bytes(number)?)?,

@@ -1,0 +1,115 @@
+//! Handles, and the tables that they point into.
+//!
+//! A handle is an index, which keeps it `Copy` and lets it have operators. It cannot leave its thread.
+//! In debug builds it also names the scope that made it, so that a stale one is caught.
+
+use std::{
+    cell::Cell,
+    hash::{Hash, Hasher},
+    marker::PhantomData,
+    num::NonZeroU32,
+};
+
+/// The life of one [`Tables`](crate::Tables), or a temporary part of it. No two on a thread are equal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Scope(NonZeroU32);
+
+thread_local! {
+    static CURRENT: Cell<Option<Scope>> = const { Cell::new(None) };
+    static OPENED: Cell<u32> = const { Cell::new(0) };
+}
+
+impl Scope {
+    pub fn fresh() -> Self {
+        Self(NonZeroU32::MIN.saturating_add(OPENED.replace(OPENED.get() + 1)))
+    }
+
+    pub fn current() -> Option<Self> {
+        CURRENT.get()
+    }
+
+    /// Makes `scope` the one that new entries belong to, and gives the one that was.
+    pub fn switch_to(scope: Option<Self>) -> Option<Self> {
+        CURRENT.replace(scope)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Handle {
+    index: u32,
+    #[cfg(debug_assertions)]
+    scope: Scope,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl Handle {
+    pub fn index(self) -> u32 {
+        self.index
+    }
+}
+
+/// Without the scope, so that debug and release builds walk their hash maps in the same order.
+impl Hash for Handle {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.index.hash(state);
+    }
+}
+
+pub(crate) struct Table<T> {
+    entries: Vec<T>,
+    #[cfg(debug_assertions)]
+    scopes: Vec<Scope>,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            #[cfg(debug_assertions)]
+            scopes: Vec::new(),
+        }
+    }
+}
+
+impl<T> Table<T> {
+    pub fn push(&mut self, entry: T) -> Handle {
+        let _scope = Scope::current().expect("the IR is used only while a `Tables` is open");
+        let index = self.entries.len() as u32;
+        self.entries.push(entry);
+        #[cfg(debug_assertions)]
+        self.scopes.push(_scope);
+        Handle {
+            index,
+            #[cfg(debug_assertions)]
+            scope: _scope,
+            stays_on_its_thread: PhantomData,
+        }
+    }
+
+    pub fn get(&self, handle: Handle) -> &T {
+        &self.entries[self.position(handle)]
+    }
+
+    pub fn get_mut(&mut self, handle: Handle) -> &mut T {
+        let position = self.position(handle);
+        &mut self.entries[position]
+    }
+
+    fn position(&self, handle: Handle) -> usize {
+        let position = handle.index as usize;
+        #[cfg(debug_assertions)]
+        assert!(self.scopes.get(position) == Some(&handle.scope), "a handle is used outside the scope that made it");
+        position
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Removes the entries from `length` on, and gives them.
+    pub fn split_off(&mut self, length: usize) -> Vec<T> {
+        #[cfg(debug_assertions)]
+        self.scopes.truncate(length);
+        self.entries.split_off(length)
+    }
+}
