@@ -11,6 +11,7 @@ use aotc_ir::{
     passes,
     program::{Program, SharedWeights},
     schedule::{Policy, Schedule, schedule},
+    size_rules::SizeRules,
 };
 use aotc_runtime_stub::{
     Prefix, Settings, Stub, arrange_state,
@@ -31,6 +32,8 @@ pub struct Compiled {
     pub target: Target,
     pub prefix: Prefix,
     pub schedule: Schedule,
+    /// What it asks of its inputs' sizes.
+    pub size_rules: SizeRules,
     pub program: Program,
     pub stub: Stub,
     /// Each level's code, if there are several. `program.module` then only chooses among them, and
@@ -65,6 +68,7 @@ pub fn for_one_level(
     // Import has already composed the views and turned shape arithmetic into symbols.
     let Imported { mut graph, metadata, external_files } = import(model, options)?;
     let _facts = graph.assume_facts();
+    let size_rules = SizeRules::of(&graph);
     let state_count = arrange_state(&mut graph, &options.state).map_err(|cause| Error::refused(model, cause))?;
     let graph = passes::hoist_checks(&graph);
     let graph = passes::quantized_products(&graph);
@@ -80,10 +84,27 @@ pub fn for_one_level(
     if let Some(shared) = shared {
         shared.adopt(&mut program).map_err(|fault| Error::refused(model, fault))?;
     }
-    let settings = Settings { prefix: &prefix, target, is_profiled: options.profile, state_count, metadata: &metadata };
+    let settings = Settings {
+        prefix: &prefix,
+        target,
+        is_profiled: options.profile,
+        state_count,
+        metadata: &metadata,
+        size_rules: &size_rules,
+    };
     let stub = aotc_runtime_stub::add_to(&mut program, &settings).map_err(|cause| Error::refused(model, cause))?;
 
-    Ok(Compiled { model: model.into(), external_files, target, prefix, schedule, program, stub, levels: Vec::new() })
+    Ok(Compiled {
+        model: model.into(),
+        external_files,
+        target,
+        prefix,
+        schedule,
+        size_rules,
+        program,
+        stub,
+        levels: Vec::new(),
+    })
 }
 
 fn for_several_levels(model: &Path, options: &Options, targets: &[Target]) -> Result<Compiled, Error> {

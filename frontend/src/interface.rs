@@ -30,7 +30,7 @@ pub struct Options {
 }
 
 /// The part of a model that is to be compiled.
-struct Part<'m> {
+struct ModelPart<'m> {
     model: &'m Model,
     proto: &'m GraphProto,
     inputs: Vec<Input<'m>>,
@@ -40,12 +40,12 @@ struct Part<'m> {
 }
 
 pub fn import(model: &Model, options: &Options) -> std::result::Result<Graph, Refusal> {
-    let part = Part::new(model, options)?;
+    let part = ModelPart::new(model, options)?;
     part.check_names(options)?;
     part.import()
 }
 
-impl<'m> Part<'m> {
+impl<'m> ModelPart<'m> {
     fn new(model: &'m Model, options: &'m Options) -> Result<Self> {
         let proto = model.proto.graph.as_ref().ok_or("it has no graph")?;
         let mut cuts = Vec::new();
@@ -215,7 +215,7 @@ fn cut(
     }
     let before = Options { dims: options.dims.clone(), to: vec![name.into()], ..Options::default() };
     let inferred = Tables::scope(|| {
-        let graph = Part::new(model, &before).ok()?.import().ok()?;
+        let graph = ModelPart::new(model, &before).ok()?.import().ok()?;
         let output = &graph.outputs[0];
         let size = |(axis, &extent): (usize, &Dim)| {
             let known = extent.constant().map(AxisSize::Fixed).or_else(|| declared_name(proto, &graph, extent));

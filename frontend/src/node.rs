@@ -15,8 +15,9 @@ use crate::{
 };
 use aotc_ir::{
     DType, Dim, Expr, Tensor, Var,
+    dim::Message,
     graph::{Builder, Result},
-    scalar,
+    message, scalar,
 };
 use std::{cell::Cell, ops};
 
@@ -226,13 +227,13 @@ impl<'a, 'm> Node<'a, 'm> {
     }
 
     /// An input with its name, as in `"features" (float32[batch, 48])`, for messages.
-    pub fn describe(&self, position: usize) -> String {
+    pub fn describe(&self, position: usize) -> Message {
         let name = self.proto.input.get(position).map_or("", String::as_str);
         match self.inputs.get(position) {
             Some(Value::Tensor(tensor, element)) => {
-                format!("{name:?} ({element}[{}])", aotc_ir::expr::list(tensor.shape().iter()))
+                message!("{name:?} ({element}[{}])", aotc_ir::expr::list(tensor.shape().iter()))
             }
-            _ => format!("{name:?}"),
+            _ => message!("{name:?}"),
         }
     }
 
@@ -280,23 +281,23 @@ impl<'a, 'm> Node<'a, 'm> {
     /// Demands that an input has this shape, if it is given.
     pub fn require_shape(&mut self, position: usize, shape: &[Dim]) -> Result<()> {
         let Some(input) = self.optional(position)? else { return Ok(()) };
-        let rule = format!("{} must have the shape [{}]", self.describe(position), aotc_ir::expr::list(shape));
+        let rule = message!("{} must have the shape [{}]", self.describe(position), aotc_ir::expr::list(shape));
         if input.rank() != shape.len() {
-            return Err(rule);
+            return Err(rule.to_string());
         }
         input
             .shape()
             .iter()
             .zip(shape)
-            .try_for_each(|(given, &wanted)| self.require(given.equals(wanted), || rule.clone()))
+            .try_for_each(|(given, &wanted)| self.require(given.equals(wanted), || rule.to_string()))
     }
 
     /// `x`, which comes from the input at `position`, stretched to `shape` as in numpy.
     pub fn broadcast_to(&mut self, position: usize, x: Tensor, shape: &[Dim]) -> Result<Tensor> {
-        let rule = format!("{} must broadcast to [{}]", self.describe(position), aotc_ir::expr::list(shape));
-        let Some(added) = shape.len().checked_sub(x.rank()) else { return Err(rule) };
+        let rule = message!("{} must broadcast to [{}]", self.describe(position), aotc_ir::expr::list(shape));
+        let Some(added) = shape.len().checked_sub(x.rank()) else { return Err(rule.to_string()) };
         for (given, &wanted) in x.shape().iter().zip(&shape[added..]) {
-            self.require(given.equals(wanted).or(given.equals(1)), || rule.clone())?;
+            self.require(given.equals(wanted).or(given.equals(1)), || rule.to_string())?;
         }
         Ok(self.map(shape, |at| x.broadcast_at(at)))
     }
@@ -324,8 +325,8 @@ impl<'a, 'm> Node<'a, 'm> {
     /// The value of an input that has one element, if it is given.
     pub fn scalar_input(&mut self, position: usize) -> Result<Option<Expr>> {
         let Some(input) = self.optional(position)? else { return Ok(None) };
-        let rule = format!("{} must have one element", self.describe(position));
-        self.require(input.count().equals(1), || rule)?;
+        let rule = message!("{} must have one element", self.describe(position));
+        self.require(input.count().equals(1), || rule.to_string())?;
         Ok(Some(self.simplified(input.at(&vec![0.into(); input.rank()]))))
     }
 

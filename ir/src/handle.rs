@@ -12,14 +12,14 @@ use std::{
 
 /// The life of one [`Tables`](crate::Tables), or a temporary part of it. No two on a thread are equal.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Scope(NonZeroU32);
+pub(crate) struct Generation(NonZeroU32);
 
 thread_local! {
-    static CURRENT: Cell<Option<Scope>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<Generation>> = const { Cell::new(None) };
     static OPENED: Cell<u32> = const { Cell::new(0) };
 }
 
-impl Scope {
+impl Generation {
     pub fn fresh() -> Self {
         Self(NonZeroU32::MIN.saturating_add(OPENED.replace(OPENED.get() + 1)))
     }
@@ -35,33 +35,33 @@ impl Scope {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Handle {
+pub(crate) struct TableIndex {
     index: u32,
     #[cfg(debug_assertions)]
-    scope: Scope,
+    scope: Generation,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
-impl Handle {
+impl TableIndex {
     pub fn index(self) -> u32 {
         self.index
     }
 }
 
 /// Without the scope, so that debug and release builds walk their hash maps in the same order.
-impl Hash for Handle {
+impl Hash for TableIndex {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.index.hash(state);
     }
 }
 
-pub(crate) struct Table<T> {
+pub(crate) struct HandleTable<T> {
     entries: Vec<T>,
     #[cfg(debug_assertions)]
-    scopes: Vec<Scope>,
+    scopes: Vec<Generation>,
 }
 
-impl<T> Default for Table<T> {
+impl<T> Default for HandleTable<T> {
     fn default() -> Self {
         Self {
             entries: Vec::new(),
@@ -71,14 +71,14 @@ impl<T> Default for Table<T> {
     }
 }
 
-impl<T> Table<T> {
-    pub fn push(&mut self, entry: T) -> Handle {
-        let _scope = Scope::current().expect("the IR is used only while a `Tables` is open");
+impl<T> HandleTable<T> {
+    pub fn push(&mut self, entry: T) -> TableIndex {
+        let _scope = Generation::current().expect("the IR is used only while a `Tables` is open");
         let index = self.entries.len() as u32;
         self.entries.push(entry);
         #[cfg(debug_assertions)]
         self.scopes.push(_scope);
-        Handle {
+        TableIndex {
             index,
             #[cfg(debug_assertions)]
             scope: _scope,
@@ -86,16 +86,16 @@ impl<T> Table<T> {
         }
     }
 
-    pub fn get(&self, handle: Handle) -> &T {
+    pub fn get(&self, handle: TableIndex) -> &T {
         &self.entries[self.position(handle)]
     }
 
-    pub fn get_mut(&mut self, handle: Handle) -> &mut T {
+    pub fn get_mut(&mut self, handle: TableIndex) -> &mut T {
         let position = self.position(handle);
         &mut self.entries[position]
     }
 
-    fn position(&self, handle: Handle) -> usize {
+    fn position(&self, handle: TableIndex) -> usize {
         let position = handle.index as usize;
         #[cfg(debug_assertions)]
         assert!(self.scopes.get(position) == Some(&handle.scope), "a handle is used outside the scope that made it");

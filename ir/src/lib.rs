@@ -22,6 +22,7 @@ pub mod passes;
 pub mod program;
 pub mod scalar;
 pub mod schedule;
+pub mod size_rules;
 mod tables;
 mod temporary;
 mod tensor;

@@ -3,7 +3,7 @@
 use crate::{
     dim::{DimTables, facts::Knowledge},
     expr::ExprTable,
-    handle::Scope,
+    handle::Generation,
     tensor::TensorTable,
 };
 
@@ -32,23 +32,23 @@ use crate::{
 /// ```
 #[must_use = "the tables are freed when this is dropped"]
 pub struct Tables {
-    scope: Scope,
-    outer: Contents,
+    scope: Generation,
+    outer: TableSet,
 }
 
 #[derive(Default)]
-struct Contents {
-    scope: Option<Scope>,
+struct TableSet {
+    scope: Option<Generation>,
     dims: DimTables,
     knowledge: Knowledge,
     exprs: ExprTable,
     tensors: TensorTable,
 }
 
-impl Contents {
+impl TableSet {
     /// Trades places with what the thread's handles point into.
     fn swap_with_current(&mut self) {
-        self.scope = Scope::switch_to(self.scope);
+        self.scope = Generation::switch_to(self.scope);
         self.dims.swap_with_current();
         self.knowledge.swap_with_current();
         self.exprs.swap_with_current();
@@ -59,8 +59,8 @@ impl Contents {
 impl Tables {
     /// Starts with empty tables, so that no earlier work can change the order of what is built.
     pub fn open() -> Self {
-        let scope = Scope::fresh();
-        let mut contents = Contents { scope: Some(scope), ..Contents::default() };
+        let scope = Generation::fresh();
+        let mut contents = TableSet { scope: Some(scope), ..TableSet::default() };
         contents.swap_with_current();
         Self { scope, outer: contents }
     }
@@ -74,7 +74,7 @@ impl Tables {
 
 impl Drop for Tables {
     fn drop(&mut self) {
-        let is_newest = Scope::current() == Some(self.scope);
+        let is_newest = Generation::current() == Some(self.scope);
         debug_assert!(is_newest || std::thread::panicking(), "the newest `Tables` is dropped first");
         self.outer.swap_with_current();
     }

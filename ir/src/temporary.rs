@@ -1,6 +1,6 @@
 //! Takes back what a piece of work has added to the tables behind handles.
 
-use crate::{Dim, Expr, Tensor, Var, handle::Scope};
+use crate::{Dim, Expr, Tensor, Var, handle::Generation};
 
 /// Runs `work`, and then frees every dimension, variable, formula and tensor that it created. Older ones
 /// stay valid throughout. Writing one stage creates thousands that nothing needs again.
@@ -9,9 +9,9 @@ pub(crate) fn temporarily<T>(work: impl FnOnce() -> T) -> T {
     let vars = Var::mark();
     let exprs = Expr::mark();
     let tensors = Tensor::mark();
-    let outer = Scope::switch_to(Some(Scope::fresh()));
+    let outer = Generation::switch_to(Some(Generation::fresh()));
     let result = work();
-    Scope::switch_to(outer);
+    Generation::switch_to(outer);
     Tensor::forget_since(tensors);
     Expr::forget_since(exprs);
     Var::forget_since(vars);

@@ -2,7 +2,7 @@
 
 use crate::{
     Binary, DType, Dim, Expr, Node, Var,
-    handle::{Handle, Table},
+    handle::{HandleTable, TableIndex},
     scalar,
 };
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use std::{cell::RefCell, fmt, mem, rc::Rc};
 
 /// A later tensor has a larger handle, so sorting puts definitions before their uses.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tensor(Handle);
+pub struct Tensor(TableIndex);
 
 #[derive(Clone)]
 pub enum Definition {
@@ -42,10 +42,10 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct TensorTable(Table<Rc<Entry>>);
+pub(crate) struct TensorTable(HandleTable<Rc<Entry>>);
 
 thread_local! {
-    static TENSORS: RefCell<Table<Rc<Entry>>> = RefCell::default();
+    static TENSORS: RefCell<HandleTable<Rc<Entry>>> = RefCell::default();
 }
 
 impl TensorTable {
@@ -95,7 +95,7 @@ impl Tensor {
     }
 
     pub(crate) fn mark() -> usize {
-        TENSORS.with_borrow(Table::len)
+        TENSORS.with_borrow(HandleTable::len)
     }
 
     pub(crate) fn forget_since(mark: usize) {

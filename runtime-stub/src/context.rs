@@ -56,6 +56,10 @@ pub const BUFFER_BYTES: i32 = 16;
 pub const ADDRESS: i32 = 0;
 pub const CAPACITY: i32 = 8;
 
+/// The room for a message that holds numbers, and how many it can hold.
+pub const MESSAGE_BYTES: usize = 1024;
+pub const MESSAGE_NUMBERS: usize = 48;
+
 /// The parts whose size depends on the model.
 pub struct Layout {
     blocks: i32,
@@ -72,6 +76,9 @@ pub struct Layout {
     symbols: BTreeMap<Var, i32>,
     pub arguments: i32,
     pub profile: i32,
+    /// A message that holds numbers, and those numbers. One more word than they fill may be read.
+    pub message: i32,
+    pub message_numbers: i32,
     /// A whole number of cache lines.
     pub bytes: i32,
 }
@@ -128,6 +135,8 @@ impl Layout {
             symbols: symbols(program, &inputs).into_iter().map(|var| (var, next.words(1))).collect(),
             arguments: next.words(most_arguments),
             profile: next.words(if is_profiled { launches.len() } else { 0 }),
+            message: next.words(MESSAGE_BYTES / 8),
+            message_numbers: next.words(MESSAGE_NUMBERS + 1),
             bytes: (next.end as usize).next_multiple_of(ALIGNMENT) as i32,
         }
     }

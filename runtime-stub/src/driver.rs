@@ -2,6 +2,8 @@
 
 use crate::{
     context::{ADDRESS, ERROR, IS_CANCELLED, Layout, Status},
+    error_text::{ErrorText, Number},
+    explain::Explainer,
     pairs::State,
     platform::Primitives,
     words::{Words, string},
@@ -27,6 +29,9 @@ pub struct Shared<'a> {
     /// See [`crate::buffer::grow`] and [`crate::launch::function`].
     pub grow: FunctionId,
     pub launch: FunctionId,
+    /// See [`crate::error_text::function`].
+    pub write_error: FunctionId,
+    pub explainer: Explainer<'a>,
     /// See [`crate::footprint::fixed_scratch`].
     pub fixed_scratch: i64,
     /// What times the launches, if they are timed.
@@ -127,6 +132,25 @@ impl<'a> Driver<'a> {
     pub fn fail_unless(&mut self, condition: Value, status: Status, message: &str) {
         let fails = self.code.not(condition);
         self.fail_if(fails, status, message);
+    }
+
+    /// Like [`Driver::fail_if`], with a message that holds numbers. Those are computed only if it fails.
+    pub fn fail_with(&mut self, condition: Value, status: Status, text: &ErrorText) {
+        // What is loaded on this path has no value on the other.
+        let symbols = self.symbols.clone();
+        Builder::when(self, condition, |this| {
+            for (position, &number) in (0..).zip(&text.numbers) {
+                let value = match number {
+                    Number::Size(size) => this.integer(size),
+                    Number::Computed(value) => value,
+                };
+                this.code.set(this.context, this.shared.layout.message_numbers + 8 * position, value);
+            }
+            let template = string(&mut this.code, this.module, &text.template);
+            this.code.call(Callee::Function(this.shared.write_error), &[this.context, template]);
+            this.code.give(status as i64);
+        });
+        self.symbols = symbols;
     }
 
     /// Blames the arguments unless the two are equal.

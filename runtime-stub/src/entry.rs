@@ -5,6 +5,8 @@ use crate::{
     context::{CPU_IS_SUPPORTED, ERROR, FAULT, IS_CANCELLED, Layout, OUTPUT_TENSORS, Status},
     describe,
     driver::{Driver, Shared},
+    error_text,
+    explain::Explainer,
     footprint, launch, libm,
     lifetime::Lifetime,
     pairs::{self, State},
@@ -83,6 +85,8 @@ fn export(
         platform,
         grow: buffer::grow(module, platform),
         launch: launch::function(module, pool.as_ref(), layout.arguments),
+        write_error: module.add("stub.write_error", error_text::function(&layout)),
+        explainer: Explainer { inputs: &program.inputs, state: &state, rules: settings.size_rules },
         fixed_scratch: footprint::fixed_scratch(program),
         clock: platform.nanoseconds.filter(|_| settings.is_profiled),
     };

@@ -8,6 +8,8 @@ mod context;
 mod describe;
 mod driver;
 mod entry;
+mod error_text;
+mod explain;
 mod footprint;
 mod header;
 mod heap;

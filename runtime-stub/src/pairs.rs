@@ -59,6 +59,9 @@ impl Pairing<'_> {
         if self.pairs.iter().any(|other| other.output == pair.output) {
             return Some(format!("the output {:?} is state twice", output.name));
         }
+        if output.presence.iter().any(|presence| !presence.is(1)) {
+            return Some(format!("the rank of the output {:?} depends on the sizes", output.name));
+        }
         let typed = |port: &Port| format!("{:?}, which is {}[{}]", port.name, port.element.name, list(&port.shape));
         (!can_agree(input, output))
             .then(|| format!("the output {}, cannot be the input {}", typed(output), typed(input)))

@@ -4,8 +4,9 @@
 //! few dozen actions, which keeps compile time linear.
 
 use crate::{
-    context::{ERROR, FAULT, SCRATCH, Status, THREADS},
-    driver::{Driver, Shared},
+    context::{FAULT, SCRATCH, Status, THREADS},
+    driver::Driver,
+    error_text::ErrorText,
     state, tensors,
     words::Words,
 };
@@ -16,6 +17,7 @@ use aotc_ir::{
     lower::Integers,
     program::{ALIGNMENT, Action, Argument, Copy, Launch, Place, Size},
 };
+use std::collections::BTreeSet;
 
 const ACTIONS_PER_FUNCTION: usize = 32;
 /// A kernel with fewer operations and bytes than this is over before another thread could help.
@@ -23,46 +25,57 @@ pub const LEAST_SHARED_WORK: i64 = 150_000;
 /// Too much to allocate, yet far from overflowing however many slots follow.
 const IMPOSSIBLE_BYTES: i64 = 1 << 60;
 
+/// What comes earlier in the plan.
+#[derive(Default)]
+struct Earlier {
+    launches: usize,
+    /// The symbols that actions have given values.
+    symbols: BTreeSet<Var>,
+}
+
 /// Runs the whole plan.
 pub fn run(driver: &mut Driver) {
     let plan = &driver.shared.program.plan;
-    run_actions(driver, plan, &mut 0);
+    run_actions(driver, plan, &mut Earlier::default());
 }
 
-/// `launches` counts the launches that come earlier in the plan.
-fn run_actions(driver: &mut Driver, actions: &[Action], launches: &mut usize) {
+fn run_actions(driver: &mut Driver, actions: &[Action], earlier: &mut Earlier) {
     for chunk in actions.chunks(ACTIONS_PER_FUNCTION) {
         let mut part = Driver::new(driver.module, driver.shared, 1);
         for action in chunk {
-            run_action(&mut part, action, launches);
+            run_action(&mut part, action, earlier);
         }
         let function = part.finish("stub.plan");
         driver.call(function);
     }
 }
 
-fn run_action(driver: &mut Driver, action: &Action, launches: &mut usize) {
+fn run_action(driver: &mut Driver, action: &Action, earlier: &mut Earlier) {
     match action {
-        Action::Check(each) => check(driver, each),
+        Action::Check(each) => check(driver, each, &earlier.symbols),
         Action::Reserve { block, slots } => reserve(driver, *block, slots),
         Action::PlaceOutputs => {
             tensors::place_outputs(driver);
             state::call::place_outputs(driver);
         }
         Action::Launch(each) => {
-            launch(driver, each, *launches);
-            *launches += 1;
+            launch(driver, each, earlier.launches);
+            earlier.launches += 1;
         }
         Action::Bind(var, place) => {
             let address = address(driver, *place);
             let value = driver.code.get(address, 0);
             driver.set_symbol(*var, value);
+            earlier.symbols.insert(*var);
         }
-        Action::Assign(copies, sizes) => assign(driver, copies, sizes),
+        Action::Assign(copies, sizes) => {
+            assign(driver, copies, sizes);
+            earlier.symbols.extend(sizes.iter().map(|&(var, _)| var));
+        }
         Action::If(place, [then, otherwise]) => {
             let holds = flag(driver, *place);
             Builder::branch(driver, holds, |driver, holds| {
-                run_actions(driver, if holds { then } else { otherwise }, launches);
+                run_actions(driver, if holds { then } else { otherwise }, earlier);
                 Vec::new()
             });
         }
@@ -71,7 +84,7 @@ fn run_action(driver: &mut Driver, action: &Action, launches: &mut usize) {
             Builder::when(driver, enters, |driver| {
                 Builder::repeat(driver, &[], |driver, _| {
                     driver.fail_if_cancelled();
-                    run_actions(driver, body, launches);
+                    run_actions(driver, body, earlier);
                     (Vec::new(), flag(driver, *place))
                 });
             });
@@ -99,26 +112,11 @@ fn flag(driver: &mut Driver, place: Place) -> Value {
     driver.code.load(DType::U8, address, 0)
 }
 
-/// Which input gives the symbol its value, if one does.
-fn origin(var: Var, shared: &Shared) -> Option<String> {
-    let inputs = shared.program.inputs.iter().map(|port| ("input", port));
-    let state = shared.state.iter().map(|state| ("state", &state.input));
-    inputs.chain(state).find_map(|(role, input)| {
-        let axis = input.shape.iter().position(|extent| extent.as_var() == Some(var))?;
-        Some(format!("{var} is axis {axis} of the {role} {:?}", input.name))
-    })
-}
-
-/// A check on the inputs' sizes alone blames the arguments, and says which inputs have those sizes.
-fn check(driver: &mut Driver, check: &Check) {
-    let origins: Option<Vec<String>> = check.holds.vars().iter().map(|var| origin(var, driver.shared)).collect();
+fn check(driver: &mut Driver, check: &Check, bound: &BTreeSet<Var>) {
+    let (status, text) = driver.shared.explainer.failed(check, bound);
     let holds = driver.sizes(|driver| driver.integer(check.holds));
-    match origins {
-        Some(origins) => {
-            driver.fail_unless(holds, Status::BadArgument, &format!("{}; {}", check.message, origins.join(", ")));
-        }
-        None => driver.fail_unless(holds, Status::BadValue, &check.message),
-    }
+    let fails = driver.code.not(holds);
+    driver.fail_with(fails, status, &text);
 }
 
 fn slot_bytes(driver: &mut Driver, sizes: &[Size]) -> Value {
@@ -209,10 +207,8 @@ fn launch(driver: &mut Driver, launch: &Launch, number: usize) {
     driver.fail_if_cancelled();
     if launch.arguments.iter().any(|argument| matches!(argument, Argument::Fault)) {
         let message = driver.code.get(context, FAULT);
-        Builder::when(&mut driver.code, message, |code| {
-            code.set(context, ERROR, message);
-            code.give(Status::BadValue as i64);
-        });
+        let text = driver.shared.explainer.with_all_sizes(ErrorText::after(message));
+        driver.fail_with(message, Status::BadValue, &text);
     }
 }
 

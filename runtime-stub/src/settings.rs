@@ -1,7 +1,7 @@
 //! What the stub is told besides the program.
 
 use crate::describe::Prefix;
-use aotc_ir::metadata::Metadata;
+use aotc_ir::{metadata::Metadata, size_rules::SizeRules};
 use aotc_targets::Target;
 
 pub struct Settings<'a> {
@@ -14,4 +14,5 @@ pub struct Settings<'a> {
     /// How many of the last inputs and outputs are state, as [`crate::arrange_state`] says.
     pub state_count: usize,
     pub metadata: &'a Metadata,
+    pub size_rules: &'a SizeRules,
 }

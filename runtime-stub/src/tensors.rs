@@ -3,6 +3,7 @@
 use crate::{
     context::{ADDRESS, BUFFER_BYTES, CAPACITY, OUTPUT_TENSORS, Status},
     driver::Driver,
+    error_text::ErrorText,
     words::Words,
 };
 use aotc_ir::{
@@ -82,7 +83,9 @@ pub fn check_type(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -
     driver.expect(dtype, i64::from(code), &format!("{name} must be {kind}, whose dtype is {code}"));
     let rank = driver.code.load(DType::I32, tensor, RANK);
     let axes = port.shape.len();
-    driver.expect(rank, axes as i64, &format!("{name} must have rank {axes}: it is {kind}"));
+    let differs = driver.code.ne(rank, axes as i64);
+    let text = ErrorText::new(&format!("{name} must have rank {axes}, not ")).number(rank);
+    driver.fail_with(differs, Status::BadArgument, &text.text(&format!(": it is {kind}")));
     let shape = driver.code.get(tensor, SHAPE);
     if axes > 0 {
         driver.fail_unless(shape, Status::BadArgument, &format!("the shape of {name} is NULL"));
@@ -101,9 +104,14 @@ pub fn accept_shape(driver: &mut Driver, shape: Value, port: &Port, name: &str, 
             driver.set_symbol(var, given);
             origins.insert(var, place);
         } else {
-            let like = extent.as_var().map_or(String::new(), |var| format!(", the same as {}", origins[&var]));
+            let mut text = ErrorText::new(&format!("{place} must be {extent}"));
+            if let Some(var) = extent.as_var() {
+                text = text.text(&format!(", the same as {}, here ", origins[&var])).number(extent);
+            }
+            let text = text.text(", not ").number(given).text(&format!(": it is {}", type_of(port)));
             let expected = driver.integer(extent);
-            driver.expect(given, expected, &format!("{place} must be {extent}{like}: it is {}", type_of(port)));
+            let differs = driver.code.ne(given, expected);
+            driver.fail_with(differs, Status::BadArgument, &text);
         }
     }
 }

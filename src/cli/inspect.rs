@@ -32,12 +32,14 @@ pub struct Inspect {
     flags: Flags,
 }
 
-struct Facts {
+struct Inspection {
     /// The inputs and the outputs.
     interface: [Vec<Signature>; 2],
     state: Vec<Signature>,
     /// Values for `--state` that look right.
     suggested_state: Vec<String>,
+    /// What the sizes must be, as sentences.
+    rules: Vec<String>,
     contents: Contents,
     costs: Result<Costs, Refusal>,
 }
@@ -68,12 +70,12 @@ struct Costs {
 }
 
 pub fn inspect(arguments: &Inspect) -> Result<Report, Error> {
-    let facts = Facts::gather(arguments, &arguments.flags.options())?;
+    let facts = Inspection::gather(arguments, &arguments.flags.options())?;
     let text = if arguments.json { format!("{:#}\n", facts.json()) } else { facts.text() };
     Ok(Report { text, has_passed: facts.costs.is_ok() })
 }
 
-impl Facts {
+impl Inspection {
     fn gather(Inspect { model: path, sizes, .. }: &Inspect, options: &Options) -> Result<Self, Error> {
         let _progress = Progress::shown();
         let model = Model::open(path).map_err(|cause| Error::cannot_read(path, cause))?;
@@ -82,8 +84,10 @@ impl Facts {
         contents.add(graph);
         let mut state = Vec::new();
         let mut suggested_state = Vec::new();
+        let mut rules = Vec::new();
         let (interface, costs) = match pipeline::compile(path, options) {
             Ok(mut compiled) => {
+                rules = compiled.size_rules.sentences();
                 let program = &mut compiled.program;
                 suggested_state = aotc_runtime_stub::suggest_state(&program.inputs, &program.outputs);
                 let interface =
@@ -104,7 +108,7 @@ impl Facts {
             }
             Err(other) => return Err(other),
         };
-        Ok(Self { interface, state, suggested_state, contents, costs })
+        Ok(Self { interface, state, suggested_state, rules, contents, costs })
     }
 
     fn json(&self) -> Value {
@@ -121,6 +125,7 @@ impl Facts {
         json!({
             "inputs": inputs,
             "outputs": outputs,
+            "size_rules": self.rules,
             "state": Vec::from_iter(self.state.iter().map(signature)),
             "suggested_state": self.suggested_state,
             "operators": self.contents.operators,
@@ -150,9 +155,11 @@ impl Facts {
         let verdict = self.costs.as_ref().map_or_else(|refusal| refusal.to_string(), |_| "can be compiled".into());
         let state = table::columns("  ", self.state.iter().map(row));
         let state = if state.is_empty() { state } else { format!("state\n{state}") };
+        let rules: String = self.rules.iter().map(|rule| format!("  {rule}\n")).collect();
+        let rules = if rules.is_empty() { rules } else { format!("size rules\n{rules}") };
         let advice = self.state_advice();
         format!(
-            "inputs\n{inputs}outputs\n{outputs}{state}operators\n{operators}\n{figures}\nThe model {verdict}\n{advice}"
+            "inputs\n{inputs}outputs\n{outputs}{state}{rules}operators\n{operators}\n{figures}\nThe model {verdict}\n{advice}"
         )
     }
 

@@ -13,4 +13,5 @@ mod options;
 mod output;
 mod platforms;
 mod refusals;
+mod sizes;
 mod support;

@@ -10,6 +10,7 @@ use aotc_ir::{
     Binary, DType, Dim, Expr, Operand, Tensor,
     dim::SYMBOL_LIMIT,
     graph::{Result, replaced},
+    message,
 };
 
 pub const OPERATORS: &[Operator] = &[
@@ -26,9 +27,9 @@ pub fn split_heads(n: &mut Node, position: usize, heads: i64) -> Result<Tensor> 
 /// Like [`split_heads`], for an `x` that comes from that input.
 pub fn with_heads(n: &mut Node, position: usize, x: Tensor, heads: impl Into<Dim>) -> Result<Tensor> {
     let heads = heads.into();
-    let rule = format!("{} must have rank 3 and {heads} heads on its last axis", n.describe(position));
-    n.require(if x.rank() == 3 { heads.at_least(1) } else { 0.into() }, || rule.clone())?;
-    n.require((x.dim(2) % heads).equals(0), || rule)?;
+    let rule = message!("{} must have rank 3 and {heads} heads on its last axis", n.describe(position));
+    n.require(if x.rank() == 3 { heads.at_least(1) } else { 0.into() }, || rule.to_string())?;
+    n.require((x.dim(2) % heads).equals(0), || rule.to_string())?;
     let width = x.dim(2) / heads;
     Ok(n.map(&[x.dim(0), heads, x.dim(1), width], |at| x.at(&[at[0], at[2], at[1] * width + at[3]])))
 }
@@ -48,14 +49,14 @@ fn heads(n: &mut Node, position: usize, count: &str) -> Result<Tensor> {
 
 /// Demands that the operands agree. Consecutive heads of `q` share a head of `k` and `v`.
 pub fn require_compatible(n: &mut Node, [q, k, v]: [Tensor; 3]) -> Result<()> {
-    let rule = format!("{}, {} and {} do not fit together", n.describe(0), n.describe(1), n.describe(2));
+    let rule = message!("{}, {} and {} do not fit together", n.describe(0), n.describe(1), n.describe(2));
     if [q, k, v].iter().any(|operand| operand.rank() != 4) || q.dtype() != k.dtype() {
-        return Err(rule);
+        return Err(rule.to_string());
     }
     for (a, b, axis) in [(q, k, 0), (q, k, 3), (k, v, 0), (k, v, 1), (k, v, 2)] {
-        n.require_equal(a.dim(axis), b.dim(axis), || rule.clone())?;
+        n.require_equal(a.dim(axis), b.dim(axis), || rule.to_string())?;
     }
-    n.require(k.dim(1).at_least(1).and((q.dim(1) % k.dim(1)).equals(0)), || rule)
+    n.require(k.dim(1).at_least(1).and((q.dim(1) % k.dim(1)).equals(0)), || rule.to_string())
 }
 
 /// s[b, h, i, j] = scale × Σ q[b, h, i, d] × k[b, h / group, j, d]

@@ -132,6 +132,12 @@ impl Scan {
     }
 }
 
+/// The running sums of a vector of integers.
+pub fn running_sums(n: &mut Node, x: Tensor) -> Tensor {
+    let scan = Scan { x, axis: 0, is_reversed: false, is_exclusive: false };
+    scan.by_lines(n, Accumulator::plain(Binary::Add, x.dtype()))
+}
+
 fn cumulative(n: &mut Node, op: Binary) -> Result<Outputs> {
     let x = n.numeric_input(0)?;
     let [axis] = n.constant_ints("axis", 1)?.unwrap_or_default()[..] else {

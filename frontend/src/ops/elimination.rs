@@ -5,6 +5,7 @@ use crate::node::{Node, Outputs};
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
     graph::{Result, RoutineBuilder, Write},
+    message,
 };
 
 pub const OPERATORS: &[Operator] = &[op("Det", det)];
@@ -12,9 +13,9 @@ pub const OPERATORS: &[Operator] = &[op("Det", det)];
 /// The first input, the shape of its batch, and the size of its matrices.
 fn square_matrices(n: &mut Node) -> Result<(Tensor, Vec<Dim>, Dim)> {
     let x = n.float_input(0)?;
-    let rule = format!("{} must hold square matrices", n.describe(0));
-    let lead = x.rank().checked_sub(2).ok_or_else(|| rule.clone())?;
-    let size = n.require_equal(x.dim(lead), x.dim(lead + 1), || rule)?;
+    let rule = message!("{} must hold square matrices", n.describe(0));
+    let lead = x.rank().checked_sub(2).ok_or_else(|| rule.to_string())?;
+    let size = n.require_equal(x.dim(lead), x.dim(lead + 1), || rule.to_string())?;
     Ok((x, x.shape()[..lead].to_vec(), size))
 }
 

@@ -5,6 +5,7 @@ use crate::node::{Node, Outputs};
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
     graph::{Result, replaced},
+    message,
 };
 
 pub const OPERATORS: &[Operator] =
@@ -99,13 +100,13 @@ fn gather(n: &mut Node) -> Result<Outputs> {
 
 /// Demands that `indices` has the rank of `x` and, apart from `axis`, fits in it.
 pub fn require_within(n: &mut Node, indices: Tensor, x: Tensor, axis: usize) -> Result<()> {
-    let rule = format!("{} does not fit in {}", n.describe(1), n.describe(0));
+    let rule = message!("{} does not fit in {}", n.describe(1), n.describe(0));
     if indices.rank() != x.rank() {
-        return Err(rule);
+        return Err(rule.to_string());
     }
     n.require(
         Dim::all((0..x.rank()).filter(|&other| other != axis).map(|other| x.dim(other).at_least(indices.dim(other)))),
-        || rule,
+        || rule.to_string(),
     )
 }
 

@@ -18,6 +18,7 @@ use crate::{
 use aotc_ir::{
     Binary, DType, Dim, Expr, Tensor,
     graph::{INTERNAL, Result, replaced},
+    message,
 };
 
 const SAME_RANK: &str = "If the length or the position is known only at run time, the items must have the same rank.";
@@ -240,12 +241,12 @@ fn split_by_lengths(n: &mut Node, x: Tensor, axis: usize) -> Result<Stack> {
     let lengths = n.integer_input(1)?;
     let lengths = n.cast(lengths, DType::I64);
     let size = x.dim(axis);
-    let rule = format!("the lengths in {} must not be negative, and must add up to {size}", n.describe(1));
+    let rule = message!("the lengths in {} must not be negative, and must add up to {size}", n.describe(1));
     let shape_with = |length: Dim| [vec![count], replaced(&x.shape(), axis, length)].concat();
 
     let common = lengths.body().and_then(Expr::as_dim).filter(|length| !length.has_index() && !length.is_huge());
     if let Some(length) = common.filter(|length| length.is_non_negative()) {
-        n.require((count * length).equals(size), || rule)?;
+        n.require((count * length).equals(size), || rule.to_string())?;
         let items = n.map(&shape_with(length), |at| x.at(&replaced(&at[1..], axis, at[0] * length + at[axis + 1])));
         return Ok(Stack::uniform(items, element));
     }
@@ -253,9 +254,9 @@ fn split_by_lengths(n: &mut Node, x: Tensor, axis: usize) -> Result<Stack> {
     // A length out of range counts as too large, so the sum can neither overflow nor be right by chance.
     let counted = |length: Expr| length.less(0).select(Expr::index(size + 1), length.min(size + 1));
     let total = n.size(Expr::sum(&[count], |at| counted(lengths.at(at))));
-    n.require(total.equals(size), || rule)?;
+    n.require(total.equals(size), || rule.to_string())?;
     let longest = n.size(Expr::reduce(Binary::Max, &[count], |at| lengths.at(at)));
-    let ends = running_sums(n, lengths, 0);
+    let ends = running_sums(n, lengths);
     let items = n.map(&shape_with(longest), |at| {
         let position = ends.at(&at[..1]) - lengths.at(&at[..1]) + at[axis + 1];
         position.min(size - 1).lookup(size, INTERNAL, |source| x.at(&replaced(&at[1..], axis, source)))

@@ -11,6 +11,7 @@ use aotc_ir::{
     dim::{Atom, SYMBOL_LIMIT},
     expr::list,
     graph::{Result, replaced},
+    message,
 };
 
 pub const OPERATORS: &[Operator] = &[
@@ -100,9 +101,9 @@ fn expand(n: &mut Node) -> Result<Outputs> {
     for (extent, &wanted) in source.iter_mut().rev().zip(target.iter().rev()) {
         if matches!(x.definition(), Definition::Input) && n.namesakes().are_namesakes(*extent, wanted) {
             let fits = extent.equals(wanted).or(extent.equals(1));
-            let rule = format!("{} cannot be expanded to [{}]", n.describe(0), list(&target));
+            let rule = message!("{} cannot be expanded to [{}]", n.describe(0), list(&target));
             n.namesakes().exempt(fits);
-            n.require(fits, || rule)?;
+            n.require(fits, || rule.to_string())?;
             *extent = wanted;
         }
     }
@@ -190,7 +191,7 @@ fn reshape(n: &mut Node) -> Result<Outputs> {
     let keeps_zero = n.flag("allowzero", false)?;
     let requested = n.dims("shape", 1)?.ok_or("the shape is missing")?;
     crate::limits::check_rank(requested.len())?;
-    let rule = format!("{} cannot be reshaped to [{}]", n.describe(0), list(&requested));
+    let rule = message!("{} cannot be reshaped to [{}]", n.describe(0), list(&requested));
     let mut shape = requested.clone();
     for (entry, &extent) in
         shape.iter_mut().zip(x.shape().iter()).filter(|(entry, extent)| !keeps_zero && **entry != **extent)
@@ -199,7 +200,7 @@ fn reshape(n: &mut Node) -> Result<Outputs> {
             *entry = entry.equals(0).select(extent, *entry);
         } else {
             // Arithmetic on sizes does not mean "copy"; a select here would bury every later index.
-            n.require(entry.at_least(1).or(extent.equals(0)), || rule.clone())?;
+            n.require(entry.at_least(1).or(extent.equals(0)), || rule.to_string())?;
         }
     }
     let is_inferred: Vec<Dim> = shape.iter().map(|entry| entry.below(0)).collect();
@@ -210,7 +211,9 @@ fn reshape(n: &mut Node) -> Result<Outputs> {
     let known =
         Dim::product(&given.iter().map(|&entry| if entry.is(-1) { 1.into() } else { entry }).collect::<Vec<_>>());
     let inferred_count = is_inferred.iter().fold(Dim::from(0), |sum, &is| sum + is);
-    n.require(Dim::all(shape.iter().map(|entry| entry.at_least(-1))).and(inferred_count.below(2)), || rule.clone())?;
+    n.require(Dim::all(shape.iter().map(|entry| entry.at_least(-1))).and(inferred_count.below(2)), || {
+        rule.to_string()
+    })?;
     let rest = x.count() / known;
     for ((entry, given), is_inferred) in shape.iter_mut().zip(given).zip(is_inferred) {
         *entry = match is_inferred.constant() {
@@ -224,7 +227,7 @@ fn reshape(n: &mut Node) -> Result<Outputs> {
             }
         };
     }
-    n.require(Dim::product(&shape).equals(x.count()), || rule)?;
+    n.require(Dim::product(&shape).equals(x.count()), || rule.to_string())?;
     Ok(n.reshape(x, &shape).into())
 }
 
@@ -374,8 +377,8 @@ fn squeeze(n: &mut Node) -> Result<Outputs> {
     };
     let axes = axes_of(&axes, x.rank())?;
     for &axis in &axes {
-        let rule = format!("axis {axis} of {} must have size 1", n.describe(0));
-        n.require(x.dim(axis).equals(1), || rule)?;
+        let rule = message!("axis {axis} of {} must have size 1", n.describe(0));
+        n.require(x.dim(axis).equals(1), || rule.to_string())?;
     }
     Ok(without_axes(n, x, &axes).into())
 }
@@ -391,8 +394,8 @@ fn squeeze_all(n: &mut Node, x: Tensor) -> Result<Outputs> {
         if !finer.is_empty() && (finer.len() <= cases.len() || (finer.len() <= MOST_CASES && n.may_have_cases())) {
             cases = finer;
         } else {
-            let rule = format!("axis {axis} of {} must not be 1, which would change the rank", n.describe(0));
-            n.require(is_one.not(), || rule)?;
+            let rule = message!("axis {axis} of {} must not be 1, which would change the rank", n.describe(0));
+            n.require(is_one.not(), || rule.to_string())?;
         }
     }
     let element = n.element_type(0)?;

@@ -14,6 +14,7 @@ use crate::{
 use aotc_ir::{
     DType, Dim, Expr, Tensor, Unary,
     graph::{Result, replaced},
+    message,
 };
 use std::f64::consts::TAU;
 
@@ -33,8 +34,8 @@ fn double(value: Dim) -> Expr {
 /// The first input, whose last axis holds a real number or the two parts of a complex one.
 fn signal(n: &mut Node) -> Result<Tensor> {
     let x = n.float_input(0)?;
-    let rule = format!("{} must have a signal axis, and a last axis of size 1 or 2", n.describe(0));
-    n.require(if x.rank() < 2 { 0.into() } else { (x.dim(x.rank() - 1) - 1).within(2) }, || rule)?;
+    let rule = message!("{} must have a signal axis, and a last axis of size 1 or 2", n.describe(0));
+    n.require(if x.rank() < 2 { 0.into() } else { (x.dim(x.rank() - 1) - 1).within(2) }, || rule.to_string())?;
     Ok(x)
 }
 

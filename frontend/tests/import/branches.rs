@@ -16,7 +16,10 @@ fn choice(then: Vec<NodeProto>, reader: NodeProto) -> ModelProto {
 }
 
 fn fails_at_run_time(model: &ModelProto, cause: &str) -> bool {
-    imported(model).steps.iter().any(|step| matches!(step, Step::Check(check) if check.message.contains(cause)))
+    imported(model)
+        .steps
+        .iter()
+        .any(|step| matches!(step, Step::Check(check) if check.message.to_string().contains(cause)))
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Conditions that proofs may rely on, for as long as a [`Facts`] lives.
 
 use super::{Atom, Dim, Range};
-use crate::handle::Scope;
+use crate::handle::Generation;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cell::RefCell, mem};
 
@@ -16,7 +16,7 @@ pub(super) struct Assumed {
 pub(crate) struct Knowledge {
     pub(super) assumed: Assumed,
     /// Each living [`Facts`], oldest first, with what was in force before it.
-    hidden: Vec<(Scope, Assumed)>,
+    hidden: Vec<(Generation, Assumed)>,
     /// What has been worked out from `assumed`.
     pub(super) ranges: FxHashMap<Dim, Range>,
     pub(super) proofs: FxHashMap<Dim, bool>,
@@ -40,7 +40,7 @@ impl Knowledge {
 /// Keeps a set of conditions in force until it is dropped. Only the newest on a thread counts.
 #[must_use = "the facts are forgotten when this is dropped"]
 pub struct Facts {
-    scope: Scope,
+    scope: Generation,
     stays_on_its_thread: std::marker::PhantomData<Dim>,
 }
 
@@ -56,7 +56,7 @@ impl Facts {
     }
 
     fn starting_with(assumed: Assumed) -> Self {
-        let scope = Scope::fresh();
+        let scope = Generation::fresh();
         KNOWN.with_borrow_mut(|known| {
             let before = mem::replace(&mut known.assumed, assumed);
             known.hidden.push((scope, before));

@@ -6,20 +6,22 @@
 mod bounds;
 mod divide;
 pub(crate) mod facts;
+mod message;
 mod print;
 mod var;
 
 pub use bounds::Range;
 pub use facts::Facts;
+pub use message::{Message, Phrase};
 pub use var::{SYMBOL_LIMIT, Var, Vars};
 
-use crate::{budget, handle::Handle, intern::Interner};
+use crate::{budget, handle::TableIndex, intern::Interner};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use std::{cell::RefCell, mem, ops, rc::Rc};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Dim(Handle);
+pub struct Dim(TableIndex);
 
 /// What a polynomial cannot express. Division rounds down. A divisor below 1 does not trap, but the result means nothing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]

@@ -1,6 +1,6 @@
 //! Integer expressions as text, in the form that messages and dumps show.
 
-use super::{Atom, Dim, Term};
+use super::{Atom, Dim, Term, message::placeholder};
 use std::fmt::{self, Display, Formatter};
 
 /// Shared operands are written out at each use, so the text could be exponentially long.
@@ -65,7 +65,7 @@ impl Printer {
 
 impl Display for Dim {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str(&Printer::default().dim(*self))
+        f.write_str(&placeholder(*self).unwrap_or_else(|| Printer::default().dim(*self)))
     }
 }
 

@@ -1,13 +1,13 @@
 //! The unknowns of integer expressions.
 
 use super::{Dim, Range};
-use crate::handle::{Handle, Table};
+use crate::handle::{HandleTable, TableIndex};
 use rustc_hash::FxHashMap;
 use std::{cell::RefCell, fmt, mem, rc::Rc};
 
 /// A *symbol* (a size or other integer known at run time) or an *index* (it ranges over `0..extent`).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Var(Handle);
+pub struct Var(TableIndex);
 
 #[derive(Clone)]
 enum Kind {
@@ -17,7 +17,7 @@ enum Kind {
 
 #[derive(Default)]
 pub(super) struct VarTable {
-    kinds: Table<Kind>,
+    kinds: HandleTable<Kind>,
     /// By letter, position and extent.
     standard: FxHashMap<(char, usize, Dim), Var>,
     unknown: Option<Var>,

@@ -14,12 +14,12 @@ pub use print::list;
 pub(crate) use rewrite::{certain_nodes, certain_reductions};
 
 use crate::{
-    Binary, DType, Dim, Tensor, Unary, Var, budget, dim::Vars, handle::Handle, intern::Interner, scalar::Bits,
+    Binary, DType, Dim, Tensor, Unary, Var, budget, dim::Vars, handle::TableIndex, intern::Interner, scalar::Bits,
 };
 use std::{cell::RefCell, mem, rc::Rc};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Expr(Handle);
+pub struct Expr(TableIndex);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Node {

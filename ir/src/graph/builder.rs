@@ -3,7 +3,7 @@
 use super::{Check, Graph, Port, Step};
 use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var, budget,
-    dim::{Facts, SYMBOL_LIMIT},
+    dim::{Facts, Message, SYMBOL_LIMIT},
     evaluate::Evaluator,
     scalar::{self, Bits},
     tensor::Origin,
@@ -202,7 +202,7 @@ impl Builder {
             return Err(rule());
         }
         if !holds.is(1) && !self.is_checked(holds) {
-            self.check(Check { holds, message: self.message(&rule()).into() });
+            self.check(Check { holds, message: Message::of(|| self.message(&rule())) });
         }
         Ok(())
     }

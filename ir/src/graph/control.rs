@@ -1,7 +1,7 @@
 //! Branches and loops. Values leave a region by being copied into cells.
 
 use super::{Assignment, Builder, Result, Step, builder::Region, replaced};
-use crate::{DType, Definition, Dim, Expr, Node, Tensor, Var};
+use crate::{DType, Definition, Dim, Expr, Node, Tensor, Var, dim::Message};
 
 /// The steps of one side of a branch, and what it gives.
 pub struct Branch {
@@ -208,7 +208,7 @@ impl Builder {
             let empty = self.map(&empty, |_| Expr::int(item.dtype(), 0));
             start.push(assignment(self.pin(empty), stack, &owned));
             let same = Dim::all(extents.iter().zip(item.shape().iter()).map(|(before, &now)| before.equals(now)));
-            let message = self.message("a scan output changes its shape between iterations").into();
+            let message = Message::of(|| self.message("a scan output changes its shape between iterations"));
             steps.extend((!same.is(1)).then(|| Step::Check(super::Check { holds: same.or(count.equals(0)), message })));
             steps.push(append(item, stack, &owned));
             stacks.push(stack);

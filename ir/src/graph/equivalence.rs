@@ -126,6 +126,7 @@ impl Case {
             (Node::MulAdd(..), Node::MulAdd(..))
             | (Node::Cast(_), Node::Cast(_))
             | (Node::Bitcast(_), Node::Bitcast(_))
+            | (Node::Half(_), Node::Half(_))
             | (Node::Select(..), Node::Select(..)) => true,
             _ => false,
         };

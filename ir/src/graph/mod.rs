@@ -23,8 +23,11 @@ pub use routine::{INTERNAL, Routine, RoutineBuilder, Statement, Variable, Write}
 pub use sort::{MOST_SORTED, Precedes, SortList};
 pub use views::replaced;
 
-use crate::{Dim, Tensor, Var, dim::Facts, metadata::Legend};
-use std::rc::Rc;
+use crate::{
+    Dim, Tensor, Var,
+    dim::{Facts, Message},
+    metadata::Legend,
+};
 
 #[derive(Clone)]
 pub struct Graph {
@@ -85,7 +88,7 @@ pub struct Assignment {
 #[derive(Clone)]
 pub struct Check {
     pub holds: Dim,
-    pub message: Rc<str>,
+    pub message: Message,
 }
 
 impl Graph {

@@ -115,7 +115,7 @@ impl State {
             match step {
                 Step::Map(tensor) if self.live.contains(tensor) => self.map(*tensor)?,
                 Step::Check(check) if self.integer(check.holds)() == 0 => {
-                    return Err(Stop::Check(check.message.clone()));
+                    return Err(Stop::Check(check.message.to_string().into()));
                 }
                 Step::Map(_) | Step::Check(_) => {}
                 Step::Routine(routine) => self.routine(routine)?,

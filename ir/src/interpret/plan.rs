@@ -89,7 +89,9 @@ impl Executor<'_> {
 
     fn action(&mut self, action: &Action) -> Result<()> {
         match action {
-            Action::Check(check) if self.integer(check.holds)? == 0 => return Err(Stop::Check(check.message.clone())),
+            Action::Check(check) if self.integer(check.holds)? == 0 => {
+                return Err(Stop::Check(check.message.to_string().into()));
+            }
             Action::Check(_) => {}
             Action::Reserve { slots, .. } => {
                 for (slot, sizes) in slots {

@@ -12,7 +12,7 @@ use crate::{
         window::per_axis,
     },
 };
-use aotc_ir::{Dim, Expr, Tensor, graph::Result};
+use aotc_ir::{Dim, Expr, Tensor, graph::Result, message};
 
 const PLAIN: &str = "No rotation, and no buffer that past and present share.";
 
@@ -37,8 +37,8 @@ fn with_padding(n: &mut Node, scores: Tensor, position: usize) -> Result<Tensor>
     let batch = shape[0];
     let is_kept = if mask.rank() == 1 {
         let size = mask.dim(0);
-        let rule = format!("{} must have one or two entries per sample", n.describe(position));
-        n.require(size.equals(batch).or(size.equals(batch * 2)), || rule)?;
+        let rule = message!("{} must have one or two entries per sample", n.describe(position));
+        n.require(size.equals(batch).or(size.equals(batch * 2)), || rule.to_string())?;
         n.map(&[batch, 1.into(), shape[3]], |at| {
             let start = Expr::guard((batch + at[0]).below(size), mask.at(&[batch + at[0]]), 0);
             mask.at(&at[..1]).greater(at[2]) & start.at_most(at[2])

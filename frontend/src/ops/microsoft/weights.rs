@@ -16,6 +16,7 @@ use crate::{
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
     graph::{Result, replaced},
+    message,
 };
 
 pub const OPERATORS: &[Operator] = &[
@@ -39,8 +40,8 @@ fn code(bytes: Tensor, bits: i64, at: &[Dim]) -> Expr {
 /// An input as a matrix, since files store it with one, two or three axes.
 fn matrix(n: &mut Node, position: usize, rows: i64, columns: Dim) -> Result<Tensor> {
     let x = n.input(position)?;
-    let rule = format!("{} must have {rows} × {columns} elements", n.describe(position));
-    n.require(x.count().equals(columns * rows), || rule)?;
+    let rule = message!("{} must have {rows} × {columns} elements", n.describe(position));
+    n.require(x.count().equals(columns * rows), || rule.to_string())?;
     Ok(n.reshape(x, &[rows.into(), columns]))
 }
 
