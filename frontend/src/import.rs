@@ -1,21 +1,18 @@
 //! Walks a graph's nodes in order, keeping the value of each name and every node that failed.
 
 use crate::{
-    Blocker, Model,
+    Blocker,
     function::{Frame, Functions, is_standard},
     limits::{MOST_NODES, MOST_STEPS, STEPS_PER_NODE},
-    namesakes::Namesakes,
-    node::Node,
+    node::{GraphWalker, ImportFn, OnnxNode},
     ops::{self, ml::strings},
     order,
     proto::{FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto},
     sparse,
+    state::ImportState,
     value::Value,
 };
-use aotc_ir::{
-    Definition, budget,
-    graph::{Builder, Result},
-};
+use aotc_ir::{Definition, budget, graph::Result};
 use rustc_hash::FxHashMap;
 use std::mem;
 
@@ -32,26 +29,10 @@ enum Initializer<'m> {
     Sparse(&'m SparseTensorProto),
 }
 
-/// What to do where a size decides a rank.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ranks {
-    ByCases,
-    /// Compile for the likeliest, and fail at run time on the others.
-    Usual,
-}
-
 pub struct Importer<'m> {
-    pub model: &'m Model,
-    pub graph: Builder,
-    pub blockers: Vec<Blocker>,
+    pub state: ImportState<'m>,
     /// The computed inputs of the first node that failed.
     pub cuts: Vec<String>,
-    /// See [`Node::iterations`].
-    pub iterations: Vec<aotc_ir::Dim>,
-    pub ranks: Ranks,
-    /// Whether `ranks` has made a difference.
-    pub has_met_cases: bool,
-    pub namesakes: Namesakes,
     /// Whether the import is only to find out which namesakes meet.
     pub is_probe: bool,
     functions: Functions<'m>,
@@ -68,31 +49,11 @@ fn qualified_name(node: &NodeProto) -> String {
 }
 
 impl<'m> Importer<'m> {
-    pub fn new(
-        model: &'m Model,
-        main: &'m GraphProto,
-        graph: Builder,
-        namesakes: Namesakes,
-        ranks: Ranks,
-    ) -> Result<Self> {
-        let functions = Functions::new(&model.proto)?;
-        let frame = Frame::main(&model.proto)?;
+    pub fn new(state: ImportState<'m>, main: &'m GraphProto) -> Result<Self> {
+        let functions = Functions::new(&state.model.proto)?;
+        let frame = Frame::main(&state.model.proto)?;
         functions.check_expansion(&main.node)?;
-        Ok(Self {
-            model,
-            graph,
-            blockers: Vec::new(),
-            cuts: Vec::new(),
-            iterations: Vec::new(),
-            ranks,
-            has_met_cases: false,
-            namesakes,
-            is_probe: false,
-            functions,
-            frame,
-            scopes: Vec::new(),
-            imported: 0,
-        })
+        Ok(Self { state, cuts: Vec::new(), is_probe: false, functions, frame, scopes: Vec::new(), imported: 0 })
     }
 
     /// Imports the part of `graph` that `outputs` need. An output is `None` if a node before it failed.
@@ -130,17 +91,6 @@ impl<'m> Importer<'m> {
         let results = outputs.iter().map(|name| self.value(name)).collect();
         self.scopes.pop();
         results
-    }
-
-    /// Imports a subgraph, which sees the names around it, with these values for its inputs.
-    pub fn subgraph(&mut self, graph: &'m GraphProto, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        if inputs.len() != graph.input.len() {
-            return Err(format!("its subgraph takes {} inputs, but gets {}", graph.input.len(), inputs.len()));
-        }
-        let given = graph.input.iter().map(|input| input.name()).zip(inputs).collect();
-        let outputs: Vec<&str> = graph.output.iter().map(|output| output.name()).collect();
-        let results: Option<Vec<Value>> = self.graph(graph, given, &outputs)?.into_iter().collect();
-        results.ok_or_else(|| "its subgraph has a node that cannot be compiled".into())
     }
 
     /// Imports a function's body, which sees no name around it. Outputs that `node` omits are not computed.
@@ -182,19 +132,19 @@ impl<'m> Importer<'m> {
         }
         for (depth, scope) in self.scopes.iter().enumerate().rev() {
             if let Some(value) = scope.values.get(name) {
-                return Ok(value.as_ref().map(|value| value.here(&mut self.graph)));
+                return Ok(value.as_ref().map(|value| value.here(&mut self.state.graph)));
             }
             if let Some((&name, tensor)) = scope.initializers.get_key_value(name) {
                 let raw = match tensor {
                     Initializer::Dense(tensor) if strings::holds_strings(tensor) => {
-                        let value = strings::constant(&mut self.graph, tensor);
+                        let value = strings::constant(&mut self.state.graph, tensor);
                         return value.map(Some).map_err(|error| format!("the initializer {name:?}: {error}"));
                     }
-                    Initializer::Dense(tensor) => self.model.tensor(tensor),
-                    Initializer::Sparse(tensor) => sparse::dense(self.model, tensor),
+                    Initializer::Dense(tensor) => self.state.model.tensor(tensor),
+                    Initializer::Sparse(tensor) => sparse::dense(self.state.model, tensor),
                 };
                 let raw = raw.map_err(|error| format!("the initializer {name:?}: {error}"))?;
-                let value = Value::constant(&mut self.graph, raw);
+                let value = Value::constant(&mut self.state.graph, raw);
                 // Subgraphs share plain data, but a formula belongs to the region that it was made in.
                 let is_data = matches!(value.tensor()?.definition(), Definition::Data(_));
                 let keeper = if is_data { depth } else { self.scopes.len() - 1 };
@@ -228,11 +178,12 @@ impl<'m> Importer<'m> {
     /// Whether importing more nodes is of no use.
     fn is_over(&self) -> bool {
         let is_in_main_graph = self.scopes.len() == 1 && self.frame.path.is_empty();
-        budget::is_exhausted() || (self.is_probe && is_in_main_graph && self.namesakes.have_all_met(&self.graph))
+        budget::is_exhausted()
+            || (self.is_probe && is_in_main_graph && self.state.namesakes.have_all_met(&self.state.graph))
     }
 
     fn block(&mut self, node: &NodeProto, reason: String) {
-        if let ([main], "", []) = (&self.scopes[..], &*self.frame.path, &self.blockers[..]) {
+        if let ([main], "", []) = (&self.scopes[..], &*self.frame.path, &self.state.blockers[..]) {
             let tensor = |name: &str| main.values.get(name)?.as_ref()?.tensor().ok();
             let is_computed =
                 |name: &&String| tensor(name).is_some_and(|tensor| !tensor.is_constant() && tensor.body().is_some());
@@ -243,7 +194,7 @@ impl<'m> Importer<'m> {
             .opset
             .filter(|_| is_standard(node.domain()))
             .map_or(String::new(), |opset| format!(", opset {opset}"));
-        self.blockers.push(Blocker {
+        self.state.blockers.push(Blocker {
             node: format!("{} ({}{opset})", self.label(node), qualified_name(node).escape_debug()),
             reason,
         });
@@ -267,12 +218,36 @@ impl<'m> Importer<'m> {
             let label = self.label(node);
             let attributes = self.frame.attributes(node)?;
             let Some(inputs) = self.inputs(node)? else { return Ok(None) };
-            let start = self.graph.steps().len();
-            let define = |n: &mut Node| strings::pass_through(n, operator.name, |n| ops::apply(n, operator));
-            let outputs = Node::new(self, node, label, opset, attributes, inputs).import(define)?;
-            if !self.namesakes.unify_those_that_meet(&mut self.graph, start)? {
+            let start = self.state.graph.steps().len();
+            let define = |n: &mut OnnxNode| strings::pass_through(n, operator.name, |n| ops::apply(n, operator));
+            let outputs = OnnxNode::new(self, node, label, opset, attributes, inputs).import(define)?;
+            if !self.state.namesakes.unify_those_that_meet(&mut self.state.graph, start)? {
                 return Ok(Some(outputs));
             }
         }
+    }
+}
+
+impl<'m> GraphWalker<'m> for Importer<'m> {
+    fn state(&self) -> &ImportState<'m> {
+        &self.state
+    }
+
+    fn state_mut(&mut self) -> &mut ImportState<'m> {
+        &mut self.state
+    }
+
+    fn subgraph(&mut self, graph: &'m GraphProto, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        if inputs.len() != graph.input.len() {
+            return Err(format!("its subgraph takes {} inputs, but gets {}", graph.input.len(), inputs.len()));
+        }
+        let given = graph.input.iter().map(|input| input.name()).zip(inputs).collect();
+        let outputs: Vec<&str> = graph.output.iter().map(|output| output.name()).collect();
+        let results: Option<Vec<Value>> = self.graph(graph, given, &outputs)?.into_iter().collect();
+        results.ok_or_else(|| "its subgraph has a node that cannot be compiled".into())
+    }
+
+    fn operator(&self, name: &str) -> Option<ImportFn> {
+        ops::find(name).map(|operator| operator.import)
     }
 }

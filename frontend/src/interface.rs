@@ -2,10 +2,11 @@
 
 use crate::{
     ElementType, Model, Refusal,
-    import::{Importer, Ranks},
+    import::Importer,
     inputs::{AxisSize, Equals, Input, InputShapes, NamedAxes, declared, declared_shape, printed},
     limits, order,
     proto::GraphProto,
+    state::{ImportState, Ranks},
     value::Value,
 };
 use aotc_ir::{
@@ -110,8 +111,8 @@ impl<'m> ModelPart<'m> {
         let mut walk = self.begin(axes.shapes(&found.unwrap_or_else(|| axes.equal_by_name())), ranks)?;
         let outputs = self.output_ports(&mut walk);
         let Walk { importer, inputs, .. } = walk;
-        let has_met_cases = importer.has_met_cases;
-        Ok(Outcome { graph: outputs.map(|outputs| importer.graph.finish(inputs, outputs)), has_met_cases })
+        let has_met_cases = importer.state.has_met_cases;
+        Ok(Outcome { graph: outputs.map(|outputs| importer.state.graph.finish(inputs, outputs)), has_met_cases })
     }
 
     /// Finds out which axes of one name have to be equal, by an import in which none is taken to be.
@@ -122,7 +123,7 @@ impl<'m> ModelPart<'m> {
         walk.importer.is_probe = true;
         // It gives no outputs if it ends early because all have met. Then too the names are right.
         self.output_ports(&mut walk).ok()?;
-        let alias = |size: &Dim| size.as_var().map(|var| walk.importer.graph.alias_of(var));
+        let alias = |size: &Dim| size.as_var().map(|var| walk.importer.state.graph.alias_of(var));
         let mut first = BTreeMap::new();
         let equal = |(position, size)| alias(size).map_or(position, |var| *first.entry(var).or_insert(position));
         Some(sizes.iter().enumerate().map(equal).collect())
@@ -147,7 +148,8 @@ impl<'m> ModelPart<'m> {
                 legend: None,
             });
         }
-        Ok(Walk { importer: Importer::new(self.model, self.proto, graph, shapes.namesakes, ranks)?, inputs, given })
+        let state = ImportState::new(self.model, graph, shapes.namesakes, ranks);
+        Ok(Walk { importer: Importer::new(state, self.proto)?, inputs, given })
     }
 
     /// Imports the nodes, within the simplifier's budget.
@@ -155,14 +157,15 @@ impl<'m> ModelPart<'m> {
         let importer = &mut walk.importer;
         let ports = budget::within(limits::MOST_STEPS, || {
             let values = importer.graph(self.proto, mem::take(&mut walk.given), &self.outputs)?;
-            let values = values.into_iter().collect::<Option<Vec<Value>>>().filter(|_| importer.blockers.is_empty());
+            let values =
+                values.into_iter().collect::<Option<Vec<Value>>>().filter(|_| importer.state.blockers.is_empty());
             let Some(values) = values else {
-                let blockers = mem::take(&mut importer.blockers);
+                let blockers = mem::take(&mut importer.state.blockers);
                 return Err(Refusal::Nodes { blockers, cuts: mem::take(&mut importer.cuts) });
             };
             self.outputs.iter().zip(values).map(|(name, value)| Ok(output_port(importer, name, value)?)).collect()
         });
-        ports.map_err(|_| importer.graph.message("its sizes and indices take too long to simplify"))?
+        ports.map_err(|_| importer.state.graph.message("its sizes and indices take too long to simplify"))?
     }
 }
 
@@ -189,14 +192,14 @@ fn output_port(importer: &mut Importer, name: &str, value: Value) -> Result<Port
             (vec![(1.into(), tensor)], element)
         }
     };
-    let Merged { tensor, presence } = importer.graph.merged(&cases);
+    let Merged { tensor, presence } = importer.state.graph.merged(&cases);
     Ok(Port {
         name: name.into(),
         element: element.interface(),
         shape: tensor.shape().to_vec(),
-        reported_shape: tensor.shape().iter().map(|&extent| importer.namesakes.by_name(extent)).collect(),
+        reported_shape: tensor.shape().iter().map(|&extent| importer.state.namesakes.by_name(extent)).collect(),
         presence,
-        storage: element.encode(&mut importer.graph, tensor),
+        storage: element.encode(&mut importer.state.graph, tensor),
         legend,
     })
 }

@@ -7,7 +7,8 @@ use crate::{
         MOST_AXES, MOST_ELEMENTS, MOST_NESTING, MOST_NODES, MOST_STEPS, MOST_STRUCTURE_BYTES, MOST_TABLE_ENTRIES,
         MOST_TERMS, MOST_TREE_DEPTH, STEPS_PER_NODE,
     },
-    ops::{self, Operator},
+    operator::Operator,
+    ops,
 };
 use aotc_ir::expr::list;
 

@@ -6,11 +6,11 @@
 use crate::{
     Blocker, ElementType, RawTensor,
     function::Attributes,
-    import::{Importer, Ranks},
     limits,
     namesakes::Namesakes,
     proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
     sparse,
+    state::{ImportState, Ranks},
     value::Value,
 };
 use aotc_ir::{
@@ -21,8 +21,20 @@ use aotc_ir::{
 };
 use std::{cell::Cell, ops};
 
-pub struct Node<'a, 'm> {
-    importer: &'a mut Importer<'m>,
+/// The function that defines an operator.
+pub type ImportFn = fn(&mut OnnxNode) -> Result<Outputs>;
+
+/// What a node needs of the walk over its graph.
+pub trait GraphWalker<'m> {
+    fn state(&self) -> &ImportState<'m>;
+    fn state_mut(&mut self) -> &mut ImportState<'m>;
+    /// Imports a subgraph, which sees the names around it, with these values for its inputs.
+    fn subgraph(&mut self, graph: &'m GraphProto, inputs: Vec<Value>) -> Result<Vec<Value>>;
+    fn operator(&self, name: &str) -> Option<ImportFn>;
+}
+
+pub struct OnnxNode<'a, 'm> {
+    walker: &'a mut dyn GraphWalker<'m>,
     proto: &'m NodeProto,
     label: String,
     opset: i64,
@@ -66,7 +78,7 @@ impl From<Vec<Value>> for Outputs {
     }
 }
 
-/// Why a [`Node::attempt`] failed.
+/// Why a [`OnnxNode::attempt`] failed.
 pub struct Failure {
     reason: String,
     blockers: Vec<Blocker>,
@@ -127,9 +139,9 @@ fn kind_of(attribute: &AttributeProto) -> AttributeType {
     }
 }
 
-impl<'a, 'm> Node<'a, 'm> {
+impl<'a, 'm> OnnxNode<'a, 'm> {
     pub fn new(
-        importer: &'a mut Importer<'m>,
+        walker: &'a mut dyn GraphWalker<'m>,
         proto: &'m NodeProto,
         label: String,
         opset: i64,
@@ -140,11 +152,11 @@ impl<'a, 'm> Node<'a, 'm> {
         let is_inert = |name: &str| (name == "consumed_inputs" && opset < 6) || name.starts_with("__");
         let was_read = attributes.iter().map(|(name, _)| Cell::new(is_inert(name))).collect();
         let horizon = attributes.iter().any(|(_, attribute)| attribute.g.is_some()).then(|| Var::size("horizon"));
-        Self { importer, proto, label, opset, inputs, attributes, was_read, horizon, wanted_cases: Vec::new() }
+        Self { walker, proto, label, opset, inputs, attributes, was_read, horizon, wanted_cases: Vec::new() }
     }
 
     pub fn import(mut self, define: impl FnOnce(&mut Self) -> Result<Vec<Value>>) -> Result<Vec<Value>> {
-        self.importer.graph.set_origin(&self.label);
+        self.walker.state_mut().graph.set_origin(&self.label);
         let outputs = define(&mut self)?;
         if let Some(((unread, _), _)) = self.attributes.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get())
         {
@@ -160,12 +172,17 @@ impl<'a, 'm> Node<'a, 'm> {
         Ok(outputs)
     }
 
-    /// Runs `import`, and holds back the blockers that it finds until [`Node::give_up`].
+    /// Imports the node as if it were the operator `name`.
+    pub fn import_as(&mut self, name: &str) -> Result<Outputs> {
+        self.walker.operator(name).expect("the operator is in the registry")(self)
+    }
+
+    /// Runs `import`, and holds back the blockers that it finds until [`OnnxNode::give_up`].
     pub fn attempt<T>(&mut self, import: impl FnOnce(&mut Self) -> Result<T>) -> std::result::Result<T, Failure> {
-        let known = self.importer.blockers.len();
+        let known = self.walker.state_mut().blockers.len();
         let before = self.contradictions;
         import(self).map_err(|reason| {
-            let blockers = self.importer.blockers.split_off(known);
+            let blockers = self.walker.state_mut().blockers.split_off(known);
             let contradictions = std::mem::replace(&mut self.contradictions, before) - before;
             let is_contradiction = contradictions >= blockers.len().max(1);
             Failure { reason, is_in_subgraph: !blockers.is_empty(), is_contradiction, blockers }
@@ -176,7 +193,7 @@ impl<'a, 'm> Node<'a, 'm> {
     pub fn give_up(&mut self, failures: impl IntoIterator<Item = Failure>) -> String {
         let mut first = None;
         for Failure { reason, blockers, .. } in failures {
-            self.importer.blockers.extend(blockers);
+            self.walker.state_mut().blockers.extend(blockers);
             first.get_or_insert(reason);
         }
         first.unwrap_or_default()
@@ -196,25 +213,25 @@ impl<'a, 'm> Node<'a, 'm> {
     }
 
     pub fn namesakes(&mut self) -> &mut Namesakes {
-        &mut self.importer.namesakes
+        &mut self.walker.state_mut().namesakes
     }
 
     /// Whether a result may be a [`Value::Cases`]. Asking notes that it would be.
     pub fn may_have_cases(&mut self) -> bool {
-        self.importer.has_met_cases = true;
-        self.importer.ranks == Ranks::ByCases
+        self.walker.state_mut().has_met_cases = true;
+        self.walker.state_mut().ranks == Ranks::ByCases
     }
 
     /// The iteration's number in each loop around this node, outermost first.
     pub fn iterations(&self) -> &[Dim] {
-        &self.importer.iterations
+        &self.walker.state().iterations
     }
 
     /// Runs `import` for one iteration of a loop.
     pub fn in_iteration<T>(&mut self, step: Dim, import: impl FnOnce(&mut Self) -> T) -> T {
-        self.importer.iterations.push(step);
+        self.walker.state_mut().iterations.push(step);
         let result = import(self);
-        self.importer.iterations.pop();
+        self.walker.state_mut().iterations.pop();
         result
     }
 
@@ -339,7 +356,7 @@ impl<'a, 'm> Node<'a, 'm> {
         self.optional(position)?.map(|input| self.integers(input)).transpose()
     }
 
-    /// Like [`Node::dims`], for axes, which have to be known at compile time.
+    /// Like [`OnnxNode::dims`], for axes, which have to be known at compile time.
     pub fn constant_ints(&mut self, name: &str, position: usize) -> Result<Option<Vec<i64>>> {
         if let Some(values) = self.ints(name)? {
             return Ok(Some(values.to_vec()));
@@ -428,7 +445,7 @@ impl<'a, 'm> Node<'a, 'm> {
 
     pub fn raw_attribute(&self, name: &str) -> Result<Option<RawTensor>> {
         let given = self.attribute(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref());
-        let raw = given.map(|given| self.importer.model.tensor(given)).transpose();
+        let raw = given.map(|given| self.walker.state().model.tensor(given)).transpose();
         raw.map_err(|error| format!("the attribute {name:?}: {error}"))
     }
 
@@ -438,7 +455,7 @@ impl<'a, 'm> Node<'a, 'm> {
 
     pub fn sparse_attribute(&mut self, name: &str) -> Result<Option<Value>> {
         let given = self.attribute(name, AttributeType::SparseTensor)?.and_then(|given| given.sparse_tensor.as_ref());
-        let raw = given.map(|given| sparse::dense(self.importer.model, given)).transpose();
+        let raw = given.map(|given| sparse::dense(self.walker.state().model, given)).transpose();
         Ok(raw.map_err(|error| format!("the attribute {name:?}: {error}"))?.map(|raw| Value::constant(self, raw)))
     }
 
@@ -463,28 +480,28 @@ impl<'a, 'm> Node<'a, 'm> {
         outputs.into_iter().zip(ranks).map(|(output, rank)| output.with_one_rank(self, rank)).collect()
     }
 
-    /// Like [`Node::subgraph`], but a result may be a [`Value::Cases`].
+    /// Like [`OnnxNode::subgraph`], but a result may be a [`Value::Cases`].
     pub fn subgraph_with_cases(&mut self, graph: &'m GraphProto, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        let outputs = self.importer.subgraph(graph, inputs);
-        self.importer.graph.set_origin(&self.label);
+        let outputs = self.walker.subgraph(graph, inputs);
+        self.walker.state_mut().graph.set_origin(&self.label);
         outputs
     }
 }
 
-impl ops::Deref for Node<'_, '_> {
+impl ops::Deref for OnnxNode<'_, '_> {
     type Target = Builder;
     fn deref(&self) -> &Builder {
-        &self.importer.graph
+        &self.walker.state().graph
     }
 }
 
-impl ops::DerefMut for Node<'_, '_> {
+impl ops::DerefMut for OnnxNode<'_, '_> {
     fn deref_mut(&mut self) -> &mut Builder {
-        &mut self.importer.graph
+        &mut self.walker.state_mut().graph
     }
 }
 
-impl AsMut<Builder> for Node<'_, '_> {
+impl AsMut<Builder> for OnnxNode<'_, '_> {
     fn as_mut(&mut self) -> &mut Builder {
         self
     }

@@ -1,92 +1,53 @@
 //! The operators, by family. Each is one function, and one line in its family's table.
 
-mod activation;
-mod attention;
-mod branch;
-mod carried;
-mod cases;
-mod cast;
-mod complex;
+mod algebra;
 mod control;
-mod convolution;
-mod cumulative;
-mod detection;
-mod einsum;
-mod elementwise;
-mod elimination;
-mod formula;
-mod fourier;
-mod gather;
-mod gguf;
-mod integer_product;
-mod linear_attention;
-mod loss;
-mod matmul;
+mod helpers;
+mod image;
+mod indexing;
+mod layers;
+mod math;
 mod microsoft;
 pub mod ml;
-mod ngrams;
-mod normalization;
-mod packing;
-mod pooling;
-mod quantization;
-mod random;
-mod ranking;
-mod rearrange;
-mod recurrent;
-mod reduction;
-mod resize;
-mod retired;
-mod sampling;
-mod scatter;
-mod selection;
-mod sequence;
-mod shape;
-mod signal;
-mod stockham;
-mod suppression;
-mod top_k;
-mod window;
+mod quantized;
 
-pub use branch::apply;
+pub use control::branch::apply;
 
-use crate::node::{Node, Outputs};
-use aotc_ir::graph::Result;
-
-pub struct Operator {
-    pub name: &'static str,
-    pub import: fn(&mut Node) -> Result<Outputs>,
-    /// What the spec allows and aotc refuses, or does in a way that users should know.
-    pub limits: &'static str,
-}
-
-const fn op(name: &'static str, import: fn(&mut Node) -> Result<Outputs>) -> Operator {
-    Operator { name, import, limits: "" }
-}
-
-impl Operator {
-    const fn limited(self, limits: &'static str) -> Self {
-        Self { limits, ..self }
-    }
-}
+use crate::operator::Operator;
 
 const FAMILIES: &[&[Operator]] = &[
-    activation::OPERATORS,
-    attention::OPERATORS,
-    branch::OPERATORS,
-    cast::OPERATORS,
-    control::OPERATORS,
-    convolution::OPERATORS,
-    cumulative::OPERATORS,
-    detection::OPERATORS,
-    einsum::OPERATORS,
-    elementwise::OPERATORS,
-    elimination::OPERATORS,
-    gather::OPERATORS,
-    gguf::OPERATORS,
-    integer_product::OPERATORS,
-    linear_attention::OPERATORS,
-    loss::OPERATORS,
-    matmul::OPERATORS,
+    algebra::einsum::OPERATORS,
+    algebra::elimination::OPERATORS,
+    algebra::matmul::OPERATORS,
+    control::branch::OPERATORS,
+    control::loops::OPERATORS,
+    control::sequence::OPERATORS,
+    image::convolution::OPERATORS,
+    image::detection::OPERATORS,
+    image::pooling::OPERATORS,
+    image::resize::OPERATORS,
+    image::sampling::OPERATORS,
+    image::suppression::OPERATORS,
+    indexing::gather::OPERATORS,
+    indexing::rearrange::OPERATORS,
+    indexing::scatter::OPERATORS,
+    indexing::selection::OPERATORS,
+    indexing::shape::OPERATORS,
+    indexing::top_k::OPERATORS,
+    layers::attention::OPERATORS,
+    layers::linear_attention::OPERATORS,
+    layers::loss::OPERATORS,
+    layers::ngrams::OPERATORS,
+    layers::normalization::OPERATORS,
+    layers::recurrent::OPERATORS,
+    layers::retired::OPERATORS,
+    math::activation::OPERATORS,
+    math::cast::OPERATORS,
+    math::cumulative::OPERATORS,
+    math::elementwise::OPERATORS,
+    math::random::OPERATORS,
+    math::reduction::OPERATORS,
+    math::signal::OPERATORS,
     microsoft::attention::OPERATORS,
     microsoft::fused::OPERATORS,
     microsoft::grouped_attention::OPERATORS,
@@ -100,25 +61,10 @@ const FAMILIES: &[&[Operator]] = &[
     ml::linear::OPERATORS,
     ml::svm::OPERATORS,
     ml::trees::OPERATORS,
-    ngrams::OPERATORS,
-    normalization::OPERATORS,
-    packing::OPERATORS,
-    pooling::OPERATORS,
-    quantization::OPERATORS,
-    random::OPERATORS,
-    rearrange::OPERATORS,
-    recurrent::OPERATORS,
-    reduction::OPERATORS,
-    resize::OPERATORS,
-    retired::OPERATORS,
-    sampling::OPERATORS,
-    scatter::OPERATORS,
-    selection::OPERATORS,
-    sequence::OPERATORS,
-    shape::OPERATORS,
-    signal::OPERATORS,
-    suppression::OPERATORS,
-    top_k::OPERATORS,
+    quantized::gguf::OPERATORS,
+    quantized::integer_product::OPERATORS,
+    quantized::packing::OPERATORS,
+    quantized::quantization::OPERATORS,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Operator> {

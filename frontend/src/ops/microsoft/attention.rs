@@ -1,15 +1,19 @@
 //! Attention in the forms of ONNX Runtime's transformer tools. Inside, all is `[batch, head, token, feature]`.
 
-use super::{is_on, plus, quantized, standard, without};
+use super::{
+    common::{is_on, plus, standard, without},
+    quantized,
+};
 use crate::{
-    node::{Node, Outputs},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     ops::{
-        Operator,
-        attention::{join_heads, masked_softmax, require_compatible, scores, weighted_values, with_heads},
-        gather::index_input,
-        op,
-        shape::{extents, split_along},
-        window::per_axis,
+        helpers::window::per_axis,
+        indexing::{
+            gather::index_input,
+            shape::{extents, split_along},
+        },
+        layers::attention::{join_heads, masked_softmax, require_compatible, scores, weighted_values, with_heads},
     },
 };
 use aotc_ir::{Dim, Expr, Tensor, graph::Result, message};
@@ -23,14 +27,14 @@ pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.QAttention", quantized_attention).limited(PLAIN),
 ];
 
-pub fn scaled_scores(n: &mut Node, [q, k, v]: [Tensor; 3]) -> Result<Tensor> {
+pub fn scaled_scores(n: &mut OnnxNode, [q, k, v]: [Tensor; 3]) -> Result<Tensor> {
     require_compatible(n, [q, k, v])?;
     Ok(scores(n, q, k, n.optional_float("scale")?.filter(|&scale| scale != 0.0)))
 }
 
 /// Lowers the scores of padding. The mask has flags per key or per query and key, or where each sample
 /// ends, and then perhaps where each starts.
-fn with_padding(n: &mut Node, scores: Tensor, position: usize) -> Result<Tensor> {
+fn with_padding(n: &mut OnnxNode, scores: Tensor, position: usize) -> Result<Tensor> {
     let penalty = n.float("mask_filter_value", -10000.0)?;
     let shape = scores.shape();
     let Some(mask) = n.optional(position)?.map(|_| index_input(n, position)).transpose()? else { return Ok(scores) };
@@ -53,7 +57,7 @@ fn with_padding(n: &mut Node, scores: Tensor, position: usize) -> Result<Tensor>
 
 /// The result, the keys and the values, where those of the `past` come first.
 fn attend(
-    n: &mut Node,
+    n: &mut OnnxNode,
     [q, k, v]: [Tensor; 3],
     past: Option<[Tensor; 2]>,
     mask: usize,
@@ -81,7 +85,7 @@ fn attend(
 }
 
 /// From queries, keys and values side by side. The past and the present hold keys and values on their first axis.
-fn attend_projected(n: &mut Node, projected: Tensor, mask: usize, past: usize, bias: usize) -> Result<Outputs> {
+fn attend_projected(n: &mut OnnxNode, projected: Tensor, mask: usize, past: usize, bias: usize) -> Result<Outputs> {
     without(n, [], &[("do_rotary", 0), ("past_present_share_buffer", 0)])?;
     // It matters only with a rotation.
     n.optional_int("rotary_embedding_dim")?;
@@ -109,21 +113,21 @@ fn attend_projected(n: &mut Node, projected: Tensor, mask: usize, past: usize, b
     Ok(vec![y, n.concat(&present, 0)?].into())
 }
 
-fn attention(n: &mut Node) -> Result<Outputs> {
+fn attention(n: &mut OnnxNode) -> Result<Outputs> {
     without(n, [6], &[])?;
     let projected = standard(n, "MatMul", &[n.float_input(0)?, n.input(1)?])?;
     let projected = plus(n, projected, 2)?;
     attend_projected(n, projected, 3, 4, 5)
 }
 
-fn quantized_attention(n: &mut Node) -> Result<Outputs> {
+fn quantized_attention(n: &mut OnnxNode) -> Result<Outputs> {
     without(n, [9], &[])?;
     let projected = quantized::product(n, [0, 3, 6], [1, 4, 7], 2)?;
     attend_projected(n, projected, 5, 8, 9)
 }
 
 /// Keys and values of rank 4 come from an earlier run, and have had their share of the bias.
-fn multi_head_attention(n: &mut Node) -> Result<Outputs> {
+fn multi_head_attention(n: &mut OnnxNode) -> Result<Outputs> {
     without(n, [8, 9], &[])?;
     let q = n.float_input(0)?;
     let heads = n.count("num_heads")?;

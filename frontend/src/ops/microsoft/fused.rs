@@ -1,18 +1,18 @@
 //! Activations, products and norms with their neighbours folded in.
 
-use super::{plus, standard};
+use super::common::{plus, standard};
 use crate::{
-    node::{Node, Outputs},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     ops::{
-        Operator,
-        activation::{gelu_by_erf, gelu_by_tanh},
-        elementwise::float,
-        formula::Formula,
-        gather::index_input,
-        matmul::multiply_reals,
-        normalization::{reciprocal_root_mean_square, standardize},
-        op,
-        shape::extents,
+        algebra::matmul::multiply_reals,
+        helpers::formula::Formula,
+        indexing::{gather::index_input, shape::extents},
+        layers::normalization::{reciprocal_root_mean_square, standardize},
+        math::{
+            activation::{gelu_by_erf, gelu_by_tanh},
+            elementwise::float,
+        },
     },
     value::Value,
 };
@@ -31,21 +31,21 @@ pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.SkipSimplifiedLayerNormalization", skip_rms_normalization),
 ];
 
-fn biased(n: &mut Node, activation: fn(Expr) -> Expr) -> Result<Outputs> {
+fn biased(n: &mut OnnxNode, activation: fn(Expr) -> Expr) -> Result<Outputs> {
     let x = plus(n, n.float_input(0)?, 1)?;
     Ok(n.apply(x, activation).into())
 }
 
-fn quick_gelu(n: &mut Node) -> Result<Outputs> {
+fn quick_gelu(n: &mut OnnxNode) -> Result<Outputs> {
     let alpha = n.float("alpha", 1.702)?;
     float(n, |x| x * (x * alpha).sigmoid())
 }
 
 /// `parameter` looks one up by its position or its attribute.
 fn activated(
-    n: &mut Node,
+    n: &mut OnnxNode,
     x: Tensor,
-    parameter: impl Fn(&Node, usize, &str) -> Result<Option<f64>>,
+    parameter: impl Fn(&OnnxNode, usize, &str) -> Result<Option<f64>>,
 ) -> Result<Outputs> {
     let Some(name) = n.string("activation")? else { return Ok(x.into()) };
     let activation = Formula::named(name)?.with(|position, attribute| parameter(n, position, attribute))?;
@@ -53,23 +53,23 @@ fn activated(
 }
 
 /// The first three inputs, of which the last may be left out.
-fn operands(n: &Node) -> Result<Vec<Tensor>> {
+fn operands(n: &OnnxNode) -> Result<Vec<Tensor>> {
     Ok([n.float_input(0)?, n.input(1)?].into_iter().chain(n.optional(2)?).collect())
 }
 
-fn fused_conv(n: &mut Node) -> Result<Outputs> {
+fn fused_conv(n: &mut OnnxNode) -> Result<Outputs> {
     let y = standard(n, "Conv", &operands(n)?)?;
     let y = plus(n, y, 3)?;
     let parameters = n.floats("activation_params")?.unwrap_or_default();
     activated(n, y, |_, position, _| Ok(parameters.get(position).map(|&value| value.into())))
 }
 
-fn fused_gemm(n: &mut Node) -> Result<Outputs> {
+fn fused_gemm(n: &mut OnnxNode) -> Result<Outputs> {
     let y = standard(n, "Gemm", &operands(n)?)?;
     activated(n, y, |n, _, attribute| n.optional_float(&format!("activation_{attribute}")))
 }
 
-fn fused_matmul(n: &mut Node) -> Result<Outputs> {
+fn fused_matmul(n: &mut OnnxNode) -> Result<Outputs> {
     let a = n.float_input(0)?;
     let alpha = n.float("alpha", 1.0)?;
     let mut operands = [a, n.input_like(1, a)?];
@@ -87,20 +87,20 @@ fn fused_matmul(n: &mut Node) -> Result<Outputs> {
 }
 
 /// `x` times the input at `position`, which has one value per feature.
-fn scaled(n: &mut Node, x: Tensor, position: usize) -> Result<Tensor> {
+fn scaled(n: &mut OnnxNode, x: Tensor, position: usize) -> Result<Tensor> {
     let scale = n.broadcast_to(position, n.input_like(position, x)?, &x.shape())?;
     Ok(n.map(&x.shape(), |at| x.at(at) * scale.at(at)))
 }
 
 /// A norm over the last axis by the scale at `position` and the bias after it, its mean and its factor.
-fn normalized(n: &mut Node, x: Tensor, position: usize) -> Result<[Tensor; 3]> {
+fn normalized(n: &mut OnnxNode, x: Tensor, position: usize) -> Result<[Tensor; 3]> {
     let [y, mean, factor] = standardize(n, x, &[x.rank() - 1], n.float("epsilon", 1e-12)?)?;
     let y = scaled(n, y, position)?;
     Ok([plus(n, y, position + 1)?, mean, factor])
 }
 
 /// The sum of the first two inputs and the one at `bias`.
-fn with_skip(n: &mut Node, bias: usize) -> Result<Tensor> {
+fn with_skip(n: &mut OnnxNode, bias: usize) -> Result<Tensor> {
     let x = n.float_input(0)?;
     let _ = n.input(1)?;
     if x.rank() == 0 {
@@ -110,19 +110,19 @@ fn with_skip(n: &mut Node, bias: usize) -> Result<Tensor> {
     plus(n, sum, bias)
 }
 
-fn skip_layer_normalization(n: &mut Node) -> Result<Outputs> {
+fn skip_layer_normalization(n: &mut OnnxNode) -> Result<Outputs> {
     let sum = with_skip(n, 4)?;
     let [y, mean, factor] = normalized(n, sum, 2)?;
     Ok(skip_outputs(n, y, [mean, factor], sum))
 }
 
 /// The statistics are `float32` whatever the input is.
-fn skip_outputs(n: &mut Node, y: Tensor, statistics: [Tensor; 2], sum: Tensor) -> Outputs {
+fn skip_outputs(n: &mut OnnxNode, y: Tensor, statistics: [Tensor; 2], sum: Tensor) -> Outputs {
     let [mean, factor] = statistics.map(|each| Value::native(n.cast(each, DType::F32)));
     vec![n.typed_like_inputs(y), mean, factor, n.typed_like_inputs(sum)].into()
 }
 
-fn skip_rms_normalization(n: &mut Node) -> Result<Outputs> {
+fn skip_rms_normalization(n: &mut OnnxNode) -> Result<Outputs> {
     let sum = with_skip(n, 3)?;
     let factor = reciprocal_root_mean_square(n, sum, &[sum.rank() - 1], n.float("epsilon", 1e-12)?);
     let y = n.elementwise([sum, factor], |[sum, factor]| sum * factor)?;
@@ -132,7 +132,7 @@ fn skip_rms_normalization(n: &mut Node) -> Result<Outputs> {
 }
 
 /// Adds the embeddings of words, positions and segments. The second output counts each mask's ones.
-fn embed_layer_normalization(n: &mut Node) -> Result<Outputs> {
+fn embed_layer_normalization(n: &mut OnnxNode) -> Result<Outputs> {
     let [batch, length] = extents(n, 0)?;
     let _ = extents::<2>(n, 2)?;
     let _ = n.input(3)?;

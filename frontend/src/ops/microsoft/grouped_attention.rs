@@ -2,18 +2,18 @@
 
 use super::{
     attention::scaled_scores,
-    is_on,
+    common::{is_on, without},
     rotary::{Rotation, positions},
-    without,
 };
 use crate::{
-    node::{Node, Outputs},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     ops::{
-        Operator,
-        attention::{join_heads, require_compatible, softmax_with_sinks, weighted_values, with_heads},
-        gather::index_input,
-        op,
-        shape::{extents, split_along},
+        indexing::{
+            gather::index_input,
+            shape::{extents, split_along},
+        },
+        layers::attention::{join_heads, require_compatible, softmax_with_sinks, weighted_values, with_heads},
     },
 };
 use aotc_ir::{
@@ -43,7 +43,7 @@ struct Lengths {
 }
 
 impl Lengths {
-    fn new(n: &mut Node, batch: Dim) -> Result<Self> {
+    fn new(n: &mut OnnxNode, batch: Dim) -> Result<Self> {
         let last = index_input(n, LAST_POSITIONS)?;
         n.require(last.count().equals(batch), || "there must be one length for each sample".into())?;
         let total = n.scalar_input(TOTAL_LENGTH)?.ok_or("the total length is missing")?;
@@ -51,12 +51,12 @@ impl Lengths {
     }
 
     /// Where each sample's `count` newest tokens start. A first prompt starts at 0, and may be padded.
-    fn starts(&self, n: &mut Node, count: Dim) -> Tensor {
+    fn starts(&self, n: &mut OnnxNode, count: Dim) -> Tensor {
         n.apply(self.last, |last| (last.cast(DType::I64) + 1 - count).max(0))
     }
 }
 
-fn group_query_attention(n: &mut Node) -> Result<Outputs> {
+fn group_query_attention(n: &mut OnnxNode) -> Result<Outputs> {
     refuse_unsupported(n)?;
     let [mut q, mut k, v] = operands(n)?;
     require_compatible(n, [q, k, v])?;
@@ -83,7 +83,7 @@ fn group_query_attention(n: &mut Node) -> Result<Outputs> {
     Ok(vec![join_heads(n, y), k, v].into())
 }
 
-fn refuse_unsupported(n: &Node) -> Result<()> {
+fn refuse_unsupported(n: &OnnxNode) -> Result<()> {
     without(n, SINKS + 1..n.inputs.len(), &[("qk_output", 0), ("sliding_window_cache", 0)])?;
     for name in ["k_quant_type", "v_quant_type"] {
         if n.string(name)?.is_some_and(|kind| !kind.eq_ignore_ascii_case("none")) {
@@ -96,7 +96,7 @@ fn refuse_unsupported(n: &Node) -> Result<()> {
 }
 
 /// Queries, keys and values, from three inputs or side by side in the first.
-fn operands(n: &mut Node) -> Result<[Tensor; 3]> {
+fn operands(n: &mut OnnxNode) -> Result<[Tensor; 3]> {
     let x = n.float_input(0)?;
     let heads = n.count("num_heads")?;
     let shared = n.count("kv_num_heads")?;
@@ -110,7 +110,7 @@ fn operands(n: &mut Node) -> Result<[Tensor; 3]> {
     Ok([parts[0], parts[1], parts[2]])
 }
 
-fn rotation(n: &mut Node, q: Tensor, lengths: &Lengths) -> Result<Option<Rotation>> {
+fn rotation(n: &mut OnnxNode, q: Tensor, lengths: &Lengths) -> Result<Option<Rotation>> {
     let is_interleaved = is_on(n, "rotary_interleaved")?;
     if !is_on(n, "do_rotary")? {
         return Ok(None);
@@ -130,7 +130,7 @@ fn rotation(n: &mut Node, q: Tensor, lengths: &Lengths) -> Result<Option<Rotatio
 }
 
 /// The cache at `position` with `new` written at each sample's start, and zeros after that.
-fn cached(n: &mut Node, position: usize, new: Tensor, lengths: &Lengths) -> Result<Tensor> {
+fn cached(n: &mut OnnxNode, position: usize, new: Tensor, lengths: &Lengths) -> Result<Tensor> {
     let past = n.optional_like(position, new)?;
     let count = new.dim(2);
     let stored = if past.is_some() { extents::<4>(n, position)?[2] } else { 0.into() };
@@ -149,7 +149,7 @@ fn cached(n: &mut Node, position: usize, new: Tensor, lengths: &Lengths) -> Resu
 }
 
 /// The bias covers the keys in use, which may be fewer than the cache has room for.
-fn biased(n: &mut Node, scores: Tensor, total: Dim) -> Result<Tensor> {
+fn biased(n: &mut OnnxNode, scores: Tensor, total: Dim) -> Result<Tensor> {
     let Some(bias) = n.optional_like(BIAS, scores)? else { return Ok(scores) };
     let [.., covered] = extents::<4>(n, BIAS)?;
     n.require(covered.at_least(total), || "the bias must cover the total length".into())?;
@@ -158,7 +158,7 @@ fn biased(n: &mut Node, scores: Tensor, total: Dim) -> Result<Tensor> {
 }
 
 /// Hides the keys that are padding, lie ahead of a query, or lie behind its window.
-fn visible(n: &mut Node, scores: Tensor, lengths: &Lengths) -> Result<Tensor> {
+fn visible(n: &mut OnnxNode, scores: Tensor, lengths: &Lengths) -> Result<Tensor> {
     let is_causal = n.flag("causal", true)?;
     let window = n.int("local_window_size", -1)?.min(SYMBOL_LIMIT);
     if window >= 0 && !is_causal {
@@ -179,7 +179,7 @@ fn visible(n: &mut Node, scores: Tensor, lengths: &Lengths) -> Result<Tensor> {
 }
 
 /// The sink of each head. A smooth softmax has sinks of 0.
-fn sinks(n: &mut Node, q: Tensor) -> Result<Option<Tensor>> {
+fn sinks(n: &mut OnnxNode, q: Tensor) -> Result<Option<Tensor>> {
     let is_smooth = is_on(n, "smooth_softmax")?;
     let heads = [q.dim(1)];
     n.require_shape(SINKS, &heads)?;

@@ -1,12 +1,11 @@
 //! Products of bytes whose result is in floats: (a × b) × scales + bias.
 
-use super::plus;
+use super::common::plus;
 use crate::{
-    node::{Node, Outputs},
-    ops::{
-        Operator,
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
+    ops::quantized::{
         integer_product::{matrix_product, product_with},
-        op,
         quantization::{centered, dynamic_codes},
     },
 };
@@ -28,12 +27,12 @@ struct Scale {
 }
 
 impl Scale {
-    fn of_rows(n: &mut Node, position: usize, product: Tensor) -> Result<Self> {
+    fn of_rows(n: &mut OnnxNode, position: usize, product: Tensor) -> Result<Self> {
         let is_early = is_single(n.float_input(position)?);
         Ok(Self { values: fitted(n, position, product)?, is_early })
     }
 
-    fn of_columns(n: &mut Node, position: usize, product: Tensor) -> Result<Self> {
+    fn of_columns(n: &mut OnnxNode, position: usize, product: Tensor) -> Result<Self> {
         let given = n.float_input(position)?;
         let is_early = given.rank() <= 1 || (given.rank() == n.input(1)?.rank() && is_one_row(given));
         Ok(Self { values: fitted(n, position, product)?, is_early })
@@ -49,7 +48,7 @@ fn is_one_row(scale: Tensor) -> bool {
 }
 
 /// The input at `position`, in a shape that broadcasts to `product`.
-fn fitted(n: &mut Node, position: usize, product: Tensor) -> Result<Tensor> {
+fn fitted(n: &mut OnnxNode, position: usize, product: Tensor) -> Result<Tensor> {
     let mut scale = n.input(position)?;
     if scale.count().is(1) {
         scale = n.reshape(scale, &[]);
@@ -63,7 +62,7 @@ fn fitted(n: &mut Node, position: usize, product: Tensor) -> Result<Tensor> {
     Ok(n.cast(scale, DType::F32))
 }
 
-fn in_floats(n: &mut Node, sums: Tensor, scales: [Scale; 2], bias: usize) -> Result<Outputs> {
+fn in_floats(n: &mut OnnxNode, sums: Tensor, scales: [Scale; 2], bias: usize) -> Result<Outputs> {
     let mut early = n.scalar(Expr::int(DType::F32, 1));
     let mut late = early;
     for scale in scales {
@@ -75,7 +74,7 @@ fn in_floats(n: &mut Node, sums: Tensor, scales: [Scale; 2], bias: usize) -> Res
     Ok(n.map(&y.shape(), |at| y.at(at) * late.broadcast_at(at)).into())
 }
 
-fn dynamic_product(n: &mut Node) -> Result<Outputs> {
+fn dynamic_product(n: &mut OnnxNode) -> Result<Outputs> {
     let [codes, scale, zero] = dynamic_codes(n, n.float_input(0)?);
     let a = n.apply(codes, |code| centered(code, Some(zero.at(&[]))).cast(DType::I16));
     let sums = product_with(n, a, [1, 3])?;
@@ -84,7 +83,7 @@ fn dynamic_product(n: &mut Node) -> Result<Outputs> {
 }
 
 /// ONNX Runtime's optimizer writes the two scales in either order, and its kernel tells them apart by their shapes.
-fn integer_product(n: &mut Node) -> Result<Outputs> {
+fn integer_product(n: &mut OnnxNode) -> Result<Outputs> {
     let sums = matrix_product(n, [0, 4], [1, 5])?;
     let first = n.float_input(2)?;
     let second = n.float_input(3)?;

@@ -1,17 +1,15 @@
 //! Operators on 8-bit codes. Each dequantizes, applies a standard operator and quantizes again.
 //! A product of two dequantized operands is then summed in integers.
 
-use super::{plus, renamed, standard};
+use super::common::{plus, renamed, standard};
 use crate::{
-    node::{Node, Outputs},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     ops::{
-        Operator,
-        matmul::multiply_reals,
-        normalization::softmax_over,
-        op,
-        quantization::{centered, dynamic_codes, nearest_code},
-        recurrent::lstm,
-        shape::extents,
+        algebra::matmul::multiply_reals,
+        indexing::shape::extents,
+        layers::{normalization::softmax_over, recurrent::lstm},
+        quantized::quantization::{centered, dynamic_codes, nearest_code},
     },
     value::Value,
 };
@@ -38,25 +36,25 @@ pub const OPERATORS: &[Operator] = &[
 pub type Operand = [usize; 3];
 
 /// A scale or zero point, if it is given: one for all of `x`, or one per column.
-fn spread(n: &mut Node, position: usize, x: Tensor) -> Result<Option<Tensor>> {
+fn spread(n: &mut OnnxNode, position: usize, x: Tensor) -> Result<Option<Tensor>> {
     let Some(values) = n.optional(position)? else { return Ok(None) };
     let values = if values.count().is(1) { n.reshape(values, &[]) } else { values };
     n.broadcast_to(position, values, &x.shape()).map(Some)
 }
 
-fn reals(n: &mut Node, codes: Tensor, scale: Tensor, zero: Option<Tensor>) -> Tensor {
+fn reals(n: &mut OnnxNode, codes: Tensor, scale: Tensor, zero: Option<Tensor>) -> Tensor {
     n.map(&codes.shape(), |at| {
         centered(codes.at(at), zero.map(|zero| zero.broadcast_at(at))).cast(DType::F32)
             * scale.broadcast_at(at).cast(DType::F32)
     })
 }
 
-fn dequantized(n: &mut Node, operand: Operand) -> Result<Tensor> {
+fn dequantized(n: &mut OnnxNode, operand: Operand) -> Result<Tensor> {
     dequantized_view(n, n.integer_input(operand[0])?, operand)
 }
 
 /// `codes` is the operand's input, perhaps transposed.
-fn dequantized_view(n: &mut Node, codes: Tensor, [_, scale, zero]: Operand) -> Result<Tensor> {
+fn dequantized_view(n: &mut OnnxNode, codes: Tensor, [_, scale, zero]: Operand) -> Result<Tensor> {
     n.optional_like(zero, codes)?;
     let scale = spread(n, scale, codes)?.ok_or("a scale is missing")?;
     let zero = spread(n, zero, codes)?;
@@ -64,7 +62,7 @@ fn dequantized_view(n: &mut Node, codes: Tensor, [_, scale, zero]: Operand) -> R
 }
 
 /// By the scale at `position` and the zero point after it. Without that, the type is that of input `like`.
-fn quantized(n: &mut Node, y: Tensor, position: usize, like: usize) -> Result<Outputs> {
+fn quantized(n: &mut OnnxNode, y: Tensor, position: usize, like: usize) -> Result<Outputs> {
     let scale = n.scalar_input(position)?.ok_or("the result's scale is missing")?.cast(DType::F32);
     let zero = n.scalar_input(position + 1)?;
     let to = n.element_type(if zero.is_some() { position + 1 } else { like })?;
@@ -75,32 +73,32 @@ fn quantized(n: &mut Node, y: Tensor, position: usize, like: usize) -> Result<Ou
     Ok(Value::Tensor(n.apply(y, |y| nearest_code(y / scale, zero, to)), to).into())
 }
 
-fn unary(n: &mut Node, name: &str) -> Result<Outputs> {
+fn unary(n: &mut OnnxNode, name: &str) -> Result<Outputs> {
     let x = dequantized(n, [0, 1, 2])?;
     let y = standard(n, name, &[x])?;
     quantized(n, y, 3, 0)
 }
 
-fn binary(n: &mut Node, name: &str) -> Result<Outputs> {
+fn binary(n: &mut OnnxNode, name: &str) -> Result<Outputs> {
     let operands = [dequantized(n, [0, 1, 2])?, dequantized(n, [3, 4, 5])?];
     let y = standard(n, name, &operands)?;
     quantized(n, y, 6, 0)
 }
 
-fn r#where(n: &mut Node) -> Result<Outputs> {
+fn r#where(n: &mut OnnxNode) -> Result<Outputs> {
     let operands = [n.input(0)?, dequantized(n, [1, 2, 3])?, dequantized(n, [4, 5, 6])?];
     let y = standard(n, "Where", &operands)?;
     quantized(n, y, 7, 1)
 }
 
-fn concat(n: &mut Node) -> Result<Outputs> {
+fn concat(n: &mut OnnxNode) -> Result<Outputs> {
     let pieces = (2..n.inputs.len()).step_by(3).map(|first| dequantized(n, [first, first + 1, first + 2]));
     let pieces = pieces.collect::<Result<Vec<_>>>()?;
     let y = standard(n, "Concat", &pieces)?;
     quantized(n, y, 0, 2)
 }
 
-fn pool(n: &mut Node, name: &str) -> Result<Outputs> {
+fn pool(n: &mut OnnxNode, name: &str) -> Result<Outputs> {
     let x = dequantized(n, [0, 1, 2])?;
     let turns = usize::from(n.flag("channels_last", false)? && x.rank() > 1);
     let [mut there, mut back] = [(); 2].map(|()| Vec::from_iter(0..x.rank()));
@@ -113,7 +111,7 @@ fn pool(n: &mut Node, name: &str) -> Result<Outputs> {
 }
 
 /// The attribute `opset` is that of the Softmax that was quantized.
-fn softmax(n: &mut Node) -> Result<Outputs> {
+fn softmax(n: &mut OnnxNode) -> Result<Outputs> {
     let x = dequantized(n, [0, 1, 2])?;
     let axis = n.axis(-1, x.rank())?;
     let end = if n.required_int("opset")? < 13 { x.rank() } else { axis + 1 };
@@ -122,7 +120,7 @@ fn softmax(n: &mut Node) -> Result<Outputs> {
 }
 
 /// a × b, plus the float input at `bias`.
-pub fn product(n: &mut Node, a: Operand, b: Operand, bias: usize) -> Result<Tensor> {
+pub fn product(n: &mut OnnxNode, a: Operand, b: Operand, bias: usize) -> Result<Tensor> {
     let a = dequantized(n, a)?;
     let b = dequantized(n, b)?;
     let y = multiply_reals(n, a, b)?;
@@ -130,13 +128,13 @@ pub fn product(n: &mut Node, a: Operand, b: Operand, bias: usize) -> Result<Tens
 }
 
 /// The nearest of 256 values that span the range of `x`.
-fn rounded_to_bytes(n: &mut Node, x: Tensor) -> Tensor {
+fn rounded_to_bytes(n: &mut OnnxNode, x: Tensor) -> Tensor {
     let [codes, scale, zero] = dynamic_codes(n, x);
     reals(n, codes, scale, Some(zero))
 }
 
 /// The weights are transposed, with a scale and a zero point for each direction or for each of its columns.
-fn dynamic_lstm(n: &mut Node) -> Result<Outputs> {
+fn dynamic_lstm(n: &mut OnnxNode) -> Result<Outputs> {
     for (position, scale) in [(1, 8), (2, 10)] {
         let codes = n.integer_input(position)?;
         let [directions, depth, units] = extents(n, position)?;
@@ -153,7 +151,7 @@ fn dynamic_lstm(n: &mut Node) -> Result<Outputs> {
 }
 
 /// The bias is in units of the two scales. Without a zero point of its own, the result stays in floats.
-fn gemm(n: &mut Node) -> Result<Outputs> {
+fn gemm(n: &mut OnnxNode) -> Result<Outputs> {
     let mut operands = Vec::new();
     for (first, flip) in [(0, "transA"), (3, "transB")] {
         let codes = n.integer_input(first)?;

@@ -1,14 +1,12 @@
 //! Rotary embeddings whose angles are looked up by position. Inside, all is `[batch, head, token, feature]`.
 
-use super::is_on;
+use super::common::is_on;
 use crate::{
-    node::{Node, Outputs},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     ops::{
-        Operator,
-        attention::{join_heads, rotated, with_heads},
-        gather::index_input,
-        op,
-        shape::extents,
+        indexing::{gather::index_input, shape::extents},
+        layers::attention::{join_heads, rotated, with_heads},
     },
 };
 use aotc_ir::{Dim, Tensor, graph::Result};
@@ -26,7 +24,7 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    pub fn apply(&self, n: &mut Node, x: Tensor) -> Result<Tensor> {
+    pub fn apply(&self, n: &mut OnnxNode, x: Tensor) -> Result<Tensor> {
         let pairs = self.pairs;
         n.require(x.dim(3).at_least(pairs * 2), || format!("{} features cannot form {pairs} pairs", x.dim(3)))?;
         let cos = self.angles(n, self.tables, x)?;
@@ -35,7 +33,7 @@ impl Rotation {
     }
 
     /// ONNX Runtime reads a table as rows of `pairs` entries, even if it is declared wider.
-    fn angles(&self, n: &mut Node, input: usize, x: Tensor) -> Result<Tensor> {
+    fn angles(&self, n: &mut OnnxNode, input: usize, x: Tensor) -> Result<Tensor> {
         let table = n.input_like(input, x)?;
         let [rows, columns] = extents(n, input)?;
         let name = n.describe(input);
@@ -52,7 +50,7 @@ impl Rotation {
 }
 
 /// The position of each token of `x`, from the input `input`. A single number is that of the first.
-pub fn positions(n: &mut Node, input: usize, x: Tensor) -> Result<Tensor> {
+pub fn positions(n: &mut OnnxNode, input: usize, x: Tensor) -> Result<Tensor> {
     let ids = index_input(n, input)?;
     let shape = [x.dim(0), x.dim(2)];
     if ids.rank() == 2 {
@@ -62,7 +60,7 @@ pub fn positions(n: &mut Node, input: usize, x: Tensor) -> Result<Tensor> {
     Ok(n.map(&shape, |at| first + at[1]))
 }
 
-fn rotary_embedding(n: &mut Node) -> Result<Outputs> {
+fn rotary_embedding(n: &mut OnnxNode) -> Result<Outputs> {
     // The kernel applies no scale, and a packed batch differs only in which sizes it accepts.
     n.optional_float("scale")?;
     n.optional_int("is_packed_batching")?;

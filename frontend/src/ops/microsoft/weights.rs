@@ -1,15 +1,14 @@
 //! Weights that are quantized in blocks, with several codes to a byte.
 
-use super::{plus, without};
+use super::common::{plus, without};
 use crate::{
     ElementType,
     element::bitstream::Fields,
-    node::{Node, Outputs, axis_of},
+    node::{OnnxNode, Outputs, axis_of},
+    operator::{Operator, op},
     ops::{
-        Operator,
-        gather::{from_front, index_input},
-        matmul::multiply_reals,
-        op,
+        algebra::matmul::multiply_reals,
+        indexing::gather::{from_front, index_input},
     },
     value::Value,
 };
@@ -26,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.MatMulNBits", matmul).limited("No `g_idx`. It is computed in floats at every `accuracy_level`."),
 ];
 
-fn bits(n: &Node) -> Result<i64> {
+fn bits(n: &OnnxNode) -> Result<i64> {
     Some(n.int("bits", 4)?).filter(|bits| (2..=8).contains(bits)).ok_or_else(|| "bits must be from 2 to 8".into())
 }
 
@@ -38,14 +37,14 @@ fn code(bytes: Tensor, bits: i64, at: &[Dim]) -> Expr {
 }
 
 /// An input as a matrix, since files store it with one, two or three axes.
-fn matrix(n: &mut Node, position: usize, rows: i64, columns: Dim) -> Result<Tensor> {
+fn matrix(n: &mut OnnxNode, position: usize, rows: i64, columns: Dim) -> Result<Tensor> {
     let x = n.input(position)?;
     let rule = message!("{} must have {rows} × {columns} elements", n.describe(position));
     n.require(x.count().equals(columns * rows), || rule.to_string())?;
     Ok(n.reshape(x, &[rows.into(), columns]))
 }
 
-fn matmul(n: &mut Node) -> Result<Outputs> {
+fn matmul(n: &mut OnnxNode) -> Result<Outputs> {
     without(n, [4], &[("weight_prepacked", 0)])?;
     n.optional_int("accuracy_level")?;
     let a = n.float_input(0)?;
@@ -98,7 +97,7 @@ fn level(levels: &[f32], code: Expr, dtype: DType) -> Expr {
 }
 
 /// Each weight is one of 16 levels times its block's largest magnitude. Blocks run on from row to row.
-fn matmul_by_levels(n: &mut Node) -> Result<Outputs> {
+fn matmul_by_levels(n: &mut OnnxNode) -> Result<Outputs> {
     without(n, [], &[("transB", 1)])?;
     n.optional_int("training_mode")?;
     let a = n.float_input(0)?;
@@ -127,7 +126,7 @@ fn matmul_by_levels(n: &mut Node) -> Result<Outputs> {
 }
 
 /// Only the rows that are asked for are dequantized.
-fn gather(n: &mut Node) -> Result<Outputs> {
+fn gather(n: &mut OnnxNode) -> Result<Outputs> {
     let data = n.integer_input(0)?;
     let indices = index_input(n, 1)?;
     let scales = n.float_input(2)?;

@@ -1,6 +1,6 @@
 //! The lists in which these operators keep their parameters. A list that is left out is empty.
 
-use crate::{ElementType, RawTensor, node::Node, proto::attribute_proto::AttributeType};
+use crate::{ElementType, RawTensor, node::OnnxNode, proto::attribute_proto::AttributeType};
 use aotc_ir::{
     Expr,
     graph::Result,
@@ -8,19 +8,19 @@ use aotc_ir::{
 };
 use bytes::Bytes;
 
-pub fn integers<'m>(n: &Node<'_, 'm>, name: &str) -> Result<&'m [i64]> {
+pub fn integers<'m>(n: &OnnxNode<'_, 'm>, name: &str) -> Result<&'m [i64]> {
     Ok(n.ints(name)?.unwrap_or_default())
 }
 
-pub fn floats(n: &Node, name: &str) -> Result<Vec<f64>> {
+pub fn floats(n: &OnnxNode, name: &str) -> Result<Vec<f64>> {
     Ok(n.floats(name)?.unwrap_or_default().iter().map(|&value| value.into()).collect())
 }
 
-pub fn texts<'m>(n: &Node<'_, 'm>, name: &str) -> Result<&'m [Bytes]> {
+pub fn texts<'m>(n: &OnnxNode<'_, 'm>, name: &str) -> Result<&'m [Bytes]> {
     Ok(n.attribute(name, AttributeType::Strings)?.map_or(&[], |attribute| &attribute.strings))
 }
 
-pub fn strings(n: &Node, name: &str) -> Result<Vec<String>> {
+pub fn strings(n: &OnnxNode, name: &str) -> Result<Vec<String>> {
     Ok(decoded(texts(n, name)?))
 }
 
@@ -43,14 +43,14 @@ pub fn elements(tensor: &RawTensor) -> Result<Vec<Bits>> {
     Ok(patterns.map(value).collect())
 }
 
-pub fn tensor(n: &Node, name: &str) -> Result<Vec<f64>> {
+pub fn tensor(n: &OnnxNode, name: &str) -> Result<Vec<f64>> {
     let Some(tensor) = n.raw_attribute(name)? else { return Ok(Vec::new()) };
     let dtype = tensor.element.computed_as();
     Ok(elements(&tensor)?.into_iter().map(|bits| scalar::to_f64(dtype, bits)).collect())
 }
 
 /// A list that may instead be given as the tensor `NAME_as_tensor`, for double precision.
-pub fn floats_or_tensor(n: &Node, name: &str) -> Result<Vec<f64>> {
+pub fn floats_or_tensor(n: &OnnxNode, name: &str) -> Result<Vec<f64>> {
     let listed = floats(n, name)?;
     let precise = tensor(n, &format!("{name}_as_tensor"))?;
     match (listed.is_empty(), precise.is_empty()) {

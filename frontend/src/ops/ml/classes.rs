@@ -1,7 +1,7 @@
 //! The names of a classifier's classes.
 
 use super::{attributes, tables};
-use crate::{node::Node, value::Value};
+use crate::{node::OnnxNode, value::Value};
 use aotc_ir::{
     DType, Tensor,
     graph::Result,
@@ -9,7 +9,7 @@ use aotc_ir::{
 };
 
 /// Operators differ in what they call the list of integers.
-pub fn read(n: &Node, integers_name: &str) -> Result<Classes> {
+pub fn read(n: &OnnxNode, integers_name: &str) -> Result<Classes> {
     let integers = attributes::integers(n, integers_name)?;
     let strings = attributes::strings(n, "classlabels_strings")?;
     match (integers.is_empty(), strings.is_empty()) {
@@ -28,7 +28,7 @@ pub fn zero_and_one(classes: &Classes) -> Classes {
 }
 
 /// The names of the classes whose positions `chosen` holds.
-pub fn named(n: &mut Node, classes: &Classes, chosen: Tensor) -> Value {
+pub fn named(n: &mut OnnxNode, classes: &Classes, chosen: Tensor) -> Value {
     let chosen = n.cast(chosen, DType::I64);
     match classes {
         Classes::Strings(names) => Value::Coded(chosen, Legend::Labels(names.clone())),

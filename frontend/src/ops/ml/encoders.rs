@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     ElementType,
-    node::{Node, Outputs},
-    ops::{Operator, op},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     proto::attribute_proto::AttributeType,
     value::Value,
 };
@@ -52,7 +52,7 @@ impl Entries {
         }
     }
 
-    fn of_tensor(n: &Node, name: &str) -> Result<Option<Self>> {
+    fn of_tensor(n: &OnnxNode, name: &str) -> Result<Option<Self>> {
         let given = n.attribute(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref());
         if let Some(strings) = given.filter(|tensor| holds_strings(tensor)) {
             return Ok(Some(Self::Strings(attributes::decoded(&strings.string_data))));
@@ -61,7 +61,7 @@ impl Entries {
     }
 
     /// The one list whose name starts with `role`.
-    fn read(n: &Node, role: &str) -> Result<Self> {
+    fn read(n: &OnnxNode, role: &str) -> Result<Self> {
         let floats = attributes::floats(n, &format!("{role}_floats"))?;
         let floats = floats.into_iter().map(|value| scalar::from_f64(DType::F32, value)).collect();
         let lists = [
@@ -75,7 +75,7 @@ impl Entries {
     }
 
     /// These values, followed by the one for a key that is not listed.
-    fn with_default(mut self, n: &Node) -> Result<Self> {
+    fn with_default(mut self, n: &OnnxNode) -> Result<Self> {
         let float = n.float("default_float", -0.0)?;
         let integer = n.int("default_int64", -1)?;
         let string = n.string("default_string")?.unwrap_or("_Unused");
@@ -97,7 +97,7 @@ impl Entries {
     }
 
     /// The entry at each of `positions`.
-    fn picked(self, n: &mut Node, positions: Tensor) -> Value {
+    fn picked(self, n: &mut OnnxNode, positions: Tensor) -> Value {
         match self {
             Self::Numbers(element, values) => {
                 let values = n.constant_of(element.computed_as(), &[values.len() as i64], values);
@@ -112,7 +112,7 @@ impl Entries {
 }
 
 /// For each element of `x`, its position among `keys`, or their count if it is not there. NaN matches NaN.
-fn find(n: &mut Node, x: Value, keys: &Entries, repeats: Repeats) -> Result<Tensor> {
+fn find(n: &mut OnnxNode, x: Value, keys: &Entries, repeats: Repeats) -> Result<Tensor> {
     let (x, keys) = match (x, keys) {
         (Value::Coded(x, Legend::Labels(labels)), Entries::Strings(keys)) => {
             let mut vocabulary = Vocabulary::default();
@@ -148,11 +148,11 @@ fn find(n: &mut Node, x: Value, keys: &Entries, repeats: Repeats) -> Result<Tens
     })
 }
 
-fn first_input(n: &Node) -> Result<Value> {
+fn first_input(n: &OnnxNode) -> Result<Value> {
     Ok(n.inputs.first().ok_or("input 0 is missing")?.clone())
 }
 
-fn encode(n: &mut Node, keys: &Entries, values: Entries, repeats: Repeats) -> Result<Outputs> {
+fn encode(n: &mut OnnxNode, keys: &Entries, values: Entries, repeats: Repeats) -> Result<Outputs> {
     if keys.len() != values.len() || keys.len() == 0 {
         return Err(format!("it has {} keys and {} values", keys.len(), values.len()));
     }
@@ -161,19 +161,19 @@ fn encode(n: &mut Node, keys: &Entries, values: Entries, repeats: Repeats) -> Re
 }
 
 /// From strings to integers or back, as the input's type decides.
-fn either_way(n: &mut Node, strings: Vec<String>, integers: Entries) -> Result<Outputs> {
+fn either_way(n: &mut OnnxNode, strings: Vec<String>, integers: Entries) -> Result<Outputs> {
     match first_input(n)? {
         Value::Coded(..) => encode(n, &Entries::Strings(strings), integers, Repeats::Last),
         _ => encode(n, &integers, Entries::Strings(strings), Repeats::Last),
     }
 }
 
-fn category_mapper(n: &mut Node) -> Result<Outputs> {
+fn category_mapper(n: &mut OnnxNode) -> Result<Outputs> {
     let integers = Entries::integers(attributes::integers(n, "cats_int64s")?.to_vec());
     either_way(n, attributes::strings(n, "cats_strings")?, integers)
 }
 
-fn label_encoder(n: &mut Node) -> Result<Outputs> {
+fn label_encoder(n: &mut OnnxNode) -> Result<Outputs> {
     // The first version numbers a list of strings.
     let classes = attributes::strings(n, "classes_strings")?;
     if !classes.is_empty() {
@@ -183,7 +183,7 @@ fn label_encoder(n: &mut Node) -> Result<Outputs> {
     encode(n, &Entries::read(n, "keys")?, Entries::read(n, "values")?, Repeats::First)
 }
 
-fn one_hot_encoder(n: &mut Node) -> Result<Outputs> {
+fn one_hot_encoder(n: &mut OnnxNode) -> Result<Outputs> {
     let categories = Entries::read(n, "cats")?;
     let x = match first_input(n)? {
         Value::Tensor(x, _) => Value::native(n.cast(x, DType::I64)),

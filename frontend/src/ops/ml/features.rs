@@ -2,8 +2,8 @@
 
 use super::{attributes, classes, scores, tables};
 use crate::{
-    node::{Node, Outputs},
-    ops::{Operator, op},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     value::Value,
 };
 use aotc_ir::{
@@ -24,7 +24,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Demands that the vector `values`, from the attribute `name`, has one element or one for each feature of `x`.
-fn per_feature(n: &mut Node, x: Tensor, name: &str, values: Tensor) -> Result<Tensor> {
+fn per_feature(n: &mut OnnxNode, x: Tensor, name: &str, values: Tensor) -> Result<Tensor> {
     let count = values.dim(0);
     if count.is(1) {
         return Ok(n.reshape(values, &[]));
@@ -37,7 +37,7 @@ fn per_feature(n: &mut Node, x: Tensor, name: &str, values: Tensor) -> Result<Te
     Ok(values)
 }
 
-fn floats_per_feature(n: &mut Node, x: Tensor, name: &str, default: Option<f64>) -> Result<Tensor> {
+fn floats_per_feature(n: &mut OnnxNode, x: Tensor, name: &str, default: Option<f64>) -> Result<Tensor> {
     let mut values = attributes::floats(n, name)?;
     if values.is_empty() {
         values.push(default.ok_or_else(|| format!("the attribute {name:?} is missing"))?);
@@ -46,7 +46,7 @@ fn floats_per_feature(n: &mut Node, x: Tensor, name: &str, default: Option<f64>)
     per_feature(n, x, name, values)
 }
 
-fn scaler(n: &mut Node) -> Result<Outputs> {
+fn scaler(n: &mut OnnxNode) -> Result<Outputs> {
     let x = n.numeric_input(0)?;
     let x = if x.dtype().is_float() { x } else { n.cast(x, DType::F32) };
     let offset = floats_per_feature(n, x, "offset", Some(0.0))?;
@@ -55,7 +55,7 @@ fn scaler(n: &mut Node) -> Result<Outputs> {
     Ok(Value::native(y).into())
 }
 
-fn imputer(n: &mut Node) -> Result<Outputs> {
+fn imputer(n: &mut OnnxNode) -> Result<Outputs> {
     let x = n.numeric_input(0)?;
     let missing_float = n.float("replaced_value_float", 0.0)?;
     let missing_integer = n.int("replaced_value_int64", 0)?;
@@ -71,14 +71,14 @@ fn imputer(n: &mut Node) -> Result<Outputs> {
     Ok(n.elementwise([x, imputed], |[x, imputed]| is_missing(x).select(imputed, x))?.into())
 }
 
-fn binarizer(n: &mut Node) -> Result<Outputs> {
+fn binarizer(n: &mut OnnxNode) -> Result<Outputs> {
     let x = n.numeric_input(0)?;
     let threshold = n.float("threshold", 0.0)?;
     let compared = if x.dtype().is_float() { x.dtype() } else { DType::F64 };
     Ok(n.apply(x, |x| x.cast(compared).greater(threshold).cast(x.dtype())).into())
 }
 
-fn normalizer(n: &mut Node) -> Result<Outputs> {
+fn normalizer(n: &mut OnnxNode) -> Result<Outputs> {
     let x = scores::samples(n)?;
     let x = n.cast(x, DType::F32);
     let kind = n.choice("norm", &["MAX", "L1", "L2"])?;
@@ -96,7 +96,7 @@ fn normalizer(n: &mut Node) -> Result<Outputs> {
     Ok(Value::native(n.reshape(y, &shape)).into())
 }
 
-fn array_feature_extractor(n: &mut Node) -> Result<Outputs> {
+fn array_feature_extractor(n: &mut OnnxNode) -> Result<Outputs> {
     let x = match n.input(0)? {
         x if x.rank() == 0 => return Err(format!("{} must have an axis", n.describe(0))),
         x if x.rank() == 1 => n.reshape(x, &[1.into(), x.dim(0)]),
@@ -113,7 +113,7 @@ fn array_feature_extractor(n: &mut Node) -> Result<Outputs> {
 }
 
 /// Joins the rows of its inputs, each cut or padded with zeros to its stated width.
-fn feature_vectorizer(n: &mut Node) -> Result<Outputs> {
+fn feature_vectorizer(n: &mut OnnxNode) -> Result<Outputs> {
     n.input(0)?;
     let widths = attributes::integers(n, "inputdimensions")?;
     attributes::require_lengths(n.inputs.len(), &[("inputdimensions", widths.len())])?;
@@ -131,7 +131,7 @@ fn feature_vectorizer(n: &mut Node) -> Result<Outputs> {
     Ok(Value::native(n.concat(&pieces, 1)?).into())
 }
 
-fn zip_map(n: &mut Node) -> Result<Outputs> {
+fn zip_map(n: &mut OnnxNode) -> Result<Outputs> {
     let keys = classes::read(n, "classlabels_int64s")?;
     let x = scores::samples(n)?;
     let rule = format!("{} must have a column for each of the {} keys", n.describe(0), keys.count());

@@ -6,8 +6,8 @@ use super::{
     tables,
 };
 use crate::{
-    node::{Node, Outputs},
-    ops::{Operator, op},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     value::Value,
 };
 use aotc_ir::{
@@ -19,7 +19,7 @@ pub const OPERATORS: &[Operator] =
     &[op("ai.onnx.ml.LinearClassifier", classifier), op("ai.onnx.ml.LinearRegressor", regressor)];
 
 /// Demands that the `length` values of the attribute `name` are `rows` rows of the features of `x`. Gives their width.
-pub(super) fn require_features(n: &mut Node, x: Tensor, name: &str, length: usize, rows: usize) -> Result<usize> {
+pub(super) fn require_features(n: &mut OnnxNode, x: Tensor, name: &str, length: usize, rows: usize) -> Result<usize> {
     if length == 0 || !length.is_multiple_of(rows) {
         return Err(format!("{name} has {length} values, which are not {rows} rows of features"));
     }
@@ -46,21 +46,21 @@ pub(super) fn shifted(graph: &mut Builder, scores: Tensor, offsets: &[f64]) -> T
 }
 
 /// The products of `x` with the node's coefficients.
-pub(super) fn linear(n: &mut Node, x: Tensor, targets: usize) -> Result<Tensor> {
+pub(super) fn linear(n: &mut OnnxNode, x: Tensor, targets: usize) -> Result<Tensor> {
     let weights = attributes::floats(n, "coefficients")?;
     let features = require_features(n, x, "coefficients", weights.len(), targets)?;
     let weights = tables::floats(n, DType::F32, &[targets, features], &weights);
     Ok(products(n, x, weights))
 }
 
-fn affine(n: &mut Node, targets: usize, intercepts: &[f64]) -> Result<Tensor> {
+fn affine(n: &mut OnnxNode, targets: usize, intercepts: &[f64]) -> Result<Tensor> {
     let x = scores::samples(n)?;
     let x = n.cast(x, DType::F32);
     let products = linear(n, x, targets)?;
     Ok(shifted(n, products, intercepts))
 }
 
-fn regressor(n: &mut Node) -> Result<Outputs> {
+fn regressor(n: &mut OnnxNode) -> Result<Outputs> {
     let targets = if n.optional_int("targets")?.is_some() { n.count("targets")? as usize } else { 1 };
     let intercepts = attributes::floats(n, "intercepts")?;
     if !intercepts.is_empty() {
@@ -70,7 +70,7 @@ fn regressor(n: &mut Node) -> Result<Outputs> {
     Ok(Value::native(Transform::read(n)?.apply(n, scores)).into())
 }
 
-fn classifier(n: &mut Node) -> Result<Outputs> {
+fn classifier(n: &mut OnnxNode) -> Result<Outputs> {
     // It says how the model was trained. What follows from that is in `post_transform`.
     n.optional_int("multi_class")?;
     let classes = classes::read(n, "classlabels_ints")?;

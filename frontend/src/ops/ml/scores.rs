@@ -1,6 +1,6 @@
 //! Matrices of scores, with a row per sample: where they come from, and what is done to them last.
 
-use crate::node::Node;
+use crate::node::OnnxNode;
 use aotc_ir::{
     Binary, DType, Expr, Operand, Tensor,
     graph::{Builder, Result},
@@ -29,13 +29,13 @@ pub const TRANSFORMS: [(&str, Transform); 5] = [
 ];
 
 /// What a string attribute stands for. The first of `choices` is the default.
-pub fn chosen<T: Copy, const N: usize>(n: &Node, name: &str, choices: [(&'static str, T); N]) -> Result<T> {
+pub fn chosen<T: Copy, const N: usize>(n: &OnnxNode, name: &str, choices: [(&'static str, T); N]) -> Result<T> {
     let given = n.choice(name, &choices.map(|(name, _)| name))?;
     Ok(choices.into_iter().find(|&(name, _)| name == given).expect("it is one of the choices").1)
 }
 
 /// The node's input as a matrix. A vector is one sample.
-pub fn samples(n: &mut Node) -> Result<Tensor> {
+pub fn samples(n: &mut OnnxNode) -> Result<Tensor> {
     let x = n.numeric_input(0)?;
     match x.rank() {
         1 => Ok(n.reshape(x, &[1.into(), x.dim(0)])),
@@ -45,7 +45,7 @@ pub fn samples(n: &mut Node) -> Result<Tensor> {
 }
 
 impl Transform {
-    pub fn read(n: &Node) -> Result<Self> {
+    pub fn read(n: &OnnxNode) -> Result<Self> {
         chosen(n, "post_transform", TRANSFORMS)
     }
 

@@ -6,7 +6,7 @@
 use super::{attributes, tables};
 use crate::{
     limits,
-    node::Node,
+    node::OnnxNode,
     proto::{TensorProto, tensor_proto::DataType},
     value::Value,
 };
@@ -90,9 +90,9 @@ pub fn constant(graph: &mut Builder, tensor: &TensorProto) -> Result<Value> {
 
 /// Imports a node of the operator `name` by `import`, which is given positions in place of strings where that is sound.
 pub fn pass_through(
-    n: &mut Node,
+    n: &mut OnnxNode,
     name: &str,
-    import: impl FnOnce(&mut Node) -> Result<Vec<Value>>,
+    import: impl FnOnce(&mut OnnxNode) -> Result<Vec<Value>>,
 ) -> Result<Vec<Value>> {
     let is_strings = |value: &Value| matches!(value, Value::Coded(_, Legend::Labels(_)));
     if !n.inputs.iter().any(is_strings) {

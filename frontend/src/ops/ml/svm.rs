@@ -8,8 +8,8 @@ use super::{
     tables,
 };
 use crate::{
-    node::{Node, Outputs},
-    ops::{Operator, op},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     value::Value,
 };
 use aotc_ir::{DType, Expr, Tensor, graph::Result, metadata::Classes};
@@ -31,7 +31,7 @@ struct Similarity {
 }
 
 impl Similarity {
-    fn read(n: &Node) -> Result<Self> {
+    fn read(n: &OnnxNode) -> Result<Self> {
         let kind = n.choice("kernel_type", &["LINEAR", "POLY", "RBF", "SIGMOID"])?;
         match attributes::floats(n, "kernel_params")?[..] {
             [] => Ok(Self { kind, gamma: 0.0, offset: 0.0, degree: 0.0 }),
@@ -41,7 +41,7 @@ impl Similarity {
     }
 
     /// For each row of `x`, its similarities to the node's `count` support vectors, summed by each row of `weights`.
-    fn weighted_sums(&self, n: &mut Node, x: Tensor, weights: &[f64], count: usize) -> Result<Tensor> {
+    fn weighted_sums(&self, n: &mut OnnxNode, x: Tensor, weights: &[f64], count: usize) -> Result<Tensor> {
         let vectors = attributes::floats(n, "support_vectors")?;
         let features = require_features(n, x, "support_vectors", vectors.len(), count)?;
         let sums = weights.len() / count;
@@ -64,7 +64,7 @@ impl Similarity {
         Ok(products(n, similarities, weights))
     }
 
-    fn between(&self, n: &mut Node, x: Tensor, vectors: Tensor) -> Tensor {
+    fn between(&self, n: &mut OnnxNode, x: Tensor, vectors: Tensor) -> Tensor {
         if self.kind == "RBF" {
             // Expanding the square would give a faster product, but lose the digits of near neighbours.
             let distances = n.map(&[x.dim(0), vectors.dim(0)], |at| {
@@ -84,18 +84,18 @@ impl Similarity {
 }
 
 /// Without support vectors, the coefficients are those of a linear model.
-fn linear_scores(n: &mut Node, x: Tensor, targets: usize) -> Result<Tensor> {
+fn linear_scores(n: &mut OnnxNode, x: Tensor, targets: usize) -> Result<Tensor> {
     attributes::floats(n, "support_vectors")?;
     let products = linear(n, x, targets)?;
     with_first_rho(n, products)
 }
 
-fn with_first_rho(n: &mut Node, scores: Tensor) -> Result<Tensor> {
+fn with_first_rho(n: &mut OnnxNode, scores: Tensor) -> Result<Tensor> {
     let rho = *attributes::floats(n, "rho")?.first().ok_or("the attribute \"rho\" is missing")?;
     Ok(n.apply(scores, |score| score + rho))
 }
 
-fn regressor(n: &mut Node) -> Result<Outputs> {
+fn regressor(n: &mut OnnxNode) -> Result<Outputs> {
     Transform::read(n)?;
     let x = scores::samples(n)?;
     let x = n.cast(x, DType::F32);
@@ -115,7 +115,7 @@ fn regressor(n: &mut Node) -> Result<Outputs> {
     Ok(Value::native(scores).into())
 }
 
-fn classifier(n: &mut Node) -> Result<Outputs> {
+fn classifier(n: &mut OnnxNode) -> Result<Outputs> {
     let x = scores::samples(n)?;
     let x = n.cast(x, DType::F32);
     let classes = classes::read(n, "classlabels_ints")?;
@@ -154,7 +154,7 @@ fn classifier(n: &mut Node) -> Result<Outputs> {
 
 /// For each pair of classes, a score that is positive if the first one wins.
 fn margins(
-    n: &mut Node,
+    n: &mut OnnxNode,
     x: Tensor,
     similarity: &Similarity,
     vectors_per_class: &[i64],
@@ -185,7 +185,13 @@ fn margins(
 }
 
 /// Platt's scaling: for each pair of classes, the probability that the first one wins.
-fn pair_probabilities(n: &mut Node, margins: Tensor, slopes: &[f64], offsets: &[f64], pairs: usize) -> Result<Tensor> {
+fn pair_probabilities(
+    n: &mut OnnxNode,
+    margins: Tensor,
+    slopes: &[f64],
+    offsets: &[f64],
+    pairs: usize,
+) -> Result<Tensor> {
     attributes::require_lengths(pairs, &[("prob_a", slopes.len()), ("prob_b", offsets.len())])?;
     let slopes = tables::floats(n, DType::F32, &[pairs], slopes);
     let offsets = tables::floats(n, DType::F32, &[pairs], offsets);
@@ -195,7 +201,7 @@ fn pair_probabilities(n: &mut Node, margins: Tensor, slopes: &[f64], offsets: &[
 }
 
 fn linear_classifier(
-    n: &mut Node,
+    n: &mut OnnxNode,
     x: Tensor,
     classes: &Classes,
     transform: Transform,

@@ -2,7 +2,7 @@
 
 use super::{forest::Forest, read, walk::Walk};
 use crate::{
-    node::{Node, Outputs},
+    node::{OnnxNode, Outputs},
     ops::ml::{
         attributes, classes,
         linear::shifted,
@@ -19,7 +19,7 @@ struct Classifier {
     transform: Transform,
 }
 
-pub fn classifier(n: &mut Node) -> Result<Outputs> {
+pub fn classifier(n: &mut OnnxNode) -> Result<Outputs> {
     let classifier = Classifier {
         classes: classes::read(n, "classlabels_int64s")?,
         base: attributes::floats_or_tensor(n, "base_values")?,
@@ -51,7 +51,7 @@ fn threshold(forest: &Forest) -> f64 {
 }
 
 impl Classifier {
-    fn with_base(&self, n: &mut Node, scores: Tensor) -> Tensor {
+    fn with_base(&self, n: &mut OnnxNode, scores: Tensor) -> Tensor {
         if self.base.is_empty() {
             return scores;
         }
@@ -60,7 +60,7 @@ impl Classifier {
         shifted(n, scores, &base)
     }
 
-    fn of_many(&self, n: &mut Node, forest: &Forest) -> Result<(Value, Tensor)> {
+    fn of_many(&self, n: &mut OnnxNode, forest: &Forest) -> Result<(Value, Tensor)> {
         let walk = Walk::new(n, forest, Binary::Add)?;
         let scores = walk.scores(n);
         let scores = self.with_base(n, scores);
@@ -75,7 +75,7 @@ impl Classifier {
         Ok((classes::named(n, &self.classes, best), self.transform.apply(n, scores)))
     }
 
-    fn of_one(&self, n: &mut Node, forest: &Forest) -> Result<(Value, Tensor)> {
+    fn of_one(&self, n: &mut OnnxNode, forest: &Forest) -> Result<(Value, Tensor)> {
         let scores = Walk::new(n, forest, Binary::Add)?.scores(n);
         let scores = self.with_base(n, scores);
         let only = n.map(&[scores.dim(0)], |_| Expr::index(0));
@@ -83,7 +83,7 @@ impl Classifier {
     }
 
     /// What exporters write: all votes name the first class, but are the second one's score.
-    fn of_one_score(&self, n: &mut Node, forest: Forest) -> Result<(Value, Tensor)> {
+    fn of_one_score(&self, n: &mut OnnxNode, forest: Forest) -> Result<(Value, Tensor)> {
         let forest = Forest { targets: 1, ..forest };
         let second = Walk::new(n, &forest, Binary::Add)?.scores(n);
         let second = self.with_base(n, second);
@@ -97,7 +97,7 @@ impl Classifier {
     }
 
     /// The second class's score alone decides, or the first one's if no leaf votes for the second.
-    fn of_two_scores(&self, n: &mut Node, forest: &Forest) -> Result<(Value, Tensor)> {
+    fn of_two_scores(&self, n: &mut OnnxNode, forest: &Forest) -> Result<(Value, Tensor)> {
         let walk = Walk::new(n, forest, Binary::Add)?;
         let [has_first, has_second] = [0, 1].map(|class| forest.votes().any(|vote| vote.target == class));
         if has_second && !walk.always_votes_for(1) {

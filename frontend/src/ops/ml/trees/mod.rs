@@ -15,8 +15,8 @@ use super::{
     scores::{self, TRANSFORMS, Transform},
 };
 use crate::{
-    node::{Node, Outputs},
-    ops::{Operator, op},
+    node::{OnnxNode, Outputs},
+    operator::{Operator, op},
     value::Value,
 };
 use aotc_ir::{Binary, DType, Tensor, graph::Result};
@@ -37,7 +37,7 @@ enum Aggregate {
     Max,
 }
 
-fn aggregated(n: &mut Node, forest: &Forest, aggregate: Aggregate) -> Result<Tensor> {
+fn aggregated(n: &mut OnnxNode, forest: &Forest, aggregate: Aggregate) -> Result<Tensor> {
     let op = match aggregate {
         Aggregate::Average | Aggregate::Sum => Binary::Add,
         Aggregate::Min => Binary::Min,
@@ -50,7 +50,7 @@ fn aggregated(n: &mut Node, forest: &Forest, aggregate: Aggregate) -> Result<Ten
     })
 }
 
-fn regressor(n: &mut Node) -> Result<Outputs> {
+fn regressor(n: &mut OnnxNode) -> Result<Outputs> {
     use Aggregate::*;
     let aggregate =
         scores::chosen(n, "aggregate_function", [("SUM", Sum), ("AVERAGE", Average), ("MIN", Min), ("MAX", Max)])?;
@@ -65,7 +65,7 @@ fn regressor(n: &mut Node) -> Result<Outputs> {
     Ok(Value::native(Transform::read(n)?.apply(n, scores)).into())
 }
 
-fn ensemble(n: &mut Node) -> Result<Outputs> {
+fn ensemble(n: &mut OnnxNode) -> Result<Outputs> {
     use Aggregate::*;
     n.float_input(0)?;
     let aggregates = [Average, Sum, Min, Max];

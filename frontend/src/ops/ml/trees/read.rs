@@ -2,7 +2,7 @@
 
 use super::forest::{Forest, Fork, Test, TreeNode, Vote};
 use crate::{
-    node::Node,
+    node::OnnxNode,
     ops::ml::attributes::{self, position, require_lengths},
 };
 use aotc_ir::graph::Result;
@@ -32,7 +32,7 @@ struct ForkLists<'m> {
 }
 
 impl<'m> ForkLists<'m> {
-    fn read(n: &Node<'_, 'm>, count: usize) -> Result<Self> {
+    fn read(n: &OnnxNode<'_, 'm>, count: usize) -> Result<Self> {
         let passes_missing = attributes::integers(n, "nodes_missing_value_tracks_true")?;
         if !passes_missing.is_empty() {
             require_lengths(count, &[("nodes_missing_value_tracks_true", passes_missing.len())])?;
@@ -52,7 +52,7 @@ impl<'m> ForkLists<'m> {
     }
 }
 
-fn list<'m>(n: &Node<'_, 'm>, name: &str, count: usize) -> Result<&'m [i64]> {
+fn list<'m>(n: &OnnxNode<'_, 'm>, name: &str, count: usize) -> Result<&'m [i64]> {
     let values = attributes::integers(n, name)?;
     require_lengths(count, &[(name, values.len())])?;
     Ok(values)
@@ -60,7 +60,7 @@ fn list<'m>(n: &Node<'_, 'm>, name: &str, count: usize) -> Result<&'m [i64]> {
 
 /// TreeEnsembleClassifier and TreeEnsembleRegressor, whose nodes have numbers within their trees.
 /// `role` starts the names of the leaves' attributes.
-pub fn numbered(n: &Node, role: &str, targets: usize) -> Result<Forest> {
+pub fn numbered(n: &OnnxNode, role: &str, targets: usize) -> Result<Forest> {
     // A hint for speed.
     attributes::floats_or_tensor(n, "nodes_hitrates")?;
     let modes = attributes::texts(n, "nodes_modes")?;
@@ -113,7 +113,7 @@ pub fn numbered(n: &Node, role: &str, targets: usize) -> Result<Forest> {
 }
 
 /// TreeEnsemble, which lists forks and leaves apart.
-pub fn listed(n: &Node) -> Result<Forest> {
+pub fn listed(n: &OnnxNode) -> Result<Forest> {
     // A hint for speed.
     attributes::tensor(n, "nodes_hitrates")?;
     let targets = n.count("n_targets")? as usize;

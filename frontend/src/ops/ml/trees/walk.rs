@@ -10,7 +10,7 @@ use super::{
     records::{Column, Records},
 };
 use crate::{
-    node::Node,
+    node::OnnxNode,
     ops::ml::{
         order::{highest, lowest, ordinal, ordinal_type},
         scores,
@@ -76,7 +76,7 @@ pub struct Walk {
 
 impl Walk {
     /// Walks the node's input. `op` combines the trees' votes.
-    pub fn new(n: &mut Node, forest: &Forest, op: Binary) -> Result<Self> {
+    pub fn new(n: &mut OnnxNode, forest: &Forest, op: Binary) -> Result<Self> {
         if forest.roots.is_empty() {
             return Err("it has no trees".into());
         }
@@ -169,7 +169,7 @@ fn planned(graph: &mut Builder, rows: Dim) -> Dim {
 }
 
 /// The ordinal of each sample in each column.
-fn ordinals(n: &mut Node, x: Tensor, rows: Dim, columns: &[Column]) -> Result<Tensor> {
+fn ordinals(n: &mut OnnxNode, x: Tensor, rows: Dim, columns: &[Column]) -> Result<Tensor> {
     let dtype = ordinal_type(x.dtype());
     let Some(last) = columns.iter().map(|column| column.feature).max() else {
         return Ok(n.map(&[rows, 1.into()], |_| Expr::index(0)));

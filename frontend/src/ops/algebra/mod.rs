@@ -1,0 +1,5 @@
+//! Matrix products and other linear algebra.
+
+pub mod einsum;
+pub mod elimination;
+pub mod matmul;

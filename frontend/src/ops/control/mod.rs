@@ -1,0 +1,5 @@
+//! Branches, loops, sequences and optionals.
+
+pub mod branch;
+pub mod loops;
+pub mod sequence;

@@ -1,0 +1,10 @@
+//! What operators are built from. Nothing here is an operator itself.
+
+pub mod carried;
+pub mod cases;
+pub mod complex;
+pub mod formula;
+pub mod fourier;
+pub mod ranking;
+pub mod stockham;
+pub mod window;

@@ -1,0 +1,30 @@
+//! What an import has built and found so far.
+
+use crate::{Blocker, Model, namesakes::Namesakes};
+use aotc_ir::{Dim, graph::Builder};
+
+/// What to do where a size decides a rank.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ranks {
+    ByCases,
+    /// Compile for the likeliest, and fail at run time on the others.
+    Usual,
+}
+
+pub struct ImportState<'m> {
+    pub model: &'m Model,
+    pub graph: Builder,
+    pub blockers: Vec<Blocker>,
+    /// The iteration's number in each loop around the current node, outermost first.
+    pub iterations: Vec<Dim>,
+    pub namesakes: Namesakes,
+    pub ranks: Ranks,
+    /// Whether `ranks` has made a difference.
+    pub has_met_cases: bool,
+}
+
+impl<'m> ImportState<'m> {
+    pub fn new(model: &'m Model, graph: Builder, namesakes: Namesakes, ranks: Ranks) -> Self {
+        Self { model, graph, blockers: Vec::new(), iterations: Vec::new(), namesakes, ranks, has_met_cases: false }
+    }
+}
