@@ -35,21 +35,24 @@ pub fn check_shape(shape: &[Dim]) -> Result<()> {
     if shape.iter().fold(1, |terms, extent| extent.terms().len().max(1).saturating_mul(terms)) > MOST_TERMS {
         return Err(format!("the size of a [{}] multiplies out to more than {MOST_TERMS} terms", list(shape)));
     }
-    let mut fixed = shape.iter().filter_map(|extent| extent.constant()).filter(|&extent| extent != 0);
-    match fixed
-        .try_fold(1i64, |count, extent| count.checked_mul(extent).filter(|count| (1..=MOST_ELEMENTS).contains(count)))
-    {
+    check_sizes(shape.iter().filter_map(|extent| extent.constant()), || list(shape))
+}
+
+fn check_sizes(sizes: impl Iterator<Item = i64>, shape: impl FnOnce() -> String) -> Result<()> {
+    let times = |count: i64, size: i64| count.checked_mul(size).filter(|count| (1..=MOST_ELEMENTS).contains(count));
+    match sizes.filter(|&size| size != 0).try_fold(1, times) {
         Some(_) => Ok(()),
         None => Err(format!(
             "the shape [{}] must have no negative size and at most 2^{} elements",
-            list(shape),
+            shape(),
             MOST_ELEMENTS.ilog2()
         )),
     }
 }
 
-/// The number of elements of a fixed shape that is within the limits.
+/// The number of elements of a fixed shape that is within the limits. Reading a file needs no IR.
 pub fn element_count(shape: &[i64]) -> Result<i64> {
-    check_shape(&shape.iter().map(|&extent| extent.into()).collect::<Vec<_>>())?;
+    check_rank(shape.len())?;
+    check_sizes(shape.iter().copied(), || list(shape))?;
     Ok(shape.iter().product())
 }
