@@ -15,3 +15,4 @@ mod platforms;
 mod refusals;
 mod sizes;
 mod support;
+mod weights;

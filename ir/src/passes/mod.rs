@@ -1,6 +1,7 @@
 //! Passes from graph to graph. Each file is one pass and starts with what it does.
 
 mod byte_products;
+mod constants;
 mod find_contractions;
 mod fuse;
 mod hoist_checks;

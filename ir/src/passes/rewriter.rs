@@ -1,12 +1,12 @@
 //! The walk that passes share: each map is replaced, and its readers are pointed at the replacement.
 
+use super::constants::Constants;
 use crate::{
     Definition, Dim, Expr, Tensor, Var,
     graph::{Assignment, Graph, Port, Step},
     tensor::Origin,
 };
 use rustc_hash::FxHashMap;
-use std::rc::Rc;
 
 /// What stands for a tensor now: `index` is written in the axes of the old one.
 #[derive(Clone)]
@@ -24,9 +24,6 @@ impl Replacement {
         self.tensor.stored_at(self.index.clone())
     }
 }
-
-/// The constants that a pass has made, by shape and formula, so that none is made twice.
-type Constants = FxHashMap<(Rc<[Dim]>, Expr), Tensor>;
 
 /// Where a pass puts the maps that replace one.
 pub struct Output<'a> {
@@ -54,11 +51,12 @@ impl Output<'_> {
     /// Like [`Output::store`], but what is constant is left for compile time.
     pub fn store_or_fold(&mut self, vars: &[Var], body: Expr) -> Tensor {
         let folded = Tensor::over(vars, body, Definition::Map, self.origin.clone());
-        if !folded.is_constant() {
-            return self.store(vars, body);
-        }
-        let formula = folded.body().expect("a map has a formula");
-        *self.constants.entry((folded.shape(), formula)).or_insert(folded)
+        if folded.is_constant() { self.shared(folded) } else { self.store(vars, body) }
+    }
+
+    /// The one tensor that stands, in this pass, for all constants with the definition of `constant`.
+    pub fn shared(&mut self, constant: Tensor) -> Tensor {
+        self.constants.representative(constant)
     }
 
     /// `replacement` for `old`, followed by a copy if `old` is pinned to its layout.

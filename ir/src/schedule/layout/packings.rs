@@ -1,9 +1,10 @@
 //! One packing of each weight for all its readers, so that it is stored once.
 
-use crate::{
-    Dim, Expr, Node, Tensor, Var, graph::Graph, passes::rewriter::rewrite_maps, tuning::fusion::MOST_GROWN_BYTES,
-};
+use crate::{Dim, Expr, Node, Tensor, Var, graph::Graph, passes::rewriter::rewrite_maps};
 use rustc_hash::FxHashMap;
+
+/// A weight that fills no more than a page may be kept in its own order too, which its other readers find faster.
+const MOST_REPEATED_BYTES: f64 = 4096.0;
 
 #[derive(Default)]
 pub struct Packings {
@@ -22,37 +23,65 @@ impl Packings {
 
     /// Notes that `packed` is the same as `factor`.
     pub fn note(&mut self, factor: Expr, packed: Expr) {
-        let (Node::Load(source, index), Node::Load(panels, _)) = (factor.node(), packed.node()) else { return };
+        match (factor.node(), packed.node()) {
+            (Node::Load(weight, index), Node::Load(panels, _)) if panels.is_constant() => {
+                self.note_element(weight, &index, packed)
+            }
+            (_, Node::Load(decoded, index)) if decoded.body().is_some() => {
+                self.note_narrow(factor, decoded.inlined_at(&index))
+            }
+            _ => self.note_narrow(factor, packed),
+        }
+    }
+
+    /// Likewise for a factor that decodes narrow weights, which `packed` reads from panels of their own type.
+    fn note_narrow(&mut self, factor: Expr, packed: Expr) {
+        let loads = factor.loads();
+        let indices_of = |tensor: Tensor| Vec::from_iter(loads.iter().filter(|(source, _)| *source == tensor));
+        for (panels, place) in packed.loads() {
+            if panels.is_constant()
+                && indices_of(panels).is_empty()
+                && let Some(Node::Load(weight, _)) = panels.body().map(Expr::node)
+                && let [(_, index)] = indices_of(weight)[..]
+            {
+                self.note_element(weight, index, Expr::load(panels, place));
+            }
+        }
+    }
+
+    /// Notes that `packed` is the element of `weight` at `index`, if that index visits every element once.
+    fn note_element(&mut self, weight: Tensor, index: &[Dim], packed: Expr) {
         let mut place: Vec<(Var, Dim)> = Vec::new();
-        for (at, axis) in index.into_iter().zip(source.axes()).filter(|(_, axis)| !axis.extent().is(1)) {
-            // The factor must have read every element once.
+        for (at, axis) in index.iter().zip(weight.axes()).filter(|(_, axis)| !axis.extent().is(1)) {
             match at.as_var().filter(|var| var.extent() == axis.extent() && place.iter().all(|(used, _)| used != var)) {
                 Some(var) => place.push((var, axis.into())),
                 None => return,
             }
         }
-        if panels.is_constant() && source.estimated_bytes() > MOST_GROWN_BYTES {
-            self.elements.entry(source).or_insert(packed.substitute(&place));
+        if weight.estimated_bytes() > MOST_REPEATED_BYTES {
+            self.elements.entry(weight).or_insert(packed.substitute(&place));
         }
     }
 
-    /// `graph`, in which a gather from a weight that has been packed reads the panels, as a tied embedding does.
+    /// `graph`, in which equal constants are one tensor, and a weight that has been packed is read only from its
+    /// panels, as a tied embedding is by its gather.
     pub fn shared_with_all_readers(&self, graph: Graph) -> Graph {
-        let mut is_read_whole = false;
-        for step in &graph.steps {
-            step.walk(&mut |step| {
-                is_read_whole |= step.operands().iter().any(|source| self.elements.contains_key(source))
-            });
-        }
-        if !is_read_whole {
-            return graph;
-        }
         rewrite_maps(&graph, |tensor, body, output| {
-            let from_panels = |source: Tensor, index: &[Dim]| {
-                let place: Vec<(Var, Dim)> = source.axes().into_iter().zip(index.iter().copied()).collect();
-                Some(self.elements.get(&source)?.substitute(&place))
-            };
-            output.keep(tensor, body.rewrite_loads(from_panels))
+            // Register tiles rely on the order that their factors have been given.
+            let factors = body.contraction().map(|contraction| Expr::from(contraction).loads()).unwrap_or_default();
+            let body = body.rewrite_loads(|source, index| {
+                self.element_in_panels(source, index).filter(|_| factors.iter().all(|(factor, _)| *factor != source))
+            });
+            let body = body.rewrite_loads(|source, index| {
+                source.is_constant().then(|| Expr::load(output.shared(source), index.to_vec()))
+            });
+            output.keep(tensor, body)
         })
+    }
+
+    fn element_in_panels(&self, weight: Tensor, index: &[Dim]) -> Option<Expr> {
+        let element = self.elements.get(&weight)?;
+        let place: Vec<(Var, Dim)> = weight.axes().into_iter().zip(index.iter().copied()).collect();
+        Some(element.substitute(&place))
     }
 }

@@ -1,0 +1,51 @@
+//! Finds constants that are equal by their definitions, so that one of them can stand for all.
+
+use crate::{DType, Definition, Dim, Expr, Node, Tensor, Var};
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+/// Longer data is a weight of the model, which has one tensor however many nodes read it.
+const MOST_COMPARED_BYTES: usize = 4096;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Contents {
+    Data(DType, Bytes),
+    Formula(Expr),
+}
+
+#[derive(Default)]
+pub struct Constants {
+    by_contents: FxHashMap<(Rc<[Dim]>, Contents), Tensor>,
+    representatives: FxHashMap<Tensor, Tensor>,
+}
+
+impl Constants {
+    /// The first constant that was seen with the same definition as this one.
+    pub fn representative(&mut self, constant: Tensor) -> Tensor {
+        if let Some(&known) = self.representatives.get(&constant) {
+            return known;
+        }
+        let contents = match constant.definition() {
+            Definition::Data(data) if data.len() <= MOST_COMPARED_BYTES => Contents::Data(constant.dtype(), data),
+            Definition::Map(body) => Contents::Formula(self.comparable(body)),
+            _ => return constant,
+        };
+        let first = *self.by_contents.entry((constant.shape(), contents)).or_insert(constant);
+        self.representatives.insert(constant, first);
+        first
+    }
+
+    /// `formula` without what two equal ones may differ in: their copies of a source, and the indices of a reduction.
+    fn comparable(&mut self, formula: Expr) -> Expr {
+        let formula =
+            formula.rewrite_loads(|source, index| Some(Expr::load(self.representative(source), index.to_vec())));
+        let Node::Reduce(_, vars, _) = formula.node() else { return formula };
+        if vars.iter().any(|var| var.extent().has_index()) {
+            return formula;
+        }
+        let standard: Vec<Var> = vars.iter().enumerate().map(|(at, var)| Var::term(at, var.extent())).collect();
+        let renaming: Vec<(Var, Dim)> = vars.into_iter().zip(standard.iter().map(|&var| var.into())).collect();
+        formula.reindexed(standard, |term| term.substitute(&renaming))
+    }
+}
