@@ -26,6 +26,7 @@ pub mod size_rules;
 mod tables;
 mod temporary;
 mod tensor;
+pub mod text;
 mod tuning;
 
 pub use dim::{Dim, Var};

@@ -1,6 +1,7 @@
 //! What the hot loops disassemble to.
 
 use crate::support::*;
+use aotc_frontend::proto::tensor_proto::DataType;
 
 struct Instruction<'a> {
     address: u64,
@@ -67,5 +68,25 @@ fn the_aarch64_convolution_multiplies_by_lane_and_spills_nothing() {
         assert!(by_lane(&body) == products.len(), "a multiply-add is not by lane in {listing}");
         let mut words = body.iter().flat_map(|text| text.split(|letter: char| !letter.is_ascii_alphanumeric()));
         assert!(!words.any(|word| word == "sp" || word == "x29"), "the stack is used in {listing}");
+    }
+}
+
+#[test]
+fn products_of_bytes_use_the_dot_instruction_of_their_level() {
+    let levels = [
+        (AARCH64, "armv8.2-a+dotprod", "sdot", true),
+        (AARCH64, "armv8-a", "sdot", false),
+        (X86_64, "x86-64-v4+vnni", "vpdpbusd", true),
+        (X86_64, "x86-64-v4", "vpdpbusd", false),
+    ];
+    let model = Onnx::default()
+        .typed_input("a", DataType::Uint8, "32, 64")
+        .typed_input("b", DataType::Int8, "64, 48")
+        .node("y", "MatMulInteger", "a, b")
+        .outputs("y");
+    for (platform, cpu, instruction, has_it) in levels {
+        let library = model.compile(&["--cpu", cpu]);
+        let disassembly = platform.tool("objdump").arg("-d").arg(library.path()).succeeds();
+        assert_eq!(disassembly.contains(instruction), has_it, "{instruction} on {cpu}");
     }
 }

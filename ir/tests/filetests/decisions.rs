@@ -1,0 +1,57 @@
+//! One kind of a schedule's decisions as text. What tuning moves is left out: cycles, reasons and the sizes of tiles.
+
+use aotc_ir::schedule::{Item, Kernel, Schedule, Shape, Stage};
+use std::collections::BTreeSet;
+
+/// The parts of a stage's printed loops that say what kind they are.
+const KINDS_OF_LOOPS: [&str; 7] =
+    ["scalar", "reduction along the lanes", "short rows", "vectors", "neighbours", "transposing", "register tiles"];
+
+pub fn decisions(schedule: &Schedule, shown: &str) -> Result<String, String> {
+    let kernels =
+        schedule.items.iter().filter_map(|item| if let Item::Kernel(each) = item { Some(each) } else { None });
+    let lines: Vec<String> = match shown {
+        "algorithm" => vec![algorithm(schedule).into()],
+        "kernels" => kernels.map(members).collect(),
+        "loops" => kernels.flat_map(|kernel| &kernel.stages).map(loops).collect(),
+        "instruction" => kernels.flat_map(|kernel| &kernel.stages).filter_map(instruction).collect(),
+        "weights" => weights(schedule),
+        "graph" => return Ok(schedule.graph.to_string()),
+        _ => return Err("a schedule can show its algorithm, kernels, loops, instruction, weights or graph".into()),
+    };
+    Ok(lines.join("\n") + "\n")
+}
+
+fn algorithm(schedule: &Schedule) -> &'static str {
+    let has_winograd = schedule.rewrites.iter().any(|rewrite| rewrite.choice.contains("Winograd"));
+    if has_winograd { "Winograd" } else { "the direct sum" }
+}
+
+/// A kernel's condition and its stages, each named after the line of the file that it came from.
+fn members(kernel: &Kernel) -> String {
+    let member = |stage: &Stage| {
+        let place = if stage.is_local { "local " } else { "" };
+        let role = if stage.body.contraction().is_some() { " (contraction)" } else { "" };
+        format!("{place}{}{role}", stage.tensor.origin().join("+"))
+    };
+    let condition = if kernel.conditions.is_empty() { String::new() } else { format!(" if {}", kernel.condition()) };
+    format!("kernel{condition}: {}", kernel.stages.iter().map(member).collect::<Vec<_>>().join(", "))
+}
+
+fn loops(stage: &Stage) -> String {
+    let printed = stage.loops.to_string();
+    let kinds: Vec<&str> = KINDS_OF_LOOPS.into_iter().filter(|kind| printed.contains(kind)).collect();
+    format!("{}: {}", stage.tensor, kinds.join(", "))
+}
+
+/// What multiplies in a stage's register tiles, if it has any.
+fn instruction(stage: &Stage) -> Option<String> {
+    let Shape::Tiles(tile, _) = stage.loops.shape else { return None };
+    Some(tile.dot.map_or("multiply-add".into(), |dot| format!("dot of {dot:?}")))
+}
+
+/// The type of each constant that is stored.
+fn weights(schedule: &Schedule) -> Vec<String> {
+    let stored: BTreeSet<_> = schedule.items.iter().flat_map(Item::reads).filter(|read| read.is_constant()).collect();
+    stored.into_iter().map(|weight| format!("one weight of {}", weight.dtype())).collect()
+}
