@@ -11,6 +11,7 @@ mod back_end;
 mod compare;
 mod functions;
 mod graphs;
+mod long_sums;
 mod models;
 mod x86;
 
