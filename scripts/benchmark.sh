@@ -1,17 +1,41 @@
 #!/bin/bash
-# Prints the tables of docs/performance.md and redraws its chart. Name models to time only those.
+# Prints the tables of docs/performance.md and redraws its chart.
+#   benchmark.sh                      every model, then every layer
+#   benchmark.sh MODEL...             only these models
+#   benchmark.sh --layers [LAYER...]  only the layers, or only these
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 use_python tools/requirements.txt benches/requirements.txt
 cargo build --locked --release
 
-models=("$@") chart=()
-if ((${#models[@]} == 0)); then
-    mapfile -t models < <(basename --suffix .onnx.xz benches/models/*.onnx.xz)
-    chart=(--chart docs/performance.svg)
+measure() {
+    python tools/benchmark.py --aotc "$target/release/aotc" "$@"
+}
+
+time_models() {
+    local models=("$@") chart=()
+    if ((${#models[@]} == 0)); then
+        mapfile -t models < <(basename --suffix .onnx.xz benches/models/*.onnx.xz)
+        chart=(--chart docs/performance.svg)
+    fi
+    local folders=("${models[@]/#/$target/models/}")
+    python tools/fill_models.py "${folders[@]}"
+    measure --threads 1 "${chart[@]}" "${folders[@]}"
+    measure --threads 2 "${folders[@]}"
+}
+
+time_layers() {
+    rm -rf "$target/layers"
+    python -m tools.layers "$target/layers" "$@"
+    measure --threads 1 --rounds 2 "$target"/layers/*
+}
+
+if [[ ${1-} == --layers ]]; then
+    time_layers "${@:2}"
+elif (($#)); then
+    time_models "$@"
+else
+    time_models
+    time_layers
 fi
-folders=("${models[@]/#/$target/models/}")
-python tools/fill_models.py "${folders[@]}"
-python tools/benchmark.py --aotc "$target/release/aotc" --threads 1 "${chart[@]}" "${folders[@]}"
-python tools/benchmark.py --aotc "$target/release/aotc" --threads 2 "${folders[@]}"

@@ -3,7 +3,7 @@
 
 Each folder holds model.onnx and test_data_set_0, as in the ONNX model zoo. All engines run in this
 process in float32 with the same number of threads, in interleaved rounds. An engine counts only if
-its outputs match the stored ones.
+its outputs match the stored ones. `python -m tools.layers` writes such folders for single layers.
 """
 
 import argparse
@@ -36,11 +36,13 @@ Engine = Callable[[], Arrays]
 PEERS = ("ONNX Runtime", "OpenVINO")
 ROUND_SECONDS = 0.15
 REST_SECONDS = 0.1  # for the last engine's threads to stop spinning
+SLOWEST_SHOWN = 5
 
 
 def stored(folder: Path, role: str) -> Arrays:
     paths = sorted((folder / "test_data_set_0").glob(f"{role}_*.pb"), key=lambda path: (len(path.name), path.name))
-    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+    # OpenVINO shares only arrays that are writable, which copies are.
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)).copy() for path in paths]
 
 
 def compiled(path: Path, inputs: Arrays, expected: Arrays, threads: int) -> Engine:
@@ -70,19 +72,32 @@ def peers(model: Path, inputs: Arrays, threads: int) -> dict[str, Engine]:
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     feed = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
+    engines: dict[str, Engine] = {PEERS[0]: lambda: session.run(None, feed)}
+
     config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-    request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
-    return {
-        PEERS[0]: lambda: session.run(None, feed),
-        PEERS[1]: lambda: request.infer(list(inputs), share_inputs=True, share_outputs=True).to_tuple(),
-    }
+    try:
+        request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
+        request.infer(list(inputs))
+    except (RuntimeError, openvino.frontend.GeneralFailure, openvino.frontend.OpConversionFailure):
+        # It lacks some operators and element types.
+        return engines
+    engines[PEERS[1]] = lambda: request.infer(list(inputs), share_inputs=True, share_outputs=True).to_tuple()
+    return engines
+
+
+def is_close(got: NDArray[Any], want: NDArray[Any]) -> bool:
+    if got.shape != want.shape:
+        return False
+    if not np.issubdtype(want.dtype, np.floating):
+        return np.array_equal(got, want)
+    # One step of a float16 is already 0.1%.
+    relative = max(1e-3, 4 * float(np.finfo(want.dtype).eps))
+    largest = float(np.abs(want).max(initial=0))
+    return np.allclose(got.astype(np.float64), want.astype(np.float64), relative, 1e-4 * largest)
 
 
 def matches(actual: Arrays, expected: Arrays) -> bool:
-    return all(
-        got.shape == want.shape and np.allclose(got, want, 1e-3, 1e-4 * float(np.abs(want).max(initial=0)))
-        for got, want in zip(actual, expected, strict=True)
-    )
+    return all(is_close(got, want) for got, want in zip(actual, expected, strict=True))
 
 
 def round_median(engine: Engine) -> float:
@@ -96,22 +111,31 @@ def round_median(engine: Engine) -> float:
 
 
 def measure(folder: Path, options: argparse.Namespace) -> dict[str, float]:
-    """Each engine's best round, in seconds."""
+    """Each engine's best round, in seconds. That is infinite for one whose outputs are wrong."""
     model, inputs, expected = folder / "model.onnx", stored(folder, "input"), stored(folder, "output")
     with tempfile.TemporaryDirectory() as scratch:
         library = Path(scratch) / f"lib{folder.name}.so"
         subprocess.run([options.aotc, model, "-o", library], check=True, stderr=subprocess.DEVNULL)
         engines = {"aotc": compiled(library, inputs, expected, options.threads)}
     engines |= peers(model, inputs, options.threads)
-    engines = {name: engine for name, engine in engines.items() if matches(engine(), expected)}
+    wrong = {name: math.inf for name, engine in engines.items() if not matches(engine(), expected)}
+    engines = {name: engine for name, engine in engines.items() if name not in wrong}
     if "aotc" not in engines:
         raise SystemExit(f"{folder}: aotc's outputs do not match")
     rounds = [{name: round_median(engine) for name, engine in engines.items()} for _ in range(options.rounds)]
-    return {name: min(each[name] for each in rounds) for name in engines}
+    return wrong | {name: min(each[name] for each in rounds) for name in engines}
 
 
 def milliseconds(seconds: float) -> str:
+    if math.isinf(seconds):
+        return "wrong"
     return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
+def summary(speeds: dict[str, float]) -> str:
+    slowest = sorted(speeds, key=speeds.__getitem__)[:SLOWEST_SHOWN]
+    listed = ", ".join(f"`{name}` {speeds[name]:.2f}" for name in slowest)
+    return f"Geometric mean of {len(speeds)}: {statistics.geometric_mean(speeds.values()):.2f}. Slowest: {listed}."
 
 
 def chart(speeds: dict[str, float]) -> str:
@@ -144,8 +168,9 @@ def main() -> None:
     for folder in options.folders:
         best = measure(folder, options)
         speeds[folder.name] = min(best.get(name, math.inf) for name in PEERS) / best["aotc"]
-        times = (milliseconds(best[name]) if name in best else "wrong" for name in ("aotc", *PEERS))
+        times = (milliseconds(best[name]) if name in best else "refuses" for name in ("aotc", *PEERS))
         print("|", " | ".join([f"`{folder.name}`", *times, f"{speeds[folder.name]:.2f}"]), "|", flush=True)
+    print(f"\n{summary(speeds)}\n")
     if options.chart:
         options.chart.write_text(chart(speeds))
 
