@@ -22,6 +22,7 @@ mod output;
 pub mod pipeline;
 mod progress;
 mod runner;
+mod typical;
 mod wasm;
 
 pub use cargo::build;

@@ -16,6 +16,8 @@ pub struct Options {
     pub prefix: String,
     /// Fixed sizes for named dimensions.
     pub dims: BTreeMap<String, i64>,
+    /// What dimensions that stay dynamic usually are. The code is tuned for these sizes, and takes any.
+    pub typical: BTreeMap<String, i64>,
     /// Fixed shapes, by the input's name.
     pub input_shapes: BTreeMap<String, Vec<i64>>,
     /// Shapes with dynamic sizes, by the input's name. Each size is a number or a name, as in `["batch", "3"]`.
@@ -43,6 +45,7 @@ impl Default for Options {
             cpu: None,
             prefix: "model".into(),
             dims: BTreeMap::new(),
+            typical: BTreeMap::new(),
             input_shapes: BTreeMap::new(),
             dynamic_shapes: BTreeMap::new(),
             from: Vec::new(),

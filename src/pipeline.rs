@@ -1,6 +1,6 @@
 //! The compiler, from a model file to a program with its runtime.
 
-use crate::{Error, Options};
+use crate::{Error, Options, typical};
 use aotc_frontend::{Model, Refusal};
 use aotc_ir::{
     Machine, Tables,
@@ -70,6 +70,7 @@ pub fn for_one_level(
     let _facts = graph.assume_facts();
     let size_rules = SizeRules::of(&graph);
     let state_count = arrange_state(&mut graph, &options.state).map_err(|cause| Error::refused(model, cause))?;
+    typical::expect(&graph.inputs, &options.typical).map_err(Error::Usage)?;
     let graph = passes::hoist_checks(&graph);
     let graph = passes::quantized_products(&graph);
     let graph = passes::byte_products(&graph, &machine);

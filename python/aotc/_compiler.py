@@ -41,6 +41,7 @@ def compile(
     target: str | None = None,
     cpu: str | None = None,
     dims: Mapping[str, int] | None = None,
+    typical: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int | str]] | None = None,
     from_tensors: Sequence[str] = (),
     to_tensors: Sequence[str] = (),
@@ -59,6 +60,7 @@ def compile(
     flags = [f"--output={compiled}", f"--prefix={prefix}"]
     flags += [f"--{name}={value}" for name, value in [("target", target), ("cpu", cpu)] if value is not None]
     flags += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
+    flags += [f"--typical={name}={size}" for name, size in (typical or {}).items()]
     flags += [f"--input-shape={name}={','.join(map(str, shape))}" for name, shape in (input_shapes or {}).items()]
     flags += [f"--from={name}" for name in from_tensors] + [f"--to={name}" for name in to_tensors]
     flags += [f"--state={old}={new}" for old, new in (state or {}).items()]

@@ -19,6 +19,9 @@ pub struct Flags {
     /// Fix a named dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
     dims: Vec<(String, i64)>,
+    /// Tune for this size of a named dimension, which stays dynamic
+    #[arg(long, value_name = "NAME=N", value_parser = named_size)]
+    typical: Vec<(String, i64)>,
     /// Give an input's whole shape: 1x3x224x224, or batch,3,h,w with names for dynamic sizes
     #[arg(long = "input-shape", value_name = "INPUT=SHAPE", value_parser = named_shape)]
     input_shapes: Vec<(String, Vec<String>)>,
@@ -73,8 +76,8 @@ fn state_pair(text: &str) -> Result<(String, String), String> {
 impl Flags {
     /// Whether any flag but `--prefix` is given.
     pub fn change_the_code(&self) -> bool {
-        let Self { target, cpu, dims, input_shapes, from, to, state, prefix: _, no_winograd } = self;
-        let lists = dims.len() + input_shapes.len() + from.len() + to.len() + state.len();
+        let Self { target, cpu, dims, typical, input_shapes, from, to, state, prefix: _, no_winograd } = self;
+        let lists = dims.len() + typical.len() + input_shapes.len() + from.len() + to.len() + state.len();
         target.is_some() || cpu.is_some() || lists > 0 || *no_winograd
     }
 
@@ -84,6 +87,7 @@ impl Flags {
             cpu: self.cpu.clone(),
             prefix: self.prefix.clone(),
             dims: self.dims.iter().cloned().collect(),
+            typical: self.typical.iter().cloned().collect(),
             input_shapes: Default::default(),
             dynamic_shapes: self.input_shapes.iter().cloned().collect(),
             from: self.from.clone(),

@@ -6,7 +6,11 @@ use super::{
     sizes::Sizes,
     table,
 };
-use crate::{Error, Options, pipeline, progress::Progress};
+use crate::{
+    Error, Options, pipeline,
+    progress::Progress,
+    typical::{self, Assumption},
+};
 use aotc_frontend::{
     AxisSize, Blocker, ElementType, Model, Refusal, declared_shape,
     proto::{GraphProto, ValueInfoProto, type_proto},
@@ -61,6 +65,7 @@ struct Contents {
 /// What the compiled model needs. A figure is `None` if it depends on a size that is not known.
 struct Costs {
     cpu: &'static str,
+    typical: BTreeMap<String, Assumption>,
     kernels: usize,
     weight_bytes: u64,
     operations: Option<u64>,
@@ -131,6 +136,7 @@ impl Inspection {
             "operators": self.contents.operators,
             "parameters": self.contents.parameters,
             "cpu": costs.map(|costs| costs.cpu),
+            "typical": costs.map(Costs::typical_json),
             "kernels": costs.map(|costs| costs.kernels),
             "weight_bytes": costs.map(|costs| costs.weight_bytes),
             "flops": costs.and_then(|costs| costs.operations),
@@ -236,13 +242,29 @@ impl Costs {
         };
         let weight_bytes = program.weights.bytes();
         let arena_bytes = value(program.arena_bytes());
-        Self { cpu, kernels: launches.len(), weight_bytes, operations, arena_bytes, unknown }
+        let typical = typical::assumed(&program.inputs);
+        Self { cpu, typical, kernels: launches.len(), weight_bytes, operations, arena_bytes, unknown }
     }
 
-    fn figures(&self) -> [(&'static str, String); 5] {
+    fn typical_json(&self) -> Value {
+        let entry =
+            |(name, each): (&String, &Assumption)| (name.clone(), json!({"size": each.size, "given": each.is_given}));
+        Value::Object(self.typical.iter().map(entry).collect())
+    }
+
+    fn typical_text(&self) -> String {
+        let entry = |(name, each): (&String, &Assumption)| {
+            format!("{name}={}{}", each.size, if each.is_given { "" } else { " (assumed)" })
+        };
+        let sizes = Vec::from_iter(self.typical.iter().map(entry));
+        if sizes.is_empty() { "its fixed sizes".into() } else { sizes.join(", ") }
+    }
+
+    fn figures(&self) -> [(&'static str, String); 6] {
         let known = |figure: Option<String>| figure.unwrap_or_else(|| self.unknown.clone());
         [
             ("CPU", self.cpu.into()),
+            ("tuned for", self.typical_text()),
             ("kernels", self.kernels.to_string()),
             ("weights", DecimalBytes(self.weight_bytes).to_string()),
             ("FLOPs", known(self.operations.map(|count| HumanCount(count).to_string()))),

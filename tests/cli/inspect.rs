@@ -35,3 +35,15 @@ fn describes_a_model_that_is_blocked() {
     assert_eq!(facts["inputs"][0]["shape"], json!([1, 1, "height", "width"]));
     folder.says(1, "aotc inspect changed.onnx", r#"--to "gradients""#);
 }
+
+#[test]
+fn shows_the_sizes_that_it_tunes_for() {
+    let folder = Folder::new();
+    let command = "aotc inspect examples/models/edges.onnx --typical width=1920";
+    assert!(folder.run(command).contains("height=256 (assumed), width=1920\n"));
+    let facts: Value = serde_json::from_str(&folder.run(&format!("{command} --json"))).unwrap();
+    assert_eq!(
+        facts["typical"],
+        json!({"height": {"size": 256, "given": false}, "width": {"size": 1920, "given": true}})
+    );
+}

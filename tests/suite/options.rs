@@ -80,3 +80,36 @@ fn a_cut_computes_only_its_part() {
     check(&["--to", "negated", "--to", "doubled"], "x", vec![applied(|x| -2.0 * x), applied(|x| 2.0 * x)]);
     check(&["--from", "doubled", "--to", "positive"], "doubled", vec![applied(|x| (-x).max(0.0))]);
 }
+
+#[test]
+fn a_typical_size_changes_the_schedule_and_no_result() {
+    // Without a typical size, the dynamic depth of a product is taken to be long.
+    let model = Onnx::default().input("a", "40, k").input("b", "k, 48").node("y", "MatMul", "a, b").outputs("y");
+    let folder = scratch();
+    let path = model.save(folder.path());
+    let predicted_cycles = |flags: &[&str]| -> f64 {
+        let schedule = aotc().arg(&path).args(["--emit", "schedule"]).args(flags).succeeds();
+        let kernels = schedule.lines().filter_map(|line| line.split_once(" cycles:"));
+        kernels.map(|(start, _)| start.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    };
+    let assumed = predicted_cycles(&[]);
+    assert!(4.0 * predicted_cycles(&["--typical", "k=16"]) < assumed);
+    assert!(predicted_cycles(&["--typical", "k=65536"]) > 4.0 * assumed);
+
+    let set = &data_sets(&fixture("unfold_dynamic"))[1..2];
+    let library = Library::of("unfold_dynamic", &["--typical", "batch=64", "--typical", "width=1000"]);
+    assert_eq!(library.info()["outputs"][0]["shape"], json!(["batch", 144, "width", "height"]));
+    assert!(run_model(&library, HOST, 1, set)[0] == set[0].outputs);
+}
+
+#[test]
+fn a_typical_size_needs_a_dynamic_dimension() {
+    let cases: [(&[&str], &[&str]); 3] = [
+        (&["--typical", "bach=8"], &["bach", "batch"]),
+        (&["--typical", "batch=8", "--dim", "batch=8"], &["no dynamic dimension", "batch"]),
+        (&["--typical", "batch=0"], &["batch", "from 1"]),
+    ];
+    for (flags, words) in cases {
+        assert_says(&aotc().arg("inspect").arg(fixture("unfold_dynamic/model.onnx")).args(flags).fails(2), words);
+    }
+}

@@ -11,7 +11,7 @@ pub struct Var(TableIndex);
 
 #[derive(Clone)]
 enum Kind {
-    Symbol { name: Rc<str>, range: Range, typical: Option<i64> },
+    Symbol { name: Rc<str>, range: Range, typical: Option<i64>, is_typical_given: bool },
     Index { name: Rc<str>, extent: Dim },
 }
 
@@ -43,12 +43,22 @@ impl Var {
 
     /// A fresh symbol that is at least 0.
     pub fn size(name: &str) -> Self {
-        Self::new(Kind::Symbol { name: name.into(), range: Range::new(0, SYMBOL_LIMIT), typical: None })
+        Self::new(Kind::Symbol {
+            name: name.into(),
+            range: Range::new(0, SYMBOL_LIMIT),
+            typical: None,
+            is_typical_given: false,
+        })
     }
 
     /// A fresh symbol of either sign.
     pub fn integer(name: &str) -> Self {
-        Self::new(Kind::Symbol { name: name.into(), range: Range::new(-SYMBOL_LIMIT, SYMBOL_LIMIT), typical: None })
+        Self::new(Kind::Symbol {
+            name: name.into(),
+            range: Range::new(-SYMBOL_LIMIT, SYMBOL_LIMIT),
+            typical: None,
+            is_typical_given: false,
+        })
     }
 
     /// The symbol that stands for every result once the [budget](crate::budget) has run out.
@@ -108,6 +118,20 @@ impl Var {
                 *typical = Some(value);
             }
         });
+    }
+
+    /// Like [`Dim::expect_about`], for a size that the user has given. No default replaces it.
+    pub fn give_typical(self, value: i64) {
+        self.set_typical(value);
+        VARS.with_borrow_mut(|vars| {
+            if let Kind::Symbol { is_typical_given, .. } = vars.kinds.get_mut(self.0) {
+                *is_typical_given = true;
+            }
+        });
+    }
+
+    pub fn has_given_typical(self) -> bool {
+        matches!(self.kind(), Kind::Symbol { is_typical_given: true, .. })
     }
 
     pub(super) fn typical(self) -> Option<i64> {

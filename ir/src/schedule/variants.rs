@@ -144,7 +144,8 @@ fn many(rows: Dim, cost: &CostModel) -> Sizes {
 /// The rows or columns, along `axes`, that a contraction's panels must serve: many, if a call may have many.
 pub fn most_of(axes: &[Var], cost: &CostModel) -> f64 {
     let rows = count(axes);
-    let sizes = if may_be_few(symbolic_part(rows)) { many(symbolic_part(rows), cost) } else { Vec::new() };
+    let mut sizes = if may_be_few(symbolic_part(rows)) { many(symbolic_part(rows), cost) } else { Vec::new() };
+    sizes.retain(|(symbol, _)| !symbol.has_given_typical());
     cost.assuming(sizes).size(rows)
 }
 
@@ -163,7 +164,7 @@ fn long_operands(maps: &[Map], cost: &CostModel) -> Sizes {
     let short = extents.into_iter().filter(|&extent| cost.size(extent) < LONG_OPERAND as f64);
     // A size that weights are tiled for stays as it is, or they would have too few tasks.
     let symbols = short.filter_map(Dim::as_var).filter(|&symbol| !rows.iter().any(|rows| rows.uses(symbol)));
-    symbols.map(|symbol| (symbol, LONG_OPERAND.into())).collect()
+    symbols.filter(|symbol| !symbol.has_given_typical()).map(|symbol| (symbol, LONG_OPERAND.into())).collect()
 }
 
 /// `maps`, in which a contraction of few rows reads from where it lies what it would have copied at run time.
