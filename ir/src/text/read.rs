@@ -37,7 +37,9 @@ pub fn read(text: &str, mut fill: impl FnMut(&str, DType, usize) -> Bytes) -> Re
 /// The printed graph does not say how the C interface sees a tensor.
 fn port(name: &str, storage: Tensor) -> Port {
     let element = Element { code: 0, bits: storage.dtype().bits(), name: "undefined" };
-    Port { name: name.into(), element, shape: storage.shape().to_vec(), storage, legend: None }
+    let shape = storage.shape().to_vec();
+    let presence = vec![1.into(); shape.len()];
+    Port { name: name.into(), element, reported_shape: shape.clone(), shape, presence, storage, legend: None }
 }
 
 impl Reader<'_> {
@@ -67,7 +69,7 @@ impl Reader<'_> {
             "check" => {
                 let holds = self.names.dim(&mut text)?;
                 text.expect_end()?;
-                Step::Check(Check { holds, message: "a check fails".into() })
+                Step::Check(Check { holds, message: crate::message!("a check fails") })
             }
             "bind" => {
                 let symbol = Var::size(text.word());

@@ -21,6 +21,7 @@ mod decisions;
 mod values;
 mod verifier;
 
+use aotc_ir::Tables;
 use case::Case;
 use std::{env, fs, path::Path, thread};
 
@@ -49,8 +50,8 @@ fn each_file_gives_what_it_expects() {
 
     let mut failures = 0;
     for path in paths {
-        // A thread of its own gives a case empty tables, and keeps its panic from hiding the other cases.
-        let verdict = thread::scope(|scope| scope.spawn(|| check(&path)).join());
+        // A thread of its own keeps a case's panic from hiding the other cases.
+        let verdict = thread::scope(|scope| scope.spawn(|| Tables::scope(|| check(&path))).join());
         if let Err(fault) = verdict.unwrap_or_else(|_| Err("it panics".into())) {
             println!("{}: {fault}\n", path.display());
             failures += 1;

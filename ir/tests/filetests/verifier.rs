@@ -2,7 +2,7 @@
 
 use crate::case::Case;
 use aotc_ir::{
-    Dot,
+    Dot, Tables,
     schedule::{Finish, Item, Kernel, Neighbours, RegisterTile, Schedule, Shape, Stage},
 };
 
@@ -38,14 +38,15 @@ t0: f64[8, 64] = input "x"
 t1: f64[8, 64] = asinh(t0[i0, i1])
 output "y" = t1"#;
 
-#[track_caller]
 fn is_rejected(graph: &str, cause: &str, damage: impl FnOnce(&mut Schedule)) {
-    let case = Case::new("passes schedule\ncpu x86-64-v3").unwrap();
-    let mut schedule = case.schedule(&case.read(graph).unwrap()).unwrap();
-    assert_eq!(schedule.verify(&case.machine), Ok(()));
-    damage(&mut schedule);
-    let message = schedule.verify(&case.machine).expect_err("the schedule is broken");
-    assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+    Tables::scope(|| {
+        let case = Case::new("passes schedule\ncpu x86-64-v3").unwrap();
+        let mut schedule = case.schedule(&case.read(graph).unwrap()).unwrap();
+        assert_eq!(schedule.verify(&case.machine), Ok(()));
+        damage(&mut schedule);
+        let message = schedule.verify(&case.machine).expect_err("the schedule is broken");
+        assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+    });
 }
 
 fn first_kernel(schedule: &mut Schedule) -> &mut Kernel {
@@ -92,7 +93,7 @@ fn loops_must_suit_their_formula() {
     is_rejected(PRODUCT, "has a contraction and no register tiles", shaped(Shape::Scalar));
 
     let case = Case::new("passes schedule\ncpu x86-64-v3").unwrap();
-    let foreign = *tile(&mut case.schedule(&case.read(PRODUCT).unwrap()).unwrap());
+    let foreign = Tables::scope(|| *tile(&mut case.schedule(&case.read(PRODUCT).unwrap()).unwrap()));
     is_rejected(NORM, "has register tiles and no contraction", shaped(Shape::Tiles(foreign, Finish::InRegisters)));
 }
 
