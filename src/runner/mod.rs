@@ -12,9 +12,16 @@ use crate::{Error, data::Array, naming, output, pipeline::Compiled, progress::Pr
 use aotc_loader::{Library, Tensor};
 use aotc_targets::{ObjectFormat, System};
 use std::{
+    cell::RefCell,
     path::{Path, PathBuf},
     process::Command,
 };
+use tempfile::TempDir;
+
+thread_local! {
+    /// Windows does not let a loaded DLL be removed, so its folder stays until the command's thread ends.
+    static LOADED_FOLDERS: RefCell<Vec<TempDir>> = const { RefCell::new(Vec::new()) };
+}
 
 /// The outputs for each set of inputs.
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
@@ -51,7 +58,11 @@ pub fn load(compiled: &Compiled, progress: &Progress) -> Result<Library, Error> 
     let path = folder.path().join(naming::default_output(compiled.target));
     output::write(compiled, &path, progress)?;
     let path = if compiled.target.object_format() == ObjectFormat::MachO { link_dylib(&path)? } else { path };
-    Ok(Library::open_with_prefix(path, &compiled.prefix.to_string())?)
+    let library = Library::open_with_prefix(path, &compiled.prefix.to_string())?;
+    if cfg!(windows) {
+        LOADED_FOLDERS.with_borrow_mut(|folders| folders.push(folder));
+    }
+    Ok(library)
 }
 
 /// Makes an archive into a library that macOS will load, which takes its own linker.
