@@ -103,23 +103,36 @@ impl Namesakes {
         pairs.filter(|&(a, b)| a < b && self.first(a) == self.first(b)).collect()
     }
 
-    /// Namesakes also meet if each is compared in the same way with one other size, as the caches of all
+    /// Namesakes also meet if each is compared in the same way with one other size or fixed at one, as the caches of all
     /// layers of a decoder are with its mask. The layers then share their code.
     fn pairs_through_a_third(&mut self, graph: &Builder, check: Dim, difference: Dim) -> Vec<(Var, Var)> {
-        let is_a_term = |var: Var| difference.terms().iter().any(|term| term.factors[..] == [Atom::Var(var)]);
-        let own: Vec<Var> =
-            difference.vars().iter().filter(|var| self.symbols.contains_key(var) && is_a_term(*var)).collect();
+        let own: Vec<Var> = difference
+            .vars()
+            .iter()
+            .filter(|var| self.symbols.contains_key(var) && stands_alone(*var, difference))
+            .collect();
         if own.is_empty() {
             return Vec::new();
         }
         let before = self.comparisons.insert(self.by_name(difference), (check, difference));
         let Some((_, earlier)) = before.filter(|&(check, _)| graph.is_checked(check)) else { return Vec::new() };
-        if !earlier.vars().iter().any(|var| difference.uses(var)) {
+        let is_demanded = check.terms().len() == 1 && equations(check).contains(&difference);
+        let is_fixed = is_demanded && difference.vars().iter().count() == 1;
+        if !is_fixed && !earlier.vars().iter().any(|var| difference.uses(var)) {
             return Vec::new();
         }
         let pairs = earlier.vars().iter().flat_map(|a| own.iter().map(move |&b| (a, b)));
         pairs.filter(|&(a, b)| !difference.uses(a) && !earlier.uses(b) && self.first(a) == self.first(b)).collect()
     }
+}
+
+/// Whether `var` is a term of `dim`, or a side of a minimum or maximum that is. In a product it could be made up for.
+fn stands_alone(var: Var, dim: Dim) -> bool {
+    dim.terms().iter().any(|term| match term.factors[..] {
+        [Atom::Var(own)] => own == var,
+        [Atom::Min(a, b) | Atom::Max(a, b)] => a.as_var() == Some(var) || b.as_var() == Some(var),
+        _ => false,
+    })
 }
 
 /// A size that is broadcast with its namesake is `n × min(n, 1)`, which is `n`.

@@ -59,9 +59,6 @@ impl Pairing<'_> {
         if self.pairs.iter().any(|other| other.output == pair.output) {
             return Some(format!("the output {:?} is state twice", output.name));
         }
-        if output.presence.iter().any(|presence| !presence.is(1)) {
-            return Some(format!("the rank of the output {:?} depends on the sizes", output.name));
-        }
         let typed = |port: &Port| format!("{:?}, which is {}[{}]", port.name, port.element.name, list(&port.shape));
         (!can_agree(input, output))
             .then(|| format!("the output {}, cannot be the input {}", typed(output), typed(input)))
@@ -104,7 +101,7 @@ fn starred<'a>(pattern: &str, name: &'a str) -> Option<&'a str> {
 
 /// What only a call can decide is checked in that call.
 fn can_agree(input: &Port, output: &Port) -> bool {
-    let certain_axes = output.shape.len();
+    let certain_axes = output.presence.iter().filter(|presence| presence.is(1)).count();
     let rank = input.shape.len();
     if input.element != output.element || !(certain_axes..=output.shape.len()).contains(&rank) {
         return false;

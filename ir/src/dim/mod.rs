@@ -135,6 +135,11 @@ impl Dim {
             }
             terms.push(term);
         }
+        Self::canonical(terms)
+    }
+
+    /// Not generic, so that the sort is compiled once.
+    fn canonical(mut terms: Terms) -> Self {
         terms.sort_by(|a, b| a.factors.cmp(&b.factors));
         terms.dedup_by(|next, kept| {
             let alike = next.factors == kept.factors;

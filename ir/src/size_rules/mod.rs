@@ -58,10 +58,11 @@ impl SizeRules {
         Self { sizes, equations, sources: sources.into_sizes() }
     }
 
-    /// Each rule as a sentence.
+    /// Each rule as a sentence. Sizes that share a name often share a rule, which is given once.
     pub fn sentences(&self) -> Vec<String> {
         let equations = self.equations.iter().map(|(left, right)| format!("{left} must equal {right}"));
-        self.sizes.iter().map(SizeRule::to_string).chain(equations).collect()
+        let mut seen = std::collections::BTreeSet::new();
+        self.sizes.iter().map(SizeRule::to_string).chain(equations).filter(|rule| seen.insert(rule.clone())).collect()
     }
 }
 
