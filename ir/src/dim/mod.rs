@@ -364,6 +364,12 @@ impl Dim {
         self.constant().unwrap_or_else(|| bounds::estimate(self))
     }
 
+    /// Like [`Dim::estimate`], where no size is 1. What would be repeated along a batch then shows.
+    pub(crate) fn plural_estimate(self) -> f64 {
+        let plural = |var: Var| if var.is_index() { 0 } else { Dim::from(var).estimate().max(2) };
+        self.evaluate(&plural).max(1) as f64
+    }
+
     pub fn smaller(self, other: impl Into<Dim>) -> Dim {
         let other = other.into();
         self.ordered(other).map_or_else(|| Atom::Min(self.min(other), self.max(other)).into(), |(low, _)| low)

@@ -32,9 +32,9 @@ impl Inlining {
     /// `host` is the formula of `reader`, which is one of so many `readers`.
     pub fn new(tensor: Tensor, reader: Tensor, host: Expr, readers: usize, is_same_region: bool) -> Self {
         let body = tensor.body().expect("a map has a formula");
-        let sites = sites(host, tensor, reader.estimated_count());
+        let sites = sites(host, tensor, elements(reader));
         let evaluations: f64 = sites.iter().map(|site| site.evaluations).sum();
-        let is_only_use = readers == 1 && is_same_region && evaluations <= tensor.estimated_count();
+        let is_only_use = readers == 1 && is_same_region && evaluations <= elements(tensor);
         Self { tensor, body, host, sites, is_same_region, is_only_use }
     }
 
@@ -83,6 +83,10 @@ impl Inlining {
         let runs_once = self.is_only_use && self.sites.len() == 1 && !site.is_conditional;
         runs_once && !self.host.has_reduction() && keeps_columns(self.tensor, site)
     }
+}
+
+fn elements(tensor: Tensor) -> f64 {
+    tensor.shape().iter().map(|extent| extent.plural_estimate()).product()
 }
 
 /// Whether an index is fixed, or follows one axis exactly.

@@ -34,7 +34,7 @@ pub fn sites(formula: Expr, tensor: Tensor, count: f64) -> Vec<Site> {
             Node::Load(source, index) if source == tensor => found.push(Site { index, ..site }),
             Node::Reduce(op, vars, body) => {
                 let evaluations =
-                    site.evaluations * vars.iter().map(|var| var.extent().estimate().max(1) as f64).product::<f64>();
+                    site.evaluations * vars.iter().map(|var| var.extent().plural_estimate()).product::<f64>();
                 let reduced = |is_reused_factor: bool| Site {
                     evaluations,
                     reduction: Some(vars.clone()),
