@@ -11,7 +11,7 @@ use crate::{
 };
 use aotc_ir::{
     Dim, Tables, budget,
-    graph::{Builder, Graph, Merged, Port, Result},
+    graph::{Graph, GraphBuilder, Merged, Port, Result},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -130,7 +130,7 @@ impl<'m> ModelPart<'m> {
     }
 
     fn begin(&self, shapes: InputShapes, ranks: Ranks) -> Result<Walk<'m>> {
-        let mut graph = Builder::default();
+        let mut graph = GraphBuilder::default();
         let mut inputs = Vec::new();
         let mut given = Vec::new();
         for (&Input { name, element, .. }, shape) in self.inputs.iter().zip(shapes.shapes) {

@@ -6,7 +6,7 @@
 use aotc_ir::{
     Dim, Expr, Node, Var,
     dim::{Atom, Term},
-    graph::{Builder, Result, Step},
+    graph::{GraphBuilder, Result, Step},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -50,12 +50,12 @@ impl Namesakes {
         self.exempt.insert(holds);
     }
 
-    pub fn have_all_met(&self, graph: &Builder) -> bool {
+    pub fn have_all_met(&self, graph: &GraphBuilder) -> bool {
         self.symbols.iter().all(|(&symbol, &(first, _))| graph.alias_of(symbol) == first)
     }
 
     /// Unifies the namesakes that meet in the current region's steps from `start` on. Says whether there were any.
-    pub fn unify_those_that_meet(&mut self, graph: &mut Builder, start: usize) -> Result<bool> {
+    pub fn unify_those_that_meet(&mut self, graph: &mut GraphBuilder, start: usize) -> Result<bool> {
         if self.symbols.is_empty() {
             return Ok(false);
         }
@@ -68,7 +68,7 @@ impl Namesakes {
         Ok(!pairs.is_empty())
     }
 
-    fn meetings(&mut self, graph: &Builder, start: usize) -> Vec<(Var, Var)> {
+    fn meetings(&mut self, graph: &GraphBuilder, start: usize) -> Vec<(Var, Var)> {
         let mut pairs = Vec::new();
         for step in &graph.steps()[start..] {
             match step {
@@ -105,7 +105,7 @@ impl Namesakes {
 
     /// Namesakes also meet if each is compared in the same way with one other size or fixed at one, as the caches of all
     /// layers of a decoder are with its mask. The layers then share their code.
-    fn pairs_through_a_third(&mut self, graph: &Builder, check: Dim, difference: Dim) -> Vec<(Var, Var)> {
+    fn pairs_through_a_third(&mut self, graph: &GraphBuilder, check: Dim, difference: Dim) -> Vec<(Var, Var)> {
         let own: Vec<Var> = difference
             .vars()
             .iter()

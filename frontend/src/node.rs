@@ -16,7 +16,7 @@ use crate::{
 use aotc_ir::{
     DType, Dim, Expr, Tensor, Var,
     dim::Message,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
     message, scalar,
 };
 use std::{cell::Cell, ops};
@@ -489,20 +489,20 @@ impl<'a, 'm> OnnxNode<'a, 'm> {
 }
 
 impl ops::Deref for OnnxNode<'_, '_> {
-    type Target = Builder;
-    fn deref(&self) -> &Builder {
+    type Target = GraphBuilder;
+    fn deref(&self) -> &GraphBuilder {
         &self.walker.state().graph
     }
 }
 
 impl ops::DerefMut for OnnxNode<'_, '_> {
-    fn deref_mut(&mut self) -> &mut Builder {
+    fn deref_mut(&mut self) -> &mut GraphBuilder {
         &mut self.walker.state_mut().graph
     }
 }
 
-impl AsMut<Builder> for OnnxNode<'_, '_> {
-    fn as_mut(&mut self) -> &mut Builder {
+impl AsMut<GraphBuilder> for OnnxNode<'_, '_> {
+    fn as_mut(&mut self) -> &mut GraphBuilder {
         self
     }
 }

@@ -6,7 +6,7 @@
 use crate::{ElementType, value::Value};
 use aotc_ir::{
     Binary, Dim, Expr, Tensor,
-    graph::{Builder, Result, replaced},
+    graph::{GraphBuilder, Result, replaced},
 };
 
 #[derive(Clone)]
@@ -75,12 +75,12 @@ impl Stack {
     }
 
     /// The items of these tensors and sequences, one after another.
-    pub fn of(graph: &mut Builder, values: &[Value]) -> Result<Self> {
+    pub fn of(graph: &mut GraphBuilder, values: &[Value]) -> Result<Self> {
         Self::join(graph, values, &Layout::common(values)?)
     }
 
     /// Like [`Stack::of`], in a layout that fits them.
-    pub fn join(graph: &mut Builder, values: &[Value], layout: &Layout) -> Result<Self> {
+    pub fn join(graph: &mut GraphBuilder, values: &[Value], layout: &Layout) -> Result<Self> {
         let mut parts = Vec::new();
         for value in values {
             parts.push(match value {
@@ -127,7 +127,7 @@ impl Stack {
     }
 
     /// The item at `position`, which must be below the length.
-    pub fn item(&self, graph: &mut Builder, position: Dim) -> Value {
+    pub fn item(&self, graph: &mut GraphBuilder, position: Dim) -> Value {
         let size =
             |axis: usize| self.sizes[axis].map_or(self.items.dim(axis + 1), |sizes| graph.size(sizes.at(&[position])));
         let shape: Vec<Dim> = (0..self.sizes.len()).map(size).collect();
@@ -135,7 +135,7 @@ impl Stack {
     }
 
     /// `length` items, of which the one at `at` is this stack's at `source(at)`.
-    pub fn rearranged(&self, graph: &mut Builder, length: Dim, source: impl Fn(Dim) -> Dim) -> Self {
+    pub fn rearranged(&self, graph: &mut GraphBuilder, length: Dim, source: impl Fn(Dim) -> Dim) -> Self {
         let mut pick =
             |x: Tensor| graph.map(&replaced(&x.shape(), 0, length), |at| x.at(&replaced(at, 0, source(at[0]))));
         Self {
@@ -146,7 +146,7 @@ impl Stack {
     }
 
     /// The items without padding on any axis but `except`. On those, their sizes must agree.
-    pub fn trimmed(&self, graph: &mut Builder, except: Option<usize>) -> Result<Tensor> {
+    pub fn trimmed(&self, graph: &mut GraphBuilder, except: Option<usize>) -> Result<Tensor> {
         let mut items = self.items;
         for (axis, sizes) in self.sizes.iter().enumerate().filter(|&(axis, _)| Some(axis) != except) {
             let Some(sizes) = sizes else { continue };

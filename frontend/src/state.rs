@@ -1,7 +1,7 @@
 //! What an import has built and found so far.
 
 use crate::{Blocker, Model, namesakes::Namesakes};
-use aotc_ir::{Dim, graph::Builder};
+use aotc_ir::{Dim, graph::GraphBuilder};
 
 /// What to do where a size decides a rank.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum Ranks {
 
 pub struct ImportState<'m> {
     pub model: &'m Model,
-    pub graph: Builder,
+    pub graph: GraphBuilder,
     pub blockers: Vec<Blocker>,
     /// The iteration's number in each loop around the current node, outermost first.
     pub iterations: Vec<Dim>,
@@ -24,7 +24,7 @@ pub struct ImportState<'m> {
 }
 
 impl<'m> ImportState<'m> {
-    pub fn new(model: &'m Model, graph: Builder, namesakes: Namesakes, ranks: Ranks) -> Self {
+    pub fn new(model: &'m Model, graph: GraphBuilder, namesakes: Namesakes, ranks: Ranks) -> Self {
         Self { model, graph, blockers: Vec::new(), iterations: Vec::new(), namesakes, ranks, has_met_cases: false }
     }
 }

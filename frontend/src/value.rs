@@ -3,7 +3,7 @@
 use crate::{ElementType, RawTensor};
 use aotc_ir::{
     Dim, Expr, Tensor,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
     metadata::Legend,
 };
 
@@ -31,7 +31,7 @@ impl Value {
         Self::Tensor(tensor, ElementType::native(tensor.dtype()))
     }
 
-    pub fn constant(graph: &mut Builder, raw: RawTensor) -> Self {
+    pub fn constant(graph: &mut GraphBuilder, raw: RawTensor) -> Self {
         let shape: Vec<Dim> = raw.shape.iter().map(|&extent| extent.into()).collect();
         let (dtype, stored) = raw.element.storage(&shape);
         let storage =
@@ -44,7 +44,7 @@ impl Value {
     }
 
     /// The value as the current region sees it: without the cases that cannot occur there, and in its symbols.
-    pub fn here(&self, graph: &mut Builder) -> Self {
+    pub fn here(&self, graph: &mut GraphBuilder) -> Self {
         match self {
             Self::Tensor(tensor, element) => Self::Tensor(graph.with_aliases(*tensor), *element),
             Self::Sequence(items) => Self::Sequence(items.iter().map(|item| item.here(graph)).collect()),
@@ -62,7 +62,7 @@ impl Value {
 
     /// The value with one rank, for a place that cannot take several: `wanted` if a case has that, else the
     /// usual one. Other ranks fail at run time.
-    pub fn with_one_rank(self, graph: &mut Builder, wanted: Option<usize>) -> Result<Self> {
+    pub fn with_one_rank(self, graph: &mut GraphBuilder, wanted: Option<usize>) -> Result<Self> {
         let Self::Cases(mut cases, element) = self else { return Ok(self) };
         let rank = wanted.filter(|&rank| cases.iter().any(|(_, x)| x.rank() == rank)).unwrap_or(cases[0].1.rank());
         cases.retain(|(_, x)| x.rank() == rank);

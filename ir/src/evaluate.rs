@@ -43,7 +43,7 @@ pub(crate) fn steps(formula: Expr) -> f64 {
 }
 
 impl Evaluator {
-    /// See [`crate::graph::Builder::simplified`]. Loads that lead to run-time data stay as they are.
+    /// See [`crate::graph::GraphBuilder::simplified`]. Loads that lead to run-time data stay as they are.
     pub fn simplified(&mut self, value: Expr) -> Expr {
         if let Some(&known) = self.simplified.get(&value) {
             return known;

@@ -3,7 +3,7 @@
 use aotc_ir::{
     DType, Dim, Tables, Var,
     budget::{self, Exhausted},
-    graph::Builder,
+    graph::GraphBuilder,
 };
 
 #[test]
@@ -37,12 +37,12 @@ fn facts_stay_with_their_graph() {
     let _tables = Tables::open();
     let n = Dim::from(Var::size("n"));
     let is_known = || n.at_least(3).is(1);
-    let mut builder = Builder::default();
+    let mut builder = GraphBuilder::default();
     builder.input(DType::F32, &[n]);
     builder.require(n.at_least(5), String::new).unwrap();
     assert!(is_known());
 
-    let other = Builder::default();
+    let other = GraphBuilder::default();
     assert!(!is_known());
     drop(other);
     assert!(is_known());

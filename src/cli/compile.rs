@@ -22,7 +22,7 @@ pub struct Compile {
     output: Option<PathBuf>,
     /// Print a stage of the compilation instead of writing a library
     #[arg(long, value_name = "STAGE")]
-    emit: Option<Stage>,
+    emit: Option<Listing>,
     /// Show no progress and no summary
     #[arg(short, long)]
     quiet: bool,
@@ -31,7 +31,7 @@ pub struct Compile {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Stage {
+enum Listing {
     /// The tensor graph after fusion and layout
     Graph,
     /// That graph for Graphviz, with the model's nodes that each tensor comes from
@@ -86,19 +86,19 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
     Ok(String::new())
 }
 
-fn text(compiled: &Compiled, stage: Stage) -> Result<String, Error> {
+fn text(compiled: &Compiled, stage: Listing) -> Result<String, Error> {
     let module = &compiled.program.module;
     let target = compiled.target;
     match stage {
         _ if !compiled.levels.is_empty() => Err(Error::Usage("--emit prints one --cpu at a time".into())),
-        Stage::Graph => Ok(compiled.schedule.graph.to_string()),
-        Stage::Dot => Ok(dot::draw(&compiled.schedule.graph)),
-        Stage::Schedule => Ok(compiled.schedule.to_string()),
-        Stage::Loops => Ok(module.to_string()),
-        Stage::Clif | Stage::Asm if target.object_format() == ObjectFormat::Wasm => {
+        Listing::Graph => Ok(compiled.schedule.graph.to_string()),
+        Listing::Dot => Ok(dot::draw(&compiled.schedule.graph)),
+        Listing::Schedule => Ok(compiled.schedule.to_string()),
+        Listing::Loops => Ok(module.to_string()),
+        Listing::Clif | Listing::Asm if target.object_format() == ObjectFormat::Wasm => {
             Err(Error::Usage("wasm32 has no stage after loops".into()))
         }
-        Stage::Clif => aotc_codegen::clif_text(module, target).map_err(Error::internal),
-        Stage::Asm => aotc_codegen::assembly(module, target).map_err(Error::internal),
+        Listing::Clif => aotc_codegen::clif_text(module, target).map_err(Error::internal),
+        Listing::Asm => aotc_codegen::assembly(module, target).map_err(Error::internal),
     }
 }

@@ -237,7 +237,7 @@ impl Writer<'_> {
                 Builder::branch(self, holds, |this, _| this.block(&[], &kinds))
             }
             10..20 if self.depth < 4 => {
-                let count: _ = self.bounded(3);
+                let count = self.bounded(3);
                 let initial: Vec<Value> = kinds.iter().map(|&kind| self.pick(kind)).collect();
                 let body = |this: &mut Self, at: Value, carried: &[Value]| {
                     let yields = this.block(&[carried, &[at]].concat(), &[&kinds[..], &[Kind::Int]].concat());

@@ -3,7 +3,7 @@
 use crate::back_end::BackEnd;
 use aotc_frontend::proto::{AttributeProto, GraphProto, NodeProto, TensorProto, tensor_proto::DataType};
 use aotc_ir::interpret::Array;
-use aotc_test_onnx::messages::{self, DimParam, DimValue, floats, int, integers, node, untyped};
+use aotc_test_onnx::messages::{self, DimParam, DimValue, floats, int, integers, ints, node, untyped};
 use prost::Message;
 
 /// Of the magnitudes of a sum's terms. On these data, one running sum is ten to a hundred times further off.
@@ -46,6 +46,13 @@ fn sum(line: &[f64]) -> Vec<Wanted> {
 
 fn mean(line: &[f64]) -> Vec<Wanted> {
     sum(&Vec::from_iter(line.iter().map(|term| term / line.len() as f64)))
+}
+
+fn softmax(line: &[f64]) -> Vec<Wanted> {
+    let greatest = line.iter().copied().fold(f64::MIN, f64::max);
+    let total: f64 = line.iter().map(|x| (x - greatest).exp()).sum();
+    let shares = line.iter().map(|x| (x - greatest).exp() / total);
+    shares.map(|value| Wanted { value, most_error: SUM_TOLERANCE * value }).collect()
 }
 
 fn normalized(line: &[f64]) -> Vec<Wanted> {
@@ -188,6 +195,26 @@ fn statistics_behind_a_convolution() {
         trial.constant(floats("w", &[CHANNELS as i64, CHANNELS as i64, 1, 1], &weights));
         trial.step(node("Conv", "given, w", "x", &[]));
         image_statistics(trial, &values);
+    });
+}
+
+#[test]
+fn reductions_along_each_axis() {
+    const LENGTH: usize = 20011;
+    holds(17, |trial| {
+        for (axis, shape) in [[LENGTH, 2, 5], [2, LENGTH, 5], [2, 5, LENGTH]].iter().enumerate() {
+            let stride: usize = shape[axis + 1..].iter().product();
+            let line_of = |at: usize| at / (LENGTH * stride) * stride + at % stride;
+            let element = |at: usize| DATA[line_of(at) % DATA.len()](at / stride % LENGTH, LENGTH);
+            let values = Vec::from_iter((0..shape.iter().product()).map(element));
+            let wanted = |reference: Reference| along_lines(&values, LENGTH, stride, reference);
+            let x = format!("x{axis}");
+            trial.input(&x, shape, &values);
+            trial.constant(integers(&format!("axis{axis}"), &[axis as i64]));
+            trial.output("ReduceSum", &format!("{x}, axis{axis}"), &[], wanted(sum));
+            trial.output("ReduceMean", &x, &[ints("axes", &[axis as i64])], wanted(mean));
+            trial.output("Softmax", &x, &[int("axis", axis as i64)], wanted(softmax));
+        }
     });
 }
 

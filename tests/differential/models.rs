@@ -29,7 +29,7 @@ fn emulated_networks_agree_with_the_interpreter() {
         }
         let array = |tensor: &TensorProto| Array { shape: tensor.dims.clone(), bytes: tensor.raw_data().into() };
         let kind = |tensor: &TensorProto| tensor.data_type().try_into().unwrap();
-        let runs: _ = [inputs.iter().map(array).collect()];
+        let runs = [inputs.iter().map(array).collect()];
         let types: Vec<_> = outputs.iter().map(kind).collect();
         let [interpreted, emulated] =
             [BackEnd::Interpreted(Cpu::named("x86-64-v4+vnni")), BackEnd::Emulated(Cpu::named("x86-64-v4+vnni"))].map(

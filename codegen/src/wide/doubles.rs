@@ -1,7 +1,7 @@
 //! Operations that take or give `Doubles`.
 
 use super::{
-    Emitter, Source,
+    Source, WideEmitter,
     vector::{AND, EQUAL, Forms, LESS, LESS_OR_EQUAL, OR, UNORDERED, XOR, low_part},
 };
 use aotc_ir::{
@@ -30,7 +30,7 @@ fn forms(op: Binary) -> Forms {
     }
 }
 
-impl Emitter<'_> {
+impl WideEmitter<'_> {
     /// A vector in memory with these bits in every 64.
     pub(super) fn doubles_of(&mut self, bits: u64) -> MemoryOperand {
         self.lanes_of(|word| (bits >> (word % 2 * 32)) as u32)

@@ -1,12 +1,12 @@
 //! Conversions between `Floats` and the float16 in the low bits of `Ints`. The instructions want those side by side.
 
-use super::{Emitter, Source, vector::WIDEN_HALVES};
+use super::{Source, WideEmitter, vector::WIDEN_HALVES};
 use aotc_ir::loops::{Type, Value};
 use iced_x86::{Code::*, Instruction};
 
 const TO_NEAREST: u32 = 0;
 
-impl Emitter<'_> {
+impl WideEmitter<'_> {
     pub(super) fn half(&mut self, result: Value, a: Value) {
         let from = self.input(a);
         let to = self.output(result, &[a]);

@@ -28,7 +28,7 @@ const PARKING: u32 = 0;
 /// The function's own frame follows, and then the spill slots.
 const RESERVED_BYTES: u32 = 64;
 
-struct Emitter<'a> {
+struct WideEmitter<'a> {
     function: &'a Function,
     liveness: &'a Liveness<'a>,
     convention: CallingConvention,
@@ -47,9 +47,9 @@ struct Emitter<'a> {
 pub fn compile(function: &Function, convention: CallingConvention, data: SymbolId) -> MachineCode {
     let liveness = Liveness::new(function);
     // A first translation finds the values that need slots. The second decides everything alike.
-    let trial = Emitter::translate(function, &liveness, convention, vec![Option::None; function.types.len()], 0);
+    let trial = WideEmitter::translate(function, &liveness, convention, vec![Option::None; function.types.len()], 0);
     let (slots, frame_bytes) = assign_slots(function, &liveness, &trial.reloaded);
-    let emitter = Emitter::translate(function, &liveness, convention, slots, frame_bytes);
+    let emitter = WideEmitter::translate(function, &liveness, convention, slots, frame_bytes);
     let (bytes, references) = emitter.code.finish();
     let reference = |(offset, addend): (u32, i64)| Reference {
         offset: offset.into(),
@@ -89,7 +89,7 @@ fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> 
     (slots, frame_bytes)
 }
 
-impl<'a> Emitter<'a> {
+impl<'a> WideEmitter<'a> {
     fn translate(
         function: &'a Function,
         liveness: &'a Liveness,

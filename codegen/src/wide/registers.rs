@@ -4,7 +4,7 @@
 //! the victim is the one needed latest. A loop starts with the outer values that it uses most in the
 //! registers that its own values leave free. A register tile therefore never spills.
 
-use super::{Emitter, liveness};
+use super::{WideEmitter, liveness};
 use aotc_ir::loops::{Block, Op, Statement, Type, Value};
 use iced_x86::{Code::*, Instruction, MemoryOperand, Register, Register::*};
 
@@ -21,7 +21,7 @@ pub enum Source {
     Memory(MemoryOperand),
 }
 
-impl Emitter<'_> {
+impl WideEmitter<'_> {
     pub fn register(&self, number: usize) -> Register {
         GENERAL.get(number).copied().unwrap_or_else(|| self.pick(YMM0, ZMM0) + (number - GENERAL.len()) as u32)
     }

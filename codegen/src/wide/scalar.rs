@@ -1,6 +1,6 @@
 //! Operations whose result is an `Int`.
 
-use super::{Condition, Emitter, Source, vector::low_part};
+use super::{Condition, Source, WideEmitter, vector::low_part};
 use aotc_ir::{
     Binary, DType,
     loops::{Address, Op, Value},
@@ -22,7 +22,7 @@ impl Condition {
     }
 }
 
-impl Emitter<'_> {
+impl WideEmitter<'_> {
     /// Sets the flags, so that the condition that it gives holds if `value` is not 0.
     pub(super) fn test(&mut self, value: Value) -> Condition {
         if let Some(comparison) = self.definition(value).filter(|_| self.liveness.of(value).is_deferred) {

@@ -1,6 +1,6 @@
 //! Operations on vectors. Masks are vectors in both instruction sets; `k1` lives within one operation.
 
-use super::{Condition, Emitter, Source};
+use super::{Condition, Source, WideEmitter};
 use aotc_ir::{
     Binary, DType, Dot, Unary,
     loops::{Address, Op, Type, Value},
@@ -79,7 +79,7 @@ fn masked(instruction: Result<Instruction, IcedError>, zeroes_others: bool) -> R
     })
 }
 
-impl Emitter<'_> {
+impl WideEmitter<'_> {
     pub(super) fn form(&self, (avx2, avx512): Forms) -> Code {
         self.pick(avx2, avx512)
     }

@@ -11,7 +11,7 @@ pub(crate) use minifloat::{Direction, Minifloat, Rounding};
 
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
-    graph::{Builder, Element, Result},
+    graph::{Element, GraphBuilder, Result},
 };
 use aotc_loader::DType as Stored;
 use minifloat::{Specials, power_of_two};
@@ -175,7 +175,7 @@ impl ElementType {
     }
 
     /// The values in `storage`, as a tensor of `shape`.
-    pub(crate) fn decode(self, graph: &mut Builder, storage: Tensor, shape: &[Dim]) -> Tensor {
+    pub(crate) fn decode(self, graph: &mut GraphBuilder, storage: Tensor, shape: &[Dim]) -> Tensor {
         match self.format {
             Format::Native(_) => storage,
             _ if self.bits() >= 8 => graph.apply(storage, |pattern| self.value_of(pattern)),
@@ -188,7 +188,7 @@ impl ElementType {
     }
 
     /// The storage of `values`.
-    pub(crate) fn encode(self, graph: &mut Builder, values: Tensor) -> Tensor {
+    pub(crate) fn encode(self, graph: &mut GraphBuilder, values: Tensor) -> Tensor {
         if let Format::Native(_) = self.format {
             return values;
         }

@@ -5,7 +5,7 @@ pub use aotc_test_onnx::messages::*;
 use aotc_frontend::{Model, Options, import, proto::ModelProto};
 use aotc_ir::{
     Dim, Tables,
-    graph::{Builder, Graph},
+    graph::{Graph, GraphBuilder},
     scalar::{self, Bits},
 };
 use prost::Message;
@@ -47,7 +47,7 @@ pub fn assert_refused(model: &ModelProto, cause: &str) {
 pub fn output_bits(graph: &Graph) -> Vec<Bits> {
     let stored = graph.outputs[0].storage;
     let body = stored.body().expect("an output is a map");
-    let mut builder = Builder::default();
+    let mut builder = GraphBuilder::default();
     let formula = |at: &[Dim]| body.substitute(&stored.axes().into_iter().zip(at.iter().copied()).collect::<Vec<_>>());
     let output = builder.map(&stored.shape(), formula);
     builder.constant_elements(output).expect("the output is a constant")

@@ -54,7 +54,7 @@ pub(super) struct Region {
     aliases: FxHashMap<Var, Var>,
 }
 
-pub struct Builder {
+pub struct GraphBuilder {
     pub(super) regions: Vec<Region>,
     /// Symbols that take several values in one run, so that no fact about them lasts.
     pub(super) changing: FxHashSet<Var>,
@@ -63,11 +63,11 @@ pub struct Builder {
     evaluator: Evaluator,
     symbols: usize,
     facts: Facts,
-    /// How often [`Builder::require`] has failed, which tells sizes that cannot fit from other errors.
+    /// How often [`GraphBuilder::require`] has failed, which tells sizes that cannot fit from other errors.
     pub contradictions: usize,
 }
 
-impl Default for Builder {
+impl Default for GraphBuilder {
     fn default() -> Self {
         Self {
             regions: vec![Region::default()],
@@ -82,7 +82,7 @@ impl Default for Builder {
     }
 }
 
-impl Builder {
+impl GraphBuilder {
     /// Names the node that the following steps and run-time messages belong to.
     pub fn set_origin(&mut self, node: &str) {
         self.origin = Rc::new([node.into()]);
@@ -239,7 +239,7 @@ impl Builder {
         self.regions.last_mut().expect("a region is open").excluded.push(condition);
     }
 
-    /// Whether `condition` may hold here, as far as [`Builder::exclude`] has been told.
+    /// Whether `condition` may hold here, as far as [`GraphBuilder::exclude`] has been told.
     pub fn is_possible(&self, condition: Dim) -> bool {
         let mut excluded = self.regions.iter().flat_map(|region| &region.excluded);
         !condition.is(0) && !excluded.any(|excluded| condition.and(excluded.not()).is(0))
@@ -262,7 +262,7 @@ impl Builder {
         older.map_or(var, |&older| self.alias_of(older))
     }
 
-    /// `x`, with its shape and its index arithmetic written in the symbols that [`Builder::unify`] has kept.
+    /// `x`, with its shape and its index arithmetic written in the symbols that [`GraphBuilder::unify`] has kept.
     pub fn with_aliases(&mut self, x: Tensor) -> Tensor {
         if self.regions.iter().all(|region| region.aliases.is_empty()) {
             return x;
@@ -302,7 +302,7 @@ impl Builder {
         }
     }
 
-    /// Like [`Builder::integer`], for a value that cannot be negative, such as a count.
+    /// Like [`GraphBuilder::integer`], for a value that cannot be negative, such as a count.
     pub fn size(&mut self, value: Expr) -> Dim {
         self.bind(value, true)
     }
@@ -350,7 +350,7 @@ impl Builder {
             .collect())
     }
 
-    /// The elements of a small integer tensor, such as a shape, by [`Builder::integer`]. A short slice that
+    /// The elements of a small integer tensor, such as a shape, by [`GraphBuilder::integer`]. A short slice that
     /// the end of its source might have cut shorter must be whole.
     pub fn integers(&mut self, mut tensor: Tensor) -> Result<Vec<Dim>> {
         if let [length] = tensor.shape()[..]

@@ -1,6 +1,6 @@
 //! Views between the forms that one tensor has in several cases, which differ in their axes of size 1.
 
-use super::{Builder, Case};
+use super::{Case, GraphBuilder};
 use crate::{Dim, Expr, Tensor};
 
 /// One tensor that stands for all cases of another.
@@ -10,7 +10,7 @@ pub struct Merged {
     pub presence: Vec<Dim>,
 }
 
-impl Builder {
+impl GraphBuilder {
     /// `x` with another `shape`. Its axis `i` is axis `axes[i]` of that, or is read at 0.
     pub fn view(&mut self, x: Tensor, shape: &[Dim], axes: &[Option<usize>]) -> Tensor {
         self.map(shape, |at| x.at(&Vec::from_iter(axes.iter().map(|axis| axis.map_or(0.into(), |axis| at[axis])))))

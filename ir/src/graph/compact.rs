@@ -1,6 +1,6 @@
 //! Finding the positions at which a condition holds, many at a time.
 
-use super::{Builder, RoutineBuilder, builder::Key};
+use super::{GraphBuilder, RoutineBuilder, builder::Key};
 use crate::{DType, Definition, Dim, Expr, Tensor};
 use std::rc::Rc;
 
@@ -49,7 +49,7 @@ impl RoutineBuilder {
     }
 }
 
-impl Builder {
+impl GraphBuilder {
     /// The positions at which a boolean vector is true, in order. Their number is a symbol, the same
     /// for the same vector, so tensors that are selected by one mask are known to agree in size.
     pub fn true_positions(&mut self, flags: Tensor) -> Tensor {

@@ -1,6 +1,6 @@
 //! Branches and loops. Values leave a region by being copied into cells.
 
-use super::{Assignment, Builder, Result, Step, builder::Region, replaced};
+use super::{Assignment, GraphBuilder, Result, Step, builder::Region, replaced};
 use crate::{DType, Definition, Dim, Expr, Node, Tensor, Var, dim::Message};
 
 /// The steps of one side of a branch, and what it gives.
@@ -46,8 +46,8 @@ fn append(row: Tensor, cell: Tensor, owned: &[Var]) -> Step {
     Step::Append(append)
 }
 
-impl Builder {
-    /// Opens a region. Every call is matched by [`Builder::close_branch`], even after an error.
+impl GraphBuilder {
+    /// Opens a region. Every call is matched by [`GraphBuilder::close_branch`], even after an error.
     pub fn open_branch(&mut self) {
         self.regions.push(Region::default());
     }
@@ -95,7 +95,7 @@ impl Builder {
     ///
     /// `body` gets the `context` that holds this builder, and the current state. It is called again
     /// with more symbolic extents until the state's shapes are the same before and after it.
-    pub fn repeat<C: AsMut<Builder>>(
+    pub fn repeat<C: AsMut<GraphBuilder>>(
         context: &mut C,
         enter: Tensor,
         initial: &[Tensor],
@@ -224,8 +224,8 @@ impl Builder {
     }
 }
 
-impl AsMut<Builder> for Builder {
-    fn as_mut(&mut self) -> &mut Builder {
+impl AsMut<GraphBuilder> for GraphBuilder {
+    fn as_mut(&mut self) -> &mut GraphBuilder {
         self
     }
 }

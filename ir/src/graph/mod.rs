@@ -15,11 +15,11 @@ mod sort;
 mod verify;
 mod views;
 
-pub use builder::{Builder, Error, Result};
+pub use builder::{Error, GraphBuilder, Result};
 pub use cases::Merged;
 pub use control::{Branch, LoopBody, LoopResults};
 pub use equivalence::Case;
-pub use routine::{INTERNAL, Routine, RoutineBuilder, Statement, Variable, Write};
+pub use routine::{INTERNAL, Routine, RoutineBuilder, RoutineStatement, Variable, Write};
 pub use sort::{MOST_SORTED, Precedes, SortList};
 pub use views::replaced;
 

@@ -1,6 +1,6 @@
 //! The graph as text. Tensors are numbered in order of appearance, so dumps are stable.
 
-use super::{Graph, Statement, Step};
+use super::{Graph, RoutineStatement, Step};
 use crate::{Expr, Tensor, expr::list};
 use rustc_hash::FxHashMap;
 use std::fmt::{self, Write};
@@ -81,25 +81,25 @@ impl Printer {
         self.line(format_args!("{place} = {value}"));
     }
 
-    fn statement(&mut self, statement: &Statement) {
+    fn statement(&mut self, statement: &RoutineStatement) {
         let (heading, body) = match statement {
-            Statement::Store(write) => return self.write(write),
-            Statement::Map(var, writes) => {
+            RoutineStatement::Store(write) => return self.write(write),
+            RoutineStatement::Map(var, writes) => {
                 return self.nested(format!("map {var} < {}", var.extent()), writes, Self::write);
             }
-            Statement::Index(var, position) => {
+            RoutineStatement::Index(var, position) => {
                 let position = self.formula(*position);
                 return self.line(format_args!("index {var} = {position}"));
             }
-            Statement::For(var, body) => (format!("for {var} < {}", var.extent()), body),
-            Statement::While(holds, body) => (format!("while {}", self.formula(*holds)), body),
-            Statement::If(holds, then, _) => (format!("if {}", self.formula(*holds)), then),
-            Statement::Lookup { var, position, body, .. } => {
+            RoutineStatement::For(var, body) => (format!("for {var} < {}", var.extent()), body),
+            RoutineStatement::While(holds, body) => (format!("while {}", self.formula(*holds)), body),
+            RoutineStatement::If(holds, then, _) => (format!("if {}", self.formula(*holds)), then),
+            RoutineStatement::Lookup { var, position, body, .. } => {
                 (format!("lookup {var} = {}", self.formula(*position)), body)
             }
         };
         self.nested(heading, body, Self::statement);
-        if let Statement::If(_, _, otherwise) = statement
+        if let RoutineStatement::If(_, _, otherwise) = statement
             && !otherwise.is_empty()
         {
             self.nested("else".into(), otherwise, Self::statement);

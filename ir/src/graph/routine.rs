@@ -1,9 +1,9 @@
 //! Routines: statements in order, for what no formula per element can express.
 //!
 //! Scatter, running sums, sorting and non-maximum suppression are routines. One is run once for each
-//! of its independent *tasks*, which threads share, and its [`Statement::Map`]s and reductions are vectorized.
+//! of its independent *tasks*, which threads share, and its [`RoutineStatement::Map`]s and reductions are vectorized.
 
-use super::{Builder, Step};
+use super::{GraphBuilder, Step};
 use crate::{DType, Definition, Dim, Expr, Node, Operand, Tensor, Var};
 use std::{mem, rc::Rc};
 
@@ -16,7 +16,7 @@ pub struct Routine {
     pub task: Var,
     /// Memory that each task has to itself, and writes before it reads. One without axes is a [`Variable`].
     pub locals: Vec<Tensor>,
-    pub body: Vec<Statement>,
+    pub body: Vec<RoutineStatement>,
     pub origin: Rc<str>,
 }
 
@@ -29,22 +29,22 @@ pub struct Write {
 
 /// A load in a statement sees every earlier store.
 #[derive(Clone)]
-pub enum Statement {
+pub enum RoutineStatement {
     Store(Write),
     /// Makes the writes for every value of the index at once. For each, all values are computed before
     /// any is stored, and none reads or writes what is written for another.
     Map(Var, Vec<Write>),
     /// Gives the index a value for the rest of the block. Like a load's index, it must lie in range, and is not checked.
     Index(Var, Expr),
-    For(Var, Vec<Statement>),
-    While(Expr, Vec<Statement>),
-    If(Expr, Vec<Statement>, Vec<Statement>),
+    For(Var, Vec<RoutineStatement>),
+    While(Expr, Vec<RoutineStatement>),
+    If(Expr, Vec<RoutineStatement>, Vec<RoutineStatement>),
     /// Like [`crate::Node::Lookup`]. The position is read once, before the body.
     Lookup {
         var: Var,
         position: Expr,
         fault: Rc<str>,
-        body: Vec<Statement>,
+        body: Vec<RoutineStatement>,
     },
 }
 
@@ -67,10 +67,10 @@ impl Write {
     }
 }
 
-impl Statement {
+impl RoutineStatement {
     /// The same statement with `change` applied to every formula.
     fn map(&self, change: &mut impl FnMut(Expr) -> Expr) -> Self {
-        fn each(body: &[Statement], change: &mut impl FnMut(Expr) -> Expr) -> Vec<Statement> {
+        fn each(body: &[RoutineStatement], change: &mut impl FnMut(Expr) -> Expr) -> Vec<RoutineStatement> {
             body.iter().map(|statement| statement.map(change)).collect()
         }
         match self {
@@ -87,7 +87,7 @@ impl Statement {
     }
 
     /// Calls `visit` on this statement and on every statement nested in it.
-    pub fn walk(&self, visit: &mut impl FnMut(&Statement)) {
+    pub fn walk(&self, visit: &mut impl FnMut(&RoutineStatement)) {
         visit(self);
         match self {
             Self::Store(..) | Self::Map(..) | Self::Index(..) => {}
@@ -132,7 +132,7 @@ impl Routine {
 
     /// Every tensor of the graph that is written.
     pub fn written(&self) -> Vec<Tensor> {
-        self.body.iter().flat_map(Statement::written).filter(|tensor| !self.locals.contains(tensor)).collect()
+        self.body.iter().flat_map(RoutineStatement::written).filter(|tensor| !self.locals.contains(tensor)).collect()
     }
 }
 
@@ -149,12 +149,12 @@ impl Variable {
 
 #[derive(Default)]
 pub struct RoutineBuilder {
-    statements: Vec<Statement>,
+    statements: Vec<RoutineStatement>,
     locals: Vec<Tensor>,
 }
 
 impl RoutineBuilder {
-    fn block(&mut self, body: impl FnOnce(&mut Self)) -> Vec<Statement> {
+    fn block(&mut self, body: impl FnOnce(&mut Self)) -> Vec<RoutineStatement> {
         let outer = mem::take(&mut self.statements);
         body(self);
         mem::replace(&mut self.statements, outer)
@@ -186,19 +186,19 @@ impl RoutineBuilder {
         self.set(variable, variable.get() + amount);
     }
 
-    /// Writes one element of a local tensor, or of one from [`Builder::pin`] or [`Builder::blank`].
+    /// Writes one element of a local tensor, or of one from [`GraphBuilder::pin`] or [`GraphBuilder::blank`].
     pub fn store(&mut self, tensor: Tensor, index: &[Dim], value: Expr) {
         self.write(Write::new(tensor, index, value));
     }
 
     pub fn write(&mut self, write: Write) {
-        self.statements.push(Statement::Store(write));
+        self.statements.push(RoutineStatement::Store(write));
     }
 
-    /// See [`Statement::Map`].
+    /// See [`RoutineStatement::Map`].
     pub fn map(&mut self, extent: Dim, writes: impl FnOnce(Dim) -> Vec<Write>) {
         let var = Var::index("j", extent);
-        self.statements.push(Statement::Map(var, writes(var.into())));
+        self.statements.push(RoutineStatement::Map(var, writes(var.into())));
     }
 
     /// Runs `body` for each index of `extents`, in row-major order.
@@ -206,12 +206,12 @@ impl RoutineBuilder {
         let vars: Vec<Var> = extents.iter().map(|&extent| Var::index("j", extent)).collect();
         let index: Vec<Dim> = vars.iter().map(|&var| var.into()).collect();
         let innermost = self.block(|inner| body(inner, &index));
-        self.statements.extend(vars.iter().rev().fold(innermost, |nest, &var| vec![Statement::For(var, nest)]));
+        self.statements.extend(vars.iter().rev().fold(innermost, |nest, &var| vec![RoutineStatement::For(var, nest)]));
     }
 
     pub fn repeat_while(&mut self, holds: Expr, body: impl FnOnce(&mut Self)) {
         let body = self.block(body);
-        self.statements.push(Statement::While(holds, body));
+        self.statements.push(RoutineStatement::While(holds, body));
     }
 
     pub fn when(&mut self, holds: Expr, then: impl FnOnce(&mut Self)) {
@@ -221,13 +221,13 @@ impl RoutineBuilder {
     pub fn either(&mut self, holds: Expr, then: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
         let then = self.block(then);
         let otherwise = self.block(otherwise);
-        self.statements.push(Statement::If(holds, then, otherwise));
+        self.statements.push(RoutineStatement::If(holds, then, otherwise));
     }
 
     /// The value that an integer has now, as an index. The routine must keep it below `extent` whatever the data is.
     pub fn index(&mut self, position: Expr, extent: Dim) -> Dim {
         let var = Var::index("at", extent);
-        self.statements.push(Statement::Index(var, position.cast(DType::I64)));
+        self.statements.push(RoutineStatement::Index(var, position.cast(DType::I64)));
         var.into()
     }
 
@@ -238,11 +238,16 @@ impl RoutineBuilder {
         }
         let var = Var::index("at", extent);
         let body = self.block(|inner| body(inner, var.into()));
-        self.statements.push(Statement::Lookup { var, position: position.cast(DType::I64), fault: fault.into(), body });
+        self.statements.push(RoutineStatement::Lookup {
+            var,
+            position: position.cast(DType::I64),
+            fault: fault.into(),
+            body,
+        });
     }
 }
 
-impl Builder {
+impl GraphBuilder {
     /// Memory for a routine to update.
     pub fn zeros(&mut self, dtype: DType, shape: &[Dim]) -> Tensor {
         let zeros = self.map(shape, |_| Expr::int(dtype, 0));
@@ -261,7 +266,7 @@ impl Builder {
         self.routine_for_each(&[], |r, _| body(r));
     }
 
-    /// Like [`Builder::routine`], with a task for each index of `batch`.
+    /// Like [`GraphBuilder::routine`], with a task for each index of `batch`.
     pub fn routine_for_each(&mut self, batch: &[Dim], body: impl FnOnce(&mut RoutineBuilder, &[Dim])) {
         let origin = self.message("").trim_end_matches(": ").into();
         let task = Var::index("task", Dim::product(batch));

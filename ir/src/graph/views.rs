@@ -1,12 +1,12 @@
 //! Views, broadcasting, gathers and reductions: the vocabulary that operators are written in.
 
-use super::{Builder, Result};
+use super::{GraphBuilder, Result};
 use crate::{Binary, DType, Dim, Expr, Tensor, expr::list};
 use std::collections::BTreeSet;
 
 const MOST_JOINT_EXTENTS: usize = 16;
 
-impl Builder {
+impl GraphBuilder {
     /// The shape that all of `shapes` broadcast to, as in numpy.
     pub fn broadcast_shape(&mut self, shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
         let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);

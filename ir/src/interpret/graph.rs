@@ -6,7 +6,7 @@ use super::{Array, Result, Stop, input_sizes, undefined};
 use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
     dim::Atom,
-    graph::{Assignment, Graph, Routine, Statement, Step, Write},
+    graph::{Assignment, Graph, Routine, RoutineStatement, Step, Write},
     scalar::{self, Bits},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -335,19 +335,19 @@ impl State {
         }))
     }
 
-    fn statements(&mut self, statements: &[Statement]) -> Result<Computation<()>> {
+    fn statements(&mut self, statements: &[RoutineStatement]) -> Result<Computation<()>> {
         let all: Vec<_> = statements.iter().map(|statement| self.statement(statement)).collect::<Result<_>>()?;
         Ok(Rc::new(move || all.iter().try_for_each(|statement| statement())))
     }
 
-    fn statement(&mut self, statement: &Statement) -> Result<Computation<()>> {
+    fn statement(&mut self, statement: &RoutineStatement) -> Result<Computation<()>> {
         Ok(match statement {
-            Statement::Store(write) => {
+            RoutineStatement::Store(write) => {
                 let write = self.write(*write)?;
                 Rc::new(move || write().map(PendingWrite::perform))
             }
             // All is read before anything is written, which exposes a write that depends on another.
-            Statement::Map(var, writes) => {
+            RoutineStatement::Map(var, writes) => {
                 let loops = self.loops(&[*var]);
                 let writes: Vec<_> = writes.iter().map(|&write| self.write(write)).collect::<Result<_>>()?;
                 Rc::new(move || {
@@ -359,7 +359,7 @@ impl State {
                     Ok(())
                 })
             }
-            Statement::Index(var, position) => {
+            RoutineStatement::Index(var, position) => {
                 let variable = self.variable(*var);
                 let extent = self.integer(var.extent());
                 let position = self.formula(*position)?;
@@ -373,12 +373,12 @@ impl State {
                     }
                 })
             }
-            Statement::For(var, body) => {
+            RoutineStatement::For(var, body) => {
                 let loops = self.loops(&[*var]);
                 let body = self.statements(body)?;
                 Rc::new(move || for_each(&loops, &mut || body()))
             }
-            Statement::While(holds, body) => {
+            RoutineStatement::While(holds, body) => {
                 let holds = self.formula(*holds)?;
                 let body = self.statements(body)?;
                 Rc::new(move || {
@@ -388,13 +388,13 @@ impl State {
                     Ok(())
                 })
             }
-            Statement::If(holds, then, otherwise) => {
+            RoutineStatement::If(holds, then, otherwise) => {
                 let holds = self.formula(*holds)?;
                 let then = self.statements(then)?;
                 let otherwise = self.statements(otherwise)?;
                 Rc::new(move || if holds()? != 0 { then() } else { otherwise() })
             }
-            Statement::Lookup { var, position, fault, body } => {
+            RoutineStatement::Lookup { var, position, fault, body } => {
                 let body = self.statements(body)?;
                 self.lookup(*var, *position, fault.clone(), body)?
             }

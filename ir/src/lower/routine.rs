@@ -10,7 +10,7 @@ use super::{
 use crate::{
     DType, Dim, Expr, Machine, Tensor, Var,
     analysis::vectors::lane_bytes,
-    graph::{Routine, Statement, Write},
+    graph::{Routine, RoutineStatement, Write},
     loops::{self, Builder, FunctionId, Module, Value},
     program::ALIGNMENT,
 };
@@ -72,7 +72,8 @@ fn is_vector_code(routine: &Routine) -> bool {
     let formulas = routine.formulas();
     let mut has_lanes = formulas.iter().any(|formula| formula.has_reduction());
     for statement in &routine.body {
-        statement.walk(&mut |inner| has_lanes |= matches!(inner, Statement::Map(_, writes) if fits_lanes(writes)));
+        statement
+            .walk(&mut |inner| has_lanes |= matches!(inner, RoutineStatement::Map(_, writes) if fits_lanes(writes)));
     }
     // A result of 64 bits is no obstacle, since lanes never hold it.
     has_lanes && formulas.iter().all(|formula| has_narrow_lanes(formula.cast(DType::I32)))
@@ -95,7 +96,10 @@ fn flattened(routine: &Routine, prologue: &mut Prologue) -> Routine {
     prologue.symbols(routine.task.extent().vars().iter());
     for statement in &flat.body {
         statement.walk(&mut |statement| {
-            if let Statement::For(var, _) | Statement::Map(var, _) | Statement::Lookup { var, .. } = statement {
+            if let RoutineStatement::For(var, _)
+            | RoutineStatement::Map(var, _)
+            | RoutineStatement::Lookup { var, .. } = statement
+            {
                 prologue.symbols(var.extent().vars().iter());
             }
         });
@@ -104,7 +108,7 @@ fn flattened(routine: &Routine, prologue: &mut Prologue) -> Routine {
 }
 
 /// Writes the statements, and gives the variables after them.
-fn block(e: &mut Emitter, statements: &[Statement], before: &Variables) -> Variables {
+fn block(e: &mut Emitter, statements: &[RoutineStatement], before: &Variables) -> Variables {
     let mut variables = before.clone();
     statements.iter().for_each(|each| statement(e, each, &mut variables));
     variables
@@ -122,18 +126,18 @@ fn evaluate(e: &mut Emitter, formula: Expr, variables: &Variables) -> Value {
     with_variables(e, variables, |e| e.value(formula))
 }
 
-fn statement(e: &mut Emitter, statement: &Statement, variables: &mut Variables) {
+fn statement(e: &mut Emitter, statement: &RoutineStatement, variables: &mut Variables) {
     match statement {
-        Statement::Store(write) if write.tensor().rank() == 0 => {
+        RoutineStatement::Store(write) if write.tensor().rank() == 0 => {
             let value = evaluate(e, write.value, variables);
             variables.insert(write.tensor(), value);
         }
-        Statement::Store(write) => with_variables(e, variables, |e| perform(e, &[*write])),
-        Statement::Index(var, position) => {
+        RoutineStatement::Store(write) => with_variables(e, variables, |e| perform(e, &[*write])),
+        RoutineStatement::Index(var, position) => {
             let position = evaluate(e, *position, variables);
             e.bind(*var, position);
         }
-        Statement::Map(var, writes) => with_variables(e, variables, |e| map(e, *var, writes)),
+        RoutineStatement::Map(var, writes) => with_variables(e, variables, |e| map(e, *var, writes)),
         _ => {
             let written = statement.written();
             let changed = variables.keys().copied().filter(|variable| written.contains(variable)).collect();
@@ -160,16 +164,20 @@ impl Flow<'_> {
         variables
     }
 
-    fn block(&self, e: &mut Emitter, statements: &[Statement], values: &[Value]) -> Vec<Value> {
+    fn block(&self, e: &mut Emitter, statements: &[RoutineStatement], values: &[Value]) -> Vec<Value> {
         self.values(&block(e, statements, &self.with(values)))
     }
 
-    fn write(&self, e: &mut Emitter, statement: &Statement) -> Vec<Value> {
+    fn write(&self, e: &mut Emitter, statement: &RoutineStatement) -> Vec<Value> {
         let initial = self.values(self.before);
         match statement {
-            Statement::Store(_) | Statement::Map(..) | Statement::Index(..) => unreachable!("these have no block"),
-            Statement::For(var, body) => e.over(*var, false, &initial, |e, carried| self.block(e, body, carried)),
-            Statement::While(holds, body) => {
+            RoutineStatement::Store(_) | RoutineStatement::Map(..) | RoutineStatement::Index(..) => {
+                unreachable!("these have no block")
+            }
+            RoutineStatement::For(var, body) => {
+                e.over(*var, false, &initial, |e, carried| self.block(e, body, carried))
+            }
+            RoutineStatement::While(holds, body) => {
                 let enters = evaluate(e, *holds, self.before);
                 let iteration = |e: &mut Emitter, carried: &[Value]| {
                     let next = e.scoped(|e| self.block(e, body, carried));
@@ -181,11 +189,11 @@ impl Flow<'_> {
                     |e, enters| if enters { Builder::repeat(e, &initial, iteration) } else { initial.clone() },
                 )
             }
-            Statement::If(holds, then, otherwise) => {
+            RoutineStatement::If(holds, then, otherwise) => {
                 let holds = evaluate(e, *holds, self.before);
                 e.branch(holds, |e, taken| self.block(e, if taken { then } else { otherwise }, &initial))
             }
-            Statement::Lookup { var, position, fault, body } => {
+            RoutineStatement::Lookup { var, position, fault, body } => {
                 let position = evaluate(e, *position, self.before);
                 e.lookup(*var, position, fault, |e, is_inside| {
                     if is_inside {

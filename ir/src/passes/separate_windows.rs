@@ -22,7 +22,7 @@ pub fn separate_windows(graph: &Graph) -> Graph {
 
 /// `window`, which is evaluated for each value of `axes`, with as many of its taps taken apart as is faster.
 fn separated(window: Expr, axes: &[Var], output: &mut Output) -> Expr {
-    let Some(Slide { axis, at, tap }) = Slide::find(window, axes) else { return window };
+    let Some(OuterTap { axis, at, tap }) = OuterTap::find(window, axes) else { return window };
     let Node::Reduce(op, taps, term) = window.node() else { return window };
     let Node::Load(source, mut index) = term.without_cast().node() else { return window };
     let row = Var::index("u", source.dim(axis));
@@ -36,13 +36,13 @@ fn separated(window: Expr, axes: &[Var], output: &mut Output) -> Expr {
 }
 
 /// A window's outermost tap, and the map's axis `at` that it slides with along `axis` of the source.
-struct Slide {
+struct OuterTap {
     axis: usize,
     at: Var,
     tap: Var,
 }
 
-impl Slide {
+impl OuterTap {
     fn find(window: Expr, axes: &[Var]) -> Option<Self> {
         let Node::Reduce(_, taps, term) = window.node() else { return None };
         let Node::Load(_, index) = term.without_cast().node() else { return None };

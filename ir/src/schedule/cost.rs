@@ -15,7 +15,7 @@ pub struct CostModel {
 
 /// Where a contraction's packed operand comes from.
 #[derive(Clone, Copy)]
-pub enum Level {
+pub enum Supply {
     Cache,
     Memory,
 }
@@ -60,7 +60,7 @@ impl CostModel {
 
     /// One contiguous vector of a tensor, which is seldom in the first-level cache.
     pub fn vector_load(&self) -> f64 {
-        self.fetch(self.machine.vector_bytes() as f64, Level::Cache)
+        self.fetch(self.machine.vector_bytes() as f64, Supply::Cache)
     }
 
     /// One vector whose lanes lie `stride` elements apart, or anywhere.
@@ -74,9 +74,9 @@ impl CostModel {
         self.lanes() * if dtype == DType::F32 { cycles::TRANSPOSED_LANE } else { cycles::LANE }
     }
 
-    pub fn fetch(&self, bytes: f64, from: Level) -> f64 {
+    pub fn fetch(&self, bytes: f64, from: Supply) -> f64 {
         let speed = self.machine.speed;
-        bytes / if matches!(from, Level::Cache) { speed.l2_bytes_per_cycle } else { speed.memory_bytes_per_cycle }
+        bytes / if matches!(from, Supply::Cache) { speed.l2_bytes_per_cycle } else { speed.memory_bytes_per_cycle }
     }
 
     /// So many independent operations on vectors.
@@ -100,7 +100,7 @@ impl CostModel {
     }
 
     /// The rows that must share a packed operand before fetching it costs little.
-    pub fn rows_to_hide(&self, from: Level) -> f64 {
+    pub fn rows_to_hide(&self, from: Supply) -> f64 {
         WORK_PER_FETCH * self.fetch(self.machine.vector_bytes() as f64, from) / self.arithmetic(1.0)
     }
 

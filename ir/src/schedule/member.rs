@@ -2,7 +2,7 @@
 
 use super::{
     chooser::Chooser,
-    cost::{CostModel, Level},
+    cost::{CostModel, Supply},
     data::RegisterTile,
     register_tile::{self, vector_axis},
     sharing::Looped,
@@ -82,7 +82,7 @@ impl MapFacts {
             reduces_along_lanes: vector_axis(tensor)
                 .is_some_and(|inner| reduces_along_lanes(body, axes[inner], cost.machine.lanes)),
             extents: tensor.shape().iter().map(|&extent| cost.size(extent)).collect(),
-            cycles: cost.map(tensor, body).max(cost.fetch(streamed_bytes, Level::Memory)),
+            cycles: cost.map(tensor, body).max(cost.fetch(streamed_bytes, Supply::Memory)),
             product,
             case_axes: case_axes(&axes, body),
             wishes: vector_axis(tensor).map_or(Vec::new(), |inner| wishes(body, &axes[..inner], axes[inner], cost)),

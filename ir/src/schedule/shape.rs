@@ -18,11 +18,14 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 
-/// What has been chosen for each form, given its shape before and the sizes assumed.
+/// A form, the shape that it has so far, and the sizes that are assumed.
+type Question = (Form, Shape, Vec<(Var, Dim)>);
+
+/// What has been chosen before.
 #[derive(Default)]
 pub struct Shapes {
     stand_ins: StandIns,
-    chosen: FxHashMap<(Form, Shape, Vec<(Var, Dim)>), (Loops, &'static str)>,
+    chosen: FxHashMap<Question, (Loops, &'static str)>,
 }
 
 impl Shapes {

@@ -5,7 +5,7 @@
 
 use super::{
     chooser::Chooser,
-    cost::{CostModel, Level},
+    cost::{CostModel, Supply},
     data::{Finish, Kernel, Loops, Shape, Stage},
     member::Member,
     register_tile::vector_axis,
@@ -74,7 +74,7 @@ impl<'a> Tiling<'a> {
         tensors.dedup();
         tensors.retain(|&tensor| !self.members.iter().any(|member| member.is_local && member.map.tensor == tensor));
         let bytes: f64 = tensors.into_iter().map(|tensor| self.cost.bytes(tensor)).sum();
-        let from = if bytes > self.cost.machine.l2_bytes as f64 { Level::Memory } else { Level::Cache };
+        let from = if bytes > self.cost.machine.l2_bytes as f64 { Supply::Memory } else { Supply::Cache };
         self.cost.overlapped(self.arithmetic_cycles(), self.cost.fetch(bytes, from))
     }
 
@@ -112,9 +112,9 @@ impl<'a> Tiling<'a> {
         let packed_bytes: f64 = self.members.iter().map(|member| member.packed_bytes(&self.blocks)).sum();
         let wanted = if packed_bytes > self.cost.machine.l2_bytes as f64 / 2.0 {
             // Stages that share a kernel save traffic of their own, which pays for some of the operand's.
-            self.cost.rows_to_hide(Level::Memory).min(MANY_ROWS) / self.members.len().min(3) as f64
+            self.cost.rows_to_hide(Supply::Memory).min(MANY_ROWS) / self.members.len().min(3) as f64
         } else {
-            self.cost.rows_to_hide(Level::Cache)
+            self.cost.rows_to_hide(Supply::Cache)
         };
         self.members.iter().all(|member| member.rows(&self.blocks) >= wanted.min(member.rows(&whole)))
     }

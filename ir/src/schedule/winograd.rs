@@ -13,7 +13,7 @@
 
 use super::{
     chooser::Chooser,
-    cost::{CostModel, Level},
+    cost::{CostModel, Supply},
     data::Rewrite,
 };
 use crate::{
@@ -223,7 +223,7 @@ impl Convolution {
         let untiled = if tile.is_none() { UNTILED_FACTOR * size(self.filter) / cost.lanes() } else { f64::INFINITY };
         let arithmetic = cost.arithmetic(rows.max(4.0) * points * (steps + 4.0) * filter_vectors.min(untiled));
         let weight_bytes = points * steps * filter_vectors * cost.machine.vector_bytes() as f64;
-        let product = cost.overlapped(arithmetic, cost.fetch(weight_bytes, Level::Memory));
+        let product = cost.overlapped(arithmetic, cost.fetch(weight_bytes, Supply::Memory));
         let transformed = tile.map_or(0.0, |_| rows * points * (cost.vectors(size(self.channel)) + filter_vectors));
         size(self.group) * (product + transformed * WINOGRAD_TRANSFORM)
     }

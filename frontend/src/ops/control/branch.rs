@@ -11,7 +11,7 @@ use crate::{
 };
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
 };
 
 pub const OPERATORS: &[Operator] = &[op("If", r#if).limited(
@@ -33,7 +33,7 @@ fn r#if(n: &mut OnnxNode) -> Result<Outputs> {
 }
 
 /// The side that a condition on sizes takes, if only one is possible here.
-fn known_side(graph: &Builder, holds: Dim) -> Option<usize> {
+fn known_side(graph: &GraphBuilder, holds: Dim) -> Option<usize> {
     if !graph.is_possible(holds.not()) { Some(0) } else { (!graph.is_possible(holds)).then_some(1) }
 }
 

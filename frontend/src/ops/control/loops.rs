@@ -14,7 +14,7 @@ use crate::{
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
     dim::SYMBOL_LIMIT,
-    graph::{Builder, LoopBody, Result},
+    graph::{GraphBuilder, LoopBody, Result},
 };
 
 pub const OPERATORS: &[Operator] = &[
@@ -70,7 +70,7 @@ fn iterate<'a, 'm>(
         let mut is_widened = false;
         let mut is_counted = false;
         let mut items = Vec::new();
-        let results = Builder::repeat(n, goes_in, &[vec![counter], tensors(&start)].concat(), |n, cells| {
+        let results = GraphBuilder::repeat(n, goes_in, &[vec![counter], tensors(&start)].concat(), |n, cells| {
             let step = n.size(cells[0].at(&[]));
             let state = refilled(&start, &cells[1..]);
             // Stating the bound lets a slice at the step keep a fixed size.

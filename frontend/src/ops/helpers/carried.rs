@@ -6,7 +6,7 @@ use crate::{
 };
 use aotc_ir::{
     Tensor, Var,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
 };
 
 /// The tensors that these values consist of.
@@ -54,7 +54,7 @@ impl Forms {
         Self { layouts: Vec::new(), horizon: Var::size("horizon") }
     }
 
-    pub fn conform(&self, graph: &mut Builder, values: &[Value]) -> Result<Vec<Value>> {
+    pub fn conform(&self, graph: &mut GraphBuilder, values: &[Value]) -> Result<Vec<Value>> {
         let conform = |(position, value): (usize, &Value)| match self.layouts.get(position) {
             Some(Some(layout)) => Ok(Value::Stack(Stack::join(graph, std::slice::from_ref(value), layout)?)),
             _ => Ok(value.clone()),

@@ -17,7 +17,7 @@ use crate::{
 };
 use aotc_ir::{
     Dim, Expr, Tensor, Var,
-    graph::{Builder, Case, Check, Result, Step},
+    graph::{Case, Check, GraphBuilder, Result, Step},
 };
 use std::{cmp::Reverse, collections::VecDeque};
 
@@ -41,7 +41,7 @@ struct Group {
 type Results = Vec<Vec<(Dim, Tensor)>>;
 
 /// The ways in which the cases of these values can come together, the usual one first.
-pub fn joint_cases(graph: &Builder, values: &[Value]) -> Vec<Dim> {
+pub fn joint_cases(graph: &GraphBuilder, values: &[Value]) -> Vec<Dim> {
     let mut joint = vec![Dim::from(1)];
     for value in values {
         let Value::Cases(cases, _) = value else { continue };
@@ -173,7 +173,7 @@ impl Trial {
     }
 
     /// Adds its checks to the graph, for its own case alone.
-    fn adopt_checks(&self, graph: &mut Builder) {
+    fn adopt_checks(&self, graph: &mut GraphBuilder) {
         let in_its_case = |check: &Check| Check { holds: check.holds.or(self.when.not()), ..check.clone() };
         self.checks().for_each(|check| graph.adopt(&Step::Check(in_its_case(check))));
     }
@@ -199,13 +199,13 @@ impl Group {
         self.trials().fold(0.into(), |any: Dim, trial| any + trial.when)
     }
 
-    fn adopt(&self, graph: &mut Builder) {
+    fn adopt(&self, graph: &mut GraphBuilder) {
         self.others.iter().for_each(|other| other.adopt_checks(graph));
         self.lead.steps.iter().for_each(|step| graph.adopt(step));
     }
 
     /// Each case's view of `computed`, which are the lead's results. Cases with the lead's shape become one with it.
-    fn results(&self, graph: &mut Builder, computed: &[Tensor]) -> Results {
+    fn results(&self, graph: &mut GraphBuilder, computed: &[Tensor]) -> Results {
         let mut results: Results = computed.iter().map(|&x| vec![(self.lead.when, x)]).collect();
         for other in &self.others {
             for (cases, own) in results.iter_mut().zip(other.tensors()) {
@@ -226,7 +226,7 @@ impl Group {
 }
 
 /// The results of groups that compute nothing.
-fn views(graph: &mut Builder, groups: &[Group]) -> Results {
+fn views(graph: &mut GraphBuilder, groups: &[Group]) -> Results {
     let mut results = vec![Vec::new(); groups[0].lead.tensors().len()];
     for group in groups {
         group.trials().for_each(|trial| trial.adopt_checks(graph));
@@ -237,7 +237,7 @@ fn views(graph: &mut Builder, groups: &[Group]) -> Results {
 }
 
 /// The results of groups that each get a branch. Symbols from `horizon` on have no value outside theirs.
-fn in_branches(graph: &mut Builder, groups: &[Group], horizon: Var) -> Result<Results> {
+fn in_branches(graph: &mut GraphBuilder, groups: &[Group], horizon: Var) -> Result<Results> {
     let is_lasting = |extent: &Dim| extent.vars().iter().all(|var| var < horizon);
     let widest = |position: usize| {
         let tensors = groups.iter().map(|group| group.lead.tensors()[position]);
@@ -272,7 +272,7 @@ fn in_branches(graph: &mut Builder, groups: &[Group], horizon: Var) -> Result<Re
 }
 
 /// Computes the results of the group whose case it is, with axes of size 1 added to give them the ranks of `templates`.
-fn branches(graph: &mut Builder, groups: &[Group], templates: &[Vec<Dim>]) -> Result<Vec<Tensor>> {
+fn branches(graph: &mut GraphBuilder, groups: &[Group], templates: &[Vec<Dim>]) -> Result<Vec<Tensor>> {
     if let [group] = groups {
         group.adopt(graph);
         let widened = |(x, template): (Tensor, &Vec<Dim>)| graph.widened(x, group.when(), template);

@@ -74,7 +74,8 @@ pub fn scores(n: &mut OnnxNode, q: Tensor, k: Tensor, scale: Option<f64>) -> Ten
 
 /// y[b, h, i, d] = Σ p[b, h, i, j] × v[b, h / group, j, d]
 pub fn weighted_values(n: &mut OnnxNode, p: Tensor, v: Tensor) -> Tensor {
-    let (p, group) = (n.cast(p, v.dtype()), p.dim(1) / v.dim(1));
+    let group = p.dim(1) / v.dim(1);
+    let p = n.cast(p, v.dtype());
     n.map(&replaced(&p.shape(), 3, v.dim(3)), |at| {
         Expr::sum(&[p.dim(3)], |j| p.at(&replaced(at, 3, j[0])) * v.at(&[at[0], at[1] / group, j[0], at[3]]))
     })

@@ -8,7 +8,7 @@ use crate::{
 };
 use aotc_ir::{
     DType, Dim, Expr, Operand, Tensor,
-    graph::{Builder, LoopBody, Result, replaced},
+    graph::{GraphBuilder, LoopBody, Result, replaced},
 };
 
 pub const OPERATORS: &[Operator] =
@@ -71,7 +71,8 @@ impl Sequences {
 
     /// The state after token `t`, and what that token's queries read from it.
     fn step(&self, n: &mut OnnxNode, state: Tensor, t: Dim) -> (Tensor, Tensor) {
-        let (shape, now) = (state.shape(), |x: Tensor, at: &[Dim], feature: Dim| x.at(&[at[0], at[1], t, feature]));
+        let shape = state.shape();
+        let now = |x: Tensor, at: &[Dim], feature: Dim| x.at(&[at[0], at[1], t, feature]);
         let read = |n: &mut OnnxNode, by: Tensor, state: Tensor| {
             let group = by.dim(1) / shape[1];
             n.map(&[shape[0], by.dim(1), shape[3]], |at| {
@@ -102,7 +103,7 @@ fn linear_attention(n: &mut OnnxNode) -> Result<Outputs> {
     let initial =
         [n.scalar(Expr::index(0)), n.map(&shape, |at| past.map_or(Expr::float(DType::F32, 0.0), |past| past.at(at)))];
     let enter = n.scalar(Expr::condition(tokens.at_least(1)));
-    let results = Builder::repeat(n, enter, &initial, |n, carried| {
+    let results = GraphBuilder::repeat(n, enter, &initial, |n, carried| {
         let t = n.size(carried[0].at(&[]));
         let (state, output) = sequences.step(n, carried[1], t);
         let again = n.scalar(Expr::condition((t + 1).below(tokens)));

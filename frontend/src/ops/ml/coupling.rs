@@ -3,7 +3,7 @@
 use super::tables;
 use aotc_ir::{
     Binary, DType, Dim, Expr, Tensor,
-    graph::{Builder, Result, RoutineBuilder},
+    graph::{GraphBuilder, Result, RoutineBuilder},
     scalar::Bits,
 };
 
@@ -23,7 +23,7 @@ fn all_pairs(classes: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 impl Pairs {
-    pub fn new(graph: &mut Builder, classes: usize) -> Result<Self> {
+    pub fn new(graph: &mut GraphBuilder, classes: usize) -> Result<Self> {
         if classes < 2 {
             return Err("it must have at least two classes".into());
         }
@@ -51,7 +51,7 @@ impl Pairs {
 
 /// The second method of Wu, Lin and Weng (2004): the `p` that sums to 1 and minimizes `pᵀQp`.
 /// `first_wins` holds a probability for each row and pair.
-pub fn probabilities(graph: &mut Builder, first_wins: Tensor, pairs: &Pairs) -> Tensor {
+pub fn probabilities(graph: &mut GraphBuilder, first_wins: Tensor, pairs: &Pairs) -> Tensor {
     let rows = first_wins.dim(0);
     let classes = Dim::from(pairs.classes);
     let beats = graph.map(&[rows, classes, classes], |at| {

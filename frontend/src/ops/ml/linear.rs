@@ -12,7 +12,7 @@ use crate::{
 };
 use aotc_ir::{
     DType, Expr, Tensor,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
 };
 
 pub const OPERATORS: &[Operator] =
@@ -30,14 +30,14 @@ pub(super) fn require_features(n: &mut OnnxNode, x: Tensor, name: &str, length: 
 }
 
 /// The product of each row of `x` with each row of `weights`.
-pub(super) fn products(graph: &mut Builder, x: Tensor, weights: Tensor) -> Tensor {
+pub(super) fn products(graph: &mut GraphBuilder, x: Tensor, weights: Tensor) -> Tensor {
     graph.map(&[x.dim(0), weights.dim(0)], |at| {
         Expr::sum(&[weights.dim(1)], |k| x.at(&[at[0], k[0]]) * weights.at(&[at[1], k[0]]))
     })
 }
 
 /// `scores` with a constant added to each column.
-pub(super) fn shifted(graph: &mut Builder, scores: Tensor, offsets: &[f64]) -> Tensor {
+pub(super) fn shifted(graph: &mut GraphBuilder, scores: Tensor, offsets: &[f64]) -> Tensor {
     if offsets.is_empty() {
         return scores;
     }

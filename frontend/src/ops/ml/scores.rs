@@ -3,7 +3,7 @@
 use crate::node::OnnxNode;
 use aotc_ir::{
     Binary, DType, Expr, Operand, Tensor,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
 };
 use std::f64::consts::{PI, SQRT_2};
 
@@ -49,7 +49,7 @@ impl Transform {
         chosen(n, "post_transform", TRANSFORMS)
     }
 
-    pub fn apply(self, graph: &mut Builder, scores: Tensor) -> Tensor {
+    pub fn apply(self, graph: &mut GraphBuilder, scores: Tensor) -> Tensor {
         match self {
             Self::None => scores,
             Self::Probit => graph.apply(scores, probit),
@@ -64,16 +64,16 @@ impl Transform {
     }
 
     /// Both classes' scores from the second one's, which is a probability unless the transform makes it one.
-    pub fn of_probability(self, graph: &mut Builder, second: Tensor) -> Tensor {
+    pub fn of_probability(self, graph: &mut GraphBuilder, second: Tensor) -> Tensor {
         self.of_second(graph, second, |second| -second + 1.0)
     }
 
     /// Both classes' scores from the second one's, whose sign decides between them.
-    pub fn of_margin(self, graph: &mut Builder, second: Tensor) -> Tensor {
+    pub fn of_margin(self, graph: &mut GraphBuilder, second: Tensor) -> Tensor {
         self.of_second(graph, second, |second| -second)
     }
 
-    fn of_second(self, graph: &mut Builder, second: Tensor, first: fn(Expr) -> Expr) -> Tensor {
+    fn of_second(self, graph: &mut GraphBuilder, second: Tensor, first: fn(Expr) -> Expr) -> Tensor {
         let both = match self {
             Self::Logistic => beside(graph, second, |second| -second),
             Self::Probit => beside(graph, second, |second| -second + 1.0),
@@ -84,7 +84,7 @@ impl Transform {
 }
 
 /// Two columns: `first` of the first column of `scores`, and that column.
-fn beside(graph: &mut Builder, scores: Tensor, first: impl FnOnce(Expr) -> Expr) -> Tensor {
+fn beside(graph: &mut GraphBuilder, scores: Tensor, first: impl FnOnce(Expr) -> Expr) -> Tensor {
     graph.map(&[scores.dim(0), 2.into()], |at| {
         let score = scores.at(&[at[0], 0.into()]);
         Expr::condition(at[1].equals(0)).select(first(score), score)
@@ -92,7 +92,7 @@ fn beside(graph: &mut Builder, scores: Tensor, first: impl FnOnce(Expr) -> Expr)
 }
 
 /// `weight` gets a score and its exponential.
-fn softmax(graph: &mut Builder, scores: Tensor, weight: impl FnOnce(Expr, Expr) -> Expr) -> Tensor {
+fn softmax(graph: &mut GraphBuilder, scores: Tensor, weight: impl FnOnce(Expr, Expr) -> Expr) -> Tensor {
     let greatest = graph.reduce(Binary::Max, scores, &[1]);
     let weights =
         graph.map(&scores.shape(), |at| weight(scores.at(at), (scores.at(at) - greatest.broadcast_at(at)).exp()));
@@ -113,7 +113,7 @@ fn probit(probability: Expr) -> Expr {
 }
 
 /// For each row, the first column with the greatest score. NaN is least.
-pub fn best(graph: &mut Builder, scores: Tensor) -> Tensor {
+pub fn best(graph: &mut GraphBuilder, scores: Tensor) -> Tensor {
     let scores = graph.apply(scores, |score| score.is_nan().select(f64::NEG_INFINITY.like(score), score));
     let greatest = graph.reduce(Binary::Max, scores, &[1]);
     let columns = scores.dim(1);
@@ -126,6 +126,6 @@ pub fn best(graph: &mut Builder, scores: Tensor) -> Tensor {
 }
 
 /// For each row, whether the score in `column` exceeds `threshold`.
-pub fn exceeds(graph: &mut Builder, scores: Tensor, column: i64, threshold: f64) -> Tensor {
+pub fn exceeds(graph: &mut GraphBuilder, scores: Tensor, column: i64, threshold: f64) -> Tensor {
     graph.map(&[scores.dim(0)], |at| scores.at(&[at[0], column.into()]).greater(threshold))
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 use aotc_ir::{
     DType, Tensor,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
     metadata::Legend,
     scalar::Bits,
 };
@@ -61,7 +61,7 @@ impl Vocabulary {
     }
 
     /// `positions`, which refer to `labels`, as positions in this vocabulary.
-    pub fn adopt(&mut self, graph: &mut Builder, positions: Tensor, labels: &[String]) -> Tensor {
+    pub fn adopt(&mut self, graph: &mut GraphBuilder, positions: Tensor, labels: &[String]) -> Tensor {
         let own = self.positions(labels);
         if own.iter().copied().eq(0..labels.len() as i64) {
             return positions;
@@ -79,7 +79,7 @@ pub fn holds_strings(tensor: &TensorProto) -> bool {
     tensor.data_type() == DataType::String as i32
 }
 
-pub fn constant(graph: &mut Builder, tensor: &TensorProto) -> Result<Value> {
+pub fn constant(graph: &mut GraphBuilder, tensor: &TensorProto) -> Result<Value> {
     let count = limits::element_count(&tensor.dims)? as usize;
     attributes::require_lengths(count, &[("a tensor of strings", tensor.string_data.len())])?;
     let mut vocabulary = Vocabulary::default();

@@ -3,19 +3,19 @@
 use crate::limits::MOST_TABLE_ENTRIES;
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
     scalar::{self, Bits},
 };
 
 /// No run gives this message: it is for lookups at positions that the compiler's own tables hold.
 const CORRUPT: &str = "a table in the library is corrupt";
 
-pub fn floats(graph: &mut Builder, dtype: DType, shape: &[usize], values: &[f64]) -> Tensor {
+pub fn floats(graph: &mut GraphBuilder, dtype: DType, shape: &[usize], values: &[f64]) -> Tensor {
     let shape: Vec<i64> = shape.iter().map(|&extent| extent as i64).collect();
     graph.constant_of(dtype, &shape, values.iter().map(|&value| scalar::from_f64(dtype, value)))
 }
 
-pub fn integers(graph: &mut Builder, dtype: DType, values: &[i64]) -> Tensor {
+pub fn integers(graph: &mut GraphBuilder, dtype: DType, values: &[i64]) -> Tensor {
     graph.constant_of(dtype, &[values.len() as i64], values.iter().map(|&value| value as Bits))
 }
 

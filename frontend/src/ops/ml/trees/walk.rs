@@ -19,7 +19,7 @@ use crate::{
 };
 use aotc_ir::{
     Binary, DType, Dim, Expr, Tensor,
-    graph::{Builder, Result},
+    graph::{GraphBuilder, Result},
     scalar,
 };
 
@@ -109,7 +109,7 @@ impl Walk {
     }
 
     /// For each sample and target, the votes combined. Without any, it is 0.
-    pub fn scores(&self, graph: &mut Builder) -> Tensor {
+    pub fn scores(&self, graph: &mut GraphBuilder) -> Tensor {
         let neutral = scalar::to_f64(DType::F64, scalar::identity(self.op, DType::F64));
         let scores = self.tally(graph, self.op, |weight| weight.unwrap_or(neutral));
         if self.op == Binary::Add {
@@ -124,7 +124,7 @@ impl Walk {
     }
 
     /// For each sample and target, whether any tree voted for it.
-    pub fn has_votes(&self, graph: &mut Builder) -> Tensor {
+    pub fn has_votes(&self, graph: &mut GraphBuilder) -> Tensor {
         if (0..self.targets).all(|target| self.always_votes_for(target)) {
             return graph.map(&[self.rows, self.targets.into()], |_| Expr::condition(1.into()));
         }
@@ -132,7 +132,7 @@ impl Walk {
         graph.apply(voted, |voted| voted.greater(0.0))
     }
 
-    fn tally(&self, graph: &mut Builder, op: Binary, value: impl Fn(Option<f64>) -> f64) -> Tensor {
+    fn tally(&self, graph: &mut GraphBuilder, op: Binary, value: impl Fn(Option<f64>) -> f64) -> Tensor {
         let width = self.ballots.width;
         let values: Vec<f64> = self.ballots.weights.iter().copied().map(value).collect();
         // Several weights of one ballot make a vector. Lone ones are stored as 64 plain bits, which keeps their sum scalar.
@@ -157,7 +157,7 @@ impl Walk {
 }
 
 /// A size that equals `rows`, and that is expected to be [`PLANNED_ROWS`] if it is dynamic.
-fn planned(graph: &mut Builder, rows: Dim) -> Dim {
+fn planned(graph: &mut GraphBuilder, rows: Dim) -> Dim {
     if rows.constant().is_some() {
         return rows;
     }
@@ -185,7 +185,7 @@ fn ordinals(n: &mut OnnxNode, x: Tensor, rows: Dim, columns: &[Column]) -> Resul
     }))
 }
 
-fn table(graph: &mut Builder, records: &Records, ballots: &Ballots, dtype: DType) -> Result<Tensor> {
+fn table(graph: &mut GraphBuilder, records: &Records, ballots: &Ballots, dtype: DType) -> Result<Tensor> {
     let mut table = tables::filled(records.records.len(), FIELDS as usize, 0)?;
     for ((fields, record), &ballot) in table.chunks_mut(FIELDS as usize).zip(&records.records).zip(&ballots.of_record) {
         fields[COLUMN as usize] = record.column as i64;
