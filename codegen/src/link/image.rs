@@ -13,7 +13,7 @@ pub const ENTRY: &str = "_init";
 /// A reference to the import itself then means that slot.
 pub fn with_stubs(mut unit: Unit) -> Unit {
     for import in Vec::from_iter(unit.with_role(Role::Import)) {
-        let stub = unit.declare(format!("{}@plt", unit.symbol(import).bare_name()), Role::Private);
+        let stub = unit.declare(format!("{}.plt", unit.symbol(import).bare_name()), Role::Private);
         for reference in unit.references.iter_mut().filter(|reference| reference.symbol == import) {
             reference.symbol = stub;
         }
