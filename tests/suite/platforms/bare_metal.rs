@@ -59,5 +59,6 @@ fn models_run_with_no_c_library_on_x86() {
 fn a_shared_library_is_refused() {
     let mut command = aotc();
     command.arg(fixture("mlp_tiny/model.onnx")).args(["--target", "aarch64-unknown-none", "-o", "libmodel.so"]);
-    assert_says(&command.current_dir(scratch()).fails(2), &["no loader", ".a"]);
+    let folder = scratch();
+    assert_says(&command.current_dir(folder.path()).fails(2), &["no loader", ".a"]);
 }
