@@ -1,6 +1,6 @@
 //! Weights in files beside the model. A model cannot make the compiler read any other file.
 
-use crate::{file::map, proto::TensorProto};
+use crate::{mapping::map, proto::TensorProto};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::{

@@ -1,13 +1,9 @@
 //! Reading a model and its tensors from disk. Weights are mapped, never copied.
 
-use crate::{ElementType, external::ExternalData, footprint, limits, proto, schema::Layout, text};
+use crate::{ElementType, external::ExternalData, footprint, limits, mapping::map, proto, schema::Layout, text};
 use bytes::Bytes;
 use prost::Message;
-use std::{
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 pub struct Model {
     pub proto: proto::ModelProto,
@@ -20,16 +16,6 @@ pub struct RawTensor {
     pub element: ElementType,
     pub shape: Vec<i64>,
     pub data: Bytes,
-}
-
-pub(crate) fn map(path: &Path) -> io::Result<Bytes> {
-    // Asked before opening, because opening a pipe waits for a writer.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    // SAFETY: the mapping is only read, and as with any compiler's input, the file must not be
-    // rewritten while it is being compiled.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
 }
 
 pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {

@@ -12,6 +12,7 @@ mod inputs;
 mod interface;
 mod limits;
 mod manual;
+mod mapping;
 mod metadata;
 mod namesakes;
 mod node;

@@ -3,11 +3,16 @@
 use super::{
     Symbols,
     locals::{self, Locals},
-    memory, threads,
+    threads,
     width::Widths,
 };
 use aotc_ir::loops::{Block, Callee, Function, Intrinsic, Op, Statement, Type, Value};
 use wasm_encoder::{BlockType, Encode, Instruction as I, ValType};
+
+/// Whether the stub means one of [`Translator::builtin`] by this import.
+pub fn is_builtin(name: &str) -> bool {
+    name.starts_with("memory.")
+}
 
 pub(super) struct Translator<'a> {
     pub source: &'a Function,
@@ -191,7 +196,7 @@ impl Translator<'_> {
                 let type_index = self.symbols.signature(arguments.len() as u32, has_result);
                 self.emit([I::CallIndirect { type_index, table_index: 0 }]);
             }
-            Callee::Import(name) if memory::is_builtin(name) => self.builtin(name, arguments),
+            Callee::Import(name) if is_builtin(name) => self.builtin(name, arguments),
             Callee::Import(name) if threads::is_from_host(name) => {
                 self.push(arguments);
                 self.emit([I::Call(self.symbols.library[name])]);

@@ -17,11 +17,6 @@ fn aligned(bytes: u32) -> MemArg {
     MemArg { offset: 0, align: bytes.ilog2(), target: MemArgTarget::Memory(0), ordering: None }
 }
 
-/// Whether the stub means one of [`Translator::builtin`] by this import.
-pub fn is_builtin(name: &str) -> bool {
-    name.starts_with("memory.")
-}
-
 impl Translator<'_> {
     /// Pushes the address but for the displacement, which it gives.
     ///

@@ -84,7 +84,7 @@ fn library_calls<'a>(functions: impl Iterator<Item = &'a loops::Function>) -> BT
     let mut calls = BTreeMap::new();
     for function in functions {
         function.body.walk(&mut |statement| match statement {
-            Statement::Call { callee: Callee::Import(name), arguments, .. } if !memory::is_builtin(name) => {
+            Statement::Call { callee: Callee::Import(name), arguments, .. } if !function::is_builtin(name) => {
                 calls.insert(*name, arguments.len() as u32);
             }
             _ => {}

@@ -149,7 +149,7 @@ fn average_pool(n: &mut OnnxNode) -> Result<Outputs> {
 
 fn global_average_pool(n: &mut OnnxNode) -> Result<Outputs> {
     let x = n.float_input(0)?;
-    Ok(crate::ops::layers::normalization::mean(n, x, &(2..x.rank()).collect::<Vec<_>>()).into())
+    Ok(crate::ops::math::reduction::mean(n, x, &(2..x.rank()).collect::<Vec<_>>()).into())
 }
 
 fn global_max_pool(n: &mut OnnxNode) -> Result<Outputs> {

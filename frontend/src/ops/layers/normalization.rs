@@ -4,7 +4,10 @@ use crate::{
     ElementType,
     node::{OnnxNode, Outputs, axes_of},
     operator::{Operator, op},
-    ops::math::{elementwise::aligned_at, reduction::sum_of},
+    ops::math::{
+        elementwise::aligned_at,
+        reduction::{mean, softmax_axes, sum_of},
+    },
     value::Value,
 };
 use aotc_ir::{
@@ -26,13 +29,6 @@ pub const OPERATORS: &[Operator] = &[
         .limited("ONNX Runtime's name for RMSNormalization, which can also give its factor."),
     op("Softmax", softmax),
 ];
-
-/// The mean over `axes`, which keep an extent of 1.
-pub fn mean(n: &mut OnnxNode, x: Tensor, axes: &[usize]) -> Tensor {
-    let count = Dim::product(&axes.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
-    let sum = n.reduce(Binary::Add, x, axes);
-    n.apply(sum, |sum| sum / count)
-}
 
 /// The mean and the variance over `axes`.
 fn moments(n: &mut OnnxNode, x: Tensor, axes: &[usize]) -> Result<(Tensor, Tensor)> {
@@ -214,11 +210,6 @@ fn local_response_normalization(n: &mut OnnxNode) -> Result<Outputs> {
     let padded = n.pad(squares, &pads, Expr::int(x.dtype(), 0));
     let sums = n.map(&x.shape(), |at| Expr::sum(&[size.into()], |r| padded.at(&replaced(at, 1, at[1] + r[0]))));
     Ok(n.elementwise([x, sums], |[x, sum]| x / sum.mul_add(alpha / size as f64, bias).pow(beta))?.into())
-}
-
-/// Before opset 13, everything from the axis on is one row.
-pub fn softmax_axes(n: &OnnxNode, rank: usize) -> Result<Vec<usize>> {
-    Ok(if n.opset() < 13 { (n.axis(1, rank)?..rank).collect() } else { vec![n.axis(-1, rank)?] })
 }
 
 pub fn softmax_over(n: &mut OnnxNode, x: Tensor, axes: &[usize]) -> Result<Tensor> {

@@ -3,7 +3,7 @@
 use crate::{
     node::{OnnxNode, Outputs, axes_of},
     operator::{Operator, op},
-    ops::{indexing::shape::without_axes, layers::normalization},
+    ops::indexing::shape::without_axes,
 };
 use aotc_ir::{
     Binary, DType, Dim, Expr, Tensor,
@@ -21,7 +21,7 @@ pub const OPERATORS: &[Operator] = &[
     op("ReduceLogSum", |n| in_floats(n, log_sum)).limited(CONSTANT_AXES),
     op("ReduceLogSumExp", |n| in_floats(n, log_sum_exp)).limited(CONSTANT_AXES),
     op("ReduceMax", |n| extreme(n, Binary::Max)).limited(CONSTANT_AXES),
-    op("ReduceMean", |n| reduce(n, normalization::mean)).limited(CONSTANT_AXES),
+    op("ReduceMean", |n| reduce(n, mean)).limited(CONSTANT_AXES),
     op("ReduceMin", |n| extreme(n, Binary::Min)).limited(CONSTANT_AXES),
     op("ReduceProd", |n| reduce(n, |n, x, axes| n.reduce(Binary::Mul, x, axes))).limited(CONSTANT_AXES),
     op("ReduceSum", |n| reduce(n, |n, x, axes| n.reduce(Binary::Add, x, axes))).limited(CONSTANT_AXES),
@@ -69,6 +69,13 @@ fn extreme(n: &mut OnnxNode, op: Binary) -> Result<Outputs> {
         n.reduce(op, x, &axes)
     };
     finished(n, y, &axes)
+}
+
+/// The mean over `axes`, which keep an extent of 1.
+pub fn mean(n: &mut OnnxNode, x: Tensor, axes: &[usize]) -> Tensor {
+    let count = Dim::product(&axes.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
+    let sum = n.reduce(Binary::Add, x, axes);
+    n.apply(sum, |sum| sum / count)
 }
 
 pub fn sum_of(n: &mut OnnxNode, x: Tensor, axes: &[usize], term: impl FnOnce(Expr) -> Expr) -> Tensor {
@@ -125,9 +132,14 @@ fn arg_extreme(n: &mut OnnxNode, op: Binary) -> Result<Outputs> {
     finished(n, positions, &[axis])
 }
 
+/// Before opset 13, everything from the axis on is one row.
+pub fn softmax_axes(n: &OnnxNode, rank: usize) -> Result<Vec<usize>> {
+    Ok(if n.opset() < 13 { (n.axis(1, rank)?..rank).collect() } else { vec![n.axis(-1, rank)?] })
+}
+
 fn hardmax(n: &mut OnnxNode) -> Result<Outputs> {
     let x = n.float_input(0)?;
-    let axes = normalization::softmax_axes(n, x.rank())?;
+    let axes = softmax_axes(n, x.rank())?;
     let shape = x.shape();
     let axis = axes[0];
     let end = axes[0] + axes.len();

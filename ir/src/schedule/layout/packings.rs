@@ -82,7 +82,8 @@ impl Packings {
     fn element_in_panels(&self, weight: Tensor, index: &[Dim]) -> Option<Expr> {
         let Some(element) = self.elements.get(&weight) else {
             // A gather may have been given a transposed copy before the weight was packed.
-            let is_copy = weight.is_constant() && weight.body().is_some_and(|body| matches!(body.node(), Node::Load(..)));
+            let is_copy =
+                weight.is_constant() && weight.body().is_some_and(|body| matches!(body.node(), Node::Load(..)));
             let Node::Load(source, index) = is_copy.then(|| weight.inlined_at(index))?.node() else { return None };
             return self.element_in_panels(source, &index);
         };
