@@ -76,6 +76,7 @@ pub fn for_one_level(
     let graph = passes::byte_products(&graph, &machine);
     let graph = passes::separate_windows(&graph);
     let graph = passes::fuse(&graph);
+    let graph = passes::requantize(&graph);
     let graph = passes::update_in_place(&graph);
     let graph = passes::find_contractions(&graph);
     // After fusion, so that Winograd's output transform takes over the bias and the activation.

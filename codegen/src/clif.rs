@@ -1,6 +1,7 @@
 //! The loop IR as Cranelift IR, statement by statement: all scalar code, SSE and NEON.
 
 use crate::{
+    aarch64::{self, stand_in},
     cranelift::{self, Cranelift},
     symbols::Symbols,
     unit::SymbolId,
@@ -9,6 +10,7 @@ use aotc_ir::{
     Binary, DType, Dot, Unary,
     loops::{self, Address, Callee, Op, Statement, Type},
 };
+use aotc_targets::{Architecture, Target, feature::DOTPROD};
 use cranelift_codegen::{
     ir::{
         self, AbiParam, AtomicRmwOp, BlockArg, Endianness, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind,
@@ -54,6 +56,7 @@ fn integer_type(bytes: usize) -> ir::Type {
 
 struct Translator<'a> {
     source: &'a loops::Function,
+    target: Target,
     definitions: Vec<Option<Op>>,
     symbols: &'a mut Symbols,
     code: FunctionBuilder<'a>,
@@ -64,6 +67,10 @@ struct Translator<'a> {
 }
 
 pub fn translate(source: &loops::Function, symbols: &mut Symbols, cranelift: &Cranelift) -> ir::Function {
+    let target = cranelift.target;
+    let is_neon = target.architecture() == Architecture::Aarch64 && source.lanes > 1;
+    let prepared = is_neon.then(|| aarch64::prepared(source, target));
+    let source = prepared.as_ref().unwrap_or(source);
     let mut function =
         ir::Function::with_name_signature(Default::default(), signature_of(source, cranelift.convention()));
     let mut context = FunctionBuilderContext::new();
@@ -76,6 +83,7 @@ pub fn translate(source: &loops::Function, symbols: &mut Symbols, cranelift: &Cr
     let frame = code.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, source.frame_bytes, 4));
     let mut translator = Translator {
         source,
+        target,
         definitions: source.definitions(),
         symbols,
         code,
@@ -246,11 +254,16 @@ impl Translator<'_> {
             },
             Op::Iota => self.vector_constant(result, [0, 1, 2, 3]),
             Op::Unary(op, _) => self.unary(op, a),
+            Op::Binary(Binary::And, shifted, mask) if let Some(nibbles) = self.high_nibbles(shifted, mask) => nibbles,
             Op::Binary(op, ..) if from.dtype().is_float() => self.float_binary(op, a, b, from),
             Op::Binary(op, ..) => self.integer_binary(op, a, b, from, true),
             Op::Unsigned(op, ..) => self.integer_binary(op, a, b, from, false),
             Op::MulAdd(..) => self.code.ins().fma(a, b, c),
-            Op::Dot(dot, ..) => self.dot(dot, [a, b], c),
+            Op::Dot(dot, first, second, _) => {
+                let by_lane = self.dot_by_lane(dot, first, b, c).or_else(|| self.dot_by_lane(dot, second, a, c));
+                by_lane.unwrap_or_else(|| self.dot(dot, [a, b], c))
+            }
+            Op::Narrow(dtype, ..) => self.narrow(dtype, a, b),
             Op::Select(..) if kind.is_vector() => {
                 let mask = self.cast(result, a);
                 self.code.ins().bitselect(mask, b, c)
@@ -294,8 +307,11 @@ impl Translator<'_> {
             }
             Op::LoadSplat(address) => {
                 let pointer = self.pointer(address);
-                let element = self.code.ins().load(result.lane_type(), MEMORY, pointer, address.offset);
-                self.code.ins().splat(result, element)
+                // As a float, it does not pass through a general register.
+                let floats = if kind == Type::Ints { types::F32X4 } else { result };
+                let element = self.code.ins().load(floats.lane_type(), MEMORY, pointer, address.offset);
+                let splat = self.code.ins().splat(floats, element);
+                self.cast(result, splat)
             }
             Op::Half(_) | Op::LoadHalves(_) => unreachable!("no Cranelift target claims halves"),
             Op::LoadFirst(..) => unreachable!("no Cranelift target claims masks"),
@@ -312,6 +328,51 @@ impl Translator<'_> {
             Op::AtomicAdd(..) => self.code.ins().atomic_rmw(result, MemFlagsData::trusted(), AtomicRmwOp::Add, a, b),
             Op::CompareSwap(..) => self.code.ins().atomic_cas(MemFlagsData::trusted(), a, b, c),
         }
+    }
+
+    fn narrow(&mut self, dtype: DType, a: Value, b: Value) -> Value {
+        let width = dtype.bytes() as u8;
+        self.shuffle_bytes(a, b, |byte| byte / width * 2 * width + byte % width)
+    }
+
+    /// NEON shifts each byte by itself, and then needs no mask.
+    fn high_nibbles(&mut self, shifted: loops::Value, mask: loops::Value) -> Option<Value> {
+        let definition = |value: loops::Value| self.definitions[value.0 as usize];
+        let Op::Unsigned(Binary::Shr, words, amount) = definition(shifted)? else { return None };
+        let is_neon = self.target.architecture() == Architecture::Aarch64 && self.source.type_of(words) == Type::Ints;
+        if !is_neon || definition(amount) != Some(Op::Const(4)) || definition(mask) != Some(Op::Const(0x0f0f_0f0f)) {
+            return None;
+        }
+        let words = self.get(words);
+        let amount = self.get(amount);
+        let bytes = self.cast(types::I8X16, words);
+        let nibbles = self.code.ins().ushr(bytes, amount);
+        Some(self.cast(types::I32X4, nibbles))
+    }
+
+    /// One `sdot`, if `splat` repeats a lane of another vector.
+    fn dot_by_lane(&mut self, dot: Dot, splat: loops::Value, other: Value, sum: Value) -> Option<Value> {
+        let Op::SplatLane(lanes, lane) = self.definitions[splat.0 as usize]? else { return None };
+        let lanes = self.get(lanes);
+        let exists = dot == Dot::SignedQuads && self.target.cpu.has(DOTPROD);
+        exists.then(|| stand_in::SDOT_BY_LANE[usize::from(lane)].emit(&mut self.code, &[sum, other, lanes]))
+    }
+
+    /// Four narrow integers, loaded straight into a vector register and widened there.
+    fn load_neon(&mut self, dtype: DType, pointer: Value, offset: i32) -> Value {
+        let (bits, widen) = match dtype {
+            DType::I8 => (types::F32, stand_in::SXTL_BYTES),
+            DType::I16 => (types::F64, stand_in::SXTL_HALVES),
+            DType::U16 => (types::F64, stand_in::UXTL_HALVES),
+            _ => (types::F32, stand_in::UXTL_BYTES),
+        };
+        let loaded = self.code.ins().load(bits, MEMORY, pointer, offset);
+        let widened = widen.emit(&mut self.code, &[loaded]);
+        if dtype.bytes() == 2 {
+            return self.cast(types::I32X4, widened);
+        }
+        let halves = self.cast(types::I16X8, widened);
+        self.code.ins().swiden_low(halves)
     }
 
     /// Cranelift has no such operation, but knows these trees as `pmaddwd` and `sdot`.
@@ -461,6 +522,9 @@ impl Translator<'_> {
             );
             return self.cast(result, loaded);
         }
+        if kind.is_vector() && self.target.architecture() == Architecture::Aarch64 {
+            return self.load_neon(dtype, pointer, address.offset);
+        }
         let bits = self.code.ins().load(
             integer_type(dtype.bytes() * result.lane_count() as usize),
             MEMORY,
@@ -489,8 +553,9 @@ impl Translator<'_> {
         let mut value = self.get(value);
         if dtype.bytes() < kind.dtype().bytes() {
             value = if kind.is_vector() {
-                let packed = self.shuffle_bytes(value, value, |byte| (byte / width * 4 + byte % width) % 16);
-                let packed = self.cast(if width == 1 { types::I32X4 } else { types::I64X2 }, packed);
+                let halves = self.narrow(DType::U16, value, value);
+                let packed = if width == 1 { self.narrow(DType::U8, halves, halves) } else { halves };
+                let packed = self.cast(if width == 1 { types::F32X4 } else { types::F64X2 }, packed);
                 self.code.ins().extractlane(packed, 0)
             } else {
                 self.code.ins().ireduce(integer_type(dtype.bytes()), value)

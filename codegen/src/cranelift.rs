@@ -1,7 +1,8 @@
 //! Cranelift, set up for a target, and its output in aotc's terms.
 
 use crate::{
-    Result, aarch64,
+    Result,
+    aarch64::{self, stand_in},
     frame::{Frame, Save},
     unit::{ALIGNMENT, MachineCode, Reference, ReferenceKind, SymbolId},
 };
@@ -18,7 +19,7 @@ use cranelift_codegen::{
 const X86_CALL: u8 = 0xe8;
 
 pub struct Cranelift {
-    target: Target,
+    pub target: Target,
     isa: OwnedTargetIsa,
 }
 
@@ -89,6 +90,7 @@ impl Cranelift {
         let frame = self.frame(compiled)?;
         let mut code = MachineCode { bytes, alignment: ALIGNMENT, references, frame, constants: Vec::new() };
         if self.target.architecture() == Architecture::Aarch64 {
+            code.bytes = stand_in::replaced(compiled);
             code.constants = aarch64::constants(&code.bytes);
             if aarch64::may_run_on_cortex_a53(self.target) {
                 aarch64::avoid_erratum_835769(&mut code);
@@ -97,11 +99,13 @@ impl Cranelift {
         Ok(code)
     }
 
-    /// The instructions, as Cranelift prints them.
+    /// The instructions for aarch64, as Cranelift prints them.
     pub fn listing(&self, function: ir::Function) -> Result<String> {
         let mut context = Context::for_function(function);
         context.set_disasm(true);
-        Ok(self.run(context)?.compiled_code().and_then(|code| code.vcode.clone()).unwrap_or_default())
+        let context = self.run(context)?;
+        let compiled = context.compiled_code().expect("it has just been compiled");
+        Ok(stand_in::replaced_in_listing(compiled, compiled.vcode.as_deref().unwrap_or_default()))
     }
 
     fn run(&self, mut context: Context) -> Result<Context> {

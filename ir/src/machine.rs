@@ -21,6 +21,10 @@ pub struct Machine {
     pub dot: Dot,
     /// Whether it also has [`Dot::SmallQuads`], and that is better still.
     pub has_small_quads: bool,
+    /// Whether [`Machine::dot`] can take a factor from one lane of a vector.
+    pub has_dot_by_lane: bool,
+    /// Whether one shuffle makes a vector of the low halves of two vectors' elements.
+    pub narrows_pairs: bool,
     /// The width of packed weights, where other machines read them too. Otherwise it is that of a register tile.
     pub panel_columns: Option<usize>,
     /// Bytes of data cache that one core can count on.
@@ -63,7 +67,7 @@ pub enum Dot {
     SignedQuads,
     /// Four `u8` by four `i8`.
     MixedQuads,
-    /// The same where no `i8` exceeds 64 in magnitude, so that two products fit 16 bits.
+    /// The same where two products fit 16 bits, as when no `i8` exceeds 64 in magnitude.
     SmallQuads,
 }
 

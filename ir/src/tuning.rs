@@ -73,8 +73,20 @@ pub mod contraction {
     pub const GOOD_FILL: f64 = 0.7;
     /// A formula with at most this many nodes around the sum is applied while the tile is in registers.
     pub const MOST_NODES_IN_REGISTERS: usize = 10;
+    /// Likewise for a sum of integers, which takes less time. This covers a requantization.
+    pub const MOST_INTEGER_NODES_IN_REGISTERS: usize = 18;
     /// Steps, or groups of them, per iteration: the lanes of one vector on a machine that multiplies by lane.
     pub const UNROLL: usize = 4;
+    /// Steps per iteration where weights have four bits: the usual block of one scale.
+    pub const NIBBLE_UNROLL: i64 = 32;
+    /// To shift and mask one group out of a vector of such weights, in operations.
+    pub const NIBBLE_OPERATIONS: f64 = 1.0;
+    /// Likewise a step's share of what each row takes per block: three pointers, a scale and an offset.
+    pub const NIBBLE_ROW_OPERATIONS: f64 = 0.5;
+    /// How many totals of blocks are computed before the first is stored, which hides their latency on an in-order core.
+    pub const WAITING_STORES: usize = 6;
+    /// An innermost index with more steps than this has too few partial groups to be worth filling them.
+    pub const MOST_FILLED_STEPS: i64 = 15;
     /// An innermost index with at most this many steps is written out.
     pub const MOST_WRITTEN_OUT: i64 = 8;
 }

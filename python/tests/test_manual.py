@@ -24,3 +24,11 @@ class Manual(InFolder):
         transcript = "".join(subprocess.check_output(command, cwd=self.folder, text=True) for command in commands)
         self.assertIn("markdown", transcript)
         self.assertIn("All outputs match", transcript)
+
+    def test_the_quantized_models_compile(self) -> None:
+        (self.folder / "tests").symlink_to(ROOT / "tests")
+        self.set_environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+        for program in blocks("quantizing.md", "python"):
+            subprocess.run([sys.executable, "-c", program], cwd=self.folder, check=True)
+        subprocess.run(["bash", "-ec", *blocks("quantizing.md", "sh")], cwd=self.folder, check=True)
+        self.assertEqual(len(list(self.folder.glob("lib*.so"))), 3)

@@ -133,6 +133,8 @@ const SSE_MACHINE: Machine = Machine {
     converts_halves: false,
     dot: Dot::Pairs,
     has_small_quads: false,
+    has_dot_by_lane: false,
+    narrows_pairs: true,
     panel_columns: None,
     l1_bytes: 32 << 10,
     l2_bytes: 256 << 10,
@@ -148,6 +150,7 @@ const AVX2_MACHINE: Machine = Machine {
     has_prefetch: true,
     converts_halves: true,
     has_small_quads: true,
+    narrows_pairs: false,
     l2_bytes: 512 << 10,
     speed: DESKTOP_SPEED,
     ..SSE_MACHINE
@@ -167,14 +170,16 @@ const NEON_MACHINE: Machine = Machine {
     has_fma_by_lane: true,
     // Without `sdot`, NEON still multiplies bytes faster than pairs.
     dot: Dot::SignedQuads,
+    has_dot_by_lane: true,
     l2_bytes: 512 << 10,
-    // A Cortex-A76. An integer reaches the lanes through a general register, in which time four products can start.
-    speed: Speed { integer_splat_cycles: 2.0, l2_bytes_per_cycle: 16.0, ..DESKTOP_SPEED },
+    // A Cortex-A76.
+    speed: Speed { l2_bytes_per_cycle: 16.0, ..DESKTOP_SPEED },
     ..SSE_MACHINE
 };
 
 /// The cores without `sdot`, such as the Cortex-A53 and A72, multiply half a vector in each of two pipes.
 const EARLY_NEON_MACHINE: Machine = Machine {
+    has_dot_by_lane: false,
     speed: Speed {
         multiply_adds_per_cycle: 1.0,
         multiply_add_latency: 8.0,

@@ -197,6 +197,10 @@ impl Translator<'_> {
             }
             Op::SplatLane(a, lane) => self.apply(&[a, a], shuffle(|_| lane)),
             Op::Blend(a, b, lanes) => self.apply(&[a, b], shuffle(|lane| lane + 4 * (lanes >> lane & 1) as u8)),
+            Op::Narrow(dtype, a, b) => {
+                let width = dtype.bytes() as u8;
+                self.apply(&[a, b], shuffle_bytes(|byte| byte / width * 2 * width + byte % width))
+            }
             Op::SwapLanes(a, distance) => self.apply(&[a, a], shuffle(|lane| lane ^ distance)),
             Op::Permute(a, order) => self.apply(&[a, a], shuffle(|lane| order.source(lane.into()) as u8)),
             Op::Load(dtype, address) => self.load(dtype, address, held),

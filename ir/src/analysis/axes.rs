@@ -4,6 +4,7 @@
 //! sum(k < 128: x[k / 32, i, k % 32] * w[k, j])   →   sum(h < 4, c < 32: x[h, i, c] * w[32*h + c, j])
 //! ```
 
+use super::dot::is_nibble;
 use crate::{Dim, Expr, Node, Var, dim::Atom};
 
 /// The positions in memory that `formula` loads from, and the conditions that guard them.
@@ -76,8 +77,10 @@ pub fn order_reductions(formula: Expr) -> Expr {
         let mut body = order_reductions(term);
         let mut digits = Vec::new();
         let mut places = Vec::new();
+        // Weights of four bits are packed anew, so the way that they lay before does not count.
+        let is_repacked = matches!(expr.node(), Node::Contraction(contraction) if is_nibble(contraction.factors[1]));
         for var in vars {
-            let (parts, rewritten) = split(body, var);
+            let (parts, rewritten) = if is_repacked { (vec![var], body) } else { split(body, var) };
             places.push((var, joined(&parts)));
             digits.extend(parts);
             body = rewritten;

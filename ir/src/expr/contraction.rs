@@ -1,7 +1,7 @@
 //! A sum of products that may become register tiles.
 
 use super::{Expr, Node, rewrite::certain_reductions};
-use crate::{Binary, Dot, Var};
+use crate::{Binary, Dim, Dot, Var};
 
 /// The sum, over `depth`, of the product of two factors. Unlike a reduction, it is never simplified away.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -19,6 +19,8 @@ pub struct Panels {
     pub columns: usize,
     /// The instruction that neighbouring steps are grouped for, if the factors are narrow integers.
     pub dot: Option<Dot>,
+    /// Whether its elements have four bits, and lie eight to a lane.
+    pub has_nibbles: bool,
 }
 
 impl Contraction {
@@ -45,8 +47,25 @@ impl Expr {
     pub fn contraction(self) -> Option<Contraction> {
         certain_reductions(self).into_iter().find_map(|expr| match expr.node() {
             Node::Contraction(contraction) => Some(contraction),
+            Node::Reduce(_, _, term) => term.contraction(),
             _ => None,
         })
+    }
+
+    /// What register tiles compute of this formula: its contraction, or the sum of scaled blocks around that.
+    pub fn tiled_sum(self) -> Option<Expr> {
+        certain_reductions(self).into_iter().find(|sum| sum.contraction().is_some())
+    }
+
+    /// The indices and the term of that sum of blocks, if there is one.
+    pub fn scaled_blocks(self) -> Option<(Vec<Var>, Expr)> {
+        if let Node::Reduce(_, blocks, term) = self.tiled_sum()?.node() { Some((blocks, term)) } else { None }
+    }
+
+    /// How many blocks its contraction is summed in.
+    pub fn block_count(self) -> Dim {
+        let blocks = self.scaled_blocks().map_or(Vec::new(), |(blocks, _)| blocks);
+        blocks.iter().fold(1.into(), |count: Dim, block| count * block.extent())
     }
 
     /// This formula with its contraction, if it has one, as a plain reduction.

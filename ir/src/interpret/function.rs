@@ -262,6 +262,14 @@ impl Activation<'_, '_> {
             Op::Blend(a, b, chosen) => {
                 self.define(result, |this, at| this.lane(if chosen >> at & 1 == 1 { b } else { a }, at))
             }
+            Op::Narrow(element, a, b) => self.define(result, |this, at| {
+                let lanes = this.lanes(kind);
+                let half = |word: usize| {
+                    let bits = this.lane(if word < lanes { a } else { b }, word % lanes);
+                    if element == DType::U16 { bits & 0xffff } else { bits & 0xff | bits >> 8 & 0xff00 }
+                };
+                half(2 * at) | half(2 * at + 1) << 16
+            }),
             Op::SwapLanes(a, distance) => self.define(result, |this, at| this.lane(a, at ^ usize::from(distance))),
             Op::Permute(a, order) => self.define(result, |this, at| this.lane(a, order.source(at))),
             Op::Load(element, address) => self.load(result, element, address, self.lanes(kind), None)?,

@@ -99,6 +99,9 @@ pub enum Op {
     SwapLanes(Value, u8),
     /// Each lane is the operand's lane that the order names.
     Permute(Value, LaneOrder),
+    /// Every other `u8` or `u16` of one vector and then of another, from the first on.
+    /// Only where the machine narrows pairs.
+    Narrow(DType, Value, Value),
     /// One element, or a vector of consecutive elements, extended to the result's type.
     Load(DType, Address),
     /// Two consecutive `i8` for each lane, extended to `i16`.
@@ -298,7 +301,11 @@ impl Op {
             | Self::SwapLanes(a, _)
             | Self::Permute(a, _)
             | Self::AtomicLoad(a) => smallvec![a],
-            Self::Binary(_, a, b) | Self::Unsigned(_, a, b) | Self::Blend(a, b, _) | Self::AtomicAdd(a, b) => {
+            Self::Binary(_, a, b)
+            | Self::Unsigned(_, a, b)
+            | Self::Blend(a, b, _)
+            | Self::Narrow(_, a, b)
+            | Self::AtomicAdd(a, b) => {
                 smallvec![a, b]
             }
             Self::MulAdd(a, b, c) | Self::Dot(_, a, b, c) | Self::Select(a, b, c) | Self::CompareSwap(a, b, c) => {

@@ -153,6 +153,7 @@ impl Verifier<'_> {
                 matches!(op, Binary::Div | Binary::Rem | Binary::Lt | Binary::Le) && keeps_type && result == Int
             }
             Op::MulAdd(..) => keeps_type && is_float(result),
+            Op::Narrow(dtype, ..) => keeps_type && result == Ints && matches!(dtype, DType::U8 | DType::U16),
             Op::Dot(..) => keeps_type && result == Ints,
             Op::Select(..) => operands == [if result.is_vector() { Ints } else { Int }, result, result],
             Op::Convert(_) => matches!(

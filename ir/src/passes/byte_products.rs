@@ -15,7 +15,7 @@
 use super::rewriter::{Output, Replacement, rewrite_maps};
 use crate::{
     Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
-    analysis::dot::is_small,
+    analysis::dot::{is_nibble, is_small},
     graph::{Graph, Step},
 };
 use rustc_hash::FxHashMap;
@@ -32,7 +32,9 @@ type Forms = FxHashMap<(Tensor, DType), Offset>;
 
 pub fn byte_products(graph: &Graph, machine: &Machine) -> Graph {
     let mut has_products = false;
-    let is_product = |step: &Step| matches!(step, Step::Map(map) if map.body().and_then(factors).is_some());
+    let has_product =
+        |body: Expr| factors(body).is_some() || body.nodes().into_iter().any(|expr| factor_of_nibble(expr).is_some());
+    let is_product = |step: &Step| matches!(step, Step::Map(map) if map.body().is_some_and(has_product));
     graph.steps.iter().for_each(|step| step.walk(&mut |step| has_products |= is_product(step)));
     if !has_products {
         return graph.clone();
@@ -40,6 +42,7 @@ pub fn byte_products(graph: &Graph, machine: &Machine) -> Graph {
     let mut forms = Forms::default();
     rewrite_maps(graph, |old, body, output| {
         let body = without_zero_points(body, &old.axes(), machine, &forms, output).unwrap_or(body);
+        let body = with_bytes_by_nibbles(body, machine, &forms);
         if old.is_pinned() {
             return output.keep(old, body);
         }
@@ -61,6 +64,24 @@ fn factors(formula: Expr) -> Option<(Vec<Var>, [Expr; 2])> {
     let factors = [a, b].map(Expr::without_cast);
     (formula.dtype() == DType::I32 && factors.iter().all(|factor| factor.dtype() == DType::I16))
         .then_some((depth, factors))
+}
+
+/// The other factor, if `expr` multiplies an `i16` by a weight of four bits.
+fn factor_of_nibble(expr: Expr) -> Option<Expr> {
+    let Node::Binary(Binary::Mul, factor, weight) = expr.node() else { return None };
+    Some(factor.without_cast()).filter(|factor| factor.dtype() == DType::I16 && is_nibble(weight))
+}
+
+/// Such weights serve as signed or as unsigned bytes, so every instruction for quads takes signed ones beside them.
+fn with_bytes_by_nibbles(formula: Expr, machine: &Machine, forms: &Forms) -> Expr {
+    if machine.dot == Dot::Pairs && !machine.has_small_quads {
+        return formula;
+    }
+    formula.rewrite(&mut |expr| {
+        let factor = factor_of_nibble(expr)?;
+        let Offset { code, zero } = Offset::of(factor, DType::I8, forms)?;
+        (zero.as_constant() == Some(0)).then(|| expr.replace(factor, code.cast(DType::I16)))
+    })
 }
 
 impl Offset {
@@ -128,12 +149,14 @@ fn without_zero_points(
     let a_code = a.code.cast(DType::I32);
     let b_code = b.code.cast(DType::I32);
     let mut result = sum(a_code * b_code);
-    for (zero, term) in [(b.zero, a_code), (a.zero, b_code - b.zero)] {
+    let mut as_map = |value: Expr| {
+        let used: Vec<Var> = axes.iter().copied().filter(|&axis| value.uses(axis)).collect();
+        output.map(&used, value).at(&used.iter().map(|&axis| axis.into()).collect::<Vec<_>>())
+    };
+    for (zero, term) in [(a.zero, b_code - b.zero), (b.zero, a_code)] {
         if zero.as_constant() != Some(0) {
-            let total = sum(term);
-            let used: Vec<Var> = axes.iter().copied().filter(|&axis| total.uses(axis)).collect();
-            result =
-                result - zero * output.map(&used, total).at(&used.iter().map(|&axis| axis.into()).collect::<Vec<_>>());
+            let correction = -zero * as_map(sum(term));
+            result = result + if correction.is_constant() { as_map(correction) } else { correction };
         }
     }
     Some(result)

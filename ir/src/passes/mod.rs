@@ -7,6 +7,7 @@ mod fuse;
 mod hoist_checks;
 mod in_place;
 mod quantized_products;
+mod requantize;
 pub(crate) mod rewriter;
 mod separate_windows;
 
@@ -16,4 +17,5 @@ pub use fuse::fuse;
 pub use hoist_checks::hoist_checks;
 pub use in_place::update_in_place;
 pub use quantized_products::quantized_products;
+pub use requantize::requantize;
 pub use separate_windows::separate_windows;

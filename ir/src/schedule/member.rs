@@ -61,15 +61,9 @@ impl MapFacts {
         let product = body.contraction().map(|contraction| {
             let tile = register_tile::choose(tensor, &contraction, chooser);
             let element_bytes = contraction.factors[0].dtype().bytes() / tile.dot.map_or(1, Dot::group);
-            let bytes = cost.domain(&contraction.depth) * element_bytes as f64;
+            let bytes = cost.size(body.block_count()) * cost.domain(&contraction.depth) * element_bytes as f64;
             let is_row = axes.iter().map(|&axis| !contraction.factors[1].uses(axis)).collect();
-            let stored_bytes = contraction.factors[1].without_cast().dtype().bytes() as f64;
-            ProductFacts {
-                tile,
-                is_row,
-                row_bytes: bytes,
-                column_bytes: cost.domain(&contraction.depth) * stored_bytes,
-            }
+            ProductFacts { tile, is_row, row_bytes: bytes, column_bytes: register_tile::column_bytes(body, cost) }
         });
         // With few rows, it is the weights that take the time.
         let weights = body.loads().into_iter().map(|(source, _)| source).filter(|source| source.is_constant());

@@ -2,7 +2,9 @@
 
 use super::data::{Kernel, Loops, Shape, Stage};
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var, math,
+    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    analysis::dot::byte_group,
+    math,
     tuning::loops::{MOST_UNROLLED_NODES, MOST_UNROLLED_STEPS, MOST_UNROLLED_TERMS},
 };
 use rustc_hash::FxHashMap;
@@ -213,7 +215,7 @@ pub fn is_short(vars: &[Var], term: Expr) -> bool {
 /// Writes out the short reductions in `formula`.
 fn unrolled(formula: Expr) -> Expr {
     formula.rewrite(&mut |expr| match expr.node() {
-        Node::Reduce(op, vars, term) if is_short(&vars, term) => {
+        Node::Reduce(op, vars, term) if is_short(&vars, term) && byte_group(expr).is_none() => {
             let terms = combinations(&vars).into_iter().map(|bindings| unrolled(term.substitute(&bindings)));
             terms.reduce(|total, term| match (op, term.node()) {
                 (Binary::Add, Node::Binary(Binary::Mul, a, b)) => a.mul_add(b, total),

@@ -1,9 +1,9 @@
 //! The shape of a contraction's innermost tile, derived from the machine's registers.
 
-use super::{chooser::Chooser, data::RegisterTile};
+use super::{chooser::Chooser, cost::CostModel, data::RegisterTile};
 use crate::{
     Contraction, DType, Definition, Dot, Expr, Machine, Node, Tensor, Var,
-    tuning::contraction::{FEWEST_SKIPPED_STEPS, MOST_ROWS, MOST_VECTORS},
+    tuning::contraction::{FEWEST_SKIPPED_STEPS, MOST_ROWS, MOST_VECTORS, NIBBLE_OPERATIONS, NIBBLE_ROW_OPERATIONS},
 };
 
 /// A product of `rows` by `columns` that is to be covered with tiles.
@@ -12,6 +12,7 @@ pub struct Product {
     pub columns: f64,
     pub dtype: DType,
     pub dot: Option<Dot>,
+    pub has_nibbles: bool,
 }
 
 impl Product {
@@ -22,25 +23,38 @@ impl Product {
         let cycles = |(rows, vectors): (usize, usize)| {
             let tiles = (self.rows / rows as f64).ceil();
             let panels = (cost.vectors(self.columns) / vectors as f64).ceil();
-            tiles * panels * cost.tile_step(self.rows / tiles, vectors as f64, self.dot)
+            let operations = NIBBLE_OPERATIONS * vectors as f64 + NIBBLE_ROW_OPERATIONS * self.rows / tiles;
+            let unpacking = if self.has_nibbles { cost.arithmetic(operations) } else { 0.0 };
+            tiles * panels * (cost.tile_step(self.rows / tiles, vectors as f64, self.dot) + unpacking)
         };
         let shapes = (1..=MOST_VECTORS).flat_map(|vectors| (1..=MOST_ROWS).map(move |rows| (rows, vectors)));
         let legal = shapes.filter(|&(rows, vectors)| {
             allows(vectors * machine.lanes)
-                && registers(rows, vectors, self.dtype, self.dot, machine) <= machine.vector_registers
+                && registers(rows, vectors, self.dtype, self.dot, self.has_nibbles, machine) <= machine.vector_registers
         });
         chooser.cheapest(legal.map(|shape| (shape, cycles(shape)))).expect("a tile of one vector is legal").0
     }
 }
 
 /// The sums, one operand of a step, one register for the other, and one for a product that is not fused.
-pub fn registers(rows: usize, vectors: usize, dtype: DType, dot: Option<Dot>, machine: &Machine) -> usize {
+/// Weights of four bits also wait there for their next group, beside a mask.
+pub fn registers(
+    rows: usize,
+    vectors: usize,
+    dtype: DType,
+    dot: Option<Dot>,
+    has_nibbles: bool,
+    machine: &Machine,
+) -> usize {
     let is_fused = match dot {
         Some(dot) => matches!(dot, Dot::SignedQuads | Dot::MixedQuads),
         None => dtype.is_float() && machine.has_fma,
     };
-    let held = if dtype == DType::F32 && machine.has_fma_by_lane { rows } else { rows.min(vectors) };
-    rows * vectors + held + 1 + usize::from(!is_fused)
+    let is_by_lane =
+        if dot.is_some() { machine.has_dot_by_lane } else { dtype == DType::F32 && machine.has_fma_by_lane };
+    let held = if is_by_lane { rows } else { rows.min(vectors) };
+    let unpacking = if has_nibbles { vectors + 1 } else { 0 };
+    rows * vectors + held + unpacking + 1 + usize::from(!is_fused)
 }
 
 /// Whether tiles of `width` columns read no further than the last panel, for every count of `columns`.
@@ -61,6 +75,14 @@ pub fn row_axes(tensor: Tensor, contraction: &Contraction) -> Vec<Var> {
     tensor.axes().into_iter().filter(|&axis| !contraction.factors[1].uses(axis)).collect()
 }
 
+/// What one column of the packed factor takes in memory, for a formula that has a contraction.
+pub fn column_bytes(formula: Expr, cost: &CostModel) -> f64 {
+    let contraction = formula.contraction().expect("the formula has a contraction");
+    let has_nibbles = contraction.panels.is_some_and(|panels| panels.has_nibbles);
+    let element_bytes = if has_nibbles { 0.5 } else { contraction.factors[1].without_cast().dtype().bytes() as f64 };
+    cost.size(formula.block_count()) * cost.domain(&contraction.depth) * element_bytes
+}
+
 /// The tile for the contraction in the map `tensor`, whose layout is final.
 pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> RegisterTile {
     let cost = &chooser.cost;
@@ -72,6 +94,7 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
         columns: cost.size(columns),
         dtype: contraction.factors[0].dtype(),
         dot: panels.dot,
+        has_nibbles: panels.has_nibbles,
     };
     // A tile as wide as a panel reads it in order. Only very few rows, or shared panels, need another.
     let may_differ = product.rows <= 2.0 || cost.machine.panel_columns == Some(panels.columns);
@@ -82,7 +105,7 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
 
     let cache_bytes = cost.machine.l2_bytes as f64;
     let is_large = |source: Tensor| source.is_constant() && cost.bytes(source) > cache_bytes / 4.0;
-    let packed_bytes = cost.domain(&contraction.depth) * product.columns * packed.dtype().bytes() as f64;
+    let packed_bytes = column_bytes(tensor.body().expect("a map has a formula"), cost) * product.columns;
     let is_padded = matches!(broadcast.node(), Node::Guard(..));
     let has_long_taps = cost.size(contraction.inner().extent()) >= FEWEST_SKIPPED_STEPS;
     RegisterTile {

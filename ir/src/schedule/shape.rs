@@ -12,7 +12,7 @@ use crate::{
     expr::certain_reductions,
     temporary::temporarily,
     tuning::{
-        contraction::MOST_NODES_IN_REGISTERS,
+        contraction::{MOST_INTEGER_NODES_IN_REGISTERS, MOST_NODES_IN_REGISTERS},
         loops::{CHAIN_NODES, CHAINS, FEWEST_SHARED_LOADS, LIGHT_NODES},
     },
 };
@@ -51,12 +51,13 @@ impl Shapes {
 fn for_contraction(nest: &Nest, tile: RegisterTile, chooser: &Chooser) -> (Loops, &'static str) {
     let lanes = chooser.cost.machine.lanes;
     let width = tile.vectors * lanes;
-    let sum = Expr::from(nest.store.value.contraction().expect("a register tile has a contraction"));
+    let sum = nest.store.value.tiled_sum().expect("a register tile has a contraction");
     let rest = nest.store.value.replace(sum, Expr::load(flat_pointer(sum.dtype()), vec![0.into()]));
     let nodes = rest.nodes().len();
     let columns = nest.loops(&[]).last().expect("a contraction has columns").extent();
     let has_whole_tiles = (columns % width).is(0);
-    let is_brief = !rest.has_reduction() && chooser.follows(nodes <= MOST_NODES_IN_REGISTERS);
+    let most_nodes = if sum.dtype().is_float() { MOST_NODES_IN_REGISTERS } else { MOST_INTEGER_NODES_IN_REGISTERS };
+    let is_brief = !rest.has_reduction() && chooser.follows(nodes <= most_nodes);
     let (finish, reason) = if is_brief && (has_whole_tiles || chooser.cost.size(columns) >= 3.0 * width as f64) {
         (Finish::InRegisters, "the cheapest tile, and little follows the sum")
     } else {

@@ -111,7 +111,8 @@ fn register_tile(
         return require(false, stage, "has no panels");
     };
     let width = tile.vectors * machine.vector_bytes() / contraction.factors[0].dtype().bytes();
-    let needed = registers(tile.rows, tile.vectors, contraction.factors[0].dtype(), tile.dot, machine);
+    let needed =
+        registers(tile.rows, tile.vectors, contraction.factors[0].dtype(), tile.dot, panels.has_nibbles, machine);
     let block = stage.shared.iter().position(|&axis| axis == column).map(|shared| kernel.blocks[shared]);
     require(needed <= machine.vector_registers, stage, "needs more registers than there are")?;
     require(tile.dot == panels.dot, stage, "is packed for another instruction")?;

@@ -3,7 +3,9 @@
 use super::case::{Attribute, Body, Case, Data, Id, Source, Value, dtype, name};
 use aotc_frontend::{
     Model, Options,
-    proto::{AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, tensor_proto::DataType},
+    proto::{
+        AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto, ValueInfoProto, tensor_proto::DataType,
+    },
 };
 use aotc_ir::{DType, graph::Graph, interpret::Array};
 use aotc_test_onnx::messages::{self, DimParam, DimValue};
@@ -37,7 +39,9 @@ impl Case {
     fn node(&self, id: Id) -> NodeProto {
         let Source::Node { operator, inputs, attributes, result } = &self.values[id].source else { unreachable!() };
         let results = if matches!(*operator, "TopK" | "Loop") { 2 } else { result + 1 };
+        let (domain, operator) = operator.rsplit_once('.').unwrap_or(("", operator));
         NodeProto {
+            domain: Some(domain.into()),
             op_type: Some(operator.to_string()),
             input: inputs.iter().map(|input| input.map(name).unwrap_or_default()).collect(),
             output: (0..results).map(|at| if at == *result { name(id) } else { format!("unused{id}_{at}") }).collect(),
@@ -69,7 +73,9 @@ impl Case {
                 graph.initializer.push(tensor(id, *kind, self.array(id, data, shape.clone())));
             }
         }
-        messages::model_at(21, graph).encode_to_vec()
+        let mut model = messages::model_at(21, graph);
+        model.opset_import.push(OperatorSetIdProto { domain: Some("com.microsoft".into()), version: Some(1) });
+        model.encode_to_vec()
     }
 
     pub fn import(&self) -> Result<Graph, String> {

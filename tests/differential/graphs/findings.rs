@@ -9,7 +9,7 @@ use crate::{back_end::BackEnd, isolated};
 use aotc_frontend::proto::tensor_proto::DataType::{Bool, Double, Float, Int8, Int32, Uint8};
 
 /// `build` gives the outputs.
-fn agrees(build: impl FnOnce(&mut Generator) -> Option<Vec<Id>> + Send) {
+pub fn agrees(build: impl FnOnce(&mut Generator) -> Option<Vec<Id>> + Send) {
     let built = isolated(|| {
         let mut g = Generator::new(0, 1 << 20);
         let outputs = build(&mut g).expect("the importer takes every node");

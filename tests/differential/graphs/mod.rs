@@ -9,6 +9,7 @@ mod generator;
 mod integers;
 mod layers;
 mod math;
+mod quantized;
 mod shrink;
 mod sizes;
 mod views;

@@ -9,11 +9,12 @@ use crate::{
     ops::{
         algebra::matmul::multiply_reals,
         indexing::gather::{from_front, index_input},
+        quantized::quantization::nearest_code,
     },
     value::Value,
 };
 use aotc_ir::{
-    DType, Dim, Expr, Tensor,
+    Binary, DType, Dim, Expr, Operand, Tensor,
     graph::{Result, replaced},
     message,
 };
@@ -22,8 +23,12 @@ pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.GatherBlockQuantized", gather)
         .limited("The data is integers. An index out of range is an error."),
     op("com.microsoft.MatMulBnb4", matmul_by_levels).limited("`transB` must be 1."),
-    op("com.microsoft.MatMulNBits", matmul).limited("No `g_idx`. It is computed in floats at every `accuracy_level`."),
+    op("com.microsoft.MatMulNBits", matmul)
+        .limited("No `g_idx`. Only 4-bit weights at `accuracy_level` 4 are multiplied as integers."),
 ];
+
+/// The `accuracy_level` that lets activations be quantized to bytes.
+const BYTE_ACCURACY: i64 = 4;
 
 fn bits(n: &OnnxNode) -> Result<i64> {
     Some(n.int("bits", 4)?).filter(|bits| (2..=8).contains(bits)).ok_or_else(|| "bits must be from 2 to 8".into())
@@ -46,7 +51,7 @@ fn matrix(n: &mut OnnxNode, position: usize, rows: i64, columns: Dim) -> Result<
 
 fn matmul(n: &mut OnnxNode) -> Result<Outputs> {
     without(n, [4], &[("weight_prepacked", 0)])?;
-    n.optional_int("accuracy_level")?;
+    let allows_bytes = n.optional_int("accuracy_level")? == Some(BYTE_ACCURACY);
     let a = n.float_input(0)?;
     let depth = Dim::from(n.count("K")?);
     let columns = n.count("N")?;
@@ -64,6 +69,13 @@ fn matmul(n: &mut OnnxNode) -> Result<Outputs> {
         Some(_) => Some(n.input_like(3, a).and_then(|_| matrix(n, 3, columns, blocks))?),
         None => None,
     };
+    let has_whole_blocks = (depth % block).is(0) && a.shape().last() == Some(&depth);
+    let has_integer_zeros = zeros.is_none_or(|zeros| zeros.dtype() == DType::U8);
+    let is_usual = bits == 4 && a.dtype() == DType::F32 && codes.is_constant();
+    if allows_bytes && is_usual && has_whole_blocks && has_integer_zeros {
+        let y = matmul_in_bytes(n, a, codes, scales, zeros);
+        return Ok(plus(n, y, 5)?.into());
+    }
     let weight = n.map(&[depth, columns.into()], |at| {
         let value = code(codes, bits, &[at[1], at[0]]);
         let own = [at[1], at[0] / block];
@@ -76,6 +88,41 @@ fn matmul(n: &mut OnnxNode) -> Result<Outputs> {
     });
     let y = multiply_reals(n, a, weight)?;
     Ok(plus(n, y, 5)?.into())
+}
+
+/// Each block of a row of `a` becomes signed bytes with a scale of its own. Their products with the block's 4-bit
+/// codes are summed as integers, and only the sums are scaled.
+fn matmul_in_bytes(n: &mut OnnxNode, a: Tensor, codes: Tensor, scales: Tensor, zeros: Option<Tensor>) -> Tensor {
+    let shape = a.shape();
+    let rank = a.rank();
+    let blocks = scales.dim(1);
+    let block = shape[rank - 1] / blocks;
+    let per_block = replaced(&shape, rank - 1, blocks);
+    let a = n.reshape(a, &[&per_block[..], &[block]].concat());
+    let element = |x: Tensor, at: &[Dim], step: Dim| x.at(&[at, &[step]].concat());
+    let largest = n.map(&per_block, |at| Expr::reduce(Binary::Max, &[block], |k| element(a, at, k[0]).abs()));
+    let own_scales = n.apply(largest, |largest| largest / 127.0);
+    let inverses = n.apply(largest, |largest| largest.equals(0).select(largest, 127.like(largest) / largest));
+    let bytes = n.map(&a.shape(), |at| {
+        let steps = a.at(at) * inverses.at(&at[..rank]);
+        nearest_code(steps, 0.like(steps), ElementType::native(DType::I8))
+    });
+    // As in every integer product, a pass chooses between these and the bytes.
+    let halves = n.apply(bytes, |byte| byte.cast(DType::I16));
+    let usual_zero = if zeros.is_some() { 1 } else { 8 };
+    let totals =
+        n.map(&per_block, |at| Expr::sum(&[block], |k| element(bytes, at, k[0]).cast(DType::I32)) * -usual_zero);
+    n.map(&replaced(&shape, rank - 1, scales.dim(0)), |at| {
+        let column = at[rank - 1];
+        Expr::sum(&[blocks], |b| {
+            let own = replaced(at, rank - 1, b[0]);
+            let weight = |step: Dim| code(codes, 4, &[column, b[0] * block + step]);
+            let products = Expr::sum(&[block], |k| element(halves, &own, k[0]).cast(DType::I32) * weight(k[0]));
+            let zero = zeros.map(|zeros| code(zeros, 4, &[column, b[0]]).cast(DType::U8).cast(DType::I32));
+            let centered = products + zero.map_or(totals.at(&own), |zero| totals.at(&own) * zero);
+            centered.cast(DType::F32) * scales.at(&[column, b[0]]) * own_scales.at(&own)
+        })
+    })
 }
 
 /// The magnitudes of bitsandbytes' FP4, in twelfths. The top bit of a code is its sign.

@@ -5,6 +5,7 @@
 
 mod access;
 mod arithmetic;
+mod bytes;
 mod lanes;
 mod long_sum;
 mod patterns;
@@ -14,6 +15,7 @@ mod words;
 
 pub use access::store;
 pub use arithmetic::mul_add;
+pub use bytes::store_narrow;
 pub use long_sum::LongSum;
 pub use reduction::jam;
 

@@ -3,11 +3,13 @@
 use super::{
     Emitter, Integers,
     arithmetic::{binary, mul_add},
+    bytes::add_byte_group,
     long_sum::LongSum,
     words::{select, swap_lanes},
 };
 use crate::{
     Binary, DType, Dim, Expr, Node, Var,
+    analysis::dot::byte_group,
     analysis::vectors::{can_reduce_along_lanes, is_lane_type},
     expr::certain_reductions,
     loops::Value,
@@ -43,6 +45,7 @@ impl Reduction {
 pub fn jam(e: &mut Emitter, formulas: &[Expr]) {
     let mut pending: Vec<Expr> = formulas.iter().flat_map(|&formula| certain_reductions(formula)).collect();
     pending.retain(|&reduction| is_lane_type(reduction.dtype()) && e.recall(reduction).is_none());
+    pending.retain(|&reduction| byte_group(reduction).is_none());
     let kind = |reduction: Expr| {
         let Reduction { op, vars, term } = Reduction::of(reduction);
         (op, vars, term.dtype())
@@ -101,6 +104,11 @@ fn accumulate(e: &mut Emitter, op: Binary, total: Value, term: Expr) -> Value {
         let a = e.value(a);
         let b = e.value(b);
         return mul_add(e, a, b, total);
+    }
+    if op == Binary::Add
+        && let Some(sum) = add_byte_group(e, |_| total, term)
+    {
+        return sum;
     }
     let value = if e.code.type_of(total).is_vector() { e.vector_of(term) } else { e.value(term) };
     binary(e, op, term.dtype(), total, value)

@@ -8,6 +8,7 @@ use super::{
     access::{can_mask, is_whole, load, load_halves},
     arithmetic::{binary, cast, mul_add, unary, wrap},
     as_load,
+    bytes::add_byte_group,
     lanes::{fits_lanes, integer_lanes, narrowed_comparison},
     patterns::load_pattern,
     reduction::{across_lanes, reductions},
@@ -138,6 +139,11 @@ impl Emitter<'_> {
                 let x = self.value(x);
                 unary(self, op, x)
             }
+            Node::Binary(Binary::Add, total, term)
+                if let Some(sum) = add_byte_group(self, |this| this.vector_of(total), term) =>
+            {
+                sum
+            }
             Node::Binary(op, a, b) => {
                 let x = operand(self, a);
                 let y = if matches!(op, Binary::Shl | Binary::Shr) { self.value(b) } else { operand(self, b) };
@@ -173,7 +179,8 @@ impl Emitter<'_> {
                 let holds = self.integer(holds);
                 self.branch(holds, |this, taken| vec![operand(this, if taken { a } else { b })])[0]
             }
-            Node::Reduce(..) => reductions(self, &[expr])[0],
+            Node::Reduce(..) => add_byte_group(self, |this| this.vector_of(Expr::int(dtype, 0)), expr)
+                .unwrap_or_else(|| reductions(self, &[expr])[0]),
             Node::Contraction(_) => unreachable!("a register tile has computed it"),
             Node::Lookup { var, position, fault, body } => {
                 let position = self.value(position);

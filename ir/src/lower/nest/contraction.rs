@@ -17,16 +17,20 @@ use super::{
     vectors::{perform, vector_loop},
 };
 use crate::{
-    Binary, Contraction, DType, Dim, Expr, Tensor, Var,
+    Binary, Contraction, DType, Dim, Expr, Node, Tensor, Var,
     loops::{Address, Op, Statement, Type, Value},
     lower::{
         formula::{Emitter, LongSum, as_load, mul_add},
         integer::Integers,
     },
     program::ALIGNMENT,
-    schedule::{Finish, RegisterTile, nest::Store},
-    tuning::contraction::{MOST_WRITTEN_OUT, UNROLL},
+    schedule::{
+        Finish, RegisterTile,
+        nest::{Store, flat_pointer},
+    },
+    tuning::contraction::{MOST_WRITTEN_OUT, NIBBLE_UNROLL, UNROLL, WAITING_STORES},
 };
+use std::collections::VecDeque;
 
 /// One register tile's operands: a broadcast formula for each row, and a vector one for each column.
 struct Operands {
@@ -63,6 +67,9 @@ fn contraction_of(store: Store) -> Contraction {
     store.value.contraction().expect("a register tile has a contraction")
 }
 
+/// The row and the column of one sum.
+type Place = [(Var, Dim); 2];
+
 struct Tile {
     store: Store,
     row: Var,
@@ -79,8 +86,7 @@ struct Tile {
 
 impl Tile {
     fn write(&self, e: &mut Emitter, lane: Dim) {
-        let contraction = contraction_of(self.store);
-        let [broadcast, vector] = contraction.factors;
+        let [broadcast, vector] = contraction_of(self.store).factors;
         let rows: Vec<Dim> = (0..self.height).map(|at| self.row_at(e, at, broadcast)).collect();
         let columns: Vec<Dim> =
             (0..self.width).step_by(e.lanes()).map(|at| Dim::from(self.panel) * self.width + at + lane).collect();
@@ -88,8 +94,15 @@ impl Tile {
             rows: rows.iter().map(|&row| broadcast.substitute(&[(self.row, row)])).collect(),
             vectors: columns.iter().map(|&column| vector.substitute(&[(self.column, column)])).collect(),
         };
-        let sums = self.sums(e, &contraction, &operands);
-        let sum = Expr::from(contraction);
+        let place = |row: Dim| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]);
+        let places: Vec<Place> = rows.iter().copied().flat_map(place).collect();
+        let (sum, sums) = match self.store.value.scaled_blocks() {
+            Some((blocks, term)) => {
+                let sum = self.store.value.tiled_sum().expect("the blocks are summed");
+                (sum, self.sums_of_blocks(e, &blocks, term, &operands, &places))
+            }
+            None => self.started_sums(e, self.store.value, self.is_whole().is(1), &operands, &places),
+        };
         let (is_whole, rows_together, vectors) = match self.finish {
             Finish::InRegisters => (self.is_whole(), 1, 1),
             Finish::FromMemory { rows, vectors } => (0.into(), rows, vectors),
@@ -97,10 +110,15 @@ impl Tile {
         let is_whole = e.integer(is_whole);
         e.branch(is_whole, |e, is_whole| {
             if is_whole {
-                let place = |row: Dim| columns.iter().map(move |&column| [(self.row, row), (self.column, column)]);
-                for (bindings, &value) in rows.iter().copied().flat_map(place).zip(&sums) {
-                    e.remember(sum.substitute(&bindings), value);
-                    perform(e, &[self.store.substitute(&bindings)]);
+                // A load that is never made names the sums.
+                let position = Dim::from(self.row) * self.column.extent() + self.column;
+                let name = Expr::load(flat_pointer(sum.dtype()), vec![position]);
+                places.iter().zip(&sums).for_each(|(place, &value)| e.remember(name.substitute(place), value));
+                let store = Store { value: self.store.value.replace(sum, name), ..self.store };
+                // Narrow results share a store.
+                let together = (4 / self.store.place.dtype().bytes()).max(1);
+                for places in places.chunks(columns.len()).flat_map(|row| row.chunks(together)) {
+                    perform(e, &Vec::from_iter(places.iter().map(|place| store.substitute(place))));
                 }
             } else {
                 self.finish_from_memory(e, sum, &sums, rows_together, vectors);
@@ -144,7 +162,8 @@ impl Tile {
         let group = Var::index("r", row.extent().div_ceil(together));
         e.nest(&[group], |e| {
             let finish = |member: usize| {
-                let at = e.integer((Dim::from(group) * together + member).smaller(row.extent() - 1));
+                let at = Dim::from(group) * together + member;
+                let at = e.integer(if member == 0 { at } else { at.smaller(row.extent() - 1) });
                 store.substitute(&[(row, e.named(row.extent(), at))])
             };
             let stores: Vec<Store> = (0..together).map(finish).collect();
@@ -153,10 +172,76 @@ impl Tile {
         e.lane = lane;
     }
 
-    /// The tile's sums, row by row.
-    fn sums(&self, e: &mut Emitter, contraction: &Contraction, operands: &Operands) -> Vec<Value> {
+    /// The sums of `term`, which scales the contraction, over `blocks`. They wait in the frame, and the contraction's
+    /// own take the registers.
+    fn sums_of_blocks(
+        &self,
+        e: &mut Emitter,
+        blocks: &[Var],
+        term: Expr,
+        operands: &Operands,
+        places: &[Place],
+    ) -> Vec<Value> {
+        let Node::Binary(Binary::Mul, block_sum, scale) = term.node() else { unreachable!("a block is scaled") };
+        let vector_bytes = e.machine.vector_bytes();
+        let frame = e.code.frame(places.len() * vector_bytes);
+        let totals: Vec<Address> =
+            (0..places.len()).map(|at| Address::new(frame, (at * vector_bytes) as i32)).collect();
+        let zero = e.vector_of(Expr::int(DType::F32, 0));
+        totals.iter().for_each(|&total| e.code.push(Statement::Store(DType::F32, total, zero)));
+        let get = |e: &mut Emitter, total: Address| e.code.effect(Type::Floats, Op::Load(DType::F32, total));
+        e.over_all(blocks, false, &[], &mut |e, _| {
+            // What varies by column lies in whole panels.
+            let (sum, sums) = self.started_sums(e, term, true, operands, places);
+            // No load may pass a store, so a store waits until some later totals have been loaded.
+            let mut stores = VecDeque::new();
+            for ((place, value), &total) in places.iter().zip(sums).zip(&totals) {
+                e.remember(sum.substitute(place), value);
+                let old = get(e, total);
+                let scale = e.value(scale.substitute(place));
+                let block_sum = e.value(block_sum.substitute(place));
+                stores.push_back(Statement::Store(DType::F32, total, mul_add(e, block_sum, scale, old)));
+                stores.drain(..stores.len().saturating_sub(WAITING_STORES)).for_each(|store| e.code.push(store));
+            }
+            stores.into_iter().for_each(|store| e.code.push(store));
+            Vec::new()
+        });
+        totals.iter().map(|&total| get(e, total)).collect()
+    }
+
+    /// The contraction in `formula` and its values. Integer sums start from what the formula adds to them, if that
+    /// can be read for `all_columns` of the tile. The result is then that addition.
+    fn started_sums(
+        &self,
+        e: &mut Emitter,
+        formula: Expr,
+        all_columns: bool,
+        operands: &Operands,
+        places: &[Place],
+    ) -> (Expr, Vec<Value>) {
+        let contraction = contraction_of(self.store);
+        let sum = Expr::from(contraction.clone());
+        let nodes = formula.nodes();
+        let users: Vec<Expr> = nodes.into_iter().filter(|user| user.node().operands().contains(&sum)).collect();
+        let (result, start) = match users[..] {
+            [user]
+                if let Node::Binary(Binary::Add, first, start) = user.node()
+                    && first == sum
+                    && sum.dtype() == DType::I32
+                    && all_columns
+                    && !start.has_reduction() =>
+            {
+                (user, start)
+            }
+            _ => (sum, Expr::int(sum.dtype(), 0)),
+        };
+        let starts: Vec<Value> = places.iter().map(|place| in_lanes(e, start.substitute(place))).collect();
+        (result, self.sums(e, &contraction, operands, starts))
+    }
+
+    /// The tile's sums, row by row. Those of floats start from `zeros` that really are 0.
+    fn sums(&self, e: &mut Emitter, contraction: &Contraction, operands: &Operands, zeros: Vec<Value>) -> Vec<Value> {
         let [broadcast, vector] = contraction.factors;
-        let zeros = vec![e.vector_of(Expr::int(vector.dtype(), 0)); operands.rows.len() * operands.vectors.len()];
         let total_steps = contraction.depth.iter().fold(Dim::from(1), |steps, var| steps * var.extent());
         let Some(long) = LongSum::new(Binary::Add, &contraction.depth, broadcast * vector, 1) else {
             return self.accumulate(e, &contraction.depth, total_steps, operands, &zeros);
@@ -187,10 +272,13 @@ impl Tile {
                 Some(grouped) => operands.groups(e, grouped, first, count, sums),
                 None => operands.steps(e, inner, first, count, sums),
             };
-            let unroll = extent
-                .constant()
-                .filter(|&steps| steps <= MOST_WRITTEN_OUT)
-                .map_or(UNROLL * size, |steps| steps as usize);
+            let has_nibbles = contraction_of(self.store).panels.is_some_and(|panels| panels.has_nibbles);
+            let unroll = match extent.constant() {
+                Some(steps) if has_nibbles => steps.min(NIBBLE_UNROLL) as usize,
+                Some(steps) if steps <= MOST_WRITTEN_OUT => steps as usize,
+                _ if has_nibbles => NIBBLE_UNROLL as usize,
+                _ => UNROLL * size,
+            };
             let group = Var::index("k", extent / unroll * is_needed);
             let ahead = self.prefetch_offset(e, &operands, inner, total_steps, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
@@ -232,12 +320,24 @@ impl Tile {
     }
 }
 
+/// `value` as a vector. A word in memory goes to all lanes without passing through a general register.
+fn in_lanes(e: &mut Emitter, value: Expr) -> Value {
+    match as_load(value) {
+        Some((pointer, offset)) if !e.varies(value) && value.dtype() == DType::I32 => {
+            let address = e.address(pointer, offset);
+            e.read(pointer, Type::Ints, Op::LoadSplat(address))
+        }
+        _ => e.vector_of(value),
+    }
+}
+
 impl Operands {
     /// Like [`Operands::steps`], a group at a time. `first` starts one.
     fn groups(&self, e: &mut Emitter, grouped: Grouped, first: Dim, count: usize, sums: &[Value]) -> Vec<Value> {
         let mut sums = sums.to_vec();
+        let by_lane = e.machine.has_dot_by_lane;
         for step in (0..count).step_by(grouped.dot.group()) {
-            self.update(&mut sums, false, |row, vector, sum| grouped.add(e, [row, vector], first + step, sum));
+            self.update(&mut sums, by_lane, |row, vector, sum| grouped.add(e, [row, vector], first + step, sum));
         }
         sums
     }

@@ -1,7 +1,8 @@
 //! The operands of integer dot instructions: a few neighbouring steps of a sum, side by side in each lane.
 
 use crate::{
-    DType, Dim, Dot, Expr, Var,
+    Binary, DType, Dim, Dot, Expr, Node, Var,
+    analysis::dot::masked_nibble,
     loops::{Address, Op, Type, Value},
     lower::formula::{Emitter, as_load},
 };
@@ -13,13 +14,20 @@ pub struct Grouped {
     var: Var,
 }
 
+/// What is shifted and by how much, if `factor` reads packed weights of four bits.
+fn nibbles(factor: Expr) -> Option<(Expr, Expr)> {
+    let Node::Binary(Binary::Shr, words, shift) = masked_nibble(factor)?.node() else { return None };
+    Some((words, shift))
+}
+
 impl Grouped {
     /// `None` unless each vector is a load of whole groups.
     pub fn find(e: &Emitter, dot: Dot, vectors: &[Expr], var: Var) -> Option<Self> {
         let this = Self { dot, var };
         let lane = e.lane?;
         let is_packed = |&vector: &Expr| {
-            this.group_offset(vector).and_then(|offset| offset.stride(lane)) == Some(dot.group().into())
+            this.group_offset(nibbles(vector).map_or(vector, |(words, _)| words)).and_then(|offset| offset.stride(lane))
+                == Some(dot.group().into())
         };
         vectors.iter().all(is_packed).then_some(this)
     }
@@ -35,11 +43,25 @@ impl Grouped {
 
     /// Adds the group that starts at step `first` to `sum`. Steps past the end of the sum add nothing.
     pub fn add(self, e: &mut Emitter, [broadcast, vector]: [Expr; 2], first: Dim, sum: Value) -> Value {
+        if let Some((words, shift)) = nibbles(vector) {
+            let b = self.unpack(e, words, shift, first);
+            let a = self.splat(e, broadcast, first);
+            return e.code.pure(Type::Ints, Op::Dot(self.dot, b, a, sum));
+        }
         let widens = vector.without_cast().dtype().bytes() * self.dot.group() < 4;
         let b = self.load(e, vector, first, if widens { Op::LoadPairs } else { |at| Op::Load(DType::I32, at) });
         let a = self.splat(e, broadcast, first);
         let [a, b] = if vector.without_cast().dtype() == DType::U8 { [b, a] } else { [a, b] };
         e.code.pure(Type::Ints, Op::Dot(self.dot, a, b, sum))
+    }
+
+    /// One group of weights of four bits, each in the low bits of its member.
+    fn unpack(self, e: &mut Emitter, words: Expr, shift: Expr, first: Dim) -> Value {
+        let words = self.load(e, words, first, |at| Op::Load(DType::I32, at));
+        let shift = e.value(shift.substitute(&[(self.var, first)]));
+        let shifted = e.code.unsigned(Binary::Shr, words, shift);
+        let mask = e.code.pure(Type::Ints, Op::Const(if self.dot == Dot::Pairs { 0x000f_000f } else { 0x0f0f_0f0f }));
+        e.code.binary(Binary::And, shifted, mask)
     }
 
     fn load(self, e: &mut Emitter, factor: Expr, first: Dim, op: fn(Address) -> Op) -> Value {

@@ -80,9 +80,9 @@ fn padded_load(e: &Emitter, expr: Expr, formula: Expr, inner: Var) -> Option<(Ro
     let Node::Guard(holds, load, fill) = expr.node() else { return None };
     let (source, offset) = as_load(load)?;
     let fill = fill.as_constant()?;
-    let is_later = |var: Var| var == inner || Some(var) == e.lane;
+    let is_later = |var: Var| var == inner || Some(var) == e.lane || !formula.uses(var);
     let start =
         offset.filtered(|term| !term.factors.is_empty() && !Dim::from(term.clone()).vars().iter().any(is_later));
-    let is_ready = |dim: Dim| dim.vars().iter().all(|var| !is_later(var) && formula.uses(var));
+    let is_ready = |dim: Dim| dim.vars().iter().all(|var| !is_later(var));
     (is_ready(holds) && is_ready(start)).then_some((Row { holds, source, start, fill }, offset - start))
 }

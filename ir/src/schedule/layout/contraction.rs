@@ -1,12 +1,17 @@
 //! Chooses the columns of a contraction, and packs the factor that varies along them.
 
 use super::{
+    groups::{in_nibbles, with_whole_groups},
     packings::Packings,
     strides::{domain_size, following_axis, transposed},
 };
 use crate::{
     Contraction, DType, Definition, Dim, Dot, Expr, Node, Panels, Tensor, Var,
-    analysis::{axes::stride, dot::dot_for, vectors::offset},
+    analysis::{
+        axes::stride,
+        dot::{NIBBLES_PER_LANE, dot_for, is_nibble},
+        vectors::offset,
+    },
     passes::rewriter::Output,
     schedule::{chooser::Chooser, cost::CostModel, register_tile::Product, variants::most_of},
     tuning::{
@@ -23,6 +28,8 @@ pub struct Columns {
     pub column: Var,
     /// How many results share each element of `vector`.
     rows: f64,
+    /// The indices of the sum of scaled blocks around the contraction, if there is one.
+    blocks: Vec<Var>,
 }
 
 impl Columns {
@@ -34,6 +41,7 @@ impl Columns {
         if !matches!(a.dtype(), DType::F32 | DType::F64 | DType::I32) || a.dtype().bytes() != cost.machine.lane_bytes {
             return None;
         }
+        let blocks = formula.scaled_blocks().map_or(Vec::new(), |(blocks, _)| blocks);
         let mut candidates = Vec::new();
         for (broadcast, vector) in [(a, b), (b, a)] {
             let row_vars: Vec<Var> = vars.iter().copied().filter(|&var| !vector.uses(var)).collect();
@@ -46,9 +54,11 @@ impl Columns {
                     vector,
                     column,
                     rows,
+                    blocks: blocks.clone(),
                 }));
             }
         }
+        candidates.retain(|each| each.scales(formula).iter().all(|&scale| each.is_per_block(scale)));
         let fill = |each: &Self| {
             let columns = most_of(&[each.column], cost);
             columns / cost.vectors(columns) / cost.lanes()
@@ -65,6 +75,38 @@ impl Columns {
         });
         let (best, _) = chooser.cheapest(ranked)?;
         chooser.follows(best.tiled_cycles(cost) <= best.untiled_cycles(vars, cost)).then_some(best)
+    }
+
+    /// The parts of a block's term, other than the contraction, that vary by column. They are as narrow as can be.
+    fn scales(&self, formula: Expr) -> Vec<Expr> {
+        let mut scales = Vec::new();
+        let mut pending = Vec::from_iter(formula.scaled_blocks().map(|(_, term)| term));
+        while let Some(expr) = pending.pop() {
+            match expr.node() {
+                node if node.is_reduction() || !expr.uses(self.column) => {}
+                Node::Half(narrow) => pending.push(narrow),
+                Node::Cast(narrow) if narrow.dtype().bytes() < expr.dtype().bytes() => pending.push(narrow),
+                Node::Load(..) | Node::Guard(..) => scales.push(expr),
+                _ if self.is_per_block(expr) && !expr.has_reduction() => scales.push(expr),
+                node => pending.extend(node.operands()),
+            }
+        }
+        scales
+    }
+
+    fn is_per_block(&self, scale: Expr) -> bool {
+        scale.vars().iter().all(|var| var == self.column || self.blocks.contains(&var))
+    }
+
+    /// `scale`, as it is read from panels like those of the vector factor.
+    fn scale_in_panels(&self, scale: Expr, width: usize, output: &mut Output) -> Expr {
+        let columns = self.column.extent();
+        let panel = Var::index("p", columns.div_ceil(width));
+        let lane = Var::index("l", width);
+        let vars = [&[panel], &self.blocks[..], &[lane]].concat();
+        let element = scale.substitute(&[(self.column, (Dim::from(panel) * width + lane).smaller(columns - 1))]);
+        let packed = output.store_or_fold(&vars, element).stored_at(vars.iter().map(|&var| var.into()).collect());
+        packed.substitute(&[(panel, Dim::from(self.column) / width), (lane, Dim::from(self.column) % width)])
     }
 
     /// How many elements of the broadcast factor one panel reads.
@@ -110,6 +152,13 @@ impl Columns {
         let inner = self.contraction.inner();
         let steps = cost.size(inner.extent());
         let mut panels = self.panels(chooser);
+        let oriented = Contraction { factors: [broadcast, vector], ..self.contraction.clone() };
+        if let Some(contraction) = panels.dot.and_then(|dot| with_whole_groups(&oriented, dot, output)) {
+            let formula = formula.replace(self.contraction.clone().into(), contraction.clone().into());
+            let [broadcast, vector] = contraction.factors;
+            let filled = Self { contraction, broadcast, vector, column, rows, blocks: self.blocks.clone() };
+            return filled.packed(formula, order, chooser, packings, output);
+        }
         if vector.is_constant() {
             panels.columns = packings.width(vector, panels.columns);
         }
@@ -121,7 +170,7 @@ impl Columns {
         };
         let can_stay = has_whole_panels && !vector.is_constant() && panels.dot.is_none();
         if !can_stay || chooser.follows(rows >= MANY_ROWS && steps >= MANY_ROWS) {
-            vector = self.in_panels(order, panels.columns, panels.dot, cost, output).cast(vector.dtype());
+            vector = self.in_panels(order, panels, cost, output).cast(vector.dtype());
             packings.note(self.vector.without_cast(), vector.without_cast());
         }
         // Each panel and each tap reads the rows again, so with a few of those they are worth making contiguous.
@@ -135,7 +184,14 @@ impl Columns {
         let packed = Contraction { depth, factors: [broadcast, vector], panels: Some(panels) };
         // Folding a constant can leave nothing that varies along the columns.
         let result = if vector.uses(column) { packed.into() } else { packed.as_sum() };
-        formula.replace(self.contraction.clone().into(), result)
+        let scales = self.scales(formula);
+        let sum = Expr::from(self.contraction.clone());
+        let Some(tiled) = formula.tiled_sum() else { return formula };
+        let packed = tiled.rewrite(&mut |expr| match expr == sum {
+            true => Some(result),
+            false => scales.contains(&expr).then(|| self.scale_in_panels(expr, panels.columns, output)),
+        });
+        formula.replace(tiled, packed)
     }
 
     fn panels(&self, chooser: &Chooser) -> Panels {
@@ -143,19 +199,24 @@ impl Columns {
         let dtype = self.vector.dtype();
         let dot = dot_for(machine, self.broadcast.without_cast(), self.vector.without_cast());
         let dot = dot.filter(|_| dtype == DType::I32 && self.vector.uses(self.contraction.inner()));
+        let is_nibble = is_nibble(self.vector.without_cast());
+        let dot = dot.filter(|_| !is_nibble || (self.contraction.inner().extent() % NIBBLES_PER_LANE).is(0));
+        let has_nibbles = is_nibble && dot.is_some();
         let extent = self.column.extent();
         if let Some(columns) =
             machine.panel_columns.filter(|_| self.vector.is_constant() && extent.constant().is_some())
         {
-            return Panels { columns, dot };
+            return Panels { columns, dot, has_nibbles };
         }
-        let product = Product { rows: self.rows, columns: most_of(&[self.column], &chooser.cost), dtype, dot };
+        let product =
+            Product { rows: self.rows, columns: most_of(&[self.column], &chooser.cost), dtype, dot, has_nibbles };
         let (_, vectors) = product.best_tile(chooser, |_| true);
-        Panels { columns: vectors * machine.lanes, dot }
+        Panels { columns: vectors * machine.lanes, dot, has_nibbles }
     }
 
-    /// The vector operand, without its cast, as it is read from panels of `width` columns.
-    fn in_panels(&self, order: &[Var], width: usize, dot: Option<Dot>, cost: &CostModel, output: &mut Output) -> Expr {
+    /// The vector operand, without its cast, as it is read from `panels`.
+    fn in_panels(&self, order: &[Var], panels: Panels, cost: &CostModel, output: &mut Output) -> Expr {
+        let Panels { columns: width, dot, has_nibbles } = panels;
         let operand = self.vector.without_cast();
         let column = self.column;
         let columns = self.column.extent();
@@ -168,13 +229,15 @@ impl Columns {
         let member = Var::index("g", group);
         let used =
             |vars: &[Var]| vars.iter().copied().filter(|&var| var != column && operand.uses(var)).collect::<Vec<_>>();
-        let mut vars = [used(order), vec![panel], used(taps)].concat();
-        vars.extend([operand.uses(inner).then_some(steps), Some(lane), dot.map(|_| member)].into_iter().flatten());
+        let mut vars = [used(order), vec![panel], used(&self.blocks), used(taps)].concat();
         // The last panel repeats the last column, whose extra results are never stored.
-        let element = operand.substitute(&[
-            (column, (Dim::from(panel) * width + lane).smaller(columns - 1)),
-            (inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1)),
-        ]);
+        let operand = operand.substitute(&[(column, (Dim::from(panel) * width + lane).smaller(columns - 1))]);
+        let place = [(panel, Dim::from(column) / width), (lane, Dim::from(column) % width)];
+        if let Some(dot) = dot.filter(|_| has_nibbles) {
+            return in_nibbles(operand, &vars, lane, inner, dot, output).substitute(&place);
+        }
+        vars.extend([operand.uses(inner).then_some(steps), Some(lane), dot.map(|_| member)].into_iter().flatten());
+        let element = operand.substitute(&[(inner, (Dim::from(steps) * group + member).smaller(inner.extent() - 1))]);
         let load = |packed: Tensor| packed.stored_at(vars.iter().map(|&var| var.into()).collect());
         let packed = match element.node() {
             Node::Load(source, index) if matches!(source.definition(), Definition::Map(_)) => {
@@ -194,12 +257,7 @@ impl Columns {
                 if is_decoded_in_place { decoded } else { load(output.store(&vars, decoded)) }
             }
         };
-        packed.substitute(&[
-            (panel, Dim::from(column) / width),
-            (lane, Dim::from(column) % width),
-            (steps, Dim::from(inner) / group),
-            (member, Dim::from(inner) % group),
-        ])
+        packed.substitute(&[place[0], place[1], (steps, Dim::from(inner) / group), (member, Dim::from(inner) % group)])
     }
 }
 

@@ -13,6 +13,8 @@
 mod blocks;
 mod borders;
 mod contraction;
+mod diagonals;
+mod groups;
 mod outputs;
 mod packings;
 mod strides;
@@ -33,6 +35,7 @@ use crate::{
 use blocks::in_blocks;
 use borders::with_padded_copies;
 use contraction::Columns;
+use diagonals::with_diagonal_weights;
 use outputs::with_outputs_in_place;
 use packings::Packings;
 use strides::{load_cycles, with_contiguous_loads, with_contiguous_terms};
@@ -87,7 +90,8 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser, rewrites: &mut Vec<Rewri
             Lanes::Results(digit, _) => {
                 let body = with_padded_copies(split.body.without_contraction(), *digit, output);
                 let body = with_contiguous_loads(body, *digit, tensor.estimated_count(), output);
-                in_blocks(body, &order, true, chooser, output)
+                let body = in_blocks(body, &order, true, chooser, output);
+                with_diagonal_weights(body, *digit, &chooser.cost.machine, output)
             }
             Lanes::Terms => in_blocks(split.body.without_contraction(), &order, false, chooser, output),
         };

@@ -1,10 +1,48 @@
-//! What Cranelift's aarch64 code still needs before a linker or a Cortex-A53 sees it.
+//! What aarch64 needs besides Cranelift: before it, an order for in-order cores, and after it, some words changed.
+
+mod forms;
+mod order;
+pub mod stand_in;
 
 use crate::unit::MachineCode;
-use aotc_targets::{CallingConvention, Target};
+use aotc_ir::loops::{Block, Function, Statement, Type, Value};
+use aotc_targets::{CallingConvention, Target, feature::DOTPROD};
 use std::{collections::BTreeSet, ops::Range};
 
 const ZERO_REGISTER: u32 = 31;
+
+/// A function with vectors, as it should reach Cranelift.
+pub fn prepared(source: &Function, target: Target) -> Function {
+    let mut function = source.clone();
+    let mut uses = vec![0; function.types.len()];
+    source.body.walk(&mut |statement| statement.operands().iter().for_each(|value| uses[value.0 as usize] += 1));
+    prepare(&mut function.body, &[], None, &uses, &mut function.types, target);
+    debug_assert_eq!(function.verify(), Ok(()));
+    function
+}
+
+fn prepare(
+    block: &mut Block,
+    carried: &[Value],
+    repeat: Option<Value>,
+    uses: &[usize],
+    types: &mut Vec<Type>,
+    target: Target,
+) {
+    for statement in &mut block.statements {
+        match statement {
+            Statement::If { arms, .. } => arms.iter_mut().for_each(|arm| prepare(arm, &[], None, uses, types, target)),
+            Statement::Loop { carried, body, repeat, .. } => prepare(body, carried, Some(*repeat), uses, types, target),
+            _ => {}
+        }
+    }
+    forms::copy_addends(block, carried, uses, types);
+    if target.cpu.has(DOTPROD) {
+        forms::merge_splats(block, types);
+    }
+    forms::add_indices(block, types);
+    order::order(block, carried, repeat, types);
+}
 
 fn words(code: &[u8]) -> Vec<u32> {
     code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()

@@ -1,0 +1,99 @@
+//! Gives statements the forms that aarch64 has, so that they can be ordered as it will run them.
+
+use aotc_ir::{
+    Binary, DType,
+    loops::{Address, Block, Op, Statement, Type, Value},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+fn fresh(types: &mut Vec<Type>, kind: Type) -> Value {
+    types.push(kind);
+    Value(types.len() as u32 - 1)
+}
+
+/// Turns four splats of neighbouring words into lanes of one load, from which `sdot` takes them at no cost.
+pub fn merge_splats(block: &mut Block, types: &mut Vec<Type>) {
+    let mut merged = Vec::new();
+    // Any other statement may write to memory.
+    for run in block.statements.split_inclusive(|statement| !matches!(statement, Statement::Let(..))) {
+        let splat = |statement: &Statement, types: &[Type]| match *statement {
+            Statement::Let(value, Op::LoadSplat(from)) if types[value.0 as usize] == Type::Ints => Some((value, from)),
+            _ => None,
+        };
+        let mut waiting: FxHashSet<Address> = run.iter().filter_map(|each| Some(splat(each, types)?.1)).collect();
+        let mut lanes = FxHashMap::default();
+        for statement in run {
+            let Some((value, from)) = splat(statement, types) else {
+                merged.push(statement.clone());
+                continue;
+            };
+            let words = [0, 4, 8, 12].map(|bytes| Address { offset: from.offset + bytes, ..from });
+            if words.iter().all(|word| waiting.contains(word)) {
+                let whole = fresh(types, Type::Ints);
+                merged.push(Statement::Let(whole, Op::Load(DType::I32, from)));
+                for (lane, word) in (0..).zip(words) {
+                    waiting.remove(&word);
+                    lanes.insert(word, Op::SplatLane(whole, lane));
+                }
+            }
+            merged.push(Statement::Let(value, lanes.get(&from).copied().unwrap_or(Op::LoadSplat(from))));
+        }
+    }
+    block.statements = merged;
+}
+
+/// An address has an index or an offset, not both. So each sum of a base and an index becomes a statement.
+pub fn add_indices(block: &mut Block, types: &mut Vec<Type>) {
+    let mut sums = FxHashMap::default();
+    for mut statement in std::mem::take(&mut block.statements) {
+        match &mut statement {
+            Statement::Let(_, Op::Load(_, address) | Op::LoadSplat(address)) | Statement::Store(_, address, _) => {
+                if let Some(index) = address.index.take() {
+                    let base = address.base;
+                    address.base = *sums.entry((base, index)).or_insert_with(|| {
+                        let sum = fresh(types, Type::Int);
+                        block.statements.push(Statement::Let(sum, Op::Binary(Binary::Add, base, index)));
+                        sum
+                    });
+                }
+            }
+            // A sum is not worth a register all through an inner block.
+            Statement::If { .. } | Statement::Loop { .. } => sums.clear(),
+            _ => {}
+        }
+        block.statements.push(statement);
+    }
+}
+
+/// A multiply-add overwrites its addend, so one that is still needed is copied first. Left to the register allocator,
+/// that copy would come just before the instruction, which would wait for it. `uses` counts each value's in the function.
+pub fn copy_addends(block: &mut Block, carried: &[Value], uses: &[usize], types: &mut Vec<Type>) {
+    // For the block's own values, the uses that are still to come.
+    let mut left: FxHashMap<Value, usize> = carried.iter().map(|&value| (value, uses[value.0 as usize])).collect();
+    for mut statement in std::mem::take(&mut block.statements) {
+        for operand in statement.operands() {
+            left.entry(operand).and_modify(|count| *count -= 1);
+        }
+        if let Statement::Let(value, op) = &mut statement {
+            left.insert(*value, uses[value.0 as usize]);
+            if let Op::MulAdd(_, _, addend) | Op::Dot(_, _, _, addend) = op
+                && left.get(addend).map_or(uses[addend.0 as usize] > 1, |&count| count > 0)
+            {
+                *addend = copy(*addend, &mut block.statements, types);
+            }
+        }
+        block.statements.push(statement);
+    }
+}
+
+fn copy(vector: Value, statements: &mut Vec<Statement>, types: &mut Vec<Type>) -> Value {
+    let kind = types[vector.0 as usize];
+    let mut define = |kind: Type, op: Op| {
+        let value = fresh(types, kind);
+        statements.push(Statement::Let(value, op));
+        value
+    };
+    let bits = if kind == Type::Ints { vector } else { define(Type::Ints, Op::Bitcast(vector)) };
+    let copy = define(Type::Ints, Op::Binary(Binary::Or, bits, bits));
+    if kind == Type::Ints { copy } else { define(kind, Op::Bitcast(copy)) }
+}

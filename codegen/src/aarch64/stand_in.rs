@@ -1,0 +1,126 @@
+//! Instructions that Cranelift cannot select.
+//!
+//! Cranelift compiles a *stand-in* that uses its registers in the same way, and whose source location is the wanted
+//! opcode. In the finished code, that opcode then takes over the stand-in's registers. A new instruction is one
+//! constant here, and one entry of [`INSTRUCTIONS`].
+
+use super::words;
+use cranelift_codegen::{
+    CompiledCode,
+    ir::{InstBuilder, SourceLoc, Value, types},
+};
+use cranelift_frontend::FunctionBuilder;
+
+#[derive(Clone, Copy, PartialEq)]
+enum StandIn {
+    /// `bsl`, of three vectors of one type. The result overwrites the first.
+    Accumulating,
+    /// `fmov`, from an `f32` to a vector.
+    FromSingle,
+    /// `fmov`, from an `f64` to a vector.
+    FromDouble,
+}
+
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    stand_in: StandIn,
+    /// With 0 for every register.
+    opcode: u32,
+    /// For listings, with `D`, `N` and `M` for the registers' numbers.
+    text: &'static str,
+}
+
+const fn instruction(stand_in: StandIn, opcode: u32, text: &'static str) -> Instruction {
+    Instruction { stand_in, opcode, text }
+}
+
+/// For each lane of the last operand.
+pub const SDOT_BY_LANE: [Instruction; 4] = [
+    instruction(StandIn::Accumulating, 0x4f80_e000, "sdot vD.4s, vN.16b, vM.4b[0]"),
+    instruction(StandIn::Accumulating, 0x4fa0_e000, "sdot vD.4s, vN.16b, vM.4b[1]"),
+    instruction(StandIn::Accumulating, 0x4f80_e800, "sdot vD.4s, vN.16b, vM.4b[2]"),
+    instruction(StandIn::Accumulating, 0x4fa0_e800, "sdot vD.4s, vN.16b, vM.4b[3]"),
+];
+/// Cranelift would first move what these widen, to make a vector of it.
+pub const SXTL_BYTES: Instruction = instruction(StandIn::FromSingle, 0x0f08_a400, "sxtl vD.8h, vN.8b");
+pub const UXTL_BYTES: Instruction = instruction(StandIn::FromSingle, 0x2f08_a400, "uxtl vD.8h, vN.8b");
+pub const SXTL_HALVES: Instruction = instruction(StandIn::FromDouble, 0x0f10_a400, "sxtl vD.4s, vN.4h");
+pub const UXTL_HALVES: Instruction = instruction(StandIn::FromDouble, 0x2f10_a400, "uxtl vD.4s, vN.4h");
+
+const INSTRUCTIONS: [&[Instruction]; 2] = [&SDOT_BY_LANE, &[SXTL_BYTES, UXTL_BYTES, SXTL_HALVES, UXTL_HALVES]];
+
+impl StandIn {
+    /// The bits that name its registers.
+    fn registers(self) -> u32 {
+        if self == Self::Accumulating { 0x001f_03ff } else { 0x0000_03ff }
+    }
+
+    fn is_word(self, word: u32) -> bool {
+        let opcode = match self {
+            Self::Accumulating => 0x6e60_1c00,
+            Self::FromSingle => 0x1e20_4000,
+            Self::FromDouble => 0x1e60_4000,
+        };
+        word & !self.registers() == opcode
+    }
+
+    /// Whether a line of Cranelift's listing is this instruction.
+    fn is_line(self, line: &str) -> bool {
+        match self {
+            Self::Accumulating => line.starts_with("bsl "),
+            Self::FromSingle => line.starts_with("fmov s") && line.contains(", s"),
+            Self::FromDouble => line.starts_with("fmov d") && line.contains(", d"),
+        }
+    }
+}
+
+impl Instruction {
+    /// The result has the type of the stand-in's, whatever its lanes really are.
+    pub fn emit(self, code: &mut FunctionBuilder, operands: &[Value]) -> Value {
+        code.set_srcloc(SourceLoc::new(self.opcode));
+        let result = match self.stand_in {
+            StandIn::Accumulating => code.ins().bitselect(operands[0], operands[1], operands[2]),
+            StandIn::FromSingle => code.ins().scalar_to_vector(types::F32X4, operands[0]),
+            StandIn::FromDouble => code.ins().scalar_to_vector(types::F64X2, operands[0]),
+        };
+        code.set_srcloc(SourceLoc::default());
+        result
+    }
+}
+
+/// For each word of `compiled`, the instruction that it stands in for, if any.
+fn meanings(compiled: &CompiledCode) -> Vec<Option<Instruction>> {
+    let words = words(compiled.code_buffer());
+    let mut meanings = vec![None; words.len()];
+    for range in compiled.buffer.get_srclocs_sorted() {
+        let meant = INSTRUCTIONS.into_iter().flatten().find(|each| each.opcode == range.loc.bits()).copied();
+        // The register allocator's moves and spills share the range.
+        for position in range.start as usize / 4..range.end as usize / 4 {
+            meanings[position] = meant.filter(|meant| meant.stand_in.is_word(words[position]));
+        }
+    }
+    meanings
+}
+
+/// The code, with every stand-in replaced.
+pub fn replaced(compiled: &CompiledCode) -> Vec<u8> {
+    let replace = |(word, meant): (u32, Option<Instruction>)| {
+        meant.map_or(word, |meant| meant.opcode | word & meant.stand_in.registers())
+    };
+    words(compiled.code_buffer()).into_iter().zip(meanings(compiled)).map(replace).flat_map(u32::to_le_bytes).collect()
+}
+
+/// Likewise Cranelift's listing of it, which has the instructions in the same order.
+pub fn replaced_in_listing(compiled: &CompiledCode, listing: &str) -> String {
+    let mut lines: Vec<String> = listing.lines().map(String::from).collect();
+    let code = Vec::from_iter(words(compiled.code_buffer()).into_iter().zip(meanings(compiled)));
+    for stand_in in [StandIn::Accumulating, StandIn::FromSingle, StandIn::FromDouble] {
+        let found = code.iter().filter(|(word, _)| stand_in.is_word(*word));
+        for (line, (word, meant)) in lines.iter_mut().filter(|line| stand_in.is_line(line.trim_start())).zip(found) {
+            let Some(meant) = meant else { continue };
+            let name = |text: String, (letter, bit): (char, u32)| text.replace(letter, &(word >> bit & 31).to_string());
+            *line = [('D', 0), ('N', 5), ('M', 16)].into_iter().fold(format!("  {}", meant.text), name);
+        }
+    }
+    lines.into_iter().map(|line| line + "\n").collect()
+}

@@ -1,0 +1,262 @@
+//! Shortens the way from a quantized layer's sums to the next layer's codes.
+//!
+//! ```text
+//! y[i, j] = u8(clamp(round((f32(sum) * s[j] + b[j]) / t) + 7, 0, 255))
+//! z[i, j] = i8(y[i, j] - 128)
+//!   →   z[i, j] = i8(bits(clamp(f32(sum) * s'[j] + b'[j], -7, 248) + (1.5 × 2²³ - 122)) + 1)
+//! ```
+//!
+//! Three things happen, after fusion has put each of these chains in one formula:
+//!
+//! - The output's scale is folded into the other scales, as every runtime's integer kernels have it. That moves the
+//!   last bit before rounding, so it is done only after a sum, and not to a QuantizeLinear of floats.
+//! - A clamped float is rounded by an addition that leaves the code in its low bits, with no conversion.
+//! - Codes that a product wants in another type are stored in that type alone.
+
+use super::rewriter::{Output, Replacement, rewrite_maps};
+use crate::{
+    Binary, DType, Definition, Dim, Expr, Node, Operand, Tensor, Unary, Var,
+    expr::certain_nodes,
+    graph::{Graph, Step},
+    scalar,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Around this number, floats lie one apart. It is even, and the low 16 of its bits are 0.
+const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+/// No code, zero point or difference of them is larger.
+const LARGEST_CODE: f64 = (1 << 17) as f64;
+
+/// An integer from `low` to `high`, which is `source + offset`.
+#[derive(Clone, Copy)]
+struct Code {
+    source: Source,
+    offset: i64,
+    low: i64,
+    high: i64,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Loaded(Expr),
+    /// The nearest integer to `steps` within the code's range, or for NaN `fallback`.
+    Rounded {
+        steps: Expr,
+        fallback: i64,
+    },
+}
+
+/// `bias + Σ integer × scale`, with constant scales and bias.
+struct Affine {
+    terms: Vec<(Expr, Expr)>,
+    bias: Expr,
+}
+
+pub fn requantize(graph: &Graph) -> Graph {
+    let mut has_codes = false;
+    let is_code = |expr: Expr| matches!(Code::of(expr), Some(Code { source: Source::Rounded { .. }, .. }));
+    let quantizes = |map: &Tensor| map.body().is_some_and(|body| body.nodes().into_iter().any(is_code));
+    for step in &graph.steps {
+        step.walk(&mut |step| has_codes |= matches!(step, Step::Map(map) if quantizes(map)));
+    }
+    if !has_codes {
+        return graph.clone();
+    }
+    let conversions = conversions(graph);
+    let mut views = FxHashSet::default();
+    rewrite_maps(graph, |old, body, output| {
+        let body = body.rewrite_loads(|source, index| views.contains(&source).then(|| source.inlined_at(index)));
+        if let Some(&(dtype, offset)) = conversions.get(&old) {
+            let converted = shortened((body.cast(DType::I32) + offset).cast(dtype), output);
+            let stored = output.store(&old.axes(), converted).stored_at(Tensor::coordinates(&old.shape()));
+            let restored = (stored.cast(DType::I32) - offset).cast(old.dtype());
+            let view = Tensor::over(&old.axes(), restored, Definition::Map, old.origin());
+            views.insert(view);
+            return Replacement::same_layout(view);
+        }
+        let short = shortened(body, output);
+        match short.node() {
+            Node::Load(source, _) if short != body && !old.is_pinned() && is_whole_of(short, old) => {
+                Replacement::same_layout(source)
+            }
+            _ => output.keep(old, short),
+        }
+    })
+}
+
+/// Whether `load`, as the formula of `map`, copies a tensor as it is.
+fn is_whole_of(load: Expr, map: Tensor) -> bool {
+    let Node::Load(source, _) = load.node() else { return false };
+    source.shape() == map.shape() && load == source.stored_at(Tensor::coordinates(&map.shape()))
+}
+
+/// The maps of codes that another map only converts, with the type and the offset that it gives them.
+fn conversions(graph: &Graph) -> FxHashMap<Tensor, (DType, i64)> {
+    let mut found = FxHashMap::default();
+    // Loops and padding need plain loads.
+    let mut needed_as_they_are = FxHashSet::default();
+    let mut visit = |step: &Step| {
+        let Step::Map(map) = step else { return needed_as_they_are.extend(step.operands()) };
+        let body = map.body().expect("a map has a formula");
+        let is_nested = |expr: &Expr| matches!(expr.node(), Node::Reduce(..) | Node::Guard(..) | Node::Lookup { .. });
+        let nested = certain_nodes(body).into_iter().filter(is_nested);
+        needed_as_they_are.extend(nested.flat_map(Expr::loads).map(|(source, _)| source));
+        if let Some(Code { source: Source::Loaded(load), offset, .. }) = Code::of(body)
+            && let Node::Load(source, _) = load.node()
+            && matches!(source.definition(), Definition::Stored(_))
+            && is_narrow(map.dtype())
+            && is_whole_of(load, *map)
+        {
+            found.insert(source, (map.dtype(), offset));
+        }
+    };
+    graph.steps.iter().for_each(|step| step.walk(&mut visit));
+    found.retain(|source, _| !needed_as_they_are.contains(source));
+    found
+}
+
+fn is_narrow(dtype: DType) -> bool {
+    matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::U16)
+}
+
+fn shortened(formula: Expr, output: &mut Output) -> Expr {
+    formula.rewrite(&mut |expr| match expr.node() {
+        Node::Cast(integer) if expr.dtype() == DType::F32 => Some(Code::of(integer)?.as_float(output)),
+        _ => Some(Code::of(expr)?.as_integer(expr.dtype(), output)),
+    })
+}
+
+fn number(expr: Expr) -> Option<f64> {
+    Some(scalar::to_f64(expr.dtype(), expr.as_constant()?)).filter(|value| !value.is_nan())
+}
+
+fn small_integer(expr: Expr) -> Option<i64> {
+    number(expr).filter(|value| value.fract() == 0.0 && value.abs() <= LARGEST_CODE).map(|value| value as i64)
+}
+
+impl Code {
+    fn of(value: Expr) -> Option<Self> {
+        let range = value.dtype().range();
+        let code = match value.node() {
+            _ if !is_narrow(value.dtype()) && value.dtype() != DType::I32 => return None,
+            Node::Load(..) if is_narrow(value.dtype()) => {
+                Self { source: Source::Loaded(value), offset: 0, low: range.low as i64, high: range.high as i64 }
+            }
+            Node::Cast(float) if float.dtype() == DType::F32 => Self::of_rounded(float)?,
+            Node::Cast(integer) => Self::of(integer)?,
+            Node::Binary(Binary::Add, code, offset) => Self::of(code)?.plus(small_integer(offset)?),
+            Node::Binary(Binary::Sub, code, offset) => Self::of(code)?.plus(-small_integer(offset)?),
+            _ => return None,
+        };
+        let is_small = code.low.abs().max(code.high.abs()) as f64 <= LARGEST_CODE;
+        (is_small && range.low <= code.low.into() && range.high >= code.high.into()).then_some(code)
+    }
+
+    /// From `clamp(round(steps) + zero, low, high)`.
+    fn of_rounded(value: Expr) -> Option<Self> {
+        let Node::Binary(Binary::Min, at_least, high) = value.node() else { return None };
+        let Node::Binary(Binary::Max, shifted, low) = at_least.node() else { return None };
+        let (rounded, offset) = match shifted.node() {
+            Node::Binary(Binary::Add, rounded, zero) => (rounded, small_integer(zero)?),
+            _ => (shifted, 0),
+        };
+        let Node::Unary(Unary::Round, steps) = rounded.node() else { return None };
+        let low = small_integer(low).filter(|&low| low <= 0)?;
+        let high = small_integer(high).filter(|&high| high >= 0)?;
+        Some(Self { source: Source::Rounded { steps, fallback: -offset }, offset, low, high })
+    }
+
+    fn plus(self, amount: i64) -> Self {
+        Self { source: self.source, offset: self.offset + amount, low: self.low + amount, high: self.high + amount }
+    }
+
+    fn as_integer(self, dtype: DType, output: &mut Output) -> Expr {
+        let (steps, fallback) = match self.source {
+            Source::Loaded(load) => return (load.cast(DType::I32) + self.offset).cast(dtype),
+            Source::Rounded { steps, fallback } => (steps, fallback),
+        };
+        // An odd number would send ties the other way.
+        let odd = self.offset & 1;
+        let rounded = self.clamped(steps, fallback, output) + (f64::from(ROUNDER) + (self.offset - odd) as f64);
+        let high_bits = if is_narrow(dtype) { 0 } else { i64::from(ROUNDER.to_bits()) };
+        (rounded.bitcast(DType::I32) + (odd - high_bits)).cast(dtype)
+    }
+
+    fn as_float(self, output: &mut Output) -> Expr {
+        let Source::Rounded { steps, fallback } = self.source else {
+            return self.as_integer(DType::I32, output).cast(DType::F32);
+        };
+        self.clamped(steps, fallback, output) + f64::from(ROUNDER) - (f64::from(ROUNDER) - self.offset as f64)
+    }
+
+    /// `steps`, within the range of the source.
+    fn clamped(self, steps: Expr, fallback: i64, output: &mut Output) -> Expr {
+        let low = (self.low - self.offset) as f64;
+        let high = (self.high - self.offset) as f64;
+        if let Node::Binary(Binary::Div, real, scale) = steps.node()
+            && let Some(scale) = number(scale).filter(|&scale| scale > 0.0 && (scale as f32).is_normal())
+            && let Some(folded) = without_division(real, scale, [low, high], output)
+        {
+            return folded;
+        }
+        let steps = shortened(steps, output);
+        let is_scaled_integer = Affine::of(steps).is_some();
+        let clamped = steps.clamp(low, high);
+        if is_scaled_integer { clamped } else { steps.equals(steps).select(clamped, fallback) }
+    }
+}
+
+/// `clamp(real / scale, low, high)`, if `real` is a sum of scaled integers, perhaps after a Relu or a Clip.
+fn without_division(real: Expr, scale: f64, [low, high]: [f64; 2], output: &mut Output) -> Option<Expr> {
+    if let Node::Binary(op @ (Binary::Min | Binary::Max), inner, limit) = real.node() {
+        let limit = (number(limit)? / scale).clamp(low, high);
+        return without_division(inner, scale, if op == Binary::Max { [limit, high] } else { [low, limit] }, output);
+    }
+    let Affine { terms, bias } = Affine::of(real).filter(|sum| sum.terms.len() > 1 || real.has_reduction())?;
+    let mut total = folded(bias / scale, output);
+    for (integer, factor) in terms {
+        let integer = shortened(integer, output);
+        let factor = folded(factor / scale, output);
+        total = if number(total) == Some(0.0) { integer * factor } else { integer.mul_add(factor, total) };
+    }
+    Some(total.clamp(low, high))
+}
+
+/// `constant` as a load of what is computed at compile time, unless that would take more room than its parts.
+fn folded(constant: Expr, output: &mut Output) -> Expr {
+    let vars: Vec<Var> = constant.vars().iter().collect();
+    let count: f64 = vars.iter().map(|var| var.extent().estimate() as f64).product();
+    let is_fixed = vars.iter().all(|var| var.is_index() && var.extent().constant().is_some());
+    if !is_fixed || !constant.loads().iter().any(|(source, _)| source.estimated_count() >= count) {
+        return constant;
+    }
+    output.store_or_fold(&vars, constant).stored_at(vars.iter().map(|&var| Dim::from(var)).collect())
+}
+
+impl Affine {
+    fn of(value: Expr) -> Option<Self> {
+        let zero = 0.like(value);
+        match value.node() {
+            Node::Const(_) | Node::Load(..) if value.is_constant() => Some(Self { terms: Vec::new(), bias: value }),
+            Node::Cast(integer) if !integer.dtype().is_float() => Some(match Code::of(integer) {
+                Some(Code { source: Source::Loaded(load), offset, .. }) => {
+                    Self { terms: vec![(load.cast(value.dtype()), 1.like(value))], bias: offset.like(value) }
+                }
+                _ => Self { terms: vec![(value, 1.like(value))], bias: zero },
+            }),
+            Node::Binary(Binary::Add, a, b) => {
+                let a = Self::of(a)?;
+                let b = Self::of(b)?;
+                let bias = if a.bias == zero { b.bias } else { a.bias + b.bias };
+                Some(Self { terms: [a.terms, b.terms].concat(), bias })
+            }
+            Node::Binary(Binary::Mul, scaled, scale) => {
+                let scale = Self::of(scale).filter(|scale| scale.terms.is_empty())?.bias;
+                let Self { terms, bias } = Self::of(scaled)?;
+                let terms = terms.into_iter().map(|(integer, factor)| (integer, factor * scale)).collect();
+                Some(Self { terms, bias: if bias == zero { zero } else { bias * scale } })
+            }
+            _ => None,
+        }
+    }
+}

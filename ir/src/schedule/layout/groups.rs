@@ -1,0 +1,58 @@
+//! Packing for the instructions that multiply a group of neighbouring steps of narrow integers at once.
+
+use crate::{
+    Contraction, DType, Dim, Dot, Expr, Node, Tensor, Var, analysis::dot::NIBBLES_PER_LANE, passes::rewriter::Output,
+    tuning::contraction::MOST_FILLED_STEPS,
+};
+
+fn load(tensor: Tensor, vars: &[Var]) -> Expr {
+    tensor.stored_at(vars.iter().map(|&var| var.into()).collect())
+}
+
+/// `contraction` with zero weights that fill its last group, if a short innermost index leaves that partial, as the
+/// taps of a first convolution do. Its first factor reads a copy with longer rows, so that every group is one load.
+pub fn with_whole_groups(contraction: &Contraction, dot: Dot, output: &mut Output) -> Option<Contraction> {
+    let [data, weight] = contraction.factors;
+    let inner = contraction.inner();
+    let steps = inner.extent().constant().filter(|&steps| steps <= MOST_FILLED_STEPS)?;
+    let missing = (-steps).rem_euclid(dot.group() as i64);
+    let Node::Load(source, mut index) = data.without_cast().node() else { return None };
+    let (last, others) = index.split_last()?;
+    let runs_along_rows = last.stride(inner) == Some(1.into()) && !others.iter().any(|at| at.uses(inner));
+    let mut vars: Vec<Var> = weight.vars().iter().filter(|&var| var != inner).collect();
+    let is_fixed = vars.iter().all(|var| var.is_index() && var.extent().constant().is_some());
+    if missing == 0 || !runs_along_rows || !weight.is_constant() || !is_fixed {
+        return None;
+    }
+    let filled = Var::index("k", steps + missing);
+    let renaming = [(inner, Dim::from(filled))];
+    vars.push(filled);
+    let weights = Expr::guard(Dim::from(filled).below(steps), weight.without_cast().substitute(&renaming), 0);
+    let weight = load(output.store_or_fold(&vars, weights), &vars).cast(weight.dtype());
+
+    let width = source.dim(source.rank() - 1);
+    let place = Var::index("u", width + missing);
+    let axes = [&source.axes()[..source.rank() - 1], &[place]].concat();
+    let longer = output.store(&axes, Expr::guard(Dim::from(place).below(width), load(source, &axes), 0));
+    index.iter_mut().for_each(|at| *at = at.substitute(&renaming));
+    let depth = contraction.depth.iter().map(|&var| if var == inner { filled } else { var }).collect();
+    Some(Contraction { depth, factors: [longer.stored_at(index).cast(data.dtype()), weight], panels: None })
+}
+
+/// The constant `code`, of four bits, as it is read from words that hold eight steps of `inner` for one `lane`.
+/// A shift and a mask of such a word give one group. `outer` are the other indices, outermost first.
+pub fn in_nibbles(code: Expr, outer: &[Var], lane: Var, inner: Var, dot: Dot, output: &mut Output) -> Expr {
+    let group = dot.group();
+    let word = Var::index("k", inner.extent() / NIBBLES_PER_LANE);
+    let member = Var::index("g", group);
+    let nibble = |position: usize| {
+        code.substitute(&[(inner, Dim::from(word) * NIBBLES_PER_LANE + position * group + member)])
+            << (4 * position as i64)
+    };
+    let joined = (1..NIBBLES_PER_LANE / group).fold(nibble(0), |joined, position| joined | nibble(position));
+    let vars = [outer, &[word, lane, member]].concat();
+    let packed = output.store_or_fold(&vars, joined.cast(if dot == Dot::Pairs { DType::U16 } else { DType::U8 }));
+    let step = Dim::from(inner);
+    let element = load(packed, &vars).substitute(&[(word, step / NIBBLES_PER_LANE), (member, step % group)]);
+    (element.cast(DType::I32) >> (step % NIBBLES_PER_LANE / group * 4)) & 15
+}
