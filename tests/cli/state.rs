@@ -54,7 +54,11 @@ fn decode(stateful: &mut Context, stateless: &mut Context, cache: &mut Cache, di
             *cache = Some(owned(expected.split_off(1)));
             assert!(!fails && found.unwrap() == expected);
         }
-        Err(expected) => assert_eq!(found.unwrap_err(), expected),
+        Err(expected) => {
+            // The stateless library has more inputs, whose sizes end its message.
+            let found = found.unwrap_err().to_string();
+            assert!(fails && expected.to_string().starts_with(&found), "{found}");
+        }
     }
 }
 
