@@ -109,7 +109,7 @@ fn bad_usage_has_its_own_status() {
         (&["--target", "aarch64", "--cpu", "x86-64-v3"], "aarch64"),
         (&["--dim", "batch"], "NAME=N"),
         (&["--dim", "batch=-1"], "-1"),
-        (&["--input-shape", "input=1xtwo"], "two"),
+        (&["--input-shape", "input=1x-2"], "-2"),
     ];
     for (flags, words) in cases {
         assert_says(&aotc().current_dir(&folder).arg(fixture("mlp_tiny/model.onnx")).args(flags).fails(2), &[words]);

@@ -95,6 +95,8 @@ pub struct Neighbours {
 pub struct RegisterTile {
     pub rows: usize,
     pub vectors: usize,
+    /// Steps of the innermost index in one iteration. Those that are left over follow the loop.
+    pub unroll: usize,
     /// The instruction that multiplies, if it is one of narrow integers.
     pub dot: Option<Dot>,
     /// Whether the packed operand is a constant too large to stay in cache.

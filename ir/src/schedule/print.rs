@@ -66,6 +66,7 @@ impl fmt::Display for Loops {
             Shape::Transposing { across } => words.push(format!("transposing from i{across}")),
             Shape::Tiles(tile, finish) => {
                 words.push(format!("register tiles of {}×{}", tile.rows, tile.vectors));
+                words.push(format!("{} steps at a time", tile.unroll));
                 words.extend(tile.dot.map(|dot| format!("dot of {dot:?}")));
                 words.extend(tile.streams_weights.then(|| "streams weights".into()));
                 words.extend(tile.keeps_rows.then(|| "keeps rows".into()));

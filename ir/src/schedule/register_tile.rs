@@ -3,7 +3,10 @@
 use super::{chooser::Chooser, cost::CostModel, data::RegisterTile};
 use crate::{
     Contraction, DType, Definition, Dot, Expr, Machine, Node, Tensor, Var,
-    tuning::contraction::{FEWEST_SKIPPED_STEPS, MOST_ROWS, MOST_VECTORS, NIBBLE_OPERATIONS, NIBBLE_ROW_OPERATIONS},
+    tuning::contraction::{
+        FEWEST_SKIPPED_STEPS, MOST_ROWS, MOST_VECTORS, MOST_WRITTEN_OUT, NIBBLE_OPERATIONS, NIBBLE_ROW_OPERATIONS,
+        NIBBLE_UNROLL, UNROLL,
+    },
 };
 
 /// A product of `rows` by `columns` that is to be covered with tiles.
@@ -111,10 +114,21 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
     RegisterTile {
         rows,
         vectors,
+        unroll: unroll(contraction, &product),
         dot: panels.dot,
         streams_weights: chooser.follows(matches!(packed.node(), Node::Load(source, _) if is_large(source))),
         keeps_rows: chooser.follows(packed_bytes <= cache_bytes / 2.0),
         skips_padding: is_padded && chooser.follows(has_long_taps) && is_finite(packed),
+    }
+}
+
+/// How many steps of the innermost index one iteration takes.
+fn unroll(contraction: &Contraction, product: &Product) -> usize {
+    match contraction.inner().extent().constant().filter(|&steps| steps > 0) {
+        Some(steps) if product.has_nibbles => steps.min(NIBBLE_UNROLL) as usize,
+        Some(steps) if steps <= MOST_WRITTEN_OUT => steps as usize,
+        _ if product.has_nibbles => NIBBLE_UNROLL as usize,
+        _ => UNROLL * product.dot.map_or(1, Dot::group),
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     data::{Item, Kernel, RegisterTile, Schedule, Shape, Stage},
     register_tile::{registers, stays_inside, vector_axis},
 };
-use crate::{Contraction, Dim, Machine, Tensor, analysis::vectors::is_vectorizable};
+use crate::{Contraction, Dim, Dot, Machine, Tensor, analysis::vectors::is_vectorizable};
 use rustc_hash::FxHashMap;
 
 type Verdict = Result<(), String>;
@@ -115,6 +115,9 @@ fn register_tile(
         registers(tile.rows, tile.vectors, contraction.factors[0].dtype(), tile.dot, panels.has_nibbles, machine);
     let block = stage.shared.iter().position(|&axis| axis == column).map(|shared| kernel.blocks[shared]);
     require(needed <= machine.vector_registers, stage, "needs more registers than there are")?;
+    let covers_index = contraction.inner().extent().is(tile.unroll as i64);
+    let has_whole_groups = tile.unroll.is_multiple_of(tile.dot.map_or(1, Dot::group));
+    require(tile.unroll > 0 && (covers_index || has_whole_groups), stage, "is unrolled inside a group of steps")?;
     require(tile.dot == panels.dot, stage, "is packed for another instruction")?;
     require(stays_inside(width, panels.columns, stage.tensor.dim(column).constant()), stage, "reads past its panels")?;
     require(block.is_none_or(|block| block % width as i64 == 0), stage, "is cut inside a register tile")?;

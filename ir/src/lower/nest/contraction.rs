@@ -28,7 +28,7 @@ use crate::{
         Finish, RegisterTile,
         nest::{Store, flat_pointer},
     },
-    tuning::contraction::{MOST_WRITTEN_OUT, NIBBLE_UNROLL, UNROLL, WAITING_STORES},
+    tuning::contraction::WAITING_STORES,
 };
 use std::collections::VecDeque;
 
@@ -272,13 +272,7 @@ impl Tile {
                 Some(grouped) => operands.groups(e, grouped, first, count, sums),
                 None => operands.steps(e, inner, first, count, sums),
             };
-            let has_nibbles = contraction_of(self.store).panels.is_some_and(|panels| panels.has_nibbles);
-            let unroll = match extent.constant() {
-                Some(steps) if has_nibbles => steps.min(NIBBLE_UNROLL) as usize,
-                Some(steps) if steps <= MOST_WRITTEN_OUT => steps as usize,
-                _ if has_nibbles => NIBBLE_UNROLL as usize,
-                _ => UNROLL * size,
-            };
+            let unroll = self.shape.unroll;
             let group = Var::index("k", extent / unroll * is_needed);
             let ahead = self.prefetch_offset(e, &operands, inner, total_steps, unroll);
             let sums = e.over(group, false, sums, |e, sums| {
