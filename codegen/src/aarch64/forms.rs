@@ -65,8 +65,10 @@ pub fn add_indices(block: &mut Block, types: &mut Vec<Type>) {
     }
 }
 
-/// A multiply-add overwrites its addend, so one that is still needed is copied first. Left to the register allocator,
+/// `sdot` overwrites its addend, so one that is still needed is copied first. Left to the register allocator,
 /// that copy would come just before the instruction, which would wait for it. `uses` counts each value's in the function.
+///
+/// `fmla` is left alone. With copies of a polynomial's constants, the allocator spills the sums of the tile before it.
 pub fn copy_addends(block: &mut Block, carried: &[Value], uses: &[usize], types: &mut Vec<Type>) {
     // For the block's own values, the uses that are still to come.
     let mut left: FxHashMap<Value, usize> = carried.iter().map(|&value| (value, uses[value.0 as usize])).collect();
@@ -76,24 +78,14 @@ pub fn copy_addends(block: &mut Block, carried: &[Value], uses: &[usize], types:
         }
         if let Statement::Let(value, op) = &mut statement {
             left.insert(*value, uses[value.0 as usize]);
-            if let Op::MulAdd(_, _, addend) | Op::Dot(_, _, _, addend) = op
+            if let Op::Dot(_, _, _, addend) = op
                 && left.get(addend).map_or(uses[addend.0 as usize] > 1, |&count| count > 0)
             {
-                *addend = copy(*addend, &mut block.statements, types);
+                let copy = fresh(types, Type::Ints);
+                block.statements.push(Statement::Let(copy, Op::Binary(Binary::Or, *addend, *addend)));
+                *addend = copy;
             }
         }
         block.statements.push(statement);
     }
-}
-
-fn copy(vector: Value, statements: &mut Vec<Statement>, types: &mut Vec<Type>) -> Value {
-    let kind = types[vector.0 as usize];
-    let mut define = |kind: Type, op: Op| {
-        let value = fresh(types, kind);
-        statements.push(Statement::Let(value, op));
-        value
-    };
-    let bits = if kind == Type::Ints { vector } else { define(Type::Ints, Op::Bitcast(vector)) };
-    let copy = define(Type::Ints, Op::Binary(Binary::Or, bits, bits));
-    if kind == Type::Ints { copy } else { define(kind, Op::Bitcast(copy)) }
 }

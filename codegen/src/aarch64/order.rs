@@ -10,7 +10,8 @@ use aotc_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
-const VECTOR_REGISTERS: i32 = 32;
+/// Two fewer than there are. With more in use, the register allocator spills the sums of a 6×4 tile.
+const VECTOR_REGISTERS: i32 = 30;
 /// How many statements are candidates for the next place.
 const WINDOW: usize = 64;
 /// Cycles until a result can be used, on a Cortex-A55.
