@@ -74,14 +74,15 @@ export async function visit(browser, folder, page, headers) {
   const { port } = server.address();
   const profile = mkdtempSync(join(tmpdir(), "aotc-browser-"));
   const words = ["--headless", ...FLAGS[browser](profile, port), `http://127.0.0.1:${port}/${page}`];
-  const child = spawn(program, words, { stdio: "ignore", env: { ...process.env, HOME: profile } });
+  const child = spawn(program, words, { stdio: "ignore", detached: true, env: { ...process.env, HOME: profile } });
   const exit = once(child, "exit");
   try {
     const early = exit.then(([status]) => Promise.reject(new Error(`${browser} ended with status ${status}`)));
     const [result] = await Promise.race([once(server, "result"), early]);
     return result;
   } finally {
-    child.kill();
+    // The whole group, since a helper that outlived the browser would go on writing to the profile.
+    if (child.exitCode === null && child.signalCode === null) process.kill(-child.pid, "SIGKILL");
     await exit;
     server.closeAllConnections();
     server.close();
