@@ -10,6 +10,8 @@ import { json } from "node:stream/consumers";
 
 const TYPES = { ".html": "text/html", ".mjs": "text/javascript", ".wasm": "application/wasm" };
 export const ISOLATED = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
+const OFFLINE = ["quic", "background-networking", "component-update", "sync"].map((what) => `--disable-${what}`);
+export const CHROMIUM_FLAGS = ["--disable-gpu", "--no-first-run", ...OFFLINE];
 
 /** Serves a folder's files on a free port of this machine, and emits "result" with what a page posts. */
 export async function serve(folder, headers = {}) {
@@ -39,11 +41,10 @@ export function find(browser) {
 // Each gives the browser's flags. Our own server is its proxy, so its own traffic stays on this machine.
 const FLAGS = {
   chromium(profile, port) {
-    const offline = ["quic", "background-networking", "component-update", "sync"].map((what) => `--disable-${what}`);
     // Chromium cannot use its sandbox as root.
     const sandbox = process.getuid?.() === 0 ? ["--no-sandbox"] : [];
     const proxy = `--proxy-server=127.0.0.1:${port}`;
-    return ["--disable-gpu", "--no-first-run", `--user-data-dir=${profile}`, proxy, ...offline, ...sandbox];
+    return [...CHROMIUM_FLAGS, `--user-data-dir=${profile}`, proxy, ...sandbox];
   },
   firefox(profile, port) {
     const preferences = {

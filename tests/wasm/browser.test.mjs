@@ -7,10 +7,8 @@ import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { chromium } from "playwright-core";
-import { ISOLATED, find, serve, visit } from "../../tools/browser.mjs";
+import { CHROMIUM_FLAGS, ISOLATED, find, serve, visit } from "../../tools/browser.mjs";
 import { aotc, execute, scratch, source } from "./support.mjs";
-
-const OFFLINE = ["quic", "background-networking", "component-update", "sync"].map((what) => `--disable-${what}`);
 
 const site = scratch();
 cpSync(source("examples/web"), site, { recursive: true });
@@ -20,7 +18,7 @@ const compileFor = (cpu) => aotc(join(site, "model.onnx"), "--cpu", cpu, "-o", j
 const server = await serve(site);
 const browser = await chromium.launch({
   executablePath: find("chromium"),
-  args: ["--disable-gpu", "--no-first-run", ...OFFLINE],
+  args: CHROMIUM_FLAGS,
   // Chromium cannot use its sandbox as root.
   chromiumSandbox: process.getuid?.() !== 0,
 });
