@@ -24,7 +24,7 @@ pub use sort::{MOST_SORTED, Precedes, SortList};
 pub use views::replaced;
 
 use crate::{
-    Dim, Tensor, Var,
+    Dim, Expr, Tensor, Var,
     dim::{Facts, Message},
     metadata::Legend,
 };
@@ -92,6 +92,14 @@ pub struct Check {
 }
 
 impl Graph {
+    /// Whether the formula of any map, in any region, passes `test`.
+    pub fn has_formula(&self, test: impl Fn(Expr) -> bool) -> bool {
+        let mut found = false;
+        let passes = |step: &Step| matches!(step, Step::Map(map) if map.body().is_some_and(&test));
+        self.steps.iter().for_each(|step| step.walk(&mut |step| found |= passes(step)));
+        found
+    }
+
     /// Lets proofs rely on the graph's facts: the checks of its outermost region, unless a loop changes their symbols.
     pub fn assume_facts(&self) -> Facts {
         let mut changing = rustc_hash::FxHashSet::default();

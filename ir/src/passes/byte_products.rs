@@ -16,7 +16,7 @@ use super::rewriter::{Output, Replacement, rewrite_maps};
 use crate::{
     Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
     analysis::dot::{is_nibble, is_small},
-    graph::{Graph, Step},
+    graph::Graph,
 };
 use rustc_hash::FxHashMap;
 
@@ -31,12 +31,9 @@ struct Offset {
 type Forms = FxHashMap<(Tensor, DType), Offset>;
 
 pub fn byte_products(graph: &Graph, machine: &Machine) -> Graph {
-    let mut has_products = false;
     let has_product =
         |body: Expr| factors(body).is_some() || body.nodes().into_iter().any(|expr| factor_of_nibble(expr).is_some());
-    let is_product = |step: &Step| matches!(step, Step::Map(map) if map.body().is_some_and(has_product));
-    graph.steps.iter().for_each(|step| step.walk(&mut |step| has_products |= is_product(step)));
-    if !has_products {
+    if !graph.has_formula(has_product) {
         return graph.clone();
     }
     let mut forms = Forms::default();

@@ -10,10 +10,7 @@
 //! it. An operand may be padded with zeros. This runs before fusion, which drops the forms that go unused.
 
 use super::rewriter::{Output, Replacement, rewrite_maps};
-use crate::{
-    Binary, DType, Dim, Expr, Node, Operand, Tensor, Var,
-    graph::{Graph, Step},
-};
+use crate::{Binary, DType, Dim, Expr, Node, Operand, Tensor, Var, graph::Graph};
 use rustc_hash::FxHashMap;
 
 /// The largest magnitude of a difference of two bytes.
@@ -32,10 +29,7 @@ struct Dequantized {
 type Forms = FxHashMap<Tensor, Dequantized>;
 
 pub fn quantized_products(graph: &Graph) -> Graph {
-    let mut dequantizes = false;
-    let is_source = |step: &Step| matches!(step, Step::Map(map) if map.body().and_then(Dequantized::new).is_some());
-    graph.steps.iter().for_each(|step| step.walk(&mut |step| dequantizes |= is_source(step)));
-    if !dequantizes {
+    if !graph.has_formula(|body| Dequantized::new(body).is_some()) {
         return graph.clone();
     }
     let mut forms = Forms::default();

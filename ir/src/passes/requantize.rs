@@ -53,13 +53,8 @@ struct Affine {
 }
 
 pub fn requantize(graph: &Graph) -> Graph {
-    let mut has_codes = false;
     let is_code = |expr: Expr| matches!(Code::of(expr), Some(Code { source: Source::Rounded { .. }, .. }));
-    let quantizes = |map: &Tensor| map.body().is_some_and(|body| body.nodes().into_iter().any(is_code));
-    for step in &graph.steps {
-        step.walk(&mut |step| has_codes |= matches!(step, Step::Map(map) if quantizes(map)));
-    }
-    if !has_codes {
+    if !graph.has_formula(|body| body.nodes().into_iter().any(is_code)) {
         return graph.clone();
     }
     let conversions = conversions(graph);

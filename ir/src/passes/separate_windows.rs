@@ -45,7 +45,7 @@ struct OuterTap {
 impl OuterTap {
     fn find(window: Expr, axes: &[Var]) -> Option<Self> {
         let Node::Reduce(_, taps, term) = window.node() else { return None };
-        let Node::Load(_, index) = term.without_cast().node() else { return None };
+        let Node::Load(source, index) = term.without_cast().node() else { return None };
         let extents: Vec<i64> = taps.iter().map(|tap| tap.extent().constant()).collect::<Option<_>>()?;
         let tap = taps[0];
         let axis = index.iter().position(|at| at.uses(tap))?;
@@ -58,7 +58,6 @@ impl OuterTap {
         let width: f64 = extents[1..].iter().map(|&extent| extent as f64).product();
         let is_faster = height * width >= SEPARATION_GAIN * (height + stride * width);
         // Every row of the source is reduced, so the windows must cover most of them.
-        let Node::Load(source, _) = term.without_cast().node() else { return None };
         let covered = stride * at.extent().estimate() as f64 + height;
         let is_dense = 2.0 * covered >= source.dim(axis).estimate() as f64;
         (axes.contains(&at) && is_alone(at) && is_alone(tap) && is_faster && is_dense).then_some(Self { axis, at, tap })
