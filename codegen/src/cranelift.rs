@@ -2,22 +2,25 @@
 
 use crate::{
     Result,
-    aarch64::{self, stand_in::StandIns},
+    aarch64::{self, stand_in::Patches},
     frame::{Frame, Save},
     unit::{ALIGNMENT, MachineCode},
 };
-use aotc_targets::{Architecture, CallingConvention, ObjectFormat, System, Target, feature::Feature};
+use aotc_targets::{Architecture, ObjectFormat, System, Target, feature::Feature};
 use cranelift_codegen::{
     CompiledCode, Context,
     binemit::Reloc,
     control::ControlPlane,
     ir::{self, ExternalName, UserExternalName},
-    isa::{self, CallConv, OwnedTargetIsa, TargetFrontendConfig, unwind::UnwindInst},
+    isa::{self, OwnedTargetIsa, unwind::UnwindInst},
     settings::{self, Configurable},
 };
 use cranelift_module::{FuncId, ModuleReloc, ModuleRelocTarget};
 
 const X86_CALL: u8 = 0xe8;
+
+/// A function, and what must be changed in its machine code.
+pub type Translated = (ir::Function, Patches);
 
 pub struct Cranelift {
     pub target: Target,
@@ -71,22 +74,7 @@ impl Cranelift {
         Self { target, isa: isa.finish(settings::Flags::new(flags)).expect("these settings agree") }
     }
 
-    pub fn frontend_config(&self) -> TargetFrontendConfig {
-        self.isa.frontend_config()
-    }
-
-    /// Of every function, so that any of them can be exported, imported or handed to the system.
-    pub fn convention(&self) -> CallConv {
-        match self.target.calling_convention() {
-            CallingConvention::SystemV | CallingConvention::Aapcs64 => CallConv::SystemV,
-            CallingConvention::WindowsX64 => CallConv::WindowsFastcall,
-            CallingConvention::AppleArm64 => CallConv::AppleAarch64,
-            CallingConvention::Wasm => unreachable!("WebAssembly does not go through Cranelift"),
-        }
-    }
-
-    pub fn compile(&self, mut function: ir::Function) -> Result<MachineCode> {
-        let stand_ins = StandIns::number(&mut function)?;
+    pub fn compile(&self, (function, patches): Translated) -> Result<MachineCode> {
         let context = self.run(Context::for_function(function))?;
         let compiled = context.compiled_code().expect("it has just been compiled");
         let bytes = compiled.code_buffer().to_vec();
@@ -94,7 +82,7 @@ impl Cranelift {
         let frame = self.frame(compiled)?;
         let mut code = MachineCode { bytes, alignment: ALIGNMENT, relocations, frame, constants: Vec::new() };
         if self.target.architecture() == Architecture::Aarch64 {
-            code.bytes = stand_ins.replaced(&context)?;
+            code.bytes = patches.replaced(&context)?;
             code.constants = aarch64::constants(&code.bytes);
             if aarch64::may_run_on_cortex_a53(self.target) {
                 aarch64::avoid_erratum_835769(&mut code);
@@ -104,11 +92,10 @@ impl Cranelift {
     }
 
     /// The instructions for aarch64, as Cranelift prints them.
-    pub fn listing(&self, mut function: ir::Function) -> Result<String> {
-        let stand_ins = StandIns::number(&mut function)?;
+    pub fn listing(&self, (function, patches): Translated) -> Result<String> {
         let mut context = Context::for_function(function);
         context.set_disasm(true);
-        stand_ins.replaced_in_listing(&self.run(context)?)
+        patches.replaced_in_listing(&self.run(context)?)
     }
 
     fn run(&self, mut context: Context) -> Result<Context> {

@@ -25,3 +25,9 @@ pub use wide::standalone as wide_code;
 
 /// An error here is a fault in aotc, not in the model.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The entry of an emitter's table for a product instruction.
+fn encoding_of<T>(dot: aotc_ir::Dot, table: &'static [(&str, T)]) -> &'static T {
+    let entry = table.iter().find(|(name, _)| *name == dot.name);
+    &entry.unwrap_or_else(|| panic!("`{}` has no encoding for this target", dot.name)).1
+}

@@ -3,20 +3,19 @@
 use crate::{
     Result, clif,
     compile::{compile, is_wide},
-    cranelift::Cranelift,
+    cranelift::{Cranelift, Translated},
     symbols::Symbols,
     unit::Unit,
 };
 use aotc_ir::loops::Module;
 use aotc_targets::{Architecture, Target};
-use cranelift_codegen::ir;
 use cranelift_module::{DataId, FuncId, Module as _, ModuleDeclarations, ModuleRelocTarget};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 use std::{borrow::Cow, collections::BTreeMap, fmt::Write};
 
 /// The Cranelift IR of each function that goes through Cranelift.
 pub fn clif_text(module: &Module, target: Target) -> Result<String> {
-    each_translated(module, target, |name, function, _| Ok(format!("; {name}\n{function}\n")))
+    each_translated(module, target, |name, (function, _), _| Ok(format!("; {name}\n{function}\n")))
 }
 
 pub fn assembly(module: &Module, target: Target) -> Result<String> {
@@ -32,7 +31,7 @@ pub fn assembly(module: &Module, target: Target) -> Result<String> {
 fn each_translated(
     module: &Module,
     target: Target,
-    print: impl Fn(&str, ir::Function, &Cranelift) -> Result<String>,
+    print: impl Fn(&str, Translated, &Cranelift) -> Result<String>,
 ) -> Result<String> {
     let mut symbols = Symbols::declare(Unit::new(target)?, module, String::new())?;
     let cranelift = Cranelift::for_level(target);

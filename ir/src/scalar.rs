@@ -4,10 +4,13 @@
 
 use crate::DType;
 use half::{bf16, f16};
+use strum::{Display, EnumString, IntoStaticStr};
 
 pub type Bits = u64;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+/// Those from `Exp` on have the names of libm's functions.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Display, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Unary {
     Neg,
     Abs,
@@ -35,7 +38,15 @@ pub enum Unary {
     Atanh,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+impl Unary {
+    /// Whether every target has an instruction for it.
+    pub fn is_instruction(self) -> bool {
+        matches!(self, Self::Neg | Self::Abs | Self::Sqrt | Self::Floor | Self::Ceil | Self::Round)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Display, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Binary {
     Add,
     Sub,
@@ -64,6 +75,10 @@ pub enum Binary {
 impl Binary {
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Eq | Self::Lt | Self::Le)
+    }
+
+    pub fn commutes(self) -> bool {
+        matches!(self, Self::Add | Self::Mul | Self::And | Self::Or | Self::Xor | Self::Eq | Self::Min | Self::Max)
     }
 }
 

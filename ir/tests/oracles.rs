@@ -9,7 +9,8 @@ use aotc_ir::{
 /// What is wrong with a function whose first value is its parameter.
 fn fault(types: &[Type], statements: Vec<Statement>) -> String {
     let body = Block { statements, ..Block::default() };
-    let function = Function { parameters: 1, has_result: false, lanes: 8, frame_bytes: 0, types: types.into(), body };
+    let function =
+        Function { parameters: 1, lanes: 8, types: types.iter().copied().collect(), body, ..Function::default() };
     function.verify().expect_err("the function is malformed")
 }
 
@@ -19,7 +20,7 @@ fn malformed_functions_are_refused() {
     let sum = Statement::Let(Value(2), Op::Binary(Binary::Add, Value(0), Value(1)));
     let branch = |yields: Vec<Value>| Statement::If {
         condition: Value(0),
-        arms: [Block { statements: vec![constant(1)], yields, is_rare: false }, Block::default()],
+        arms: [Block { statements: vec![constant(1)], yields, ..Block::default() }, Block::default()],
         results: Vec::new(),
     };
     for (message, cause) in [

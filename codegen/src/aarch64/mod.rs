@@ -5,7 +5,7 @@ mod order;
 pub mod stand_in;
 
 use crate::unit::MachineCode;
-use aotc_ir::loops::{Block, Function, Statement, Type, Value};
+use aotc_ir::loops::{Block, Function, PerValue, Types};
 use aotc_targets::{CallingConvention, Target, feature::DOTPROD};
 use std::{collections::BTreeSet, ops::Range};
 
@@ -14,34 +14,21 @@ const ZERO_REGISTER: u32 = 31;
 /// A function with vectors, as it should reach Cranelift.
 pub fn prepared(source: &Function, target: Target) -> Function {
     let mut function = source.clone();
-    let mut uses = vec![0; function.types.len()];
-    source.body.walk(&mut |statement| statement.operands().iter().for_each(|value| uses[value.0 as usize] += 1));
-    prepare(&mut function.body, &[], None, &uses, &mut function.types, target);
+    prepare(&mut function.body, &source.use_counts(), &mut function.types, target);
     debug_assert_eq!(function.verify(), Ok(()));
     function
 }
 
-fn prepare(
-    block: &mut Block,
-    carried: &[Value],
-    repeat: Option<Value>,
-    uses: &[usize],
-    types: &mut Vec<Type>,
-    target: Target,
-) {
+fn prepare(block: &mut Block, uses: &PerValue<usize>, types: &mut Types, target: Target) {
     for statement in &mut block.statements {
-        match statement {
-            Statement::If { arms, .. } => arms.iter_mut().for_each(|arm| prepare(arm, &[], None, uses, types, target)),
-            Statement::Loop { carried, body, repeat, .. } => prepare(body, carried, Some(*repeat), uses, types, target),
-            _ => {}
-        }
+        statement.blocks_mut().iter_mut().for_each(|inner| prepare(inner, uses, types, target));
     }
-    forms::copy_addends(block, carried, uses, types);
+    forms::copy_addends(block, uses, types);
     if target.cpu.has(DOTPROD) {
         forms::merge_splats(block, types);
     }
     forms::add_indices(block, types);
-    order::order(block, carried, repeat, types);
+    order::order(block, types);
 }
 
 fn words(code: &[u8]) -> Vec<u32> {

@@ -5,8 +5,9 @@
 
 use aotc_ir::{
     Binary,
-    loops::{Block, Op, Statement, Type, Value},
+    loops::{Block, Op, Statement, Types, Value},
 };
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
@@ -43,7 +44,6 @@ struct Entry {
     operands: Vec<Value>,
     /// The vector registers that it reads, each once.
     reads: Vec<Value>,
-    results: Vec<Value>,
     /// How many vector registers its results take.
     writes: i32,
     /// At most so many are in use after it, if the statements before it keep their order.
@@ -61,63 +61,50 @@ struct Queue {
     clock: usize,
 }
 
-/// `carried` are the values that a loop passes to the block, and `repeat` its condition.
-pub fn order(block: &mut Block, carried: &[Value], repeat: Option<Value>, types: &[Type]) {
-    let outliving: Vec<Value> = block.yields.iter().copied().chain(repeat).collect();
-    let mut queue = Queue::new(std::mem::take(&mut block.statements), carried, &outliving, types);
+pub fn order(block: &mut Block, types: &Types) {
+    let outliving = Vec::from_iter(block.live_out());
+    let mut queue = Queue::new(std::mem::take(&mut block.statements), &block.carried, &outliving, types);
     while !queue.entries.is_empty() {
         block.statements.push(queue.take(queue.best()));
     }
 }
 
-fn kind_of(statement: &Statement, outliving: &[Value], types: &[Type]) -> Kind {
+fn kind_of(statement: &Statement, outliving: &[Value], types: &Types) -> Kind {
     match *statement {
         Statement::Let(_, Op::Load(..) | Op::LoadSplat(_)) => Kind::Load,
         Statement::Let(_, Op::SplatLane(..) | Op::Bitcast(_)) => Kind::Free,
-        Statement::Let(value, Op::Binary(Binary::Or, a, b)) if a == b && types[value.0 as usize].is_vector() => {
-            Kind::Copy
-        }
-        Statement::Let(value, _) if types[value.0 as usize].is_vector() => Kind::Vector,
+        Statement::Let(value, Op::Binary(Binary::Or, a, b)) if a == b && types[value].is_vector() => Kind::Copy,
+        Statement::Let(value, _) if types[value].is_vector() => Kind::Vector,
         Statement::Let(value, _) if !outliving.contains(&value) => Kind::Scalar,
         Statement::Store(..) => Kind::Store,
         _ => Kind::Fixed,
     }
 }
 
-fn results_of(statement: &Statement) -> Vec<Value> {
-    match statement {
-        Statement::Let(value, _) => vec![*value],
-        Statement::If { results, .. } | Statement::Loop { results, .. } => results.clone(),
-        _ => Vec::new(),
-    }
-}
-
 impl Queue {
-    fn new(statements: Vec<Statement>, carried: &[Value], outliving: &[Value], types: &[Type]) -> Self {
-        let is_vector = |value: &Value| types[value.0 as usize].is_vector();
-        let pending: FxHashSet<Value> = statements.iter().flat_map(results_of).collect();
+    fn new(statements: Vec<Statement>, carried: &[Value], outliving: &[Value], types: &Types) -> Self {
+        let is_vector = |value: &Value| types[*value].is_vector();
+        let pending: FxHashSet<Value> = statements.iter().flat_map(Statement::results).copied().collect();
         let mut aliases: FxHashMap<Value, Value> = FxHashMap::default();
         let mut readers: FxHashMap<Value, usize> = FxHashMap::default();
         let mut entries = VecDeque::new();
         for statement in statements {
             let kind = kind_of(&statement, outliving, types);
             let operands = statement.operands().to_vec();
-            let results = results_of(&statement);
+            let results = statement.results();
             let mut used = operands.clone();
             for inner in statement.blocks() {
                 inner.walk(&mut |each| used.extend(each.operands().into_iter().filter(|at| pending.contains(at))));
             }
             let register = |value: Value| aliases.get(&value).copied().unwrap_or(value);
-            let mut reads: Vec<Value> = used.into_iter().filter(is_vector).map(register).collect();
-            reads.sort();
-            reads.dedup();
+            let mut reads = used.into_iter().filter(is_vector).map(register).unique().collect_vec();
             let mut writes = results.iter().filter(|value| is_vector(value)).count() as i32;
             if kind == Kind::Free {
                 aliases.extend(reads.pop().map(|source| (results[0], source)));
                 writes = 0;
             }
             reads.iter().for_each(|&value| *readers.entry(value).or_default() += 1);
-            entries.push_back(Entry { statement, kind, operands, reads, results, writes, pressure: 0 });
+            entries.push_back(Entry { statement, kind, operands, reads, writes, pressure: 0 });
         }
         let mut pressure = 0;
         for (value, count) in readers.iter_mut().filter(|(value, _)| !pending.contains(value)) {
@@ -183,7 +170,7 @@ impl Queue {
             Kind::Scalar => SCALAR_LATENCY,
             Kind::Free | Kind::Store | Kind::Fixed => 0,
         };
-        for value in entry.results {
+        for &value in entry.statement.results() {
             self.pending.remove(&value);
             self.ready.insert(value, start + latency);
         }

@@ -3,13 +3,16 @@
 mod narrow;
 
 use crate::{
-    aarch64::{self, stand_in},
-    cranelift::{self, Cranelift},
+    aarch64::{
+        self,
+        stand_in::{self, Patches},
+    },
+    cranelift::{self, Cranelift, Translated},
     symbols::Symbols,
 };
 use aotc_ir::{
     Binary, DType, Unary,
-    loops::{self, Address, Callee, Op, Statement, Type},
+    loops::{self, Address, Callee, Op, PerValue, Statement, Type},
 };
 use aotc_targets::{Architecture, Target};
 use cranelift_codegen::{
@@ -28,17 +31,10 @@ use rustc_hash::FxHashMap;
 
 const MEMORY: MemFlagsData = MemFlagsData::new().with_notrap();
 
-fn signature(parameters: &[Type], result: Option<Type>, call_conv: CallConv) -> ir::Signature {
-    let parameter = |kind: &Type| AbiParam::new(clif_type(*kind));
-    ir::Signature {
-        params: parameters.iter().map(parameter).collect(),
-        returns: result.iter().map(parameter).collect(),
-        call_conv,
-    }
-}
-
-fn signature_of(function: &loops::Function, call_conv: CallConv) -> ir::Signature {
-    signature(&function.types[..function.parameters as usize], function.has_result.then_some(Type::Int), call_conv)
+fn signature(parameters: impl Iterator<Item = Type>, result: Option<Type>, call_conv: CallConv) -> ir::Signature {
+    let parameter = |kind: Type| AbiParam::new(clif_type(kind));
+    let returns = Vec::from_iter(result.map(parameter));
+    ir::Signature { params: parameters.map(parameter).collect(), returns, call_conv }
 }
 
 fn clif_type(kind: Type) -> ir::Type {
@@ -60,29 +56,27 @@ fn integer_type(bytes: usize) -> ir::Type {
 struct Translator<'a> {
     source: &'a loops::Function,
     target: Target,
-    definitions: Vec<Option<Op>>,
+    definitions: PerValue<Option<Op>>,
     symbols: &'a mut Symbols,
     code: FunctionBuilder<'a>,
-    values: Vec<Option<Value>>,
+    patches: Patches,
+    values: PerValue<Option<Value>>,
     frame: ir::StackSlot,
     /// `base + index` of the addresses in the current Cranelift block.
     sums: FxHashMap<(loops::Value, loops::Value), Value>,
 }
 
-pub fn translate(source: &loops::Function, symbols: &mut Symbols, cranelift: &Cranelift) -> ir::Function {
+pub fn translate(source: &loops::Function, symbols: &mut Symbols, cranelift: &Cranelift) -> Translated {
     let target = cranelift.target;
     let is_neon = target.architecture() == Architecture::Aarch64 && source.lanes > 1;
     let prepared = is_neon.then(|| aarch64::prepared(source, target));
     let source = prepared.as_ref().unwrap_or(source);
-    let mut function =
-        ir::Function::with_name_signature(Default::default(), signature_of(source, cranelift.convention()));
+    // Every function has the system's convention, so that any can be exported, imported or handed to the system.
+    let parameters = (0..source.parameters).map(|_| Type::Int);
+    let signature = signature(parameters, source.has_result.then_some(Type::Int), cranelift.isa.default_call_conv());
+    let mut function = ir::Function::with_name_signature(Default::default(), signature);
     let mut context = FunctionBuilderContext::new();
     let mut code = FunctionBuilder::new(&mut function, &mut context);
-    let entry = code.create_block();
-    code.append_block_params_for_function_params(entry);
-    code.switch_to_block(entry);
-    let mut values: Vec<Option<Value>> = code.block_params(entry).iter().copied().map(Some).collect();
-    values.resize(source.types.len(), None);
     let frame = code.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, source.frame_bytes, 4));
     let mut translator = Translator {
         source,
@@ -90,27 +84,31 @@ pub fn translate(source: &loops::Function, symbols: &mut Symbols, cranelift: &Cr
         definitions: source.definitions(),
         symbols,
         code,
-        values,
+        patches: Patches::default(),
+        values: PerValue::new(),
         frame,
         sums: FxHashMap::default(),
     };
+    let entry = translator.block_taking(&Vec::from_iter((0..source.parameters).map(loops::Value)));
+    translator.enter(entry);
     translator.statements(&source.body);
     if !source.body.returns() {
         translator.code.ins().return_(&[]);
     }
     translator.code.seal_all_blocks();
-    translator.code.finalize(cranelift.frontend_config());
-    function
+    translator.code.finalize(cranelift.isa.frontend_config());
+    let patches = translator.patches;
+    (function, patches)
 }
 
 impl Translator<'_> {
     /// Integer constants are written at each use, so that they become immediates and hold no register.
     fn get(&mut self, value: loops::Value) -> Value {
-        match self.definitions[value.0 as usize] {
+        match self.definitions[value] {
             Some(Op::Const(bits)) if self.source.type_of(value) == Type::Int => {
                 self.code.ins().iconst(types::I64, bits as i64)
             }
-            _ => self.values[value.0 as usize].expect("a value is defined before it is used"),
+            _ => self.values[value].expect("a value is defined before it is used"),
         }
     }
 
@@ -125,8 +123,7 @@ impl Translator<'_> {
     fn block_taking(&mut self, values: &[loops::Value]) -> ir::Block {
         let block = self.code.create_block();
         for &value in values {
-            self.values[value.0 as usize] =
-                Some(self.code.append_block_param(block, clif_type(self.source.type_of(value))));
+            self.values[value] = Some(self.code.append_block_param(block, clif_type(self.source.type_of(value))));
         }
         block
     }
@@ -142,17 +139,15 @@ impl Translator<'_> {
 
     fn statement(&mut self, statement: &Statement) {
         match statement {
-            Statement::Let(value, op) => {
-                self.values[value.0 as usize] = Some(self.op(self.source.type_of(*value), *op))
-            }
+            &Statement::Let(value, op) => self.values[value] = Some(self.op(self.source.type_of(value), op)),
             Statement::Store(dtype, address, value) => self.store(*dtype, *address, *value),
             Statement::StoreFirst(..) | Statement::Prefetch(_) => {
                 unreachable!("no Cranelift target claims masks or prefetch")
             }
             Statement::Call { result, callee, arguments } => {
-                let kinds: Vec<Type> = arguments.iter().map(|&argument| self.source.type_of(argument)).collect();
+                let kinds = arguments.iter().map(|&argument| self.source.type_of(argument));
                 let result_kind = result.map(|result| self.source.type_of(result));
-                let signature = signature(&kinds, result_kind, self.code.func.signature.call_conv);
+                let signature = signature(kinds, result_kind, self.code.func.signature.call_conv);
                 let arguments = self.all(arguments);
                 let call = if let Callee::Pointer(pointer) = *callee {
                     let signature = self.code.import_signature(signature);
@@ -162,7 +157,7 @@ impl Translator<'_> {
                     let function = self.function(*callee, signature);
                     self.code.ins().call(function, &arguments)
                 };
-                result.iter().for_each(|result| self.values[result.0 as usize] = Some(self.code.inst_results(call)[0]));
+                result.iter().for_each(|&result| self.values[result] = Some(self.code.inst_results(call)[0]));
             }
             Statement::If { condition, arms, results } => {
                 let entries = [(); 2].map(|()| self.code.create_block());
@@ -182,23 +177,18 @@ impl Translator<'_> {
                 }
                 self.enter(after);
             }
-            Statement::Loop { carried, initial, body, repeat, results } => {
+            Statement::Loop { initial, body, results } => {
                 let initial = self.arguments(initial);
-                let head = self.block_taking(carried);
+                let head = self.block_taking(&body.carried);
                 let after = self.code.create_block();
                 self.code.ins().jump(head, &initial);
                 self.enter(head);
                 self.statements(body);
                 let yields = self.all(&body.yields);
-                let repeat = self.get(*repeat);
-                self.code.ins().brif(
-                    repeat,
-                    head,
-                    &yields.iter().copied().map(BlockArg::Value).collect::<Vec<_>>(),
-                    after,
-                    &[],
-                );
-                results.iter().zip(yields).for_each(|(result, last)| self.values[result.0 as usize] = Some(last));
+                let repeat = self.all(body.repeat.as_slice())[0];
+                let next = Vec::from_iter(yields.iter().copied().map(BlockArg::Value));
+                self.code.ins().brif(repeat, head, &next, after, &[]);
+                results.iter().zip(yields).for_each(|(&result, last)| self.values[result] = Some(last));
                 self.enter(after);
             }
             Statement::Return(value) => {
@@ -223,8 +213,8 @@ impl Translator<'_> {
         }
     }
 
-    fn vector_constant(&mut self, kind: ir::Type, lanes: [u32; 4]) -> Value {
-        let constant = self.code.func.dfg.constants.insert(lanes.map(u32::to_le_bytes).as_flattened().into());
+    fn vector_constant(&mut self, kind: ir::Type, word: impl Fn(u32) -> u32) -> Value {
+        let constant = self.code.func.dfg.constants.insert((0..4).map(word).flat_map(u32::to_le_bytes).collect());
         self.code.ins().vconst(kind, constant)
     }
 
@@ -253,12 +243,9 @@ impl Translator<'_> {
                 Type::Int => self.code.ins().iconst(result, bits as i64),
                 Type::F32 => self.code.ins().f32const(Ieee32::with_bits(bits as u32)),
                 Type::F64 => self.code.ins().f64const(Ieee64::with_bits(bits)),
-                Type::DOUBLES => {
-                    self.vector_constant(result, [bits, bits >> 32, bits, bits >> 32].map(|word| word as u32))
-                }
-                Type::Vector(_) => self.vector_constant(result, [bits as u32; 4]),
+                Type::Vector(_) => self.vector_constant(result, |word| kind.constant_word(bits, word)),
             },
-            Op::Iota => self.vector_constant(result, [0, 1, 2, 3]),
+            Op::Iota => self.vector_constant(result, |lane| lane),
             Op::Unary(op, _) => self.unary(op, a),
             Op::Binary(op, ..) if from.dtype().is_float() => self.float_binary(op, a, b, from),
             Op::Binary(op, ..) => self.integer_binary(op, a, b, from, true),
@@ -311,10 +298,7 @@ impl Translator<'_> {
                 self.code.ins().sextend(result, bits)
             }
             Op::Blend(_, _, lanes) => {
-                let mask = self.vector_constant(
-                    result,
-                    [0, 1, 2, 3].map(|lane| if lanes >> lane & 1 == 1 { u32::MAX } else { 0 }),
-                );
+                let mask = self.vector_constant(result, |lane| if lanes >> lane & 1 == 1 { u32::MAX } else { 0 });
                 self.code.ins().bitselect(mask, b, a)
             }
             Op::SwapLanes(_, distance) => self.shuffle(a, a, |lane| lane ^ distance),
@@ -328,7 +312,7 @@ impl Translator<'_> {
                 let splat = self.code.ins().splat(floats, element);
                 self.cast(result, splat)
             }
-            Op::AddPairs(..) => self.on_bytes(stand_in::FADDP_HALVES, &[a, b], result),
+            Op::AddPairs(..) => self.on_bytes(stand_in::FADDP_F16, &[a, b], result),
             Op::Widen(_, part) if kind == Type::FLOATS => {
                 self.on_bytes(stand_in::FCVTL[usize::from(part)], &[a], result)
             }
@@ -430,13 +414,9 @@ impl Translator<'_> {
 
     fn convert(&mut self, value: Value, from: Type, to: Type) -> Value {
         match (from, to) {
-            (Type::Int, Type::FLOATS) => {
-                let scalar = self.convert(value, from, Type::F32);
-                self.code.ins().splat(types::F32X4, scalar)
-            }
-            (Type::Int, Type::DOUBLES) => {
-                let scalar = self.convert(value, from, Type::F64);
-                self.code.ins().splat(types::F64X2, scalar)
+            (Type::Int, Type::Vector(_)) => {
+                let scalar = self.code.ins().fcvt_from_sint(clif_type(to).lane_type(), value);
+                self.code.ins().splat(clif_type(to), scalar)
             }
             (Type::INTS, Type::DOUBLES) => {
                 let wide = self.code.ins().swiden_low(value);
@@ -462,12 +442,8 @@ impl Translator<'_> {
         if dtype.bytes() == kind.dtype().bytes() {
             // The cast is free, but keeps Cranelift from folding the load into its user. It would do so
             // even for some SSE instructions, such as `cmpps`, that fault on an unaligned operand.
-            let loaded = self.code.ins().load(
-                if kind.is_vector() { types::I8X16 } else { result },
-                MEMORY,
-                pointer,
-                address.offset,
-            );
+            let loaded_as = if kind.is_vector() { types::I8X16 } else { result };
+            let loaded = self.code.ins().load(loaded_as, MEMORY, pointer, address.offset);
             return self.cast(result, loaded);
         }
         if kind == Type::Vector(DType::I16) {
@@ -477,18 +453,11 @@ impl Translator<'_> {
         if kind.is_vector() && self.target.architecture() == Architecture::Aarch64 {
             return self.load_neon(dtype, pointer, address.offset, result);
         }
-        let bits = self.code.ins().load(
-            integer_type(dtype.bytes() * result.lane_count() as usize),
-            MEMORY,
-            pointer,
-            address.offset,
-        );
+        let whole = integer_type(dtype.bytes() * result.lane_count() as usize);
+        let bits = self.code.ins().load(whole, MEMORY, pointer, address.offset);
         if !kind.is_vector() {
-            return if is_signed {
-                self.code.ins().sextend(result, bits)
-            } else {
-                self.code.ins().uextend(result, bits)
-            };
+            let code = self.code.ins();
+            return if is_signed { code.sextend(result, bits) } else { code.uextend(result, bits) };
         }
         let vector =
             self.code.ins().scalar_to_vector(if dtype.bytes() == 1 { types::I32X4 } else { types::I64X2 }, bits);

@@ -1,54 +1,71 @@
 //! Vectors of narrow elements, and their dot instructions. On aarch64 most of these are stand-ins.
 
 use super::{MEMORY, Translator};
-use crate::aarch64::stand_in::{self, Instruction};
+use crate::{
+    aarch64::stand_in::{self, Instruction, product},
+    encoding_of,
+};
+use Encoding::{ByLane, Patched, Selected};
 use aotc_ir::{
     DType, Dot,
     loops::{self, Op},
 };
 use cranelift_codegen::ir::{self, InstBuilder, Value, types};
 
-/// The dots that Cranelift cannot select: the name, the instruction, and its forms that take one lane of the last operand.
-const DOTS: &[(&str, Option<Instruction>, &[Instruction])] = &[
-    ("sdot", None, &stand_in::SDOT_BY_LANE),
-    ("smmla", Some(stand_in::SMMLA), &[]),
-    ("bfdot", Some(stand_in::BFDOT), &stand_in::BFDOT_BY_LANE),
-    ("bfmmla", Some(stand_in::BFMMLA), &[]),
-    ("fmla.8h", Some(stand_in::FMLA_HALVES), &[]),
+/// How a [`Dot`] is compiled. One with several entries takes the first that suits its operands.
+enum Encoding {
+    /// Cranelift selects it for the tree of [`Translator::signed_dot`].
+    Selected,
+    Patched(Instruction),
+    /// Where one factor is a lane of a vector.
+    ByLane(Instruction),
+}
+
+const DOTS: &[(&str, &[Encoding])] = &[
+    ("pmaddwd", &[Selected]),
+    ("smull", &[Selected]),
+    ("sdot", &[ByLane(product(0x4f80_e000, "sdot vD.4s, vN.16b, vM.4b[L]")), Selected]),
+    ("smmla", &[Patched(product(0x4e80_a400, "smmla vD.4s, vN.16b, vM.16b"))]),
+    ("bfdot", &[ByLane(product(0x4f40_f000, "bfdot vD.4s, vN.8h, vM.2h[L]")), Patched(BFDOT)]),
+    ("bfmmla", &[Patched(product(0x6e40_ec00, "bfmmla vD.4s, vN.8h, vM.8h"))]),
+    ("fmla.8h", &[Patched(product(0x4e40_0c00, "fmla vD.8h, vN.8h, vM.8h"))]),
 ];
+const BFDOT: Instruction = product(0x6e40_fc00, "bfdot vD.4s, vN.8h, vM.8h");
 
 impl Translator<'_> {
     /// `instruction`, whose stand-in takes vectors of bytes.
     pub(super) fn on_bytes(&mut self, instruction: Instruction, operands: &[Value], result: ir::Type) -> Value {
         let bytes: Vec<Value> = operands.iter().map(|&operand| self.cast(types::I8X16, operand)).collect();
-        let value = instruction.emit(&mut self.code, &bytes);
+        let value = self.patches.emit(&mut self.code, instruction, &bytes);
         self.cast(result, value)
     }
 
     pub(super) fn dot(&mut self, dot: Dot, [a, b, sum]: [loops::Value; 3], result: ir::Type) -> Value {
-        let &(_, plain, by_lane) = DOTS.iter().find(|(name, ..)| *name == dot.name).unwrap_or(&("", None, &[]));
-        for (splat, other) in [(b, a), (a, b)] {
-            if let Some(Op::SplatLane(lanes, lane)) = self.definitions[splat.0 as usize]
-                && let Some(&instruction) = by_lane.get(usize::from(lane))
-            {
-                let operands = self.all(&[sum, other, lanes]);
-                return self.on_bytes(instruction, &operands, result);
-            }
+        let by_lane = [(b, a), (a, b)].into_iter().find_map(|(splat, other)| match self.definitions[splat] {
+            Some(Op::SplatLane(lanes, lane)) => Some(([sum, other, lanes], lane)),
+            _ => None,
+        });
+        let only_multiplies = dot.sum == DType::F16 && self.definitions[sum] == Some(Op::Const(0));
+        for encoding in *encoding_of(dot, DOTS) {
+            let (instruction, operands) = match (encoding, by_lane) {
+                (ByLane(_), None) => continue,
+                (ByLane(instruction), Some((operands, lane))) => (instruction.for_lane(lane), self.all(&operands)),
+                (Patched(_), _) if only_multiplies => (stand_in::FMUL_F16, self.all(&[a, b])),
+                (Patched(instruction), _) => (*instruction, self.all(&[sum, a, b])),
+                (Selected, _) => return self.signed_dot(dot, [a, b], sum),
+            };
+            return self.on_bytes(instruction, &operands, result);
         }
-        let operands = self.all(&[sum, a, b]);
-        match plain {
-            Some(_) if dot.sum == DType::F16 && self.definitions[sum.0 as usize] == Some(Op::Const(0)) => {
-                self.on_bytes(stand_in::FMUL_HALVES, &operands[1..], result)
-            }
-            Some(instruction) => self.on_bytes(instruction, &operands, result),
-            None => self.signed_dot(dot.operands[0], [operands[1], operands[2]], operands[0]),
-        }
+        panic!("`{}` has an encoding only by lane", dot.name)
     }
 
     /// Cranelift has no such operation, but knows these trees as `pmaddwd` and `sdot`.
-    fn signed_dot(&mut self, dtype: DType, factors: [Value; 2], sum: Value) -> Value {
-        assert!(dtype.is_signed_integer(), "a dot of {dtype} has no encoding");
+    fn signed_dot(&mut self, dot: Dot, factors: [loops::Value; 2], sum: loops::Value) -> Value {
+        let [dtype, other] = dot.operands;
+        assert!(dtype == other && dtype.is_signed_integer() && dot.m == 1, "Cranelift cannot select `{}`", dot.name);
+        let sum = self.get(sum);
         let [a, b] = factors.map(|factor| {
+            let factor = self.get(factor);
             let factor = self.cast(if dtype == DType::I8 { types::I8X16 } else { types::I16X8 }, factor);
             self.widened_halves(factor)
         });
@@ -77,13 +94,13 @@ impl Translator<'_> {
     pub(super) fn load_neon(&mut self, dtype: DType, pointer: Value, offset: i32, result: ir::Type) -> Value {
         let (bits, widen) = match dtype {
             DType::F16 => (types::F64, stand_in::FCVTL_LOADED),
-            DType::I8 => (types::F32, stand_in::SXTL_BYTES),
-            DType::I16 => (types::F64, stand_in::SXTL_HALVES),
-            DType::U16 => (types::F64, stand_in::UXTL_HALVES),
-            _ => (types::F32, stand_in::UXTL_BYTES),
+            DType::I8 => (types::F32, stand_in::SXTL_I8),
+            DType::I16 => (types::F64, stand_in::SXTL_I16),
+            DType::U16 => (types::F64, stand_in::UXTL_U16),
+            _ => (types::F32, stand_in::UXTL_U8),
         };
         let loaded = self.code.ins().load(bits, MEMORY, pointer, offset);
-        let widened = widen.emit(&mut self.code, &[loaded]);
+        let widened = self.patches.emit(&mut self.code, widen, &[loaded]);
         if dtype.bytes() == 2 {
             return self.cast(result, widened);
         }

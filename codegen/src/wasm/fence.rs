@@ -10,10 +10,9 @@
 //! s2 = s1 + load a[k + 1]          s2 = s1 + load a[k + 1]
 //! ```
 
-use super::locals::each_use;
 use aotc_ir::{
     Binary, DType,
-    loops::{Address, Block, Function, Op, Statement, Type, Value},
+    loops::{Address, Block, Function, Op, PerValue, Statement, Type, Types, Value},
 };
 use rustc_hash::FxHashMap;
 
@@ -23,8 +22,8 @@ const REGISTERS: usize = 14;
 const LEAST_FREED: usize = 3;
 
 struct Fencer {
-    types: Vec<Type>,
-    definitions: Vec<Option<Op>>,
+    types: Types,
+    definitions: PerValue<Option<Op>>,
     fences: i64,
 }
 
@@ -32,41 +31,39 @@ pub fn with_fences(function: &Function) -> Function {
     let mut body = function.body.clone();
     let mut fencer = Fencer { types: function.types.clone(), definitions: function.definitions(), fences: 0 };
     if !function.has_result {
-        fencer.block(&mut body, &[], None);
+        fencer.block(&mut body, None);
     }
     Function { types: fencer.types, body, ..*function }
 }
 
 impl Fencer {
-    fn definition(&self, value: Value) -> Option<Op> {
-        self.definitions[value.0 as usize]
-    }
-
     fn is_vector(&self, value: Value) -> bool {
-        self.types[value.0 as usize].is_vector()
+        self.types[value].is_vector()
     }
 
     fn is_load(&self, value: Value) -> bool {
-        matches!(self.definition(value), Some(Op::Load(..) | Op::LoadSplat(_)))
+        matches!(self.definitions[value], Some(Op::Load(..) | Op::LoadSplat(_)))
     }
 
     /// The carried value that counts up from 0, and so is never negative.
-    fn counter(&self, carried: &[Value], initial: &[Value], body: &Block) -> Option<Value> {
-        let &at = carried.last()?;
+    fn counter(&self, statement: &Statement) -> Option<Value> {
+        let Statement::Loop { initial, body, .. } = statement else { return None };
+        let &at = body.carried.last()?;
         let &first = initial.last()?;
         let &next = body.yields.last()?;
-        let Op::Binary(Binary::Add, before, step) = self.definition(next)? else { return None };
-        let counts = self.definition(first)? == Op::Const(0) && before == at && self.definition(step)? == Op::Const(1);
+        let Op::Binary(Binary::Add, before, step) = self.definitions[next]? else { return None };
+        let counts =
+            self.definitions[first]? == Op::Const(0) && before == at && self.definitions[step]? == Op::Const(1);
         (counts && !self.is_vector(at)).then_some(at)
     }
 
-    fn block(&mut self, block: &mut Block, carried: &[Value], counter: Option<Value>) {
+    fn block(&mut self, block: &mut Block, counter: Option<Value>) {
         let mut last_use = FxHashMap::default();
         for (position, statement) in block.statements.iter().enumerate() {
-            each_use(statement, &mut |value| _ = last_use.insert(value, position));
+            statement.each_use(&mut |value| _ = last_use.insert(value, position));
         }
         last_use.extend(block.yields.iter().map(|&value| (value, usize::MAX)));
-        let mut live: Vec<Value> = carried.iter().copied().filter(|&value| self.is_vector(value)).collect();
+        let mut live: Vec<Value> = block.carried.iter().copied().filter(|&value| self.is_vector(value)).collect();
         // The registers in use if all arithmetic since the last fence or store is still to be done.
         let mut pressure = live.len();
         for (position, mut statement) in std::mem::take(&mut block.statements).into_iter().enumerate() {
@@ -83,7 +80,9 @@ impl Fencer {
                 }
                 Statement::Let(..) => {}
                 other => {
-                    live.extend(self.nested(other, counter).iter().filter(|&&value| self.is_vector(value)));
+                    let counter = self.counter(other).or(counter);
+                    other.blocks_mut().iter_mut().for_each(|inner| self.block(inner, counter));
+                    live.extend(other.results().iter().filter(|&&value| self.is_vector(value)));
                     pressure = live.len();
                 }
             }
@@ -91,46 +90,23 @@ impl Fencer {
         }
     }
 
-    /// Fences the statement's blocks, and gives its results.
-    fn nested<'a>(&mut self, statement: &'a mut Statement, counter: Option<Value>) -> &'a [Value] {
-        match statement {
-            Statement::If { arms, results, .. } => {
-                arms.iter_mut().for_each(|arm| self.block(arm, &[], counter));
-                results
-            }
-            Statement::Loop { carried, initial, body, results, .. } => {
-                let counter = self.counter(carried, initial, body).or(counter);
-                self.block(body, carried, counter);
-                results
-            }
-            _ => &[],
-        }
-    }
-
-    fn define(&mut self, block: &mut Block, kind: Type, op: Op) -> Value {
-        let value = Value(self.types.len() as u32);
-        self.types.push(kind);
-        block.statements.push(Statement::Let(value, op));
-        value
-    }
-
     fn fence(&mut self, block: &mut Block, counter: Value, live: &[Value]) {
         let mut exit = Block::default();
         let mut sum = None;
         for &value in live {
             if !self.is_load(value) {
-                let term = self.define(&mut exit, Type::FLOATS, Op::Bitcast(value));
-                let add = |sum| self.define(&mut exit, Type::FLOATS, Op::Binary(Binary::Add, sum, term));
+                let term = exit.define(&mut self.types, Type::FLOATS, Op::Bitcast(value));
+                let add = |sum| exit.define(&mut self.types, Type::FLOATS, Op::Binary(Binary::Add, sum, term));
                 sum = Some(sum.map_or(term, add));
             }
         }
         let Some(sum) = sum else { return };
-        let unused_page = Address::new(self.define(&mut exit, Type::Int, Op::Const(0)), 0);
+        let unused_page = Address::new(exit.define(&mut self.types, Type::Int, Op::Const(0)), 0);
         exit.statements.extend([Statement::Store(DType::F32, unused_page, sum), Statement::Return(None)]);
         // Each has a number of its own, since the engine would drop a test that it has already made.
         self.fences += 1;
-        let impossible = self.define(block, Type::Int, Op::Const(-self.fences as u64));
-        let condition = self.define(block, Type::Int, Op::Binary(Binary::Eq, counter, impossible));
+        let impossible = block.define(&mut self.types, Type::Int, Op::Const(-self.fences as u64));
+        let condition = block.define(&mut self.types, Type::Int, Op::Binary(Binary::Eq, counter, impossible));
         block.statements.push(Statement::If { condition, arms: [exit, Block::default()], results: Vec::new() });
     }
 }

@@ -6,7 +6,7 @@ use super::{
     threads,
     width::Widths,
 };
-use aotc_ir::loops::{Block, Callee, Function, Intrinsic, Op, Statement, Type, Value};
+use aotc_ir::loops::{Block, Callee, Function, Intrinsic, Op, PerValue, Statement, Type, Value};
 use wasm_encoder::{BlockType, Encode, Instruction as I, ValType};
 
 /// Whether the stub means one of [`Translator::builtin`] by this import.
@@ -16,12 +16,12 @@ pub fn is_builtin(name: &str) -> bool {
 
 pub(super) struct Translator<'a> {
     pub source: &'a Function,
-    pub definitions: Vec<Option<Op>>,
+    pub definitions: PerValue<Option<Op>>,
     pub widths: Widths,
     pub symbols: &'a mut Symbols,
     /// Where the function's frame is among all frames.
     pub frame: u64,
-    uses: Vec<u32>,
+    uses: PerValue<usize>,
     locals: Locals,
     code: Vec<u8>,
 }
@@ -33,11 +33,11 @@ pub(super) fn translate(source: &Function, frame: u64, symbols: &mut Symbols) ->
         widths: Widths::of(source),
         symbols,
         frame,
-        uses: locals::use_counts(source),
+        uses: source.use_counts(),
         locals: Locals::new(source.parameters),
         code: Vec::new(),
     };
-    translator.block(&source.body, &[], None);
+    translator.block(&source.body, &[]);
     translator.emit(source.has_result.then_some(I::Unreachable));
     translator.emit([I::End]);
     let mut function = wasm_encoder::Function::new_with_locals_types(translator.locals.declared());
@@ -96,7 +96,7 @@ impl Translator<'_> {
     }
 
     fn compute(&mut self, value: Value) {
-        let op = self.definitions[value.0 as usize].expect("any other value has a local");
+        let op = self.definitions[value].expect("any other value has a local");
         let kind = self.operation(value, op);
         self.resize(kind, self.held_as(value));
     }
@@ -122,12 +122,12 @@ impl Translator<'_> {
             Statement::Let(..) | Statement::If { .. } => next.operands().contains(&value),
             _ => false,
         };
-        self.uses[value.0 as usize] == 1 && next.is_some_and(reads_once)
+        self.uses[value] == 1 && next.is_some_and(reads_once)
     }
 
-    /// Leaves the yields in the locals of `targets`, and `condition` on the stack.
-    fn block(&mut self, block: &Block, targets: &[Value], condition: Option<Value>) {
-        let mut ends = locals::last_uses(block, condition);
+    /// Leaves the yields in the locals of `targets`, and a loop's condition on the stack.
+    fn block(&mut self, block: &Block, targets: &[Value]) {
+        let mut ends = locals::last_uses(block);
         let mut dead = Vec::new();
         for (position, statement) in block.statements.iter().enumerate() {
             dead.append(&mut ends[position]);
@@ -138,7 +138,7 @@ impl Translator<'_> {
             }
             dead.drain(..).for_each(|value| self.locals.release(value));
         }
-        condition.into_iter().for_each(|condition| self.push_condition(condition));
+        block.repeat.into_iter().for_each(|condition| self.push_condition(condition));
         self.transfer(targets, &block.yields);
         dead.into_iter().chain(ends.concat()).for_each(|value| self.locals.release(value));
     }
@@ -150,7 +150,6 @@ impl Translator<'_> {
                 self.keep(*value);
             }
             Statement::Store(dtype, address, value) => self.store(*dtype, *address, *value),
-
             Statement::StoreFirst(..) | Statement::Prefetch(_) => unreachable!("WebAssembly has no masks or prefetch"),
             Statement::Call { result, callee, arguments } => {
                 self.call(*callee, arguments, result.is_some());
@@ -163,18 +162,18 @@ impl Translator<'_> {
                 self.push_condition(*condition);
                 results.iter().for_each(|&result| _ = self.locals.assign(result, self.held_as(result)));
                 self.emit([I::If(BlockType::Empty)]);
-                self.block(then, results, None);
+                self.block(then, results);
                 if *otherwise != Block::default() {
                     self.emit([I::Else]);
-                    self.block(otherwise, results, None);
+                    self.block(otherwise, results);
                 }
                 self.emit([I::End]);
             }
-            Statement::Loop { carried, initial, body, repeat, results } => {
+            Statement::Loop { initial, body: body @ Block { carried, .. }, results } => {
                 carried.iter().for_each(|&value| _ = self.locals.assign(value, self.held_as(value)));
                 self.transfer(carried, initial);
                 self.emit([I::Loop(BlockType::Empty)]);
-                self.block(body, carried, Some(*repeat));
+                self.block(body, carried);
                 self.emit([I::BrIf(0), I::End]);
                 carried.iter().zip(results).for_each(|(&carried, &result)| self.locals.hand_over(carried, result));
             }

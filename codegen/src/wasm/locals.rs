@@ -2,7 +2,7 @@
 //!
 //! Engines allow 50,000 locals, and their time to compile a branch grows with the count.
 
-use aotc_ir::loops::{Block, Function, Statement, Value};
+use aotc_ir::loops::{Block, Value};
 use rustc_hash::FxHashMap;
 use wasm_encoder::ValType;
 
@@ -52,42 +52,18 @@ impl Locals {
     }
 }
 
-/// Calls `visit` on each value that the statement, or a block in it, reads.
-pub fn each_use(statement: &Statement, visit: &mut impl FnMut(Value)) {
-    statement.operands().into_iter().for_each(&mut *visit);
-    for block in statement.blocks() {
-        block.statements.iter().for_each(|inner| each_use(inner, visit));
-        block.yields.iter().copied().for_each(&mut *visit);
-    }
-    if let Statement::Loop { repeat, .. } = statement {
-        visit(*repeat);
-    }
-}
-
-pub fn use_counts(function: &Function) -> Vec<u32> {
-    let mut counts = vec![0; function.types.len()];
-    let mut count = |value: Value| counts[value.0 as usize] += 1;
-    function.body.statements.iter().for_each(|statement| each_use(statement, &mut count));
-    counts
-}
-
 /// For each statement, the block's own values that nothing reads after it. One more entry has those
-/// that last to the end: the yields and `kept`.
-pub fn last_uses(block: &Block, kept: Option<Value>) -> Vec<Vec<Value>> {
-    let mut defined = Vec::new();
+/// that last to the end.
+pub fn last_uses(block: &Block) -> Vec<Vec<Value>> {
     let mut last = FxHashMap::default();
     for (position, statement) in block.statements.iter().enumerate() {
-        let results = match statement {
-            Statement::Let(value, _) | Statement::Call { result: Some(value), .. } => std::slice::from_ref(value),
-            Statement::If { results, .. } | Statement::Loop { results, .. } => results,
-            _ => &[],
-        };
-        defined.extend_from_slice(results);
-        last.extend(results.iter().map(|&value| (value, position)));
-        each_use(statement, &mut |value| _ = last.insert(value, position));
+        last.extend(statement.results().iter().map(|&value| (value, position)));
+        statement.each_use(&mut |value| _ = last.insert(value, position));
     }
-    last.extend(block.yields.iter().copied().chain(kept).map(|value| (value, block.statements.len())));
+    last.extend(block.live_out().map(|value| (value, block.statements.len())));
     let mut ends = vec![Vec::new(); block.statements.len() + 1];
-    defined.into_iter().for_each(|value| ends[last[&value]].push(value));
+    for &value in block.statements.iter().flat_map(|statement| statement.results()) {
+        ends[last[&value]].push(value);
+    }
     ends
 }

@@ -188,13 +188,8 @@ pub fn compile(module: &loops::Module, weight_bytes: u64, cpu: Cpu) -> Binary {
     let mut tables = TableSection::new();
     let mut elements = ElementSection::new();
     let count = module.functions.len() as u64;
-    tables.table(TableType {
-        element_type: RefType::FUNCREF,
-        table64: false,
-        minimum: count,
-        maximum: Some(count),
-        shared: false,
-    });
+    let element_type = RefType::FUNCREF;
+    tables.table(TableType { element_type, table64: false, minimum: count, maximum: Some(count), shared: false });
     let entries = Cow::Owned((first_function..first_supplied).collect());
     elements.active(None, &ConstExpr::i32_const(0), Elements::Functions(entries));
 

@@ -1,6 +1,7 @@
 //! The instructions for each operation of the loop IR.
 
 use super::{function::Translator, threads};
+use crate::encoding_of;
 use aotc_ir::{
     Binary, DType, Unary,
     loops::{Op, Type, Value},
@@ -9,6 +10,9 @@ use wasm_encoder::{
     Ieee32, Ieee64, Instruction as I,
     ValType::{self, I32, I64, V128},
 };
+
+/// The encoding of each [`Dot`](aotc_ir::Dot), by its name.
+const DOTS: &[(&str, I)] = &[("pmaddwd", I::I32x4DotI16x8S)];
 
 /// Byte `i` of the result is byte `source(i)` of the first operand followed by the second.
 pub fn shuffle_bytes(source: impl Fn(u8) -> u8) -> I<'static> {
@@ -19,8 +23,8 @@ fn shuffle(source: impl Fn(u8) -> u8) -> I<'static> {
     shuffle_bytes(|byte| source(byte / 4) * 4 + byte % 4)
 }
 
-fn vector(lanes: [u32; 4]) -> I<'static> {
-    I::V128Const(lanes.iter().rev().fold(0, |bits, &lane| bits << 32 | i128::from(lane)))
+fn vector(word: impl Fn(u32) -> u32) -> I<'static> {
+    I::V128Const((0..4).rev().fold(0, |bits, position| bits << 32 | i128::from(word(position))))
 }
 
 fn by_float_type(kind: Type, [single, double, vector, doubles]: [I<'static>; 4]) -> I<'static> {
@@ -123,7 +127,7 @@ fn conversion(op: Op, from: Type, to: Type) -> &'static [I<'static>] {
 impl Translator<'_> {
     /// An `Int` that is known, and so is written at each use. The addresses of symbols are.
     pub fn integer_constant(&self, value: Value) -> Option<i64> {
-        let bits = match self.definitions[value.0 as usize]? {
+        let bits = match self.definitions[value]? {
             Op::Const(bits) if self.source.type_of(value) == Type::Int => bits,
             Op::Frame(offset) if !self.symbols.is_shared => self.symbols.frames + self.frame + u64::from(offset),
             Op::Data(offset) => self.symbols.data + u64::from(offset),
@@ -145,7 +149,7 @@ impl Translator<'_> {
     /// Whether the value is a constant vector other than NaN.
     fn is_number(&self, value: Value) -> bool {
         self.source.type_of(value) == Type::FLOATS
-            && matches!(self.definitions[value.0 as usize], Some(Op::Const(bits)) if !f32::from_bits(bits as u32).is_nan())
+            && matches!(self.definitions[value], Some(Op::Const(bits)) if !f32::from_bits(bits as u32).is_nan())
     }
 
     /// Pushes the result of `op`, and gives the type that it has on the stack.
@@ -153,16 +157,10 @@ impl Translator<'_> {
         let kind = self.source.type_of(result);
         let held = self.held_as(result);
         match op {
-            Op::Const(bits) => self.emit([by_float_type(
-                kind,
-                [
-                    I::F32Const(Ieee32::new(bits as u32)),
-                    I::F64Const(Ieee64::new(bits)),
-                    vector([bits as u32; 4]),
-                    vector([bits, bits >> 32, bits, bits >> 32].map(|word| word as u32)),
-                ],
-            )]),
-            Op::Iota => self.emit([vector([0, 1, 2, 3])]),
+            Op::Const(bits) if kind == Type::F32 => self.emit([I::F32Const(Ieee32::new(bits as u32))]),
+            Op::Const(bits) if kind == Type::F64 => self.emit([I::F64Const(Ieee64::new(bits))]),
+            Op::Const(bits) => self.emit([vector(|word| kind.constant_word(bits, word))]),
+            Op::Iota => self.emit([vector(|lane| lane)]),
             Op::Unary(op, a) => self.apply(&[a], by_float_type(kind, unary(op))),
             Op::Binary(op, a, b) => return self.binary(result, op, [a, b], true),
             Op::Unsigned(op, a, b) => return self.binary(result, op, [a, b], false),
@@ -173,14 +171,12 @@ impl Translator<'_> {
                 self.apply(&[a, b], by_float_type(kind, float_binary(Binary::Mul)));
                 self.apply(&[c], by_float_type(kind, float_binary(Binary::Add)));
             }
-            Op::Dot(dot, a, b, sum) if dot.operands == [DType::I16; 2] => {
-                self.apply(&[a, b], I::I32x4DotI16x8S);
+            Op::Dot(dot, a, b, sum) if dot.is_fused => self.apply(&[a, b, sum], encoding_of(dot, DOTS).clone()),
+            Op::Dot(dot, a, b, sum) => {
+                self.apply(&[a, b], encoding_of(dot, DOTS).clone());
                 self.apply(&[sum], I::I32x4Add);
             }
-            Op::Dot(..) => unreachable!("this target multiplies pairs"),
-            Op::Select(mask, a, b) if self.source.type_of(mask).is_vector() => {
-                self.apply(&[a, b, mask], I::V128Bitselect)
-            }
+            Op::Select(mask, a, b) if kind.is_vector() => self.apply(&[a, b, mask], I::V128Bitselect),
             Op::Select(condition, a, b) => {
                 [a, b].into_iter().for_each(|arm| self.push_as(arm, held));
                 self.push_condition(condition);

@@ -6,7 +6,7 @@
 
 use aotc_ir::{
     Binary,
-    loops::{Function, Op, Statement, Type, Value},
+    loops::{Function, Op, PerValue, Statement, Type, Value},
 };
 
 /// Whether the low half of the result follows from the low halves of the operands.
@@ -19,32 +19,29 @@ fn is_modular(op: Binary, amount: Option<Op>) -> bool {
 }
 
 pub struct Widths {
-    is_narrow: Vec<bool>,
-    definitions: Vec<Option<Op>>,
+    is_narrow: PerValue<bool>,
+    definitions: PerValue<Option<Op>>,
 }
 
 impl Widths {
     pub fn of(function: &Function) -> Self {
-        let count = function.types.len();
         let definitions = function.definitions();
-        let mut is_flag = vec![false; count];
+        let mut is_flag = PerValue::<bool>::new();
         // The values whose high half is read, and for each value those that its own high half needs.
         let mut read_whole: Vec<Value> = (0..function.parameters).map(Value).collect();
-        let mut sources = vec![Vec::new(); count];
+        let mut sources = PerValue::<Vec<Value>>::new();
         let mut flows = |to: &[Value], from: &[Value]| {
-            to.iter().zip(from).for_each(|(to, &from)| sources[to.0 as usize].push(from));
+            to.iter().zip(from).for_each(|(&to, &from)| sources[to].push(from));
         };
         function.body.walk(&mut |statement| match statement {
             &Statement::Let(value, op) => {
-                is_flag[value.0 as usize] = match op {
-                    Op::Binary(Binary::And | Binary::Or | Binary::Xor, a, b) => {
-                        is_flag[a.0 as usize] && is_flag[b.0 as usize]
-                    }
+                is_flag[value] = match op {
+                    Op::Binary(Binary::And | Binary::Or | Binary::Xor, a, b) => is_flag[a] && is_flag[b],
                     Op::Binary(op, ..) | Op::Unsigned(op, ..) => op.is_comparison(),
                     _ => false,
                 };
                 match op {
-                    Op::Binary(op, a, b) if is_modular(op, definitions[b.0 as usize]) => flows(&[value; 2], &[a, b]),
+                    Op::Binary(op, a, b) if is_modular(op, definitions[b]) => flows(&[value; 2], &[a, b]),
                     Op::Select(condition, a, b) => {
                         read_whole.push(condition);
                         flows(&[value; 2], &[a, b]);
@@ -58,29 +55,30 @@ impl Widths {
                 read_whole.push(*condition);
                 arms.iter().for_each(|arm| flows(results, &arm.yields));
             }
-            Statement::Loop { carried, initial, body, repeat, results } => {
-                read_whole.push(*repeat);
+            Statement::Loop { initial, body, results } => {
+                read_whole.extend(body.repeat);
                 // A result is left in the local of its carried value.
-                [initial, &body.yields, results].into_iter().for_each(|from| flows(carried, from));
-                flows(results, carried);
+                [initial, &body.yields, results].into_iter().for_each(|from| flows(&body.carried, from));
+                flows(results, &body.carried);
             }
             _ => read_whole.extend(statement.operands()),
         });
-        let mut is_narrow: Vec<bool> = function.types.iter().map(|&kind| kind == Type::Int).collect();
-        while let Some(Value(value)) = read_whole.pop() {
-            if !is_flag[value as usize] && std::mem::take(&mut is_narrow[value as usize]) {
-                read_whole.append(&mut sources[value as usize]);
+        let mut is_narrow: PerValue<bool> =
+            function.types.iter().map(|(value, &kind)| (value, kind == Type::Int)).collect();
+        while let Some(value) = read_whole.pop() {
+            if !is_flag[value] && std::mem::take(&mut is_narrow[value]) {
+                read_whole.append(&mut sources[value]);
             }
         }
         Self { is_narrow, definitions }
     }
 
     pub fn is_narrow(&self, value: Value) -> bool {
-        self.is_narrow[value.0 as usize]
+        self.is_narrow[value]
     }
 
     /// Whether `result = a op b` of `Int`s is computed in 32 bits.
     pub fn computes_narrow(&self, result: Value, op: Binary, b: Value) -> bool {
-        self.is_narrow(result) && is_modular(op, self.definitions[b.0 as usize])
+        self.is_narrow(result) && is_modular(op, self.definitions[b])
     }
 }

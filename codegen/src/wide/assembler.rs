@@ -17,37 +17,30 @@ pub enum Condition {
 /// A jump that still needs its destination: the position just behind it.
 pub struct Jump(usize);
 
+/// What a displacement from the instruction pointer leads to. Its place is not known yet.
+#[derive(Clone, Copy)]
+enum Reference {
+    /// It counts from the pool's start so far.
+    Pool,
+    /// This offset in the module's data.
+    Data(u32),
+}
+
 /// Instructions that belong at `position`, and wait to be put behind all others.
 struct Aside {
     position: usize,
     entry: Jump,
     code: Vec<u8>,
-    pool_references: Vec<usize>,
-    data_references: Vec<(u32, i64)>,
+    references: Vec<(usize, Reference)>,
 }
 
+#[derive(Default)]
 pub struct Assembler {
-    encoder: Encoder,
     code: Vec<u8>,
     pool: Vec<u8>,
-    /// Where displacements count from the pool's start, which is not known yet.
-    pool_references: Vec<usize>,
-    /// Where displacements refer to the module's data, and their addends.
-    data_references: Vec<(u32, i64)>,
+    /// Each with the position of its displacement.
+    references: Vec<(usize, Reference)>,
     asides: Vec<Aside>,
-}
-
-impl Default for Assembler {
-    fn default() -> Self {
-        Self {
-            encoder: Encoder::new(64),
-            code: Vec::new(),
-            pool: Vec::new(),
-            pool_references: Vec::new(),
-            data_references: Vec::new(),
-            asides: Vec::new(),
-        }
-    }
 }
 
 impl Assembler {
@@ -58,13 +51,12 @@ impl Assembler {
     pub fn add(&mut self, instruction: Result<Instruction, IcedError>) {
         let instruction = instruction.expect("the operands suit the instruction");
         let start = self.code.len();
-        self.encoder
-            .encode(&instruction, start as u64)
-            .unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
+        let mut encoder = Encoder::new(64);
+        encoder.encode(&instruction, start as u64).unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
         if instruction.is_ip_rel_memory_operand() {
-            self.pool_references.push(start + self.encoder.get_constant_offsets().displacement_offset());
+            self.references.push((start + encoder.get_constant_offsets().displacement_offset(), Reference::Pool));
         }
-        self.code.append(&mut self.encoder.take_buffer());
+        self.code.append(&mut encoder.take_buffer());
     }
 
     pub fn plain(&mut self, code: Code) {
@@ -85,9 +77,9 @@ impl Assembler {
     /// Puts the address of the module's data at `offset` in `register`.
     pub fn data_address(&mut self, register: Register, offset: u32) {
         self.add(Instruction::with2(Code::Lea_r64_m, register, MemoryOperand::with_base_displ(Register::RIP, 0)));
-        let displacement = self.pool_references.pop().expect("that was relative to the instruction pointer");
+        let (displacement, _) = self.references.pop().expect("that was relative to the instruction pointer");
         self.code[displacement..].fill(0);
-        self.data_references.push((displacement as u32, i64::from(offset) - 4));
+        self.references.push((displacement, Reference::Data(offset)));
     }
 
     fn jump_with(&mut self, opcode: &[u8]) -> Jump {
@@ -117,18 +109,15 @@ impl Assembler {
     /// Moves the instructions from `position` on, which have no jump, out of the way. `entry` leads to them.
     pub fn set_aside(&mut self, position: usize, entry: Jump) {
         let code = self.code.split_off(position);
-        let pool_references = self.pool_references.split_off(self.pool_references.partition_point(|&at| at < position));
-        let earlier = self.data_references.partition_point(|&(at, _)| (at as usize) < position);
-        let data_references = self.data_references.split_off(earlier);
-        self.asides.push(Aside { position, entry, code, pool_references, data_references });
+        let references = self.references.extract_if(.., |(at, _)| *at >= position).collect();
+        self.asides.push(Aside { position, entry, code, references });
     }
 
     fn place(&mut self, aside: Aside) {
         let distance = self.position() - aside.position;
         self.land(aside.entry);
         self.code.extend(aside.code);
-        self.pool_references.extend(aside.pool_references.iter().map(|at| at + distance));
-        self.data_references.extend(aside.data_references.iter().map(|&(at, addend)| (at + distance as u32, addend)));
+        self.references.extend(aside.references.into_iter().map(|(at, reference)| (at + distance, reference)));
         let back = self.jump(None);
         self.aim(back, aside.position);
     }
@@ -153,11 +142,15 @@ impl Assembler {
             self.code.resize(self.position().next_multiple_of(64), 0xcc);
         }
         let start = self.position() as i32;
-        for at in self.pool_references {
+        let mut to_data = Vec::new();
+        for (at, reference) in self.references {
             let displacement = self.code[at..].first_chunk_mut().expect("a displacement has four bytes");
-            *displacement = (i32::from_le_bytes(*displacement) + start).to_le_bytes();
+            match reference {
+                Reference::Pool => *displacement = (i32::from_le_bytes(*displacement) + start).to_le_bytes(),
+                Reference::Data(offset) => to_data.push((at as u32, i64::from(offset) - 4)),
+            }
         }
         self.code.append(&mut self.pool);
-        (self.code, self.data_references)
+        (self.code, to_data)
     }
 }

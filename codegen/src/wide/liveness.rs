@@ -2,7 +2,8 @@
 //!
 //! Every statement has a position, and so has the end of every block, where its yields are used.
 
-use aotc_ir::loops::{Block, Function, Op, Statement, Type, Value};
+use aotc_ir::loops::{Block, Function, Op, PerValue, Statement, Type, Value};
+use itertools::Itertools;
 
 #[derive(Clone, Default)]
 pub struct Life {
@@ -16,8 +17,8 @@ pub struct Life {
 
 pub struct Liveness<'a> {
     function: &'a Function,
-    pub definitions: Vec<Option<Op>>,
-    pub lives: Vec<Life>,
+    pub definitions: PerValue<Option<Op>>,
+    pub lives: PerValue<Life>,
     position: u32,
     /// For each open loop, its position and the values from outside that it uses.
     loops: Vec<(u32, Vec<Value>)>,
@@ -30,33 +31,31 @@ pub fn length(block: &Block) -> u32 {
 
 impl<'a> Liveness<'a> {
     pub fn new(function: &'a Function) -> Self {
-        let mut this = Self {
-            function,
-            definitions: function.definitions(),
-            lives: vec![Life::default(); function.types.len()],
-            position: 0,
-            loops: Vec::new(),
-        };
-        let mut counts = vec![0; function.types.len()];
-        let mut count = |values: &[Value]| values.iter().for_each(|value| counts[value.0 as usize] += 1);
-        function.body.walk(&mut |statement| {
-            count(&statement.operands());
-            statement.blocks().iter().for_each(|block| count(&block.yields));
-            if let Statement::Loop { repeat, .. } = statement {
-                count(&[*repeat]);
-            }
-        });
-        this.defer(&function.body, None, &counts);
-        this.block(&function.body, None);
+        let definitions = function.definitions();
+        let mut this = Self { function, definitions, lives: PerValue::new(), position: 0, loops: Vec::new() };
+        this.defer(&function.body, &function.use_counts());
+        this.block(&function.body);
         this
     }
 
     pub fn of(&self, value: Value) -> &Life {
-        &self.lives[value.0 as usize]
+        &self.lives[value]
     }
 
-    fn defer(&mut self, block: &Block, repeat: Option<Value>, counts: &[u32]) {
-        let mut tested: rustc_hash::FxHashSet<Value> = repeat.into_iter().collect();
+    /// How many of `values` need a register at one time.
+    pub fn most_alive(&self, values: impl Iterator<Item = Value>) -> usize {
+        let changes = |life: &Life| [(life.start, 1), (life.end.max(life.start + 1), -1)];
+        let mut alive = 0;
+        let mut most = 0;
+        for (_, change) in values.flat_map(|value| changes(self.of(value))).sorted() {
+            alive += change;
+            most = most.max(alive);
+        }
+        most as usize
+    }
+
+    fn defer(&mut self, block: &Block, counts: &PerValue<usize>) {
+        let mut tested: rustc_hash::FxHashSet<Value> = block.repeat.into_iter().collect();
         for statement in block.statements.iter().rev() {
             match statement {
                 Statement::Let(_, Op::Select(condition, ..)) | Statement::If { condition, .. } => {
@@ -65,20 +64,19 @@ impl<'a> Liveness<'a> {
                 Statement::Let(value, Op::Binary(op, a, _) | Op::Unsigned(op, a, _))
                     if op.is_comparison() && self.function.type_of(*a) == Type::Int =>
                 {
-                    self.lives[value.0 as usize].is_deferred = tested.contains(value) && counts[value.0 as usize] == 1;
+                    self.lives[*value].is_deferred = tested.contains(value) && counts[*value] == 1;
                 }
                 _ => {}
             }
-            let repeat = if let Statement::Loop { repeat, .. } = statement { Some(*repeat) } else { None };
-            statement.blocks().iter().for_each(|inner| self.defer(inner, repeat, counts));
+            statement.blocks().iter().for_each(|inner| self.defer(inner, counts));
         }
     }
 
     fn note_use(&mut self, value: Value) {
-        if let Some(op) = self.definitions[value.0 as usize].filter(|_| self.of(value).is_deferred) {
+        if let Some(op) = self.definitions[value].filter(|_| self.of(value).is_deferred) {
             return op.operands().into_iter().for_each(|operand| self.note_use(operand));
         }
-        let life = &mut self.lives[value.0 as usize];
+        let life = &mut self.lives[value];
         life.uses.push(self.position);
         life.end = life.end.max(self.position);
         if let Some((_, outside)) = self.loops.iter_mut().find(|(start, _)| life.start < *start) {
@@ -87,35 +85,30 @@ impl<'a> Liveness<'a> {
     }
 
     fn define(&mut self, values: &[Value]) {
-        values.iter().for_each(|value| {
-            (self.lives[value.0 as usize].start, self.lives[value.0 as usize].end) = (self.position, self.position)
-        });
+        for &value in values {
+            self.lives[value].start = self.position;
+            self.lives[value].end = self.position;
+        }
     }
 
-    fn block(&mut self, block: &Block, repeat: Option<Value>) {
+    fn block(&mut self, block: &Block) {
         for statement in &block.statements {
             self.position += 1;
             if !matches!(statement, Statement::Let(value, _) if self.of(*value).is_deferred) {
                 statement.operands().into_iter().for_each(|operand| self.note_use(operand));
             }
-            match statement {
-                Statement::Let(value, _) => self.define(&[*value]),
-                Statement::If { arms, results, .. } => {
-                    arms.iter().for_each(|arm| self.block(arm, None));
-                    self.define(results);
-                }
-                Statement::Loop { carried, body, repeat, results, .. } => {
-                    self.define(carried);
-                    self.loops.push((self.position, Vec::new()));
-                    self.block(body, Some(*repeat));
-                    let (_, outside) = self.loops.pop().expect("this loop is open");
-                    outside.iter().for_each(|value| self.lives[value.0 as usize].end = self.position);
-                    self.define(results);
-                }
-                _ => {}
+            if let Statement::Loop { body, .. } = statement {
+                self.define(&body.carried);
+                self.loops.push((self.position, Vec::new()));
+                self.block(body);
+                let (_, outside) = self.loops.pop().expect("this loop is open");
+                outside.into_iter().for_each(|value| self.lives[value].end = self.position);
+            } else {
+                statement.blocks().iter().for_each(|arm| self.block(arm));
             }
+            self.define(statement.results());
         }
         self.position += 1;
-        block.yields.iter().copied().chain(repeat).for_each(|value| self.note_use(value));
+        block.live_out().for_each(|value| self.note_use(value));
     }
 }

@@ -1,11 +1,6 @@
 //! Loads and stores of vectors, whole or in part.
 
-use super::{
-    Condition, Source, WideEmitter,
-    masks::masked,
-    narrow::{WIDEN_F16, WIDEN_U16},
-    vector::{Forms, low_part},
-};
+use super::{Condition, Source, WideEmitter, encodings::*, masks::masked, vector::low_part};
 use aotc_ir::{
     DType,
     loops::{Address, Value},
@@ -39,25 +34,10 @@ impl Moves {
 }
 
 impl WideEmitter<'_> {
-    pub(super) fn load(&mut self, result: Value, address: Address, forms: Forms) {
+    pub(super) fn load(&mut self, result: Value, address: Address, encoding: Encoding) {
         let from = self.memory(address);
         let to = self.output(result, &[]);
-        self.op2(self.form(forms), to, Source::Memory(from));
-    }
-
-    pub(super) fn load_extended(&mut self, result: Value, dtype: DType, address: Address) {
-        let width = self.function.type_of(result).dtype().bytes();
-        let forms = match dtype {
-            _ if dtype.bytes() == width => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512),
-            DType::I8 if width == 2 => (VEX_Vpmovsxbw_ymm_xmmm128, EVEX_Vpmovsxbw_zmm_k1z_ymmm256),
-            DType::I8 => (VEX_Vpmovsxbd_ymm_xmmm64, EVEX_Vpmovsxbd_zmm_k1z_xmmm128),
-            DType::U8 | DType::Bool => (VEX_Vpmovzxbd_ymm_xmmm64, EVEX_Vpmovzxbd_zmm_k1z_xmmm128),
-            DType::I16 => (VEX_Vpmovsxwd_ymm_xmmm128, EVEX_Vpmovsxwd_zmm_k1z_ymmm256),
-            DType::U16 => WIDEN_U16,
-            DType::F16 => WIDEN_F16,
-            _ => unreachable!("no instruction widens {dtype}"),
-        };
-        self.load(result, address, forms);
+        self.op2(self.code_of(encoding), to, Source::Memory(from));
     }
 
     pub(super) fn load_first(&mut self, result: Value, address: Address, count: Value) {
@@ -101,11 +81,8 @@ impl WideEmitter<'_> {
         let ones_then_zeros = self.code.constant([[0xff; 32], [0; 32]].as_flattened());
         self.code.add(Instruction::with2(Lea_r64_m, RAX, ones_then_zeros));
         self.code.add(Instruction::with1(Neg_rm64, RDX));
-        self.code.add(Instruction::with2(
-            VEX_Vmovups_ymm_ymmm256,
-            mask,
-            MemoryOperand::with_base_index_scale_displ_size(RAX, RDX, 4, 32, 1),
-        ));
+        let window = MemoryOperand::with_base_index_scale_displ_size(RAX, RDX, 4, 32, 1);
+        self.op2(VEX_Vmovups_ymm_ymmm256, mask, Source::Memory(window));
         mask
     }
 
@@ -116,19 +93,15 @@ impl WideEmitter<'_> {
         }
         let from = self.input(value);
         let to = self.memory(address);
-        let width = if dtype.bytes() == held.bytes() { 4 } else { dtype.bytes() as u32 };
-        if width >= 4 || self.is_avx512() {
-            let narrow = if width == 1 { EVEX_Vpmovdb_xmmm128_k1z_zmm } else { EVEX_Vpmovdw_ymmm256_k1z_zmm };
-            return self.code.add(Instruction::with2(
-                if width >= 4 { self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm) } else { narrow },
-                to,
-                from,
-            ));
+        let code = self.code_of(if dtype.bytes() == held.bytes() { STORE } else { conversion(held, dtype) });
+        if code != INVALID {
+            return self.code.add(Instruction::with2(code, to, from));
         }
         // Each half gathers its own low bytes, and is stored by itself.
+        let width = dtype.bytes() as u32;
         let packed = self.temporary();
-        let order =
-            self.code.constant(&(0..32).map(|byte| (byte % 16 / width * 4 + byte % width) as u8).collect::<Vec<u8>>());
+        let order = Vec::from_iter((0..32).map(|byte| (byte % 16 / width * 4 + byte % width) as u8));
+        let order = self.code.constant(&order);
         let store = if width == 1 { VEX_Vmovd_rm32_xmm } else { VEX_Vmovq_xmmm64_xmm };
         let upper = self.memory(Address { offset: address.offset + 4 * width as i32, ..address });
         self.op3(VEX_Vpshufb_ymm_ymm_ymmm256, packed, from, Source::Memory(order));
@@ -169,11 +142,8 @@ impl WideEmitter<'_> {
         for (lanes, store) in pieces {
             self.code.add(Instruction::with2(Test_rm64_imm32, RDX, lanes));
             let skip = self.code.jump(Some(Condition::Equal));
-            self.code.add(Instruction::with2(
-                store,
-                MemoryOperand::with_base(RAX),
-                if lanes == 8 { rest } else { low },
-            ));
+            let piece = if lanes == 8 { rest } else { low };
+            self.code.add(Instruction::with2(store, MemoryOperand::with_base(RAX), piece));
             match lanes {
                 4 => self.code.add(Instruction::with3(VEX_Vextracti128_xmmm128_ymm_imm8, low, rest, 1)),
                 2 => self.code.add(Instruction::with3(VEX_Vpermilps_ymm_ymmm256_imm8, rest, rest, 0b10)),

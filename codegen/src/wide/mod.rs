@@ -3,11 +3,11 @@
 //! It takes leaf functions of `Int`s and vectors, translates them in order, and holds no kernel.
 
 mod assembler;
-mod doubles;
+mod conversions;
+mod encodings;
 mod liveness;
 mod masks;
 mod memory;
-mod narrow;
 mod products;
 pub mod prologue;
 mod registers;
@@ -21,7 +21,7 @@ use crate::{
     frame::Frame,
     unit::{ALIGNMENT, MachineCode},
 };
-use aotc_ir::loops::{Address, Block, Function, Op, Statement, Value};
+use aotc_ir::loops::{Address, Block, Function, Op, PerValue, Statement, Value};
 use aotc_targets::CallingConvention;
 use cranelift_codegen::binemit::Reloc;
 use cranelift_module::{DataId, ModuleReloc};
@@ -46,8 +46,8 @@ struct WideEmitter<'a> {
     /// One bit for each register that the current statement uses.
     locked: u64,
     /// For each value, whether it has been read from its slot, and where that is in the frame.
-    reloaded: Vec<bool>,
-    slots: Vec<Option<u32>>,
+    reloaded: PerValue<bool>,
+    slots: PerValue<Option<u32>>,
     masks: Masks,
 }
 
@@ -55,8 +55,7 @@ struct WideEmitter<'a> {
 pub fn compile(function: &Function, convention: CallingConvention, data: DataId) -> MachineCode {
     let liveness = Liveness::new(function);
     // A first translation finds the values that need slots, and the masks. The second decides everything alike.
-    let no_slots = vec![Option::None; function.types.len()];
-    let trial = WideEmitter::translate(function, &liveness, convention, no_slots, 0, Masks::default());
+    let trial = WideEmitter::translate(function, &liveness, convention, PerValue::new(), 0, Masks::default());
     let (slots, frame_bytes) = assign_slots(function, &liveness, &trial.reloaded);
     let masks = trial.masks.holding_commonest();
     let emitter = WideEmitter::translate(function, &liveness, convention, slots, frame_bytes, masks);
@@ -72,11 +71,10 @@ pub fn standalone(function: &Function) -> (Vec<u8>, Vec<(u32, i64)>) {
     (code.bytes, code.relocations.iter().map(|each| (each.offset, each.addend)).collect())
 }
 
-fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> (Vec<Option<u32>>, u32) {
-    let mut values: Vec<Value> =
-        (0..reloaded.len() as u32).map(Value).filter(|value| reloaded[value.0 as usize]).collect();
+fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &PerValue<bool>) -> (PerValue<Option<u32>>, u32) {
+    let mut values = Vec::from_iter(reloaded.keys().filter(|&value| reloaded[value]));
     values.sort_by_key(|&value| (!function.type_of(value).is_vector(), liveness.of(value).start));
-    let mut slots = vec![Option::None; reloaded.len()];
+    let mut slots = PerValue::new();
     let mut frame_bytes = RESERVED_BYTES + function.frame_bytes;
     // (offset, bytes, the end of its last tenant)
     let mut places: Vec<(u32, u32, u32)> = Vec::new();
@@ -89,7 +87,7 @@ fn assign_slots(function: &Function, liveness: &Liveness, reloaded: &[bool]) -> 
             places.len() - 1
         });
         places[place].2 = life.end;
-        slots[value.0 as usize] = Some(places[place].0);
+        slots[value] = Some(places[place].0);
     }
     (slots, frame_bytes)
 }
@@ -106,7 +104,7 @@ impl<'a> WideEmitter<'a> {
         function: &'a Function,
         liveness: &'a Liveness,
         convention: CallingConvention,
-        slots: Vec<Option<u32>>,
+        slots: PerValue<Option<u32>>,
         frame_bytes: u32,
         masks: Masks,
     ) -> Self {
@@ -122,7 +120,7 @@ impl<'a> WideEmitter<'a> {
             position: 0,
             contents,
             locked: 0,
-            reloaded: vec![false; slots.len()],
+            reloaded: PerValue::new(),
             slots,
             masks,
         };
@@ -203,24 +201,19 @@ impl<'a> WideEmitter<'a> {
                 self.code.add(Instruction::with1(Prefetcht1_m8, line));
             }
             Statement::If { condition, arms, results } => self.branch(*condition, arms, results),
-            Statement::Loop { carried, initial, body, repeat, results } => {
-                self.rename(carried, initial);
-                self.prepare_loop(carried, body);
+            Statement::Loop { initial, body, results } => {
+                self.rename(&body.carried, initial);
+                self.prepare_loop(body);
                 self.code.align(16);
                 let head = self.code.position();
                 let contents = self.contents.clone();
-                self.spill(carried);
+                self.spill(&body.carried);
                 self.block(body);
-                let again = self.test(*repeat);
-                self.restore(&contents, carried, &body.yields);
+                let again = self.test(body.repeat.expect("a loop has a condition"));
+                self.restore(&contents, &body.carried, &body.yields);
                 let jump = self.code.jump(Some(again));
                 self.code.aim(jump, head);
-                for content in self.contents.iter_mut().flatten() {
-                    *content = carried
-                        .iter()
-                        .position(|value| value == content)
-                        .map_or(*content, |position| results[position]);
-                }
+                self.contents = registers::replaced(&contents, &body.carried, results);
                 self.spill(results);
             }
             Statement::Return(_) => self.leave(),

@@ -2,25 +2,19 @@
 
 use super::{
     Source, WideEmitter,
-    vector::{Forms, forms},
+    encodings::{Encoding, arithmetic},
 };
+use crate::encoding_of;
 use aotc_ir::{
     Binary, Dot,
     loops::{Type, Value},
 };
 use iced_x86::Code::*;
 
-/// Those that overwrite the addend, a factor that is multiplied by a register, and one that is multiplied by memory.
-const MUL_ADD: [Forms; 3] = [
-    (VEX_Vfmadd231ps_ymm_ymm_ymmm256, EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er),
-    (VEX_Vfmadd213ps_ymm_ymm_ymmm256, EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er),
-    (VEX_Vfmadd132ps_ymm_ymm_ymmm256, EVEX_Vfmadd132ps_zmm_k1z_zmm_zmmm512b32_er),
-];
-
-const PMADDWD: Forms = (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512);
+const PMADDWD: Encoding = (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512);
 
 /// The encoding of each [`Dot`], by its name.
-const DOTS: &[(&str, Forms)] = &[
+const DOTS: &[(&str, Encoding)] = &[
     ("pmaddwd", PMADDWD),
     ("vpmaddubsw", (VEX_Vpmaddubsw_ymm_ymm_ymmm256, EVEX_Vpmaddubsw_zmm_k1z_zmm_zmmm512)),
     ("vpdpbusd", (VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32)),
@@ -28,39 +22,35 @@ const DOTS: &[(&str, Forms)] = &[
 ];
 
 impl WideEmitter<'_> {
-    pub(super) fn mul_add_floats(&mut self, result: Value, a: Value, b: Value, c: Value) {
-        self.mul_add(result, MUL_ADD, a, b, c);
-    }
-
     /// Overwrites whichever operand dies, and by preference the addend, so that a sum stays in its register.
-    pub(super) fn mul_add(&mut self, result: Value, forms: [Forms; 3], a: Value, b: Value, c: Value) {
+    pub(super) fn mul_add(&mut self, result: Value, encoding: [Encoding; 3], a: Value, b: Value, c: Value) {
         let is_free = |value: Value| self.dies_here(value) && self.is_in_register(value);
         let (a, b) = if is_free(b) || !self.is_in_register(a) { (b, a) } else { (a, b) };
-        let (forms, overwritten, second, third) = match (is_free(c) || !is_free(a), self.is_in_register(b)) {
-            (true, _) => (forms[0], c, a, b),
-            (false, true) => (forms[1], a, b, c),
-            (false, false) => (forms[2], a, c, b),
+        let (encoding, overwritten, second, third) = match (is_free(c) || !is_free(a), self.is_in_register(b)) {
+            (true, _) => (encoding[0], c, a, b),
+            (false, true) => (encoding[1], a, b, c),
+            (false, false) => (encoding[2], a, c, b),
         };
         let (second, third) = self.operands(second, third);
         let to = self.output_from(result, overwritten);
-        self.op3(self.form(forms), to, second, third);
+        self.op3(self.code_of(encoding), to, second, third);
     }
 
     pub(super) fn dot(&mut self, result: Value, dot: Dot, a: Value, b: Value, sum: Value) {
-        let &(_, encoding) = DOTS.iter().find(|(name, _)| *name == dot.name).expect("each dot has an encoding");
+        let encoding = *encoding_of(dot, DOTS);
         let (first, second) = self.operands(a, b);
         if dot.is_fused {
             let to = self.output_from(result, sum);
-            return self.op3(self.form(encoding), to, first, second);
+            return self.op3(self.code_of(encoding), to, first, second);
         }
         let products = self.temporary();
         let to = self.output_from(result, sum);
-        self.op3(self.form(encoding), products, first, second);
+        self.op3(self.code_of(encoding), products, first, second);
         // Such an instruction adds only pairs.
         if dot.k > 2 {
             let ones = Source::Memory(self.lanes_of(|_| 0x0001_0001));
-            self.op3(self.form(PMADDWD), products, products, ones);
+            self.op3(self.code_of(PMADDWD), products, products, ones);
         }
-        self.op3(self.form(forms(Binary::Add, Type::INTS)), to, to, Source::Register(products));
+        self.op3(self.code_of(arithmetic(Binary::Add, Type::INTS)), to, to, Source::Register(products));
     }
 }

@@ -4,9 +4,14 @@
 //! the victim is the one needed latest. A loop starts with the outer values that it uses most in the
 //! registers that its own values leave free. A register tile therefore never spills.
 
-use super::{WideEmitter, liveness};
-use aotc_ir::loops::{Block, Op, Statement, Type, Value};
+use super::{
+    RESERVED_BYTES, WideEmitter,
+    encodings::{MOVE, STORE, XOR},
+};
+use aotc_ir::loops::{Block, Op, Statement, Value};
 use iced_x86::{Code::*, Instruction, MemoryOperand, Register, Register::*};
+use itertools::Itertools;
+use std::cmp::Reverse;
 
 /// `rax` and `rdx` are scratch, for division and within single operations. `rbp` is the frame pointer.
 pub const GENERAL: [Register; 12] = [RDI, RSI, RCX, RBX, R8, R9, R10, R11, R12, R13, R14, R15];
@@ -19,6 +24,16 @@ pub type Contents = Vec<Option<Value>>;
 pub enum Source {
     Register(Register),
     Memory(MemoryOperand),
+}
+
+/// `contents`, with the matching one of `new` in place of each of `old`.
+pub fn replaced(contents: &Contents, old: &[Value], new: &[Value]) -> Contents {
+    let replace = |value: Value| old.iter().position(|&each| each == value).map_or(value, |position| new[position]);
+    contents.iter().map(|content| content.map(replace)).collect()
+}
+
+fn in_frame(offset: u32) -> MemoryOperand {
+    MemoryOperand::with_base_displ(RSP, offset.into())
 }
 
 impl WideEmitter<'_> {
@@ -39,7 +54,7 @@ impl WideEmitter<'_> {
     }
 
     pub fn definition(&self, value: Value) -> Option<Op> {
-        self.liveness.definitions[value.0 as usize]
+        self.liveness.definitions[value]
     }
 
     /// Whether the value is made again wherever it is needed.
@@ -92,12 +107,11 @@ impl WideEmitter<'_> {
     /// Where a value is when it is in no register.
     fn home(&mut self, value: Value) -> MemoryOperand {
         match self.definition(value) {
-            Some(Op::Const(bits)) if self.function.type_of(value) == Type::DOUBLES => self.doubles_of(bits),
-            Some(Op::Const(bits)) => self.lanes_of(|_| bits as u32),
+            Some(Op::Const(bits)) => self.constant(self.function.type_of(value), bits),
             Some(Op::Iota) => self.lanes_of(|lane| lane),
             _ => {
-                self.reloaded[value.0 as usize] = true;
-                MemoryOperand::with_base_displ(RSP, self.slots[value.0 as usize].unwrap_or(0).into())
+                self.reloaded[value] = true;
+                in_frame(self.slots[value].unwrap_or(0))
             }
         }
     }
@@ -105,24 +119,12 @@ impl WideEmitter<'_> {
     /// Leaves the flags as they are.
     fn copy(&mut self, to: Register, from: Source) {
         if !matches!(from, Source::Register(from) if from == to) {
-            self.op2(
-                if to.is_gpr64() {
-                    Mov_r64_rm64
-                } else {
-                    self.pick(VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512)
-                },
-                to,
-                from,
-            );
+            self.op2(if to.is_gpr64() { Mov_r64_rm64 } else { self.code_of(MOVE) }, to, from);
         }
     }
 
     fn save(&mut self, to: MemoryOperand, from: Register) {
-        let code = if from.is_gpr64() {
-            Mov_rm64_r64
-        } else {
-            self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm)
-        };
+        let code = if from.is_gpr64() { Mov_rm64_r64 } else { self.code_of(STORE) };
         self.code.add(Instruction::with2(code, to, from));
     }
 
@@ -130,21 +132,12 @@ impl WideEmitter<'_> {
     pub fn fetch(&mut self, to: Register, value: Value) {
         match (self.holder(value), self.definition(value)) {
             (Some(number), _) => self.copy(to, Source::Register(self.register(number))),
-            (_, Some(Op::Const(0))) if !to.is_gpr64() => self.op3(
-                self.pick(VEX_Vpxor_ymm_ymm_ymmm256, EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32),
-                to,
-                to,
-                Source::Register(to),
-            ),
+            (_, Some(Op::Const(0))) if !to.is_gpr64() => self.op3(self.code_of(XOR), to, to, Source::Register(to)),
             (_, Some(Op::Const(bits))) if to.is_gpr64() => self.code.add(match self.immediate(value) {
                 Some(small) => Instruction::with2(Mov_rm64_imm32, to, small),
                 Option::None => Instruction::with2(Mov_r64_imm64, to, bits),
             }),
-            (_, Some(Op::Frame(offset))) => self.code.add(Instruction::with2(
-                Lea_r64_m,
-                to,
-                MemoryOperand::with_base_displ(RSP, (super::RESERVED_BYTES + offset).into()),
-            )),
+            (_, Some(Op::Frame(offset))) => self.op2(Lea_r64_m, to, Source::Memory(in_frame(RESERVED_BYTES + offset))),
             (_, Some(Op::Data(offset))) => self.code.data_address(to, offset),
             _ => {
                 let home = self.home(value);
@@ -204,20 +197,17 @@ impl WideEmitter<'_> {
     /// Stores those of these freshly defined values that will be reloaded.
     pub fn spill(&mut self, values: &[Value]) {
         for &value in values {
-            if let (Some(slot), Some(number)) = (self.slots[value.0 as usize], self.holder(value)) {
-                self.save(MemoryOperand::with_base_displ(RSP, slot.into()), self.register(number));
+            if let (Some(slot), Some(number)) = (self.slots[value], self.holder(value)) {
+                self.save(in_frame(slot), self.register(number));
             }
         }
     }
 
     /// Gives each of `targets` a register that holds the matching one of `sources`.
     pub fn rename(&mut self, targets: &[Value], sources: &[Value]) {
-        sources
-            .iter()
-            .filter_map(|&source| self.holder(source))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|number| self.locked |= 1 << number);
+        for &source in sources {
+            self.locked |= self.holder(source).map_or(0, |number| 1 << number);
+        }
         for (position, (&target, &source)) in targets.iter().zip(sources).enumerate() {
             if sources[position + 1..].contains(&source) || !self.dies_here(source) || !self.is_in_register(source) {
                 let number = self.vacate(self.is_vector(target));
@@ -234,36 +224,26 @@ impl WideEmitter<'_> {
     /// Makes the registers hold `wanted`, in which each of `targets` stands for one of `sources`.
     /// Leaves the flags as they are.
     pub fn restore(&mut self, wanted: &Contents, targets: &[Value], sources: &[Value]) {
-        let source = |value: Value| {
-            targets.iter().position(|&target| target == value).map_or(value, |position| sources[position])
-        };
-        let needs: Vec<(usize, Value)> =
-            wanted.iter().enumerate().filter_map(|(number, value)| Some((number, source((*value)?)))).collect();
-        let (present, absent): (Vec<_>, Vec<_>) = needs.into_iter().partition(|&(_, value)| self.is_in_register(value));
+        let mut absent = Vec::new();
         // `None` as a source is the parking place, through which a cycle is broken.
-        let mut moves: Vec<(usize, Option<usize>)> = present
-            .into_iter()
-            .map(|(to, value)| (to, self.holder(value)))
-            .filter(|&(to, from)| from != Some(to))
-            .collect();
-        let parking = MemoryOperand::with_base_displ(RSP, super::PARKING.into());
+        let mut moves: Vec<(usize, Option<usize>)> = Vec::new();
+        for (to, value) in replaced(wanted, targets, sources).into_iter().enumerate() {
+            let Some(value) = value else { continue };
+            match self.holder(value) {
+                Some(from) => moves.extend((from != to).then_some((to, Some(from)))),
+                Option::None => absent.push((to, value)),
+            }
+        }
+        let parking = in_frame(super::PARKING);
         while !moves.is_empty() {
-            match moves.iter().position(|&(to, _)| moves.iter().all(|&(_, from)| from != Some(to))) {
-                Some(ready) => {
-                    let (to, from) = moves.swap_remove(ready);
-                    self.copy(
-                        self.register(to),
-                        from.map_or(Source::Memory(parking), |from| Source::Register(self.register(from))),
-                    );
-                }
-                Option::None => {
-                    let blocked = moves[0].0;
-                    self.save(parking, self.register(blocked));
-                    moves
-                        .iter_mut()
-                        .filter(|(_, from)| *from == Some(blocked))
-                        .for_each(|(_, from)| *from = Option::None);
-                }
+            if let Some(ready) = moves.iter().position(|&(to, _)| moves.iter().all(|&(_, from)| from != Some(to))) {
+                let (to, from) = moves.swap_remove(ready);
+                let from = from.map_or(Source::Memory(parking), |from| Source::Register(self.register(from)));
+                self.copy(self.register(to), from);
+            } else {
+                let blocked = moves[0].0;
+                self.save(parking, self.register(blocked));
+                moves.iter_mut().for_each(|(_, from)| _ = from.take_if(|from| *from == blocked));
             }
         }
         self.contents.fill(Option::None);
@@ -271,56 +251,31 @@ impl WideEmitter<'_> {
         self.contents.clone_from(wanted);
     }
 
-    /// Sets up the registers for a loop at this position, whose `carried` values are in place.
-    pub fn prepare_loop(&mut self, carried: &[Value], body: &Block) {
-        let start = self.position;
-        let end = self.position + liveness::length(body);
-        let mut inner = carried.to_vec();
+    /// Sets up the registers for a loop at this position, whose carried values are in place.
+    pub fn prepare_loop(&mut self, body: &Block) {
+        let is_immediate = |value: Value| {
+            let is_in_frame = matches!(self.definition(value), Some(Op::Frame(_)));
+            is_in_frame || (!self.is_vector(value) && self.immediate(value).is_some())
+        };
+        let is_outer = |&value: &Value| self.liveness.of(value).start < self.position && !is_immediate(value);
+        let mut inner = body.carried.clone();
         let mut outer = Vec::new();
         let mut is_innermost = true;
         body.walk(&mut |statement| {
             is_innermost &= !matches!(statement, Statement::Loop { .. });
-            let is_immediate = |value: Value| {
-                !self.is_vector(value)
-                    && (self.immediate(value).is_some() || matches!(self.definition(value), Some(Op::Frame(_))))
-            };
-            outer.extend(
-                statement
-                    .operands()
-                    .into_iter()
-                    .filter(|&value| self.liveness.of(value).start < start && !is_immediate(value)),
-            );
-            match statement {
-                Statement::Let(value, _) if !self.liveness.of(*value).is_deferred => inner.push(*value),
-                Statement::If { results, .. } => inner.extend(results),
-                _ => {}
-            }
+            outer.extend(statement.operands().into_iter().filter(is_outer));
+            inner.extend(statement.results().iter().filter(|&&value| !self.liveness.of(value).is_deferred));
         });
-        outer.sort_unstable();
-        let mut outer: Vec<(usize, Value)> =
-            outer.chunk_by(|a, b| a == b).map(|uses| (uses.len(), uses[0])).filter(|_| is_innermost).collect();
-        outer.sort_by_key(|&(uses, _)| std::cmp::Reverse(uses));
-        let mut kept = carried.to_vec();
+        let uses = outer.into_iter().filter(|_| is_innermost).sorted().dedup_with_count();
+        let outer = uses.sorted_by_key(|&(count, _)| Reverse(count)).map(|(_, value)| value).collect_vec();
+        let mut kept = body.carried.clone();
         for is_vector in [false, true] {
-            let mut changes = vec![0i32; (end - start + 2) as usize];
-            for life in
-                inner.iter().filter(|&&value| self.is_vector(value) == is_vector).map(|&value| self.liveness.of(value))
-            {
-                changes[(life.start - start) as usize] += 1;
-                changes[(life.end.max(life.start + 1) - start) as usize] -= 1;
-            }
-            let peak = changes
-                .iter()
-                .scan(0, |live, change| Some(*live + change).inspect(|&now| *live = now))
-                .max()
-                .unwrap_or(0) as usize;
-            let candidates: Vec<Value> =
-                outer.iter().map(|&(_, value)| value).filter(|&value| self.is_vector(value) == is_vector).collect();
+            let is_of_class = |&value: &Value| self.is_vector(value) == is_vector;
+            let candidates = outer.iter().copied().filter(is_of_class).collect_vec();
+            let peak = self.liveness.most_alive(inner.iter().copied().filter(is_of_class));
             // Those that do not fit pass through a register or two, and vector operations may need a temporary.
             let free = self.class(is_vector).len().saturating_sub(peak + usize::from(is_vector));
-            kept.extend(
-                &candidates[..if candidates.len() <= free { candidates.len() } else { free.saturating_sub(1) }],
-            );
+            kept.extend(candidates.iter().take(if candidates.len() <= free { free } else { free.saturating_sub(1) }));
         }
         self.contents.iter_mut().for_each(|content| *content = content.filter(|value| kept.contains(value)));
         self.locked = 0;

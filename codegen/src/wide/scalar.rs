@@ -1,11 +1,14 @@
 //! Operations whose result is an `Int`.
 
-use super::{Condition, Source, WideEmitter, vector::low_part};
+use super::{Condition, Source, WideEmitter, encodings::Encoding, vector::low_part};
 use aotc_ir::{
     Binary, DType,
     loops::{Address, Op, Value},
 };
 use iced_x86::{Code, Code::*, Instruction, MemoryOperand, Register, Register::*};
+
+const TRUNCATE: Encoding = (VEX_Vcvttss2si_r64_xmmm32, EVEX_Vcvttss2si_r64_xmmm32_sae);
+const COMPARE_FIRST: Encoding = (VEX_Vucomiss_xmm_xmmm32, EVEX_Vucomiss_xmm_xmmm32_sae);
 
 impl Condition {
     /// `(setcc, cmovcc)`
@@ -89,12 +92,10 @@ impl WideEmitter<'_> {
             Op::Binary(which @ (Binary::Min | Binary::Max), a, b) => {
                 let b = self.source(b);
                 let to = self.output_from(result, a);
+                let (_, replace) =
+                    if which == Binary::Min { Condition::Greater } else { Condition::Less }.instructions();
                 self.op2(Cmp_r64_rm64, to, b);
-                self.op2(
-                    if which == Binary::Min { Condition::Greater } else { Condition::Less }.instructions().1,
-                    to,
-                    b,
-                );
+                self.op2(replace, to, b);
             }
             Op::Binary(which, a, b) => self.arithmetic(result, which, a, b),
             Op::Select(condition, then, otherwise) => {
@@ -128,18 +129,10 @@ impl WideEmitter<'_> {
                 let to = self.output(result, &[]);
                 let limit = self.lanes_of(|_| (i64::MAX as f32).to_bits());
                 // The instruction gives the least integer for everything out of range.
-                self.code.add(Instruction::with2(
-                    self.pick(VEX_Vcvttss2si_r64_xmmm32, EVEX_Vcvttss2si_r64_xmmm32_sae),
-                    to,
-                    from,
-                ));
+                self.op2(self.code_of(TRUNCATE), to, Source::Register(from));
                 self.code.add(Instruction::with2(Mov_r64_imm64, RAX, i64::MAX));
                 self.code.add(Instruction::with2(Xor_r32_rm32, EDX, EDX));
-                self.code.add(Instruction::with2(
-                    self.pick(VEX_Vucomiss_xmm_xmmm32, EVEX_Vucomiss_xmm_xmmm32_sae),
-                    from,
-                    limit,
-                ));
+                self.op2(self.code_of(COMPARE_FIRST), from, Source::Memory(limit));
                 self.code.add(Instruction::with2(Cmovae_r64_rm64, to, RAX));
                 self.code.add(Instruction::with2(Cmovp_r64_rm64, to, RDX));
             }

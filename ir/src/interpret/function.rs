@@ -3,8 +3,8 @@
 
 use super::{Memory, Result, Stop, undefined};
 use crate::{
-    Binary, DType, Dot, Unary,
-    loops::{Address, Block, Callee, Function, FunctionId, Module, Op, Statement, Type, Value},
+    Binary, DType, Dot,
+    loops::{Address, Block, Callee, Function, FunctionId, Module, Op, PerValue, Statement, Type, Value},
     scalar::{self, Bits},
 };
 
@@ -28,7 +28,7 @@ pub struct Interpreter<'a> {
 struct Activation<'i, 'a> {
     interpreter: &'i mut Interpreter<'a>,
     function: &'a Function,
-    values: Vec<Lanes>,
+    values: PerValue<Lanes>,
     frame: u64,
     /// Set once the function has returned.
     result: Option<Bits>,
@@ -54,8 +54,8 @@ impl<'a> Interpreter<'a> {
     }
 
     fn interpret(&mut self, function: &'a Function, arguments: &[Bits]) -> Result<Bits> {
-        let mut values = vec![[0; MOST_LANES]; function.types.len()];
-        values.iter_mut().zip(arguments).for_each(|(value, &argument)| value[0] = argument);
+        let mut values = PerValue::<Lanes>::with_capacity(function.types.len());
+        (0..).zip(arguments).for_each(|(position, &argument)| values[Value(position)][0] = argument);
         let frame = self.memory.allocate(function.frame_bytes as usize);
         let mut activation = Activation { interpreter: self, function, values, frame, result: None };
         activation.block(&function.body)?;
@@ -67,9 +67,7 @@ impl<'a> Interpreter<'a> {
 
 /// A function of `f64` from the C library.
 fn import(name: &str, arguments: &[Bits]) -> Result<Bits> {
-    use Unary::*;
-    let unary = [Exp, Expm1, Log, Log1p, Erf, Tanh, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh];
-    match (name, unary.into_iter().find(|op| format!("{op:?}").eq_ignore_ascii_case(name)), arguments) {
+    match (name, name.parse().ok(), arguments) {
         ("pow", _, &[a, b]) => Ok(scalar::binary(Binary::Pow, DType::F64, a, b)),
         ("fmod", _, &[a, b]) => Ok(scalar::binary(Binary::Rem, DType::F64, a, b)),
         (_, Some(op), &[a]) => Ok(scalar::unary(op, DType::F64, a)),
@@ -79,7 +77,7 @@ fn import(name: &str, arguments: &[Bits]) -> Result<Bits> {
 
 impl Activation<'_, '_> {
     fn lane(&self, value: Value, lane: usize) -> Bits {
-        let entries = &self.values[value.0 as usize];
+        let entries = &self.values[value];
         match self.dtype(value) {
             dtype if dtype.bytes() >= 4 => entries[lane],
             dtype => scalar::wrap(dtype, entries[lane * dtype.bytes() / 4] >> (lane * dtype.bytes() % 4 * 8)),
@@ -112,8 +110,8 @@ impl Activation<'_, '_> {
 
     /// Sets all of `targets` at once.
     fn assign(&mut self, targets: &[Value], sources: &[Value]) {
-        let values: Vec<Lanes> = sources.iter().map(|source| self.values[source.0 as usize]).collect();
-        targets.iter().zip(values).for_each(|(target, value)| self.values[target.0 as usize] = value);
+        let values: Vec<Lanes> = sources.iter().map(|&source| self.values[source]).collect();
+        targets.iter().zip(values).for_each(|(&target, value)| self.values[target] = value);
     }
 
     fn block(&mut self, block: &Block) -> Result<()> {
@@ -142,18 +140,18 @@ impl Activation<'_, '_> {
                     Callee::Import(name) => import(name, &arguments)?,
                     _ => return undefined(format!("a kernel cannot call {callee:?}")),
                 };
-                result.iter().for_each(|result| self.values[result.0 as usize][0] = bits);
+                result.iter().for_each(|&result| self.values[result][0] = bits);
             }
             Statement::If { condition, arms, results } => {
                 let arm = &arms[usize::from(self.scalar(*condition) == 0)];
                 self.block(arm)?;
                 self.assign(results, &arm.yields);
             }
-            Statement::Loop { carried, initial, body, repeat, results } => {
-                self.assign(carried, initial);
+            Statement::Loop { initial, body, results } => {
+                self.assign(&body.carried, initial);
                 self.block(body)?;
-                while self.result.is_none() && self.scalar(*repeat) != 0 {
-                    self.assign(carried, &body.yields);
+                while self.result.is_none() && body.repeat.is_some_and(|repeat| self.scalar(repeat) != 0) {
+                    self.assign(&body.carried, &body.yields);
                     self.block(body)?;
                 }
                 self.assign(results, &body.yields);
@@ -176,7 +174,7 @@ impl Activation<'_, '_> {
 
     fn byte(&self, value: Value, at: usize) -> u8 {
         let width = self.dtype(value).bytes().max(4);
-        self.values[value.0 as usize][at / width].to_le_bytes()[at % width]
+        self.values[value][at / width].to_le_bytes()[at % width]
     }
 
     fn define_bytes(&mut self, result: Value, byte: impl Fn(&Self, usize) -> u8) {
@@ -197,7 +195,7 @@ impl Activation<'_, '_> {
                 _ => entries[at] = scalar::wrap(dtype, bits),
             }
         }
-        self.values[result.0 as usize] = entries;
+        self.values[result] = entries;
     }
 
     /// Loads `count` elements, and makes the other lanes 0.

@@ -5,24 +5,23 @@
 //!
 //! Control flow takes any context that holds the builder, so its closures can use that context.
 
-use super::{Address, Block, Callee, Function, Op, Statement, Type, Value, sink::sink};
+use super::{Address, Block, Callee, Function, Op, PerValue, Statement, Type, Value, sink::sink};
 use crate::{Binary, DType, Dot, scalar};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 struct Scope {
-    statements: Vec<Statement>,
+    block: Block,
     known: FxHashMap<(Op, Type), Value>,
     /// Whether the block runs whenever its parent does, so that a load can be hoisted out of it.
     is_certain: bool,
-    is_rare: bool,
 }
 
 pub struct Builder {
     function: Function,
     scopes: Vec<Scope>,
     /// For each value, the depth of its block and the operation that defines it.
-    origins: Vec<(usize, Option<Op>)>,
+    origins: PerValue<(usize, Option<Op>)>,
 }
 
 /// An `Int` operand: a value or a number.
@@ -45,8 +44,8 @@ impl Int for i64 {
 macro_rules! integer_methods {
     ($($name:ident $op:ident),*) => {$(
         pub fn $name(&mut self, a: impl Int, b: impl Int) -> Value {
-let a = a.value(self);
-let b = b.value(self);
+            let a = a.value(self);
+            let b = b.value(self);
             self.binary(Binary::$op, a, b)
         }
     )*};
@@ -54,15 +53,8 @@ let b = b.value(self);
 
 impl Builder {
     pub fn new(parameters: u32, lanes: usize) -> Self {
-        let function = Function {
-            parameters,
-            has_result: false,
-            lanes,
-            frame_bytes: 0,
-            types: Vec::new(),
-            body: Block::default(),
-        };
-        let mut builder = Self { function, scopes: vec![Scope::default()], origins: Vec::new() };
+        let function = Function { parameters, lanes, ..Function::default() };
+        let mut builder = Self { function, scopes: vec![Scope::default()], origins: PerValue::new() };
         (0..parameters).for_each(|_| _ = builder.fresh(Type::Int));
         builder
     }
@@ -82,27 +74,26 @@ impl Builder {
 
     /// How many blocks enclose the value's definition.
     pub fn depth(&self, value: Value) -> usize {
-        self.origins[value.0 as usize].0
+        self.origins[value].0
     }
 
     pub fn constant_of(&self, value: Value) -> Option<i64> {
-        if let Some(Op::Const(bits)) = self.origins[value.0 as usize].1 { Some(bits as i64) } else { None }
+        if let Some(Op::Const(bits)) = self.origins[value].1 { Some(bits as i64) } else { None }
     }
 
     fn fresh(&mut self, kind: Type) -> Value {
-        self.function.types.push(kind);
-        self.origins.push((self.scopes.len() - 1, None));
-        Value(self.origins.len() as u32 - 1)
-    }
-
-    fn place(&mut self, depth: usize, kind: Type, op: Op) -> Value {
-        let value = self.fresh(kind);
-        self.origins[value.0 as usize] = (depth, Some(op));
-        self.scopes[depth].statements.push(Statement::Let(value, op));
+        let value = self.function.types.push(kind);
+        self.origins[value] = (self.scopes.len() - 1, None);
         value
     }
 
-    fn shared(&mut self, depth: usize, kind: Type, op: Op) -> Value {
+    fn place(&mut self, depth: usize, kind: Type, op: Op) -> Value {
+        let value = self.scopes[depth].block.define(&mut self.function.types, kind, op);
+        self.origins[value] = (depth, Some(op));
+        value
+    }
+
+    fn find_or_place(&mut self, depth: usize, kind: Type, op: Op) -> Value {
         if let Some(&known) = self.scopes[..=depth].iter().rev().find_map(|scope| scope.known.get(&(op, kind))) {
             return known;
         }
@@ -117,18 +108,18 @@ impl Builder {
 
     /// An operation that has no effect and cannot fail.
     pub fn pure(&mut self, kind: Type, op: Op) -> Value {
-        self.shared(self.depth_of_operands(op), kind, op)
+        self.find_or_place(self.depth_of_operands(op), kind, op)
     }
 
     /// A load from memory that does not change while the function runs.
     pub fn read(&mut self, kind: Type, op: Op) -> Value {
         let certain_from = self.scopes.iter().rposition(|scope| !scope.is_certain).unwrap_or(0);
-        self.shared(self.depth_of_operands(op).max(certain_from), kind, op)
+        self.find_or_place(self.depth_of_operands(op).max(certain_from), kind, op)
     }
 
     /// The same, but not ahead of the loops that are open, which have no registers to keep it in.
     pub fn read_here(&mut self, kind: Type, op: Op) -> Value {
-        self.shared(self.scopes.len() - 1, kind, op)
+        self.find_or_place(self.scopes.len() - 1, kind, op)
     }
 
     /// An operation that happens exactly here: an atomic, or a load from memory that changes.
@@ -137,7 +128,7 @@ impl Builder {
     }
 
     pub fn push(&mut self, statement: Statement) {
-        self.scopes.last_mut().expect("the function's body is always open").statements.push(statement);
+        self.scopes.last_mut().expect("the function's body is always open").block.statements.push(statement);
     }
 
     pub fn int(&mut self, value: impl Int) -> Value {
@@ -147,20 +138,9 @@ impl Builder {
     pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
         let kind = self.type_of(a);
         if kind == Type::Int {
-            let commutes = matches!(
-                op,
-                Binary::Add
-                    | Binary::Mul
-                    | Binary::And
-                    | Binary::Or
-                    | Binary::Xor
-                    | Binary::Eq
-                    | Binary::Min
-                    | Binary::Max
-            );
             match (op, self.constant_of(a), self.constant_of(b)) {
                 (_, Some(x), Some(y)) => return self.int(scalar::binary(op, DType::I64, x as u64, y as u64) as i64),
-                (_, Some(_), None) if commutes => return self.binary(op, b, a),
+                (_, Some(_), None) if op.commutes() => return self.binary(op, b, a),
                 (Binary::Add | Binary::Sub | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr, _, Some(0)) => {
                     return a;
                 }
@@ -203,7 +183,7 @@ impl Builder {
 
     /// The same vector, as elements of `dtype`.
     pub fn bitcast(&mut self, vector: Value, dtype: DType) -> Value {
-        match self.origins[vector.0 as usize].1 {
+        match self.origins[vector].1 {
             _ if self.type_of(vector).dtype() == dtype => vector,
             Some(Op::Bitcast(source)) => self.bitcast(source, dtype),
             _ => self.pure(Type::Vector(dtype), Op::Bitcast(vector)),
@@ -264,8 +244,7 @@ impl Builder {
     }
 
     fn close(&mut self, yields: Vec<Value>) -> Block {
-        let Scope { statements, is_rare, .. } = self.scopes.pop().expect("a block is open");
-        Block { statements, yields, is_rare }
+        Block { yields, ..self.scopes.pop().expect("a block is open").block }
     }
 
     fn like(&mut self, values: &[Value]) -> Vec<Value> {
@@ -301,7 +280,7 @@ impl Builder {
         let has_arms = context.as_mut().constant_of(condition).is_none();
         Self::branch(context, condition, |context, taken| {
             if has_arms {
-                context.as_mut().scopes.last_mut().expect("an arm is open").is_rare = !taken;
+                context.as_mut().scopes.last_mut().expect("an arm is open").block.is_rare = !taken;
             }
             arm(context, taken)
         })
@@ -328,9 +307,9 @@ impl Builder {
         let carried = context.as_mut().like(initial);
         let (yields, repeat) = body(context, &carried);
         let this = context.as_mut();
-        let body = this.close(yields);
+        let body = Block { carried, repeat: Some(repeat), ..this.close(yields) };
         let results = this.like(initial);
-        this.push(Statement::Loop { carried, initial: initial.to_vec(), body, repeat, results: results.clone() });
+        this.push(Statement::Loop { initial: initial.to_vec(), body, results: results.clone() });
         results
     }
 
@@ -383,9 +362,9 @@ impl Builder {
 
     pub fn finish(mut self) -> Function {
         let mut body = self.close(Vec::new());
-        remove_unused(&mut body, &mut vec![false; self.origins.len()]);
-        sink(&mut body, None);
-        if !self.function.types.iter().any(|kind| kind.is_vector()) {
+        remove_unused(&mut body, &mut PerValue::new());
+        sink(&mut body);
+        if !self.function.types.values().any(|kind| kind.is_vector()) {
             self.function.lanes = 1;
         }
         let function = Function { body, ..self.function };
@@ -394,24 +373,17 @@ impl Builder {
     }
 }
 
-fn remove_unused(block: &mut Block, is_used: &mut [bool]) {
-    block.yields.iter().for_each(|value| is_used[value.0 as usize] = true);
-    let mut kept = Vec::new();
+fn remove_unused(block: &mut Block, is_used: &mut PerValue<bool>) {
+    block.live_out().for_each(|value| is_used[value] = true);
     for mut statement in std::mem::take(&mut block.statements).into_iter().rev() {
-        match &mut statement {
-            Statement::Let(value, op) if !is_used[value.0 as usize] && !op.is_atomic() => continue,
-            Statement::If { arms, .. } => arms.iter_mut().for_each(|arm| remove_unused(arm, is_used)),
-            Statement::Loop { body, repeat, .. } => {
-                is_used[repeat.0 as usize] = true;
-                remove_unused(body, is_used);
-            }
-            _ => {}
+        if matches!(statement, Statement::Let(value, op) if !is_used[value] && !op.is_atomic()) {
+            continue;
         }
-        statement.operands().iter().for_each(|value| is_used[value.0 as usize] = true);
-        kept.push(statement);
+        statement.blocks_mut().iter_mut().for_each(|inner| remove_unused(inner, is_used));
+        statement.operands().into_iter().for_each(|value| is_used[value] = true);
+        block.statements.push(statement);
     }
-    kept.reverse();
-    block.statements = kept;
+    block.statements.reverse();
 }
 
 impl AsMut<Builder> for Builder {

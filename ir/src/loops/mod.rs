@@ -11,6 +11,7 @@ mod verify;
 pub use builder::{Builder, Int};
 
 use crate::{Binary, DType, Dot, Unary, scalar::Bits};
+use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -25,8 +26,13 @@ pub enum Type {
     Vector(DType),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub u32);
+entity_impl!(Value, "v");
+
+pub type Types = PrimaryMap<Value, Type>;
+/// Something for each value, which starts as the default.
+pub type PerValue<T> = SecondaryMap<Value, T>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub struct FunctionId(pub u32);
@@ -165,13 +171,10 @@ pub enum Statement {
         arms: [Block; 2],
         results: Vec<Value>,
     },
-    /// `carried` start as `initial`, and are what the body yields when `repeat`, which it defines,
-    /// is not 0. `results` are what it yields last.
+    /// The body's carried values start as `initial`. `results` are what it yields last.
     Loop {
-        carried: Vec<Value>,
         initial: Vec<Value>,
         body: Block,
-        repeat: Value,
         results: Vec<Value>,
     },
     /// Ends its block, which then yields nothing.
@@ -180,14 +183,18 @@ pub enum Statement {
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Debug)]
 pub struct Block {
+    /// In a loop's body, the values that the iteration before has yielded.
+    pub carried: Vec<Value>,
     pub statements: Vec<Statement>,
     pub yields: Vec<Value>,
+    /// A loop's body runs again if this is not 0.
+    pub repeat: Option<Value>,
     /// Whether it is the second arm of an `If` and hardly ever runs. The first then needs no jump to get past it.
     pub is_rare: bool,
 }
 
 /// Parameters and the result are `Int`s. A function with vectors has no call, atomic or scalar float.
-#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Debug)]
 pub struct Function {
     /// The first values are the parameters.
     pub parameters: u32,
@@ -195,7 +202,7 @@ pub struct Function {
     pub lanes: usize,
     /// Aligned to 16 bytes at least.
     pub frame_bytes: u32,
-    pub types: Vec<Type>,
+    pub types: Types,
     pub body: Block,
 }
 
@@ -219,11 +226,8 @@ impl Module {
     pub fn add(&mut self, name: &str, function: Function) -> FunctionId {
         let id = FunctionId(self.functions.len() as u32);
         *self.known_functions.entry(function).or_insert_with_key(|function| {
-            self.functions.push(NamedFunction {
-                name: format!("{name}.{}", id.0),
-                is_exported: false,
-                function: function.clone(),
-            });
+            let name = format!("{name}.{}", id.0);
+            self.functions.push(NamedFunction { name, is_exported: false, function: function.clone() });
             id
         })
     }
@@ -259,6 +263,11 @@ impl Type {
 
     pub fn is_vector(self) -> bool {
         matches!(self, Self::Vector(_))
+    }
+
+    /// The 32 bits at `position` of a vector of this type that is [`Op::Const`].
+    pub fn constant_word(self, bits: Bits, position: u32) -> u32 {
+        (if self == Self::DOUBLES { bits >> (position % 2 * 32) } else { bits }) as u32
     }
 
     /// Its own type, or that of its elements.
@@ -306,9 +315,7 @@ impl Op {
             | Self::Saturate(a, b)
             | Self::Zip(_, _, a, b)
             | Self::AddPairs(a, b)
-            | Self::AtomicAdd(a, b) => {
-                smallvec![a, b]
-            }
+            | Self::AtomicAdd(a, b) => smallvec![a, b],
             Self::MulAdd(a, b, c) | Self::Dot(_, a, b, c) | Self::Select(a, b, c) | Self::CompareSwap(a, b, c) => {
                 smallvec![a, b, c]
             }
@@ -333,11 +340,32 @@ impl Statement {
             Self::Call { callee: Callee::Pointer(pointer), arguments, .. } => {
                 arguments.iter().copied().chain([*pointer]).collect()
             }
-            Self::Call { arguments: values, .. } | Self::Loop { initial: values, .. } => {
-                values.iter().copied().collect()
-            }
+            Self::Call { arguments: values, .. } | Self::Loop { initial: values, .. } => values[..].into(),
             Self::If { condition, .. } => smallvec![*condition],
             Self::Return(value) => value.iter().copied().collect(),
+        }
+    }
+
+    /// Calls `visit` on each value that it, or a block in it, reads.
+    pub fn each_use(&self, visit: &mut impl FnMut(Value)) {
+        self.operands().into_iter().for_each(&mut *visit);
+        self.blocks().iter().for_each(|block| block.each_use(visit));
+    }
+
+    /// The values that it defines for the statements after it.
+    pub fn results(&self) -> &[Value] {
+        match self {
+            Self::Let(value, _) | Self::Call { result: Some(value), .. } => std::slice::from_ref(value),
+            Self::If { results, .. } | Self::Loop { results, .. } => results,
+            _ => &[],
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> &mut [Block] {
+        match self {
+            Self::If { arms, .. } => arms,
+            Self::Loop { body, .. } => std::slice::from_mut(body),
+            _ => &mut [],
         }
     }
 
@@ -351,6 +379,23 @@ impl Statement {
 }
 
 impl Block {
+    /// Adds an operation to its end, with a fresh value.
+    pub fn define(&mut self, types: &mut Types, kind: Type, op: Op) -> Value {
+        let value = types.push(kind);
+        self.statements.push(Statement::Let(value, op));
+        value
+    }
+
+    /// The values that are read at its end.
+    pub fn live_out(&self) -> impl Iterator<Item = Value> {
+        self.yields.iter().copied().chain(self.repeat)
+    }
+
+    pub fn each_use(&self, visit: &mut impl FnMut(Value)) {
+        self.statements.iter().for_each(|statement| statement.each_use(visit));
+        self.live_out().for_each(visit);
+    }
+
     pub fn returns(&self) -> bool {
         matches!(self.statements.last(), Some(Statement::Return(_)))
     }
@@ -366,15 +411,21 @@ impl Block {
 
 impl Function {
     pub fn type_of(&self, value: Value) -> Type {
-        self.types[value.0 as usize]
+        self.types[value]
+    }
+
+    pub fn use_counts(&self) -> PerValue<usize> {
+        let mut counts = PerValue::new();
+        self.body.each_use(&mut |value| counts[value] += 1);
+        counts
     }
 
     /// For each value, the operation that defines it, if one does.
-    pub fn definitions(&self) -> Vec<Option<Op>> {
-        let mut definitions = vec![None; self.types.len()];
+    pub fn definitions(&self) -> PerValue<Option<Op>> {
+        let mut definitions = PerValue::new();
         self.body.walk(&mut |statement| {
             if let Statement::Let(value, op) = *statement {
-                definitions[value.0 as usize] = Some(op);
+                definitions[value] = Some(op);
             }
         });
         definitions

@@ -1,12 +1,13 @@
 //! The loop IR as text. Constants are written where they are used.
 
-use super::{Address, Block, Callee, Function, Module, NamedFunction, Op, Statement, Type, Value};
+use super::{Address, Block, Callee, Function, Module, NamedFunction, Op, PerValue, Statement, Type, Value};
 use crate::expr::list;
+use itertools::Itertools;
 use std::fmt::{self, Formatter};
 
 struct Printer<'a> {
     function: &'a Function,
-    definitions: Vec<Option<Op>>,
+    definitions: PerValue<Option<Op>>,
 }
 
 fn lower(item: impl fmt::Debug) -> String {
@@ -15,12 +16,12 @@ fn lower(item: impl fmt::Debug) -> String {
 
 impl Printer<'_> {
     fn value(&self, value: Value) -> String {
-        match (self.definitions[value.0 as usize], self.function.type_of(value)) {
+        match (self.definitions[value], self.function.type_of(value)) {
             (Some(Op::Const(bits)), Type::F32 | Type::FLOATS) => format!("{:?}", f32::from_bits(bits as u32)),
             (Some(Op::Const(bits)), Type::F64 | Type::DOUBLES) => format!("{:?}", f64::from_bits(bits)),
             (Some(Op::Const(bits)), Type::Vector(_)) => (bits as i32).to_string(),
             (Some(Op::Const(bits)), Type::Int) => (bits as i64).to_string(),
-            _ => format!("v{}", value.0),
+            _ => value.to_string(),
         }
     }
 
@@ -37,19 +38,17 @@ impl Printer<'_> {
 
     fn address(&self, address: Address) -> String {
         let offset = (address.offset != 0).then(|| address.offset.to_string());
-        format!(
-            "[{}]",
-            address.operands().iter().map(|&value| self.value(value)).chain(offset).collect::<Vec<_>>().join(" + ")
-        )
+        let mut parts = address.operands().into_iter().map(|value| self.value(value)).chain(offset);
+        format!("[{}]", parts.join(" + "))
     }
 
     fn op(&self, op: Op) -> String {
         let operands = self.values(&op.operands());
         let name = lower(op).split('(').next().unwrap_or_default().to_owned();
         match op {
-            Op::Unary(op, _) => format!("{} {operands}", lower(op)),
-            Op::Binary(op, ..) => format!("{} {operands}", lower(op)),
-            Op::Unsigned(op, ..) => format!("u{} {operands}", lower(op)),
+            Op::Unary(op, _) => format!("{op} {operands}"),
+            Op::Binary(op, ..) => format!("{op} {operands}"),
+            Op::Unsigned(op, ..) => format!("u{op} {operands}"),
             Op::Dot(dot, ..) => format!("{} {operands}", dot.name),
             Op::Zip(dtype, half, ..) => format!("{name} {dtype} {operands}, {half}"),
             Op::Blend(_, _, lanes) => format!("{name} {operands}, {lanes:#b}"),
@@ -60,9 +59,7 @@ impl Printer<'_> {
                 format!("{name} {operands}, [{}]", list((0..self.function.lanes).map(|lane| order.source(lane))))
             }
             Op::Load(dtype, address) => format!("load {dtype} {}", self.address(address)),
-            Op::LoadSplat(address) => {
-                format!("{name} {}", self.address(address))
-            }
+            Op::LoadSplat(address) => format!("{name} {}", self.address(address)),
             Op::LoadFirst(address, count) => format!("{name} {}, {}", self.address(address), self.value(count)),
             Op::Frame(at) | Op::Data(at) | Op::Function(super::FunctionId(at)) => format!("{name} {at}"),
             _ => format!("{name} {operands}").trim_end().into(),
@@ -77,7 +74,7 @@ impl Printer<'_> {
             match statement {
                 Statement::Let(_, Op::Const(_)) => {}
                 Statement::Let(value, op) => {
-                    writeln!(f, "{indent}v{}: {} = {}", value.0, self.type_of(*value), self.op(*op))?
+                    writeln!(f, "{indent}{value}: {} = {}", self.type_of(*value), self.op(*op))?
                 }
                 Statement::Store(dtype, address, value) => {
                     writeln!(f, "{indent}store {dtype} {}, {}", self.address(*address), self.value(*value))?
@@ -103,16 +100,12 @@ impl Printer<'_> {
                         self.block(otherwise, depth + 1, f)?;
                     }
                 }
-                Statement::Loop { carried, initial, body, repeat, results } => {
-                    let starts = list(
-                        carried
-                            .iter()
-                            .zip(initial)
-                            .map(|(&value, &first)| format!("v{} = {}", value.0, self.value(first))),
-                    );
+                Statement::Loop { initial, body, results } => {
+                    let start = |(value, &first)| format!("{value} = {}", self.value(first));
+                    let starts = list(body.carried.iter().zip(initial).map(start));
                     writeln!(f, "{indent}{}loop ({starts}):", assigned(results))?;
                     self.block(body, depth + 1, f)?;
-                    writeln!(f, "{indent}  while {}", self.value(*repeat))?;
+                    writeln!(f, "{indent}  while {}", self.values(body.repeat.as_slice()))?;
                 }
                 Statement::Return(value) => writeln!(f, "{indent}return {}", self.values(value.as_slice()))?,
             }
@@ -124,7 +117,7 @@ impl Printer<'_> {
 impl fmt::Display for NamedFunction {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let function = &self.function;
-        let parameters = list((0..function.parameters).map(|position| format!("v{position}")));
+        let parameters = list((0..function.parameters).map(Value));
         let lanes = if function.lanes > 1 { format!(", {} lanes", function.lanes) } else { String::new() };
         writeln!(f, "function {}({parameters}){lanes}:", self.name)?;
         Printer { function, definitions: function.definitions() }.block(&function.body, 1, f)

@@ -5,8 +5,8 @@
 //! - A block yields what its statement takes, or else ends in a return.
 //! - A function with vectors has no call, atomic or scalar float.
 
-use super::{Address, Block, Function, Op, Statement, Type, Type::*, Value};
-use crate::{Binary, DType, Unary};
+use super::{Address, Block, Function, Op, PerValue, Statement, Type, Type::*, Value};
+use crate::{Binary, DType};
 
 const FLOATS: Type = Type::FLOATS;
 const DOUBLES: Type = Type::DOUBLES;
@@ -14,9 +14,8 @@ const INTS: Type = Type::INTS;
 
 struct Verifier<'a> {
     function: &'a Function,
-
     /// `None` until a value is defined, and then whether it is in scope.
-    is_visible: Vec<Option<bool>>,
+    is_visible: PerValue<Option<bool>>,
     /// The values in scope, in the order of their definitions.
     scope: Vec<Value>,
 }
@@ -51,7 +50,7 @@ impl Verifier<'_> {
 
     fn define(&mut self, values: &[Value]) -> Result<(), String> {
         for &value in values {
-            if self.is_visible[value.0 as usize].replace(true).is_some() {
+            if self.is_visible[value].replace(true).is_some() {
                 return Err(format!("{value:?} is defined twice"));
             }
             self.scope.push(value);
@@ -60,34 +59,27 @@ impl Verifier<'_> {
     }
 
     fn require_visible(&self, values: &[Value]) -> Result<(), String> {
-        let missing = values.iter().find(|value| self.is_visible.get(value.0 as usize) != Some(&Some(true)));
+        let missing = values.iter().find(|&&value| self.is_visible[value] != Some(true));
         missing.map_or(Ok(()), |value| Err(format!("{value:?} is used where it is not defined")))
     }
 
-    /// A block that starts with `parameters`, yields values like `results`, and may test `repeat`.
-    fn block(
-        &mut self,
-        block: &Block,
-        parameters: &[Value],
-        results: &[Value],
-        repeat: Option<Value>,
-    ) -> Result<(), String> {
+    /// A block that yields values like `results`.
+    fn block(&mut self, block: &Block, results: &[Value]) -> Result<(), String> {
         let outer = self.scope.len();
-        self.define(parameters)?;
+        self.define(&block.carried)?;
         for (position, statement) in block.statements.iter().enumerate() {
             if matches!(statement, Statement::Return(_)) && position + 1 < block.statements.len() {
                 return Err("a return does not end its block".into());
             }
             self.statement(statement)?;
         }
-        self.require_visible(&block.yields)?;
-        self.require_visible(repeat.as_slice())?;
+        self.require_visible(&Vec::from_iter(block.live_out()))?;
         let given = self.types(&block.yields);
         let wanted = self.types(if block.returns() { &[] } else { results });
         if given != wanted {
             return Err(format!("a block yields {given:?} instead of {wanted:?}"));
         }
-        self.scope.drain(outer..).for_each(|value| self.is_visible[value.0 as usize] = Some(false));
+        self.scope.drain(outer..).for_each(|value| self.is_visible[value] = Some(false));
         Ok(())
     }
 
@@ -95,32 +87,28 @@ impl Verifier<'_> {
         self.require_visible(&statement.operands())?;
         let function = self.function;
         let operands = self.types(&statement.operands());
-        let (is_valid, defined) = match statement {
-            Statement::Let(value, op) => (self.op(*op, &operands, function.type_of(*value)), &[*value][..]),
-            Statement::Store(dtype, address, value) => {
-                (self.is_address(*address) && holds(function.type_of(*value), *dtype), &[][..])
+        let results = statement.results();
+        statement.blocks().iter().try_for_each(|block| self.block(block, results))?;
+        let is_valid = match statement {
+            Statement::Let(value, op) => self.op(*op, &operands, function.type_of(*value)),
+            Statement::Store(dtype, at, value) => self.is_address(*at) && holds(function.type_of(*value), *dtype),
+            Statement::StoreFirst(at, ..) => self.is_address(*at) && matches!(operands[..], [.., FLOATS | INTS, Int]),
+            Statement::Prefetch(at) => self.is_address(*at),
+            Statement::Call { .. } => function.lanes == 1,
+            Statement::If { arms, .. } => {
+                operands == [Int] && arms.iter().all(|arm| arm.carried.is_empty() && arm.repeat.is_none())
             }
-            Statement::StoreFirst(address, ..) => {
-                (self.is_address(*address) && matches!(operands[..], [.., FLOATS | INTS, Int]), &[][..])
+            Statement::Loop { body, .. } => {
+                let agree = operands == self.types(&body.carried) && operands == self.types(results);
+                agree && self.types(body.repeat.as_slice()) == [Int] && !body.returns()
             }
-            Statement::Prefetch(address) => (self.is_address(*address), &[][..]),
-            Statement::Call { result, .. } => (function.lanes == 1, result.as_slice()),
-            Statement::If { arms, results, .. } => {
-                arms.iter().try_for_each(|arm| self.block(arm, &[], results, None))?;
-                (operands == [Int], &results[..])
-            }
-            Statement::Loop { carried, body, repeat, results, .. } => {
-                self.block(body, carried, results, Some(*repeat))?;
-                let agree = operands == self.types(carried) && operands == self.types(results);
-                (agree && function.type_of(*repeat) == Int && !body.returns(), &results[..])
-            }
-            Statement::Return(_) => (operands == [Int][..function.has_result.into()], &[][..]),
+            Statement::Return(_) => operands == [Int][..function.has_result.into()],
         };
         if !is_valid {
             let text = format!("{statement:?}");
-            return Err(format!("{text:.200} cannot take {operands:?} and give {:?}", self.types(defined)));
+            return Err(format!("{text:.200} cannot take {operands:?} and give {:?}", self.types(results)));
         }
-        self.define(defined)
+        self.define(results)
     }
 
     fn is_address(&self, address: Address) -> bool {
@@ -129,29 +117,16 @@ impl Verifier<'_> {
 
     fn op(&self, op: Op, operands: &[Type], result: Type) -> bool {
         let lanes = self.function.lanes;
-
         let keeps_type = operands.iter().all(|&kind| kind == result);
         if lanes > 1 && (op.is_atomic() || matches!(result, F32 | F64)) {
             return false;
         }
-        let moves_words = matches!(
-            op,
-            Op::Select(..)
-                | Op::SplatLane(..)
-                | Op::Blend(..)
-                | Op::SwapLanes(..)
-                | Op::Permute(..)
-                | Op::LoadFirst(..)
-        );
+        // Lanes are moved and chosen as words, of which an `f64` is two.
+        let is_words = result.is_vector() && result != DOUBLES;
         match op {
-            _ if moves_words && result == DOUBLES => false,
             Op::Const(_) => true,
             Op::Iota => result == INTS,
-            Op::Unary(op, _) => {
-                let exists =
-                    matches!(op, Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round);
-                exists && keeps_type && is_float(result)
-            }
+            Op::Unary(op, _) => op.is_instruction() && keeps_type && is_float(result),
             Op::Unsigned(Binary::Shr, ..) => binary_is_valid(Binary::Shr, operands[0], operands[1], result),
             Op::Binary(op, ..) => binary_is_valid(op, operands[0], operands[1], result),
             Op::Unsigned(op, ..) => {
@@ -170,7 +145,8 @@ impl Verifier<'_> {
                 operands == [dot.operands[0], dot.operands[1], dot.sum].map(Vector) && result == operands[2]
             }
             Op::AddPairs(..) => keeps_type && result == Vector(DType::F16),
-            Op::Select(..) => operands == [if result.is_vector() { INTS } else { Int }, result, result],
+            Op::Select(..) if result.is_vector() => is_words && operands == [INTS, result, result],
+            Op::Select(..) => operands == [Int, result, result],
             Op::Convert(_) => matches!(
                 (operands[0], result),
                 (Int, F32 | F64 | FLOATS)
@@ -187,17 +163,14 @@ impl Verifier<'_> {
                 are_vectors || matches!((operands[0], result), (Int, F32 | F64) | (F32 | F64, Int))
             }
             Op::Splat(_) => (operands[0], result) == (Int, INTS),
-            Op::SplatLane(_, lane) => keeps_type && result.is_vector() && usize::from(lane) < lanes,
+            Op::SplatLane(_, lane) => keeps_type && is_words && usize::from(lane) < lanes,
             Op::FirstLane(_) => (operands[0], result) == (INTS, Int),
-            Op::Blend(_, _, chosen) => keeps_type && result.is_vector() && u32::from(chosen) >> lanes == 0,
-            Op::SwapLanes(_, distance) => {
-                keeps_type && result.is_vector() && distance.is_power_of_two() && usize::from(distance) < lanes
-            }
-            Op::Permute(_, order) => {
-                keeps_type && result.is_vector() && (0..lanes).all(|lane| order.source(lane) < lanes)
-            }
+            Op::Blend(_, _, chosen) => keeps_type && is_words && u32::from(chosen) >> lanes == 0,
+            Op::SwapLanes(_, apart) => keeps_type && is_words && apart.is_power_of_two() && usize::from(apart) < lanes,
+            Op::Permute(_, order) => keeps_type && is_words && (0..lanes).all(|lane| order.source(lane) < lanes),
             Op::Load(dtype, address) => self.is_address(address) && holds(result, dtype),
-            Op::LoadSplat(_) | Op::LoadFirst(..) => operands.iter().all(|&kind| kind == Int) && result.is_vector(),
+            Op::LoadSplat(address) => self.is_address(address) && result.is_vector(),
+            Op::LoadFirst(..) => operands.iter().all(|&kind| kind == Int) && is_words,
             Op::Frame(offset) => result == Int && offset <= self.function.frame_bytes,
             Op::Data(_) | Op::Weights | Op::Function(_) => result == Int,
             Op::AtomicLoad(_) | Op::AtomicAdd(..) | Op::CompareSwap(..) => keeps_type && result == Int,
@@ -207,8 +180,8 @@ impl Verifier<'_> {
 
 impl Function {
     pub fn verify(&self) -> Result<(), String> {
-        let is_visible = vec![None; self.types.len()];
-        let parameters: Vec<Value> = (0..self.parameters).map(Value).collect();
-        Verifier { function: self, is_visible, scope: Vec::new() }.block(&self.body, &parameters, &[], None)
+        let mut verifier = Verifier { function: self, is_visible: PerValue::new(), scope: Vec::new() };
+        verifier.define(&Vec::from_iter((0..self.parameters).map(Value)))?;
+        verifier.block(&self.body, &[])
     }
 }
