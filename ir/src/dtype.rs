@@ -1,9 +1,10 @@
 //! The types of elements. Those of under a byte are [fields](crate::Composite::Field) of these.
 
 use crate::dim::Range;
-use std::fmt;
+use strum::{Display, EnumString};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, Display, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum DType {
     Bool,
     I8,
@@ -67,11 +68,5 @@ impl DType {
             }
             _ => Range { low: 0, high: (1 << self.bits()) - 1 },
         }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }

@@ -1,19 +1,20 @@
-//! Computes constant tensors at compile time, a block of elements at a time.
+//! Computes constant tensors at compile time, a batch of elements at a time.
 //!
-//! The innermost axes form a block whose lanes are evaluated together. An integer expression is then
-//! a number, from the outer axes, plus a list of lane offsets that is computed once for all blocks.
+//! The innermost axes form a batch whose lanes are evaluated together. An integer expression is then
+//! a number, from the outer axes, plus a list of lane offsets that is computed once for all batches.
 
 use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
     dim::{Atom, Term},
     scalar::{self, Bits},
+    walk::post_order,
 };
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
-/// The lanes in a block, so that a few lists of them fit the first-level cache.
-const BLOCK: i64 = 1024;
+/// The lanes in a batch, so that a few lists of them fit the first-level cache.
+const BATCH: i64 = 1024;
 /// The most work, in elements times reduction steps, that a question about a single value may cause.
 const MOST_EAGER_WORK: f64 = (1 << 20) as f64;
 /// The most terms of a sum that are added in `f32`.
@@ -56,9 +57,8 @@ impl Evaluator {
             Node::Load(tensor, index)
                 if matches!(tensor.definition(), Definition::Map(_)) && !index.iter().any(|at| at.has_index()) =>
             {
-                Some(self.simplified(tensor.inlined_at(&index)))
-                    .filter(|element| element.loads().is_empty())
-                    .unwrap_or(value)
+                let element = self.simplified(tensor.inlined_at(&index));
+                if element.loads().is_empty() { element } else { value }
             }
             Node::Reduce(op, vars, body) if vars[0].extent().constant().is_some() && steps(value) <= 64.0 => {
                 let term = |at: i64| body.substitute(&[(vars[0], at.into())]).reduced(op, vars[1..].to_vec());
@@ -93,14 +93,9 @@ impl Evaluator {
 
     /// The maps that must be computed for `tensor`, itself included, in order.
     fn pending(&self, tensor: Tensor) -> Vec<Tensor> {
-        let mut found = std::collections::BTreeSet::new();
-        let mut stack = vec![tensor];
-        while let Some(next) = stack.pop() {
-            if let Some(body) = next.body().filter(|_| !self.tensors.contains_key(&next) && found.insert(next)) {
-                stack.extend(body.loads().into_iter().map(|(source, _)| source));
-            }
-        }
-        found.into_iter().collect()
+        let is_pending = |map: &Tensor| map.body().is_some() && !self.tensors.contains_key(map);
+        let sources = |map: Tensor| map.body().into_iter().flat_map(Expr::sources).filter(is_pending);
+        post_order(Some(tensor).filter(is_pending), sources)
     }
 
     fn work(&self, tensor: Tensor) -> f64 {
@@ -130,14 +125,14 @@ impl Evaluator {
         if tensor.count().is(0) {
             return Ok(data.into());
         }
-        // The block is the innermost axes, and the largest piece of the next that divides it.
+        // The batch is the innermost axes, and the largest piece of the next that divides it.
         let mut inner = Vec::new();
         let mut lanes = 1;
         while let Some(var) = outer.pop() {
             let extent = var.extent().estimate();
-            let piece = (1..=extent.min(BLOCK / lanes)).rfind(|piece| extent % piece == 0).unwrap_or(1);
-            let piece = if lanes * piece < BLOCK / 64 { extent } else { piece };
-            let [high, low] = [extent / piece, piece].map(|extent| Var::index("block", extent));
+            let piece = (1..=extent.min(BATCH / lanes)).rfind(|piece| extent % piece == 0).unwrap_or(1);
+            let piece = if lanes * piece < BATCH / 64 { extent } else { piece };
+            let [high, low] = [extent / piece, piece].map(|extent| Var::index("batch", extent));
             body = body.substitute(&[(var, Dim::from(high) * piece + low)]);
             inner.push((low, lanes));
             lanes *= piece;
@@ -150,27 +145,12 @@ impl Evaluator {
             let extent = var.extent().estimate();
             (var, (0..lanes).map(|lane| lane / span % extent).collect())
         };
-        let mut block = Block {
-            evaluator: self,
-            lanes: lanes as usize,
-            numbers: Vec::new(),
-            lists: inner.iter().map(counted).collect(),
-            fixed_vars: inner.iter().map(|&(var, _)| var).collect(),
-            fixed: FxHashMap::default(),
-            offsets: FxHashMap::default(),
-        };
-        block.for_each(&outer, &mut |block| {
-            let values = block.value(body, None, &mut FxHashMap::default())?;
-            let start = data.len();
-            data.resize(start + values.len() * width, 0);
-            if width == 4 {
-                let elements = data[start..].as_chunks_mut().0.iter_mut();
-                elements.zip(values.iter()).for_each(|(bytes, &bits)| *bytes = (bits as u32).to_le_bytes());
-            } else {
-                let elements = data[start..].chunks_mut(width);
-                elements
-                    .zip(values.iter())
-                    .for_each(|(bytes, bits)| bytes.copy_from_slice(&bits.to_le_bytes()[..width]));
+        Batch::new(self, lanes as usize, inner.iter().map(counted).collect()).for_each(&outer, &mut |batch| {
+            let values = batch.value(body, None, &mut FxHashMap::default())?;
+            // With a known width, this loop is vectorized.
+            match width {
+                4 => data.extend(values.iter().flat_map(|&bits| (bits as u32).to_le_bytes())),
+                _ => values.iter().for_each(|bits| data.extend_from_slice(&bits.to_le_bytes()[..width])),
             }
             Ok(())
         })?;
@@ -178,23 +158,36 @@ impl Evaluator {
     }
 }
 
-type List = Rc<[i64]>;
+pub(crate) type List = Rc<[i64]>;
 type Values = Rc<[Bits]>;
 
-struct Block<'a> {
+/// The values of an integer formula that loads nothing, where each of its variables has a list of `count` values.
+pub(crate) fn at_samples(formula: Expr, count: usize, lists: &[(Var, List)]) -> List {
+    let values =
+        Batch::new(&Evaluator::default(), count, lists.to_vec()).value(formula, None, &mut FxHashMap::default());
+    values.expect("only a lookup can fail").iter().map(|&bits| bits as i64).collect()
+}
+
+struct Batch<'a> {
     evaluator: &'a Evaluator,
     lanes: usize,
     /// Indices that are the same in all lanes, and those that differ.
     numbers: Vec<(Var, i64)>,
     lists: Vec<(Var, List)>,
-    /// The block's own axes, and for each expression `(its part in them alone, the rest)`.
+    /// The batch's own axes, and for each expression `(its part in them alone, the rest)`.
     fixed_vars: Vec<Var>,
     fixed: FxHashMap<Dim, (List, Dim)>,
     /// The row-major position of each load.
     offsets: FxHashMap<Expr, Dim>,
 }
 
-impl Block<'_> {
+impl<'a> Batch<'a> {
+    fn new(evaluator: &'a Evaluator, lanes: usize, lists: Vec<(Var, List)>) -> Self {
+        let fixed_vars = lists.iter().map(|&(var, _)| var).collect();
+        let (fixed, offsets) = Default::default();
+        Self { evaluator, lanes, numbers: Vec::new(), lists, fixed_vars, fixed, offsets }
+    }
+
     fn for_each(&mut self, vars: &[Var], visit: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
         let Some((&var, inner)) = vars.split_first() else { return visit(self) };
         // An extent that comes from a lookup differs between lanes; those past theirs are masked.
@@ -229,20 +222,20 @@ impl Block<'_> {
         if let Some(base) = self.number(rest) {
             return (base, list);
         }
-        let shared = rest.filtered(|term| self.number(term.clone().into()).is_some());
-        let others = self.list(rest - shared);
-        (self.number(shared).unwrap_or(0), others.iter().zip(list.iter()).map(|(a, b)| a.wrapping_add(*b)).collect())
+        let uniform = rest.filtered(|term| self.number(term.clone().into()).is_some());
+        let others = self.list(rest - uniform);
+        (self.number(uniform).unwrap_or(0), others.iter().zip(list.iter()).map(|(a, b)| a.wrapping_add(*b)).collect())
     }
 
     fn list(&mut self, dim: Dim) -> List {
         let mut sum = vec![0i64; self.lanes];
         for term in dim.terms().iter() {
             let mut product = vec![term.coefficient; self.lanes];
-            for &atom in &term.factors {
+            for factors in term.factors.iter().map(|&atom| self.atom(atom)) {
                 product
                     .iter_mut()
-                    .zip(self.atom(atom).iter())
-                    .for_each(|(product, factor)| *product = product.wrapping_mul(*factor));
+                    .zip(&*factors)
+                    .for_each(|(product, &factor)| *product = product.wrapping_mul(factor));
             }
             sum.iter_mut().zip(product).for_each(|(sum, term)| *sum = sum.wrapping_add(term));
         }
@@ -265,9 +258,8 @@ impl Block<'_> {
     /// The lanes of `active` in which `holds` is `wanted`.
     fn narrowed(&mut self, active: Option<&[bool]>, holds: Dim, wanted: bool) -> Vec<bool> {
         let (base, list) = self.integer(holds);
-        (0..self.lanes)
-            .map(|lane| (base + list[lane] != 0) == wanted && active.is_none_or(|active| active[lane]))
-            .collect()
+        let is_taken = |lane: usize| (base + list[lane] != 0) == wanted && active.is_none_or(|active| active[lane]);
+        (0..self.lanes).map(is_taken).collect()
     }
 
     /// Lanes that are not `active` get an arbitrary value and cannot fail.
@@ -319,23 +311,18 @@ impl Block<'_> {
             }
             Node::Reduce(op, vars, body) => {
                 let mut total: Values = std::iter::repeat_n(scalar::identity(op, dtype), lanes).collect();
-                let inside = Dim::all(
-                    vars.iter()
-                        .filter(|var| var.extent().has_index())
-                        .map(|&var| Atom::NonNegative(var.extent() - var - 1).into()),
-                );
-                self.for_each(&vars, &mut |block| {
-                    let mask = (!inside.is(1)).then(|| block.narrowed(active, inside, true));
-                    let next = combine(
-                        op,
-                        dtype,
-                        &total,
-                        &block.value(body, mask.as_deref().or(active), &mut FxHashMap::default())?,
-                    );
-                    total = mask.map_or_else(
-                        || next.clone(),
-                        |mask| (0..lanes).map(|lane| if mask[lane] { next[lane] } else { total[lane] }).collect(),
-                    );
+                let uneven = vars.iter().filter(|var| var.extent().has_index());
+                let inside = Dim::all(uneven.map(|&var| Atom::NonNegative(var.extent() - var - 1).into()));
+                self.for_each(&vars, &mut |batch| {
+                    let mask = (!inside.is(1)).then(|| batch.narrowed(active, inside, true));
+                    let terms = batch.value(body, mask.as_deref().or(active), &mut FxHashMap::default())?;
+                    let next = combine(op, dtype, &total, &terms);
+                    total = match mask {
+                        Some(mask) => {
+                            (0..lanes).map(|lane| if mask[lane] { next[lane] } else { total[lane] }).collect()
+                        }
+                        None => next,
+                    };
                     Ok(())
                 })?;
                 total

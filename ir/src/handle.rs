@@ -24,21 +24,19 @@ impl Generation {
         Self(NonZeroU32::MIN.saturating_add(OPENED.replace(OPENED.get() + 1)))
     }
 
-    pub fn current() -> Option<Self> {
-        CURRENT.get()
-    }
-
     /// Makes `scope` the one that new entries belong to, and gives the one that was.
     pub fn switch_to(scope: Option<Self>) -> Option<Self> {
         CURRENT.replace(scope)
     }
 }
 
+/// The scope that made an entry. Release builds keep none.
+type Stamp = [Generation; cfg!(debug_assertions) as usize];
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TableIndex {
     index: u32,
-    #[cfg(debug_assertions)]
-    scope: Generation,
+    stamp: Stamp,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
@@ -55,61 +53,43 @@ impl Hash for TableIndex {
     }
 }
 
-pub(crate) struct HandleTable<T> {
-    entries: Vec<T>,
-    #[cfg(debug_assertions)]
-    scopes: Vec<Generation>,
-}
+pub(crate) struct HandleTable<T>(Vec<(T, Stamp)>);
 
 impl<T> Default for HandleTable<T> {
     fn default() -> Self {
-        Self {
-            entries: Vec::new(),
-            #[cfg(debug_assertions)]
-            scopes: Vec::new(),
-        }
+        Self(Vec::new())
     }
 }
 
 impl<T> HandleTable<T> {
     pub fn push(&mut self, entry: T) -> TableIndex {
-        let _scope = Generation::current().expect("the IR is used only while a `Tables` is open");
-        let index = self.entries.len() as u32;
-        self.entries.push(entry);
-        #[cfg(debug_assertions)]
-        self.scopes.push(_scope);
-        TableIndex {
-            index,
-            #[cfg(debug_assertions)]
-            scope: _scope,
-            stays_on_its_thread: PhantomData,
-        }
+        let stamp = [CURRENT.get().expect("the IR is used only while a `Tables` is open"); _];
+        self.0.push((entry, stamp));
+        TableIndex { index: self.0.len() as u32 - 1, stamp, stays_on_its_thread: PhantomData }
     }
 
     pub fn get(&self, handle: TableIndex) -> &T {
-        &self.entries[self.position(handle)]
+        &self.0[self.position(handle)].0
     }
 
     pub fn get_mut(&mut self, handle: TableIndex) -> &mut T {
         let position = self.position(handle);
-        &mut self.entries[position]
+        &mut self.0[position].0
     }
 
     fn position(&self, handle: TableIndex) -> usize {
         let position = handle.index as usize;
-        #[cfg(debug_assertions)]
-        assert!(self.scopes.get(position) == Some(&handle.scope), "a handle is used outside the scope that made it");
+        let stamp = self.0.get(position).map(|(_, stamp)| *stamp);
+        debug_assert!(stamp == Some(handle.stamp), "a handle is used outside the scope that made it");
         position
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.0.len()
     }
 
     /// Removes the entries from `length` on, and gives them.
-    pub fn split_off(&mut self, length: usize) -> Vec<T> {
-        #[cfg(debug_assertions)]
-        self.scopes.truncate(length);
-        self.entries.split_off(length)
+    pub fn split_off(&mut self, length: usize) -> impl Iterator<Item = T> + use<T> {
+        self.0.split_off(length).into_iter().map(|(entry, _)| entry)
     }
 }

@@ -37,12 +37,12 @@ impl<N: Hash + Eq, S> Interner<N, S> {
 
     /// Removes the nodes from `length` on, and gives their handles.
     pub fn split_off(&mut self, length: usize) -> Vec<TableIndex> {
-        self.entries.split_off(length).into_iter().filter_map(|(node, _)| self.handles.remove(&node)).collect()
+        self.entries.split_off(length).filter_map(|(node, _)| self.handles.remove(&node)).collect()
     }
 
-    pub fn node(&self, handle: TableIndex) -> Rc<N> {
+    pub fn node(&self, handle: TableIndex) -> &Rc<N> {
         budget::spend(1);
-        self.entries.get(handle).0.clone()
+        &self.entries.get(handle).0
     }
 
     pub fn summary(&self, handle: TableIndex) -> &S {

@@ -24,10 +24,10 @@ pub mod scalar;
 pub mod schedule;
 pub mod size_rules;
 mod tables;
-mod temporary;
 mod tensor;
 pub mod text;
 mod tuning;
+mod walk;
 
 pub use dim::{Dim, Var};
 pub use dtype::DType;

@@ -149,29 +149,24 @@ impl Action {
 }
 
 impl Program {
+    /// Those of the plan, nested ones included.
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        let mut actions = Vec::new();
+        self.plan.iter().for_each(|action| action.walk(&mut |action| actions.push(action)));
+        actions.into_iter()
+    }
+
     pub fn launches(&self) -> Vec<&Launch> {
-        let mut launches = Vec::new();
-        self.plan.iter().for_each(|action| {
-            action.walk(&mut |action| {
-                launches.extend(if let Action::Launch(launch) = action { Some(launch) } else { None })
-            })
-        });
-        launches
+        self.actions()
+            .filter_map(|action| if let Action::Launch(launch) = action { Some(launch) } else { None })
+            .collect()
     }
 
     /// The bytes of all arena blocks together.
     pub fn arena_bytes(&self) -> Dim {
-        let mut total = Dim::from(0);
-        let largest =
-            |sizes: &[Size]| sizes.iter().fold(Dim::from(0), |largest, size| largest.larger(Dim::product(size)));
-        for action in &self.plan {
-            action.walk(&mut |action| {
-                if let Action::Reserve { slots, .. } = action {
-                    total = slots.iter().fold(total, |total, (_, sizes)| total + largest(sizes));
-                }
-            });
-        }
-        total
+        let slots =
+            self.actions().flat_map(|action| if let Action::Reserve { slots, .. } = action { &slots[..] } else { &[] });
+        slots.map(|(_, sizes)| sizes.iter().map(|size| Dim::product(size)).fold(0.into(), Dim::larger)).sum()
     }
 }
 

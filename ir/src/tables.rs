@@ -1,11 +1,12 @@
 //! The owner of every dimension, variable, formula and tensor.
 
 use crate::{
-    dim::{DimTables, facts::Knowledge},
-    expr::ExprTable,
+    dim::{Polynomials, VarTable, facts::Knowledge},
+    expr::Formulas,
     handle::Generation,
     tensor::TensorTable,
 };
+use std::cell::RefCell;
 
 /// While this is the newest on its thread, handles point into its tables. Dropping it frees them, and
 /// brings back those of the one before.
@@ -33,36 +34,29 @@ use crate::{
 #[must_use = "the tables are freed when this is dropped"]
 pub struct Tables {
     scope: Generation,
+    outer_scope: Option<Generation>,
     outer: TableSet,
 }
 
 #[derive(Default)]
-struct TableSet {
-    scope: Option<Generation>,
-    dims: DimTables,
-    knowledge: Knowledge,
-    exprs: ExprTable,
-    tensors: TensorTable,
+pub(crate) struct TableSet {
+    pub dims: Polynomials,
+    pub vars: VarTable,
+    pub known: Knowledge,
+    pub exprs: Formulas,
+    pub tensors: TensorTable,
 }
 
-impl TableSet {
-    /// Trades places with what the thread's handles point into.
-    fn swap_with_current(&mut self) {
-        self.scope = Generation::switch_to(self.scope);
-        self.dims.swap_with_current();
-        self.knowledge.swap_with_current();
-        self.exprs.swap_with_current();
-        self.tensors.swap_with_current();
-    }
+thread_local! {
+    /// What the thread's handles point into.
+    pub(crate) static TABLES: RefCell<TableSet> = RefCell::default();
 }
 
 impl Tables {
     /// Starts with empty tables, so that no earlier work can change the order of what is built.
     pub fn open() -> Self {
         let scope = Generation::fresh();
-        let mut contents = TableSet { scope: Some(scope), ..TableSet::default() };
-        contents.swap_with_current();
-        Self { scope, outer: contents }
+        Self { scope, outer_scope: Generation::switch_to(Some(scope)), outer: TABLES.take() }
     }
 
     /// Runs `work` with tables of its own. Handles are not `Send`, so its result holds none.
@@ -74,8 +68,40 @@ impl Tables {
 
 impl Drop for Tables {
     fn drop(&mut self) {
-        let is_newest = Generation::current() == Some(self.scope);
+        let is_newest = Generation::switch_to(self.outer_scope) == Some(self.scope);
         debug_assert!(is_newest || std::thread::panicking(), "the newest `Tables` is dropped first");
-        self.outer.swap_with_current();
+        TABLES.set(std::mem::take(&mut self.outer));
+    }
+}
+
+/// Runs `work`, and then frees every dimension, variable, formula and tensor that it created. Older ones
+/// stay valid throughout. Writing one stage creates thousands that nothing needs again.
+pub(crate) fn temporarily<T>(work: impl FnOnce() -> T) -> T {
+    let [dims, vars, exprs, tensors] =
+        TABLES.with_borrow(|tables| [tables.dims.len(), tables.vars.len(), tables.exprs.len(), tables.tensors.len()]);
+    let outer = Generation::switch_to(Some(Generation::fresh()));
+    let result = work();
+    Generation::switch_to(outer);
+    TABLES.with_borrow_mut(|tables| {
+        drop(tables.tensors.split_off(tensors));
+        tables.exprs.split_off(exprs);
+        tables.vars.truncate(vars);
+        tables.known.forget_dims(tables.dims.split_off(dims));
+    });
+    result
+}
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use super::*;
+    use crate::Dim;
+
+    #[test]
+    #[should_panic(expected = "outside the scope that made it")]
+    fn a_handle_that_escapes_does_not_name_a_later_node() {
+        let _tables = Tables::open();
+        let escaped = temporarily(|| Dim::from(2));
+        assert!(Dim::from(3).is(3));
+        escaped.constant();
     }
 }

@@ -4,9 +4,10 @@ use crate::{
     Binary, DType, Dim, Expr, Node, Var,
     handle::{HandleTable, TableIndex},
     scalar,
+    tables::TABLES,
 };
 use bytes::Bytes;
-use std::{cell::RefCell, fmt, mem, rc::Rc};
+use std::{fmt, rc::Rc};
 
 /// A later tensor has a larger handle, so sorting puts definitions before their uses.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,7 +36,7 @@ pub enum Definition {
 /// The names of the model's nodes that a tensor came from.
 pub type Origin = Rc<[Rc<str>]>;
 
-struct Entry {
+pub(crate) struct Entry {
     dtype: DType,
     shape: Rc<[Dim]>,
     definition: Definition,
@@ -43,18 +44,7 @@ struct Entry {
     is_constant: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct TensorTable(HandleTable<Rc<Entry>>);
-
-thread_local! {
-    static TENSORS: RefCell<HandleTable<Rc<Entry>>> = RefCell::default();
-}
-
-impl TensorTable {
-    pub fn swap_with_current(&mut self) {
-        TENSORS.with_borrow_mut(|current| mem::swap(current, &mut self.0));
-    }
-}
+pub(crate) type TensorTable = HandleTable<Rc<Entry>>;
 
 impl Tensor {
     pub(crate) fn new(dtype: DType, shape: &[Dim], definition: Definition, origin: Origin) -> Self {
@@ -65,13 +55,13 @@ impl Tensor {
                     |expr: &Expr| matches!(expr.node(), Node::Lookup { position, .. } if position.as_dim().is_some());
                 shape.iter().all(|extent| extent.constant().is_some())
                     && body.vars().iter().all(Var::is_index)
-                    && body.loads().iter().all(|(source, _)| source.is_constant())
+                    && body.is_constant()
                     && !body.nodes().iter().any(is_checked)
             }
             _ => false,
         };
         let entry = Rc::new(Entry { dtype, shape: shape.into(), definition, origin, is_constant });
-        Self(TENSORS.with_borrow_mut(|tensors| tensors.push(entry)))
+        Self(TABLES.with_borrow_mut(|tables| tables.tensors.push(entry)))
     }
 
     /// A map whose axes are `vars`, in that order.
@@ -106,16 +96,8 @@ impl Tensor {
         shape.iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent).into()).collect()
     }
 
-    pub(crate) fn mark() -> usize {
-        TENSORS.with_borrow(HandleTable::len)
-    }
-
-    pub(crate) fn forget_since(mark: usize) {
-        TENSORS.with_borrow_mut(|tensors| tensors.split_off(mark));
-    }
-
     fn entry(self) -> Rc<Entry> {
-        TENSORS.with_borrow(|tensors| tensors.get(self.0).clone())
+        TABLES.with_borrow(|tables| tables.tensors.get(self.0).clone())
     }
 
     pub fn id(self) -> u32 {
@@ -141,6 +123,10 @@ impl Tensor {
     /// The number of elements.
     pub fn count(self) -> Dim {
         Dim::product(&self.shape())
+    }
+
+    pub fn bytes(self) -> Dim {
+        self.count() * self.dtype().bytes()
     }
 
     /// The number of elements for cost models: a float, so that it cannot overflow.
@@ -211,13 +197,8 @@ impl Tensor {
             Node::Load(_, index) => !(self.dtype().is_float() && index.into_iter().any(|at| at.clamps_an_index())),
             _ => {
                 // A table of sines or powers is better computed once, at compile time.
-                let is_table = || {
-                    self.is_constant()
-                        && body
-                            .nodes()
-                            .iter()
-                            .any(|expr| matches!(expr.node(), Node::Unary(..) | Node::Binary(Binary::Pow, ..)))
-                };
+                let is_costly = |expr: Expr| matches!(expr.node(), Node::Unary(..) | Node::Binary(Binary::Pow, ..));
+                let is_table = || self.is_constant() && body.nodes().into_iter().any(is_costly);
                 body.weight() < 4 * SMALL as u32
                     && body.loads().is_empty()
                     && (!self.dtype().is_float() || (is_small() && !is_table()))
@@ -227,8 +208,12 @@ impl Tensor {
 
     /// The formula of a map, at `index`.
     pub(crate) fn inlined_at(self, index: &[Dim]) -> Expr {
-        let bindings: Vec<(Var, Dim)> = self.axes().into_iter().zip(index.iter().copied()).collect();
-        self.body().expect("only a map can be inlined").substitute(&bindings)
+        self.body().expect("only a map can be inlined").substitute(&self.axes_at(index))
+    }
+
+    /// Each of its axes with its entry of `index`, to be substituted in what is written in those axes.
+    pub(crate) fn axes_at(self, index: &[Dim]) -> Vec<(Var, Dim)> {
+        self.axes().into_iter().zip(index.iter().copied()).collect()
     }
 
     /// A load from this very tensor, or the number that it would give.

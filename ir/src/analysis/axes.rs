@@ -24,10 +24,8 @@ pub fn factor(dims: impl IntoIterator<Item = Dim>, var: Var) -> Option<Dim> {
         let (Atom::Div(number, divisor) | Atom::Mod(number, divisor)) = atom else { return None };
         let is_alone = number.uses(var) && number.vars().iter().all(|other| other == var || !other.is_index());
         let factor = divisor.exact_quotient(number.stride(var).filter(|_| is_alone && !divisor.has_index())?)?;
-        var.extent()
-            .exact_quotient(factor)
-            .filter(|rest| !rest.is(1) && !factor.is(1) && rest.is_non_negative())
-            .map(|_| factor)
+        let rest = var.extent().exact_quotient(factor)?;
+        (!rest.is(1) && !factor.is(1) && rest.is_non_negative()).then_some(factor)
     })
 }
 
@@ -56,13 +54,8 @@ pub fn stride(tensor: crate::Tensor, index: &[Dim], var: Var) -> Option<i64> {
     let usual = |atom: Atom| match atom {
         _ if !atom.uses(var) => atom.into(),
         Atom::NonNegative(_) => 0.into(),
-        Atom::Min(a, b) | Atom::Max(a, b) => {
-            if a.uses(var) {
-                a
-            } else {
-                b
-            }
-        }
+        Atom::Min(a, _) | Atom::Max(a, _) if a.uses(var) => a,
+        Atom::Min(_, b) | Atom::Max(_, b) => b,
         Atom::Mod(number, divisor) if divisor.estimate() >= LONG_LOOP => number,
         Atom::Div(_, divisor) if divisor.estimate() >= LONG_LOOP => 0.into(),
         _ => atom.into(),
@@ -93,13 +86,8 @@ pub fn order_reductions(formula: Expr) -> Expr {
             body.loads().into_iter().max_by_key(|(tensor, _)| (!tensor.is_constant(), tensor.estimated_count() as u64));
         let is_tested =
             |var: Var| body.nodes().iter().any(|expr| matches!(expr.node(), Node::Guard(holds, ..) if holds.uses(var)));
-        let step = |var: Var| {
-            largest
-                .as_ref()
-                .and_then(|(tensor, index)| stride(*tensor, index, var))
-                .filter(|&step| step != 0)
-                .map_or(i64::MAX, i64::abs)
-        };
+        let stride_of = |var: Var| largest.as_ref().and_then(|(tensor, index)| stride(*tensor, index, var));
+        let step = |var: Var| stride_of(var).filter(|&step| step != 0).map_or(i64::MAX, i64::abs);
         digits.sort_by_cached_key(|&var| (!is_tested(var), std::cmp::Reverse(step(var))));
         Some(expr.reindexed(digits, |operand| order_reductions(operand).substitute(&places)))
     })

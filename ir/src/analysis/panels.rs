@@ -18,5 +18,5 @@ pub fn lies_in_panels(factor: Expr, column: Var, machine: &Machine) -> bool {
     let panel = Var::index("p", column.extent().div_ceil(width));
     let lane = Var::index("l", width);
     let place = offset(source, &index).substitute(&[(column, Dim::from(panel) * width + lane)]);
-    place.stride(lane).is_some_and(|stride| stride.is(1))
+    place.is_contiguous_along(lane)
 }

@@ -5,6 +5,7 @@ use crate::{
     Binary, DType, Dim, Expr, Node, Tensor, Unary, Var,
     expr::certain_reductions,
     tuning::{MOST_CASES, MOST_COPIES, MOST_TOGETHER, REPEATED_NODES},
+    walk::post_order,
 };
 
 /// Of any machine.
@@ -21,17 +22,13 @@ pub fn is_lane_type(dtype: DType) -> bool {
     dtype.bytes() <= 4 || dtype == DType::F64
 }
 
-pub fn is_instruction(op: Unary) -> bool {
-    matches!(op, Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round)
-}
-
 /// The width of the lanes that `formula` needs, if it can be vector code, which calls nothing.
 pub fn lane_bytes(formula: Expr) -> Option<usize> {
     let of_node = |expr: Expr| {
         let is_double = expr.dtype() == DType::F64;
         match expr.node() {
             _ if expr.dtype() == DType::U64 => None,
-            Node::Unary(op, _) if !is_instruction(op) && !is_expanded(op, expr.dtype()) => None,
+            Node::Unary(op, _) if !op.is_instruction() && !is_expanded(op, expr.dtype()) => None,
             Node::Binary(Binary::Rem, ..) if expr.dtype().is_float() => None,
             // That of `f32` is computed in `f64`.
             Node::Binary(Binary::Pow, ..) => (!is_double).then_some(8),
@@ -53,33 +50,30 @@ pub fn is_bitwise(formula: Expr) -> bool {
     let dtype = formula.dtype();
     let is_position =
         |position: Expr| position.nodes().iter().all(|expr| !expr.dtype().is_float() && !expr.node().is_reduction());
-    let mut pending = vec![formula];
-    let mut seen = rustc_hash::FxHashSet::default();
-    while let Some(expr) = pending.pop() {
-        match expr.node() {
-            _ if !seen.insert(expr) => {}
-            Node::Const(_) | Node::Load(..) => {}
-            Node::Guard(_, a, b) | Node::Binary(Binary::And | Binary::Or | Binary::Xor, a, b) => pending.extend([a, b]),
-            Node::Lookup { position, body, .. } if is_position(position) => pending.push(body),
-            _ => return false,
-        }
-    }
-    !dtype.is_float() && dtype.bytes() != 4
+    let values = post_order([formula], |expr| match expr.node() {
+        Node::Lookup { body, .. } => [body][..].into(),
+        node => node.operands(),
+    });
+    let only_moves_bits = |expr: Expr| match expr.node() {
+        Node::Const(_) | Node::Load(..) | Node::Guard(..) => true,
+        Node::Lookup { position, .. } => is_position(position),
+        node => matches!(node, Node::Binary(Binary::And | Binary::Or | Binary::Xor, ..)),
+    };
+    !dtype.is_float() && dtype.bytes() != 4 && values.into_iter().all(only_moves_bits)
 }
 
 /// Whether `expr` compares or narrows `i64` that lie side by side along `lane`, or are the same all along it.
 pub fn takes_words(expr: Expr, lane: Var) -> bool {
     let is_at_hand = |operand: &Expr| match operand.node() {
         _ if !operand.uses(lane) => true,
-        Node::Load(source, index) => offset(source, &index).stride(lane) == Some(1.into()),
+        Node::Load(source, index) => offset(source, &index).is_contiguous_along(lane),
         _ => false,
     };
     let needs_only_words = match expr.node() {
         Node::Binary(op, ..) => op.is_comparison(),
         node => matches!(node, Node::Cast(_)) && !expr.dtype().is_float() && is_lane_type(expr.dtype()),
     };
-    needs_only_words
-        && expr.node().operands().iter().all(|operand| operand.dtype() == DType::I64 && is_at_hand(operand))
+    needs_only_words && expr.operands().iter().all(|operand| operand.dtype() == DType::I64 && is_at_hand(operand))
 }
 
 /// Whether lanes along `inner` would be filled one by one, and then do no arithmetic that pays for it.
@@ -136,8 +130,7 @@ pub fn source_axis(formula: Expr, outer: &[Var], inner: Var, lanes: usize) -> Op
 }
 
 pub fn is_transposed(offset: Dim, across: Var, inner: Var) -> bool {
-    let is_contiguous = |var: Var| offset.stride(var).is_some_and(|stride| stride.is(1));
-    is_contiguous(across) && offset.uses(inner) && !is_contiguous(inner)
+    offset.is_contiguous_along(across) && offset.uses(inner) && !offset.is_contiguous_along(inner)
 }
 
 /// The position in memory that a load reads, in elements.

@@ -1,6 +1,6 @@
 //! What is known about an expression's value: numeric ranges, symbolic bounds and assumed facts.
 
-use super::{Atom, Dim, Term, Var, facts::KNOWN};
+use super::{Atom, Dim, Term, Var, facts::known};
 use crate::tuning::USUAL_LENGTH;
 
 /// An inclusive interval. The ends saturate far outside 64 bits, where they mean "unbounded".
@@ -20,18 +20,11 @@ impl Range {
         Self { low: low.into(), high: high.into() }
     }
 
-    fn spanning(corners: [i128; 4]) -> Self {
-        let corners = corners.map(|corner| corner.clamp(-UNBOUNDED, UNBOUNDED));
-        Self {
-            low: corners.into_iter().fold(UNBOUNDED, i128::min),
-            high: corners.into_iter().fold(-UNBOUNDED, i128::max),
-        }
-    }
-
     fn combine(self, other: Self, op: impl Fn(i128, i128) -> i128) -> Self {
-        let a = self;
-        let b = other;
-        Self::spanning([op(a.low, b.low), op(a.low, b.high), op(a.high, b.low), op(a.high, b.high)])
+        let corners = [(self.low, other.low), (self.low, other.high), (self.high, other.low), (self.high, other.high)];
+        let mut values = corners.map(|(a, b)| op(a, b).clamp(-UNBOUNDED, UNBOUNDED));
+        values.sort_unstable();
+        Self { low: values[0], high: values[3] }
     }
 
     pub fn lies_in(self, other: Self) -> bool {
@@ -51,7 +44,7 @@ impl Atom {
             Self::Max(a, b) => a.range().combine(b.range(), i128::max),
             Self::NonNegative(_) => Range::new(0, 1),
         };
-        match KNOWN.with_borrow(|known| known.assumed.ranges.get(&self).copied()) {
+        match known(|known| known.assumed.ranges.get(&self).copied()) {
             Some(assumed) => Range { low: derived.low.max(assumed.low), high: derived.high.min(assumed.high) },
             None => derived,
         }
@@ -105,7 +98,7 @@ impl Dim {
         if let Some(value) = self.constant() {
             return Range::new(value, value);
         }
-        if let Some(range) = KNOWN.with_borrow(|known| known.ranges.get(&self).copied()) {
+        if let Some(range) = known(|known| known.ranges.get(&self).copied()) {
             return range;
         }
         // Saturation would let two unbounded terms cancel, so an unbounded end stays unbounded.
@@ -115,7 +108,7 @@ impl Dim {
             low = if low.min(range.low) <= -UNBOUNDED { -UNBOUNDED } else { low + range.low };
             high = if high.max(range.high) >= UNBOUNDED { UNBOUNDED } else { high + range.high };
         }
-        KNOWN.with_borrow_mut(|known| known.ranges.insert(self, Range { low, high }));
+        known(|known| known.ranges.insert(self, Range { low, high }));
         Range { low, high }
     }
 
@@ -128,9 +121,8 @@ impl Dim {
             let Some(stride) = rest.stride(var).filter(|stride| stride.terms().len() > 1 && !stride.has_index()) else {
                 continue;
             };
-            if let Some(rises) =
-                [true, false].into_iter().find(|&up| (if up { stride } else { -stride }).is_non_negative())
-            {
+            let has_direction = |&rises: &bool| (if rises { stride } else { -stride }).is_non_negative();
+            if let Some(rises) = [true, false].into_iter().find(has_direction) {
                 sum = sum + stride * Atom::Var(var).bound(upper == rises)?;
                 rest = rest - stride * var;
             }
@@ -144,20 +136,20 @@ impl Dim {
         if range.low >= 0 || range.high < 0 {
             return range.low >= 0;
         }
-        if let Some(proved) = KNOWN.with_borrow(|known| known.proofs.get(&self).copied()) {
+        if let Some(proved) = known(|known| known.proofs.get(&self).copied()) {
             return proved;
         }
         // Marked first, so that a proof that comes back to this question ends.
-        KNOWN.with_borrow_mut(|known| known.proofs.insert(self, false));
+        known(|known| known.proofs.insert(self, false));
         let proved = self.bound(false).is_some_and(|least| least.prove(PROOF_DEPTH));
-        KNOWN.with_borrow_mut(|known| known.proofs.insert(self, proved));
+        known(|known| known.proofs.insert(self, proved));
         proved
     }
 
     /// Tries to show `self >= 0`, for an expression of symbols, by replacing an atom with its worst case.
     fn prove(self, depth: u32) -> bool {
         let range = self.range();
-        if range.low >= 0 || KNOWN.with_borrow(|known| known.assumed.non_negative.contains(&self)) {
+        if range.low >= 0 || known(|known| known.assumed.non_negative.contains(&self)) {
             return true;
         }
         if depth == 0 || range.high < 0 || self.is_huge() || self.terms().len() > MOST_PROVED_TERMS || self.is_refuted()
@@ -207,11 +199,11 @@ impl Dim {
                 operand.assume_non_negative();
             }
         }
-        KNOWN.with_borrow_mut(|known| known.forget_conclusions());
+        known(|known| known.forget_conclusions());
     }
 
     fn assume_non_negative(self) {
-        KNOWN.with_borrow_mut(|known| known.assumed.non_negative.insert(self));
+        known(|known| known.assumed.non_negative.insert(self));
         let offset = self.constant_term();
         let (atom, range) = match ((self - offset).as_atom(), (-self + offset).as_atom()) {
             (Some(atom), _) => (atom, Range { low: -i128::from(offset), high: UNBOUNDED }),
@@ -221,7 +213,7 @@ impl Dim {
         let before = atom.range();
         let narrowed = Range { low: before.low.max(range.low), high: before.high.min(range.high) };
         if narrowed.low <= narrowed.high {
-            KNOWN.with_borrow_mut(|known| known.assumed.ranges.insert(atom, narrowed));
+            known(|known| known.assumed.ranges.insert(atom, narrowed));
         }
         if let Atom::Div(number, divisor) = atom
             && divisor.constant().is_some()
@@ -229,10 +221,6 @@ impl Dim {
         {
             (number + divisor * offset).assume_non_negative();
         }
-    }
-
-    pub(super) fn forget_bounds(self) {
-        KNOWN.with_borrow_mut(|known| (known.ranges.remove(&self), known.proofs.remove(&self)));
     }
 
     /// Tells cost models that this symbol is usually about `value`.
@@ -250,9 +238,6 @@ impl Dim {
 
 pub(super) fn typical(var: Var) -> i64 {
     let range = Atom::Var(var).range();
-    if var.is_index() {
-        0
-    } else {
-        i128::from(var.typical().unwrap_or(USUAL_LENGTH)).min(range.high).max(range.low) as i64
-    }
+    let usual = i128::from(var.typical().unwrap_or(USUAL_LENGTH));
+    if var.is_index() { 0 } else { usual.min(range.high).max(range.low) as i64 }
 }

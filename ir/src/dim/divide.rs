@@ -28,8 +28,8 @@ impl Term {
     pub(super) fn common_factor(&self, other: &Term) -> Term {
         let mut factors = self.factors.clone();
         let mut unmatched = other.factors.clone();
-        factors
-            .retain(|atom| unmatched.iter().position(|other| other == atom).map(|at| unmatched.remove(at)).is_some());
+        let mut take = |atom: Atom| unmatched.iter().position(|&other| other == atom).map(|at| unmatched.remove(at));
+        factors.retain(|atom| take(*atom).is_some());
         Term { factors, coefficient: gcd(self.coefficient, other.coefficient) }
     }
 }
@@ -173,10 +173,11 @@ impl<T: Into<Dim>> ops::Div<T> for Dim {
                 Atom::Div(number, inner) if !(inner * divisor).is_huge() => {
                     return whole + (number + others * inner) / (inner * divisor);
                 }
-                Atom::Mod(number, period) if others.is(0) => {
-                    if let Some(count) = period.exact_quotient(divisor) {
-                        return whole + number / divisor % count;
-                    }
+                Atom::Mod(number, period)
+                    if others.is(0)
+                        && let Some(count) = period.exact_quotient(divisor) =>
+                {
+                    return whole + number / divisor % count;
                 }
                 _ => {}
             }

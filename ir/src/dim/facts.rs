@@ -1,9 +1,12 @@
 //! Conditions that proofs may rely on, for as long as a [`Facts`] lives.
 
-use super::{Atom, Dim, Range};
-use crate::handle::Generation;
+use super::{Atom, Dim, Operation, Range};
+use crate::{
+    handle::{Generation, TableIndex},
+    tables::TABLES,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{cell::RefCell, mem};
+use std::mem;
 
 /// What the conditions of one [`Facts`] say.
 #[derive(Clone, Default)]
@@ -20,15 +23,21 @@ pub(crate) struct Knowledge {
     /// What has been worked out from `assumed`.
     pub(super) ranges: FxHashMap<Dim, Range>,
     pub(super) proofs: FxHashMap<Dim, bool>,
+    /// Recent results, which hold whatever is assumed.
+    pub(super) results: FxHashMap<Operation, Dim>,
 }
 
-thread_local! {
-    pub(super) static KNOWN: RefCell<Knowledge> = RefCell::default();
+pub(super) fn known<T>(access: impl FnOnce(&mut Knowledge) -> T) -> T {
+    TABLES.with_borrow_mut(|tables| access(&mut tables.known))
 }
 
 impl Knowledge {
-    pub fn swap_with_current(&mut self) {
-        KNOWN.with_borrow_mut(|current| mem::swap(current, self));
+    pub fn forget_dims(&mut self, handles: Vec<TableIndex>) {
+        self.results.clear();
+        for dim in handles.into_iter().map(Dim) {
+            self.ranges.remove(&dim);
+            self.proofs.remove(&dim);
+        }
     }
 
     pub(super) fn forget_conclusions(&mut self) {
@@ -52,12 +61,12 @@ impl Facts {
 
     /// Starts with those that are in force.
     pub(crate) fn inherited() -> Self {
-        Self::starting_with(KNOWN.with_borrow(|known| known.assumed.clone()))
+        Self::starting_with(known(|known| known.assumed.clone()))
     }
 
     fn starting_with(assumed: Assumed) -> Self {
         let scope = Generation::fresh();
-        KNOWN.with_borrow_mut(|known| {
+        known(|known| {
             let before = mem::replace(&mut known.assumed, assumed);
             known.hidden.push((scope, before));
             known.forget_conclusions();
@@ -67,17 +76,15 @@ impl Facts {
 
     /// Takes a condition on symbols as a fact. The caller makes sure that it holds wherever it is used.
     pub(crate) fn assume(&self, holds: Dim) {
-        debug_assert!(
-            KNOWN.with_borrow(|known| known.hidden.last().is_some_and(|&(newest, _)| newest == self.scope)),
-            "facts are added only to the newest set"
-        );
+        let newest = known(|known| known.hidden.last().map(|&(scope, _)| scope));
+        debug_assert!(newest == Some(self.scope), "facts are added only to the newest set");
         holds.assume();
     }
 }
 
 impl Drop for Facts {
     fn drop(&mut self) {
-        KNOWN.with_borrow_mut(|known| {
+        known(|known| {
             let Some(position) = known.hidden.iter().position(|&(scope, _)| scope == self.scope) else { return };
             let (_, before) = known.hidden.remove(position);
             match known.hidden.get_mut(position) {

@@ -13,12 +13,14 @@ mod var;
 pub use bounds::Range;
 pub use facts::Facts;
 pub use message::{Message, Phrase};
+pub(crate) use var::VarTable;
 pub use var::{SYMBOL_LIMIT, Var, Vars};
 
-use crate::{budget, handle::TableIndex, intern::Interner};
+use crate::{budget, handle::TableIndex, intern::Interner, tables::TABLES, walk::post_order};
+use itertools::iproduct;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use std::{cell::RefCell, collections::BTreeMap, mem, ops, rc::Rc};
+use std::{collections::BTreeMap, ops, rc::Rc};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Dim(TableIndex);
@@ -46,22 +48,40 @@ pub struct Term {
 type Terms = Vec<Term>;
 
 /// Each polynomial with its value, if that is constant, and its variables.
-type Polynomials = Interner<Terms, (Option<i64>, Vars)>;
+pub(crate) type Polynomials = Interner<Terms, (Option<i64>, Vars)>;
 
-thread_local! {
-    static DIMS: RefCell<Polynomials> = RefCell::default();
+/// The steps that most of the simplifier's work is made of. Their results are remembered.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Operation {
+    Constant(i64),
+    Atom(Atom),
+    Sum(Dim, Dim),
+    Product(Dim, Dim),
 }
 
-#[derive(Default)]
-pub(crate) struct DimTables {
-    dims: Polynomials,
-    vars: var::VarTable,
-}
+/// Few enough that they stay in the second-level cache.
+const MOST_REMEMBERED: usize = 1 << 13;
 
-impl DimTables {
-    pub fn swap_with_current(&mut self) {
-        DIMS.with_borrow_mut(|current| mem::swap(current, &mut self.dims));
-        self.vars.swap_with_current();
+impl Operation {
+    fn result(self) -> Dim {
+        budget::spend(1);
+        if let Some(result) = facts::known(|known| known.results.get(&self).copied()) {
+            return result;
+        }
+        let result = match self {
+            Self::Constant(coefficient) => Term { factors: smallvec![], coefficient }.into(),
+            Self::Atom(atom) => Term { factors: smallvec![atom], coefficient: 1 }.into(),
+            Self::Sum(a, b) => Dim::from_terms(a.terms().iter().chain(b.terms().iter()).cloned()),
+            Self::Product(a, b) => Dim::from_terms(iproduct!(&*a.terms(), &*b.terms()).map(|(a, b)| a.times(b))),
+        };
+        facts::known(|known| {
+            if known.results.len() == MOST_REMEMBERED {
+                known.results.clear();
+            }
+            // Without steps left, the result means nothing.
+            known.results.extend((!budget::is_exhausted()).then_some((self, result)));
+        });
+        result
     }
 }
 
@@ -159,7 +179,7 @@ impl Dim {
     }
 
     fn interned(terms: Terms) -> Self {
-        if let Some(handle) = DIMS.with_borrow(|dims| dims.find(&terms)) {
+        if let Some(handle) = TABLES.with_borrow(|tables| tables.dims.find(&terms)) {
             return Self(handle);
         }
         let constant = match &terms[..] {
@@ -174,25 +194,16 @@ impl Dim {
                 _ => vars.extend(atom.operands().iter().flat_map(|operand| operand.vars().iter())),
             }
         }
-        Self(DIMS.with_borrow_mut(|dims| dims.insert(terms, (constant, vars.into_iter().collect()))))
-    }
-
-    pub(crate) fn mark() -> usize {
-        DIMS.with_borrow(Interner::len)
-    }
-
-    pub(crate) fn forget_since(mark: usize) {
-        let forgotten = DIMS.with_borrow_mut(|dims| dims.split_off(mark));
-        forgotten.into_iter().for_each(|handle| Self(handle).forget_bounds());
+        Self(TABLES.with_borrow_mut(|tables| tables.dims.insert(terms, (constant, vars.into_iter().collect()))))
     }
 
     pub fn terms(self) -> Rc<Terms> {
         let shown = if budget::is_exhausted() && self.constant().is_none() { Self::unknown() } else { self };
-        DIMS.with_borrow(|dims| dims.node(shown.0))
+        TABLES.with_borrow(|tables| tables.dims.node(shown.0).clone())
     }
 
     pub fn constant(self) -> Option<i64> {
-        DIMS.with_borrow(|dims| dims.summary(self.0).0)
+        TABLES.with_borrow(|tables| tables.dims.summary(self.0).0)
     }
 
     pub fn is(self, value: i64) -> bool {
@@ -200,22 +211,17 @@ impl Dim {
     }
 
     pub fn vars(self) -> Vars {
-        DIMS.with_borrow(|dims| dims.summary(self.0).1.clone())
+        TABLES.with_borrow(|tables| tables.dims.summary(self.0).1.clone())
     }
 
     pub fn uses(self, var: Var) -> bool {
-        DIMS.with_borrow(|dims| dims.summary(self.0).1.contains(var))
+        TABLES.with_borrow(|tables| tables.dims.summary(self.0).1.contains(var))
     }
 
     /// The symbols in it that stand for others, and those in their definitions. Each follows the ones that it uses.
     pub fn definitions(self) -> BTreeMap<Var, Dim> {
-        let mut found = BTreeMap::new();
-        let mut pending = vec![self];
-        while let Some(dim) = pending.pop() {
-            let defined = dim.vars().iter().filter_map(|var| Some((var, var.definition()?)));
-            pending.extend(defined.filter(|&(var, count)| found.insert(var, count).is_none()).map(|(_, count)| count));
-        }
-        found
+        let parts = |var: Var| var.definition().into_iter().flat_map(|count| count.vars().iter());
+        post_order(self.vars().iter(), parts).into_iter().filter_map(|var| Some((var, var.definition()?))).collect()
     }
 
     pub fn has_index(self) -> bool {
@@ -224,9 +230,8 @@ impl Dim {
 
     /// Whether it takes the minimum or maximum of something that depends on an index.
     pub fn clamps_an_index(self) -> bool {
-        self.atoms()
-            .into_iter()
-            .any(|atom| matches!(atom, Atom::Min(..) | Atom::Max(..)) && Dim::from(atom).has_index())
+        let clamps = |atom: Atom| matches!(atom, Atom::Min(..) | Atom::Max(..)) && Dim::from(atom).has_index();
+        self.atoms().into_iter().any(clamps)
     }
 
     pub fn as_atom(self) -> Option<Atom> {
@@ -261,6 +266,11 @@ impl Dim {
             stride.push(rest);
         }
         Some(Self::from_terms(stride))
+    }
+
+    /// Whether it grows by exactly one with `var`.
+    pub fn is_contiguous_along(self, var: Var) -> bool {
+        self.stride(var).is_some_and(|stride| stride.is(1))
     }
 
     /// Every atom, outer ones before those in their operands.
@@ -527,8 +537,8 @@ impl From<Term> for Dim {
 }
 
 impl From<i64> for Dim {
-    fn from(coefficient: i64) -> Self {
-        Term { factors: smallvec![], coefficient }.into()
+    fn from(value: i64) -> Self {
+        Operation::Constant(value).result()
     }
 }
 
@@ -546,7 +556,7 @@ impl From<usize> for Dim {
 
 impl From<Atom> for Dim {
     fn from(atom: Atom) -> Self {
-        Term { factors: smallvec![atom], coefficient: 1 }.into()
+        Operation::Atom(atom).result()
     }
 }
 
@@ -559,7 +569,7 @@ impl From<Var> for Dim {
 impl<T: Into<Dim>> ops::Add<T> for Dim {
     type Output = Dim;
     fn add(self, other: T) -> Dim {
-        Dim::from_terms(self.terms().iter().chain(other.into().terms().iter()).cloned())
+        Operation::Sum(self, other.into()).result()
     }
 }
 
@@ -573,9 +583,13 @@ impl<T: Into<Dim>> ops::Sub<T> for Dim {
 impl<T: Into<Dim>> ops::Mul<T> for Dim {
     type Output = Dim;
     fn mul(self, other: T) -> Dim {
-        let left = self.terms();
-        let right = other.into().terms();
-        Dim::from_terms(left.iter().flat_map(|a| right.iter().map(move |b| a.times(b))))
+        Operation::Product(self, other.into()).result()
+    }
+}
+
+impl std::iter::Sum for Dim {
+    fn sum<I: Iterator<Item = Dim>>(dims: I) -> Dim {
+        dims.fold(0.into(), |sum, dim| sum + dim)
     }
 }
 

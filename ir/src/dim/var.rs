@@ -1,35 +1,47 @@
 //! The unknowns of integer expressions.
 
 use super::{Dim, Range};
-use crate::handle::{HandleTable, TableIndex};
+use crate::{
+    handle::{HandleTable, TableIndex},
+    tables::TABLES,
+};
 use rustc_hash::FxHashMap;
-use std::{cell::RefCell, fmt, mem, rc::Rc};
+use std::{fmt, rc::Rc};
 
 /// A *symbol* (a size or other integer known at run time) or an *index* (it ranges over `0..extent`).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Var(TableIndex);
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 enum Kind {
-    Symbol { name: Rc<str>, range: Range, typical: Option<i64>, is_typical_given: bool, definition: Option<Dim> },
-    Index { name: Rc<str>, extent: Dim },
+    /// With what it stands for, if anything.
+    Symbol(Range, Option<Dim>),
+    /// With its extent.
+    Index(Dim),
+}
+
+struct Entry {
+    name: Rc<str>,
+    kind: Kind,
+    typical: Option<i64>,
+    is_typical_given: bool,
 }
 
 #[derive(Default)]
-pub(super) struct VarTable {
-    kinds: HandleTable<Kind>,
+pub(crate) struct VarTable {
+    entries: HandleTable<Entry>,
     /// By letter, position and extent.
     standard: FxHashMap<(char, usize, Dim), Var>,
-    unknown: Option<Var>,
-}
-
-thread_local! {
-    static VARS: RefCell<VarTable> = RefCell::default();
 }
 
 impl VarTable {
-    pub fn swap_with_current(&mut self) {
-        VARS.with_borrow_mut(|current| mem::swap(current, self));
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.standard.retain(|_, var| (var.0.index() as usize) < length);
+        drop(self.entries.split_off(length));
     }
 }
 
@@ -37,14 +49,14 @@ impl VarTable {
 pub const SYMBOL_LIMIT: i64 = 1 << 40;
 
 impl Var {
-    fn new(kind: Kind) -> Self {
-        Self(VARS.with_borrow_mut(|vars| vars.kinds.push(kind)))
+    fn new(name: &str, kind: Kind, typical: Option<i64>) -> Self {
+        let entry = Entry { name: name.into(), kind, typical, is_typical_given: false };
+        Self(TABLES.with_borrow_mut(|tables| tables.vars.entries.push(entry)))
     }
 
     fn symbol(name: &str, least: i64, typical: Option<i64>, definition: Option<Dim>) -> Self {
         let most = definition.map_or(i128::MAX, |count| count.range().high).clamp(1, SYMBOL_LIMIT.into());
-        let range = Range { low: least.into(), high: most };
-        Self::new(Kind::Symbol { name: name.into(), range, typical, is_typical_given: false, definition })
+        Self::new(name, Kind::Symbol(Range { low: least.into(), high: most }, definition), typical)
     }
 
     /// A fresh symbol that is at least 0.
@@ -67,18 +79,17 @@ impl Var {
 
     /// What it stands for, if it is such a symbol.
     pub fn definition(self) -> Option<Dim> {
-        if let Kind::Symbol { definition, .. } = self.kind() { definition } else { None }
+        if let Kind::Symbol(_, definition) = self.kind() { definition } else { None }
     }
 
     /// The symbol that stands for every result once the [budget](crate::budget) has run out.
     pub(super) fn unknown() -> Self {
-        let unknown = VARS.with_borrow(|vars| vars.unknown).unwrap_or_else(|| Self::integer("?"));
-        VARS.with_borrow_mut(|vars| *vars.unknown.insert(unknown))
+        Self::once(('?', 0, 0.into()), || Self::integer("?"))
     }
 
     /// A fresh index.
     pub fn index(name: &str, extent: impl Into<Dim>) -> Self {
-        Self::new(Kind::Index { name: name.into(), extent: extent.into() })
+        Self::new(name, Kind::Index(extent.into()), None)
     }
 
     /// The index that every tensor uses for this axis and extent, so that equal formulas are equal.
@@ -96,81 +107,68 @@ impl Var {
     }
 
     fn once(key: (char, usize, Dim), fresh: impl FnOnce() -> Self) -> Self {
-        VARS.with_borrow(|vars| vars.standard.get(&key).copied()).unwrap_or_else(|| {
+        TABLES.with_borrow(|tables| tables.vars.standard.get(&key).copied()).unwrap_or_else(|| {
             let fresh = fresh();
-            VARS.with_borrow_mut(|vars| vars.standard.insert(key, fresh));
+            TABLES.with_borrow_mut(|tables| tables.vars.standard.insert(key, fresh));
             fresh
         })
     }
 
-    pub(crate) fn mark() -> usize {
-        VARS.with_borrow(|vars| vars.kinds.len())
-    }
-
-    pub(crate) fn forget_since(mark: usize) {
-        let is_kept = |var: &Var| (var.0.index() as usize) < mark;
-        VARS.with_borrow_mut(|vars| {
-            vars.standard.retain(|_, var| is_kept(var));
-            vars.unknown = vars.unknown.filter(is_kept);
-            vars.kinds.split_off(mark);
-        });
+    fn entry<T>(self, access: impl FnOnce(&mut Entry) -> T) -> T {
+        TABLES.with_borrow_mut(|tables| access(tables.vars.entries.get_mut(self.0)))
     }
 
     fn kind(self) -> Kind {
-        VARS.with_borrow(|vars| vars.kinds.get(self.0).clone())
+        self.entry(|entry| entry.kind)
     }
 
     pub fn is_index(self) -> bool {
-        VARS.with_borrow(|vars| matches!(vars.kinds.get(self.0), Kind::Index { .. }))
+        matches!(self.kind(), Kind::Index(_))
     }
 
     pub(super) fn set_typical(self, value: i64) {
-        VARS.with_borrow_mut(|vars| {
-            if let Kind::Symbol { typical, .. } = vars.kinds.get_mut(self.0) {
-                *typical = Some(value);
-            }
-        });
+        self.entry(|entry| entry.typical = Some(value));
     }
 
     /// Like [`Dim::expect_about`], for a size that the user has given. No default replaces it.
     pub fn give_typical(self, value: i64) {
         self.set_typical(value);
-        VARS.with_borrow_mut(|vars| {
-            if let Kind::Symbol { is_typical_given, .. } = vars.kinds.get_mut(self.0) {
-                *is_typical_given = true;
-            }
-        });
+        self.entry(|entry| entry.is_typical_given = true);
     }
 
     pub fn has_given_typical(self) -> bool {
-        matches!(self.kind(), Kind::Symbol { is_typical_given: true, .. })
+        self.entry(|entry| entry.is_typical_given)
     }
 
     pub(super) fn typical(self) -> Option<i64> {
-        if let Kind::Symbol { typical, .. } = self.kind() { typical } else { None }
+        self.entry(|entry| entry.typical)
     }
 
     /// How many values an index takes.
     pub fn extent(self) -> Dim {
         match self.kind() {
-            Kind::Index { extent, .. } => extent,
-            Kind::Symbol { .. } if self == Self::unknown() => self.into(),
-            Kind::Symbol { name, .. } => panic!("the symbol {name} is not an index"),
+            Kind::Index(extent) => extent,
+            Kind::Symbol(..) if self == Self::unknown() => self.into(),
+            Kind::Symbol(..) => panic!("the symbol {self} is not an index"),
         }
+    }
+
+    /// How many values these indices take together.
+    pub fn joint_extent(indices: &[Self]) -> Dim {
+        indices.iter().fold(1.into(), |product: Dim, index| product * index.extent())
     }
 
     pub(super) fn range(self) -> Range {
         match self.kind() {
-            Kind::Symbol { range, .. } => range,
-            Kind::Index { extent, .. } => Range { low: 0, high: (extent.range().high - 1).max(0) },
+            Kind::Symbol(range, _) => range,
+            Kind::Index(extent) => Range { low: 0, high: (extent.range().high - 1).max(0) },
         }
     }
 }
 
 impl fmt::Display for Var {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Kind::Symbol { name, .. } | Kind::Index { name, .. }) = self.kind();
-        f.write_str(&name)
+        f.write_str(&self.entry(|entry| entry.name.clone()))
     }
 }
 

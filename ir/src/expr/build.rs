@@ -177,7 +177,6 @@ impl Expr {
         let is_bool = self.dtype() == DType::Bool;
         // Truncation is flooring with the sign taken out.
         let sign = || a.at_least(0).select(1, -1);
-
         Some(match op {
             Binary::Add if !is_bool => a + b,
             Binary::Sub if !is_bool => a - b,
@@ -325,8 +324,7 @@ impl Expr {
 
     /// Combines `body` over every index of `extents`, by `Add`, `Mul`, `Min` or `Max`.
     pub fn reduce(op: Binary, extents: &[Dim], body: impl FnOnce(&[Dim]) -> Expr) -> Expr {
-        let vars: Vec<Var> =
-            extents.iter().enumerate().map(|(axis, &extent)| Var::index(&format!("r{axis}"), extent)).collect();
+        let vars = Vec::from_iter((0..).zip(extents).map(|(axis, &extent)| Var::index(&format!("r{axis}"), extent)));
         let index: Vec<Dim> = vars.iter().map(|&var| var.into()).collect();
         body(&index).reduced(op, vars)
     }

@@ -2,8 +2,10 @@
 
 use super::{Expr, Node};
 use crate::DType;
+use strum::{Display, EnumString};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Display, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Composite {
     /// `(word, shift, bits)`, all `i32`: the unsigned integer of so many bits from that place in the word.
     Field,
@@ -16,8 +18,6 @@ pub enum Composite {
 }
 
 impl Composite {
-    pub const ALL: [Self; 4] = [Self::Field, Self::Quantize, Self::Saturate, Self::Dot];
-
     pub fn of(self, operands: &[Expr]) -> Expr {
         if operands.iter().all(|operand| operand.as_constant().is_some()) {
             return self.expansion(operands);

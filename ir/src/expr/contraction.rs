@@ -123,8 +123,7 @@ impl Expr {
 
     /// How many blocks its contraction is summed in.
     pub fn block_count(self) -> Dim {
-        let blocks = self.scaled_blocks().map_or(Vec::new(), |(blocks, _)| blocks);
-        blocks.iter().fold(1.into(), |count: Dim, block| count * block.extent())
+        self.scaled_blocks().map_or(1.into(), |(blocks, _)| Var::joint_extent(&blocks))
     }
 
     /// The operation, indices and term, if this node is a reduction or a contraction.

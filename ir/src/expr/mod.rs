@@ -17,8 +17,10 @@ pub(crate) use rewrite::{certain_nodes, certain_reductions};
 
 use crate::{
     Binary, DType, Dim, Tensor, Unary, Var, budget, dim::Vars, handle::TableIndex, intern::Interner, scalar::Bits,
+    tables::TABLES,
 };
-use std::{cell::RefCell, mem, rc::Rc};
+use smallvec::{SmallVec, smallvec};
+use std::rc::Rc;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Expr(TableIndex);
@@ -57,32 +59,18 @@ pub enum Node {
     },
 }
 
-struct Summary {
+pub(crate) struct Summary {
     vars: Vars,
     weight: u32,
 }
 
-#[derive(Default)]
-pub(crate) struct ExprTable(Interner<(Node, DType), Summary>);
-
-thread_local! {
-    static EXPRS: RefCell<Interner<(Node, DType), Summary>> = RefCell::default();
-}
-
-impl ExprTable {
-    pub fn swap_with_current(&mut self) {
-        EXPRS.with_borrow_mut(|current| mem::swap(current, &mut self.0));
-    }
-}
+pub(crate) type Formulas = Interner<(Node, DType), Summary>;
 
 impl Node {
-    pub fn operands(&self) -> smallvec::SmallVec<[Expr; 3]> {
-        use smallvec::smallvec;
+    pub fn operands(&self) -> SmallVec<[Expr; 3]> {
         match *self {
             Self::Const(_) | Self::Index(_) | Self::Load(..) => smallvec![],
-            Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::Reduce(_, _, a) => {
-                smallvec![a]
-            }
+            Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) | Self::Reduce(_, _, a) => smallvec![a],
             Self::Binary(_, a, b) | Self::Guard(_, a, b) | Self::Lookup { position: a, body: b, .. } => smallvec![a, b],
             Self::Contraction(Contraction { factors: [a, b], .. }) => smallvec![a, b],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => smallvec![a, b, c],
@@ -116,7 +104,7 @@ impl Node {
 impl Expr {
     fn new(node: Node, dtype: DType) -> Self {
         let key = (node, dtype);
-        if let Some(handle) = EXPRS.with_borrow(|exprs| exprs.find(&key)) {
+        if let Some(handle) = TABLES.with_borrow(|tables| tables.exprs.find(&key)) {
             return Self(handle);
         }
         let node = &key.0;
@@ -124,47 +112,45 @@ impl Expr {
         let used = operands.iter().map(|operand| operand.vars()).chain(node.dims().into_iter().map(Dim::vars));
         let vars = used.flat_map(|vars| vars.iter()).filter(|var| !node.bound_vars().contains(var)).collect();
         let weight = operands.iter().fold(1, |sum: u32, operand| sum.saturating_add(operand.weight()));
-        Self(EXPRS.with_borrow_mut(|exprs| exprs.insert(key, Summary { vars, weight })))
-    }
-
-    pub(crate) fn mark() -> usize {
-        EXPRS.with_borrow(Interner::len)
-    }
-
-    pub(crate) fn forget_since(mark: usize) {
-        EXPRS.with_borrow_mut(|exprs| exprs.split_off(mark));
+        Self(TABLES.with_borrow_mut(|tables| tables.exprs.insert(key, Summary { vars, weight })))
     }
 
     pub fn node(self) -> Node {
-        match EXPRS.with_borrow(|exprs| exprs.node(self.0)).0.clone() {
+        match TABLES.with_borrow(|tables| tables.exprs.node(self.0).0.clone()) {
             node if !budget::is_exhausted() || matches!(node, Node::Const(_)) => node,
             _ => Node::Index(Dim::unknown()),
         }
     }
 
+    /// Those of its node, which this need not copy.
+    pub fn operands(self) -> SmallVec<[Expr; 3]> {
+        if budget::is_exhausted() {
+            smallvec![]
+        } else {
+            TABLES.with_borrow(|tables| tables.exprs.node(self.0).0.operands())
+        }
+    }
+
     pub fn dtype(self) -> DType {
-        EXPRS.with_borrow(|exprs| exprs.node(self.0)).1
+        TABLES.with_borrow(|tables| tables.exprs.node(self.0).1)
     }
 
     /// The indices and symbols that the value depends on.
     pub fn vars(self) -> Vars {
-        EXPRS.with_borrow(|exprs| exprs.summary(self.0).vars.clone())
+        TABLES.with_borrow(|tables| tables.exprs.summary(self.0).vars.clone())
     }
 
     pub fn uses(self, var: Var) -> bool {
-        EXPRS.with_borrow(|exprs| exprs.summary(self.0).vars.contains(var))
+        TABLES.with_borrow(|tables| tables.exprs.summary(self.0).vars.contains(var))
     }
 
     /// The number of nodes when written out as a tree.
     pub fn weight(self) -> u32 {
-        EXPRS.with_borrow(|exprs| exprs.summary(self.0).weight)
+        TABLES.with_borrow(|tables| tables.exprs.summary(self.0).weight)
     }
 
     pub fn as_constant(self) -> Option<Bits> {
-        match self.node() {
-            Node::Const(bits) => Some(bits),
-            _ => None,
-        }
+        if let Node::Const(bits) = self.node() { Some(bits) } else { None }
     }
 
     /// The value as an integer expression, if it is an integer or a condition that needs no data.

@@ -2,12 +2,13 @@
 
 use super::{Contraction, Expr, Node};
 use crate::{Binary, DType, Tensor, Var, scalar};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::fmt::{self, Display};
 
 /// The items, separated by commas.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items.into_iter().join(", ")
 }
 
 fn infix(op: Binary) -> Option<&'static str> {
@@ -33,8 +34,7 @@ impl Expr {
     /// The formula as text, with tensors called what `name` says.
     pub fn show(self, name: &mut impl FnMut(Tensor) -> String) -> String {
         let nodes = self.nodes();
-        let mut uses: FxHashMap<Expr, usize> = FxHashMap::default();
-        nodes.iter().flat_map(|expr| expr.node().operands()).for_each(|operand| *uses.entry(operand).or_default() += 1);
+        let uses = nodes.iter().flat_map(|expr| expr.operands()).counts();
         let mut texts = FxHashMap::<Expr, String>::default();
         let mut shared = Vec::new();
         for expr in nodes {
@@ -50,29 +50,26 @@ impl Expr {
 
     fn show_node<'a>(self, name: &mut impl FnMut(Tensor) -> String, text: impl Fn(Expr) -> &'a String) -> String {
         let dtype = self.dtype();
-        let lower = |op: &dyn fmt::Debug| format!("{op:?}").to_lowercase();
         let ranges = |vars: &[Var]| list(vars.iter().map(|var| format!("{var}<{}", var.extent())));
         match self.node() {
             Node::Const(bits) if dtype == DType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
             Node::Const(bits) => format!("{}", scalar::to_f64(dtype, bits)),
             Node::Index(dim) => format!("{dtype}({dim})"),
             Node::Load(tensor, index) => format!("{}[{}]", name(tensor), list(index)),
-            Node::Unary(op, a) => format!("{}({})", lower(&op), text(a)),
+            Node::Unary(op, a) => format!("{op}({})", text(a)),
             Node::Binary(op, a, b) => match infix(op) {
                 Some(sign) => format!("({} {sign} {})", text(a), text(b)),
-                None => format!("{}({}, {})", lower(&op), text(a), text(b)),
+                None => format!("{op}({}, {})", text(a), text(b)),
             },
             Node::MulAdd(a, b, c) => format!("fma({}, {}, {})", text(a), text(b), text(c)),
             Node::Cast(a) => format!("{dtype}({})", text(a)),
             Node::Bitcast(a) => format!("bits_as_{dtype}({})", text(a)),
-            Node::Composite(kind, operands) => format!("{}({})", lower(&kind), list(operands.into_iter().map(text))),
+            Node::Composite(kind, operands) => format!("{kind}({})", list(operands.into_iter().map(text))),
             Node::Select(holds, a, b) => format!("select({}, {}, {})", text(holds), text(a), text(b)),
             node @ Node::Rarely(..) => format!("rarely({})", list(node.operands().into_iter().map(text))),
             Node::Guard(holds, a, b) => format!("(if {holds} then {} else {})", text(a), text(b)),
-            Node::Reduce(op, vars, body) => {
-                let op = if op == Binary::Add { "sum".into() } else { lower(&op) };
-                format!("{op}({}: {})", ranges(&vars), text(body))
-            }
+            Node::Reduce(Binary::Add, vars, body) => format!("sum({}: {})", ranges(&vars), text(body)),
+            Node::Reduce(op, vars, body) => format!("{op}({}: {})", ranges(&vars), text(body)),
             Node::Contraction(Contraction { depth, factors: [a, b], .. }) => {
                 format!("contract({}: {} * {})", ranges(&depth), text(a), text(b))
             }

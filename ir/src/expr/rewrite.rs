@@ -1,8 +1,8 @@
 //! Walking and rebuilding formulas. Shared nodes are visited once.
 
 use super::{Composite, Expr, Node};
-use crate::{Dim, Tensor, Var};
-use rustc_hash::{FxHashMap, FxHashSet};
+use crate::{Dim, Tensor, Var, walk::post_order};
+use rustc_hash::FxHashMap;
 
 impl Expr {
     /// The same formula for all that differ only in the names of their reductions' indices.
@@ -12,15 +12,7 @@ impl Expr {
 
     /// Every distinct node, operands first.
     pub fn nodes(self) -> Vec<Expr> {
-        fn visit(expr: Expr, seen: &mut FxHashSet<Expr>, order: &mut Vec<Expr>) {
-            if seen.insert(expr) {
-                expr.node().operands().into_iter().for_each(|operand| visit(operand, seen, order));
-                order.push(expr);
-            }
-        }
-        let mut order = Vec::new();
-        visit(self, &mut FxHashSet::default(), &mut order);
-        order
+        post_order([self], Expr::operands)
     }
 
     /// Every distinct load.
@@ -29,9 +21,14 @@ impl Expr {
         self.nodes().into_iter().filter_map(load).collect()
     }
 
+    /// The tensor of each of its loads.
+    pub fn sources(self) -> impl Iterator<Item = Tensor> {
+        self.loads().into_iter().map(|(source, _)| source)
+    }
+
     /// Whether all that it loads is known at compile time.
     pub(crate) fn is_constant(self) -> bool {
-        self.loads().iter().all(|(source, _)| source.is_constant())
+        self.sources().all(Tensor::is_constant)
     }
 
     /// The operand, if this is a cast.
@@ -132,18 +129,10 @@ impl Expr {
 
 /// The nodes that are evaluated once whenever `formula` is, operands first.
 pub fn certain_nodes(formula: Expr) -> Vec<Expr> {
-    fn visit(expr: Expr, seen: &mut FxHashSet<Expr>, order: &mut Vec<Expr>) {
-        if seen.insert(expr) {
-            match expr.node() {
-                Node::Reduce(..) | Node::Contraction(_) | Node::Guard(..) | Node::Lookup { .. } => {}
-                node => node.operands().into_iter().for_each(|operand| visit(operand, seen, order)),
-            }
-            order.push(expr);
-        }
-    }
-    let mut order = Vec::new();
-    visit(formula, &mut FxHashSet::default(), &mut order);
-    order
+    post_order([formula], |expr| match expr.node() {
+        Node::Reduce(..) | Node::Contraction(_) | Node::Guard(..) | Node::Lookup { .. } => Default::default(),
+        node => node.operands(),
+    })
 }
 
 /// Gives the reductions of `formula` indices that depend only on their order and extents. `count` have been given.

@@ -20,8 +20,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 const MOST_LISTED: i64 = 1 << 16;
 /// The longest slice at a run-time position that can serve as such a list.
 const MOST_SLICED: i64 = 32;
-/// From this many on, they are computed in blocks if they can be, which is far faster than simplifying each.
-const FEWEST_IN_BLOCKS: i64 = 64;
+/// From this many on, they are computed in batches if they can be, which is far faster than simplifying each.
+const FEWEST_IN_BATCHES: i64 = 64;
 
 /// Equal constants up to this size become one tensor. Weights are larger, and are not read to compare them.
 const MOST_COMPARED_BYTES: usize = 4096;
@@ -97,8 +97,12 @@ impl GraphBuilder {
         Tensor::new(dtype, shape, definition, self.origin.clone())
     }
 
+    pub(super) fn region(&mut self) -> &mut Region {
+        self.regions.last_mut().expect("the outermost region is never closed")
+    }
+
     pub(super) fn push(&mut self, step: Step) {
-        self.regions.last_mut().expect("the outermost region is never closed").steps.push(step);
+        self.region().steps.push(step);
     }
 
     fn recall(&self, key: &Key) -> Option<Known> {
@@ -107,7 +111,7 @@ impl GraphBuilder {
 
     fn record(&mut self, key: Key, known: Known, step: Step) {
         self.push(step);
-        self.regions.last_mut().expect("a step was just pushed").known.insert(key, known);
+        self.region().known.insert(key, known);
     }
 
     /// What `build` gives, unless an earlier step already has.
@@ -116,7 +120,7 @@ impl GraphBuilder {
             return tensor;
         }
         let tensor = build(self);
-        self.regions.last_mut().expect("a region is open").known.insert(key, Known::Tensor(tensor));
+        self.region().known.insert(key, Known::Tensor(tensor));
         tensor
     }
 
@@ -133,11 +137,7 @@ impl GraphBuilder {
     /// in their index, become a formula, so a Gather by a folded Range is still a view.
     pub fn constant(&mut self, dtype: DType, shape: &[i64], data: Bytes) -> Tensor {
         let dims: Vec<Dim> = shape.iter().map(|&extent| extent.into()).collect();
-        assert_eq!(
-            Some((data.len() / dtype.bytes()) as i64),
-            Dim::product(&dims).constant(),
-            "the data fills the shape"
-        );
+        assert!(Dim::product(&dims).is((data.len() / dtype.bytes()) as i64), "the data fills the shape");
         if let Some(body) = formula(dtype, shape, &data, &Tensor::coordinates(&dims)) {
             return self.map(&dims, |_| body);
         }
@@ -160,13 +160,11 @@ impl GraphBuilder {
         if shape.iter().any(|extent| extent.is(0)) {
             body = Expr::int(body.dtype(), 0);
         }
-        let key = Key::Map(shape.to_vec(), body.with_standard_indices());
-        if let Some(Known::Tensor(tensor)) = self.recall(&key) {
-            return tensor;
-        }
-        let tensor = self.tensor(body.dtype(), shape, Definition::Map(body));
-        self.record(key, Known::Tensor(tensor), Step::Map(tensor));
-        tensor
+        self.once(Key::Map(shape.to_vec(), body.with_standard_indices()), |this| {
+            let tensor = this.tensor(body.dtype(), shape, Definition::Map(body));
+            this.push(Step::Map(tensor));
+            tensor
+        })
     }
 
     pub fn scalar(&mut self, value: Expr) -> Tensor {
@@ -236,7 +234,7 @@ impl GraphBuilder {
 
     /// Notes that a condition is false in the rest of the current region. The caller has made sure of that.
     pub fn exclude(&mut self, condition: Dim) {
-        self.regions.last_mut().expect("a region is open").excluded.push(condition);
+        self.region().excluded.push(condition);
     }
 
     /// Whether `condition` may hold here, as far as [`GraphBuilder::exclude`] has been told.
@@ -251,7 +249,7 @@ impl GraphBuilder {
         let b = self.alias_of(b);
         if a != b {
             self.require(Dim::from(a).equals(b), rule)?;
-            self.regions.last_mut().expect("a region is open").aliases.insert(a.max(b), a.min(b));
+            self.region().aliases.insert(a.max(b), a.min(b));
         }
         Ok(())
     }
@@ -339,15 +337,14 @@ impl GraphBuilder {
     pub fn elements(&mut self, tensor: Tensor) -> Result<Vec<Expr>> {
         let count = tensor.count().constant().filter(|&count| count <= MOST_LISTED);
         let count = count.ok_or_else(|| format!("a {tensor} must have a small, fixed number of elements here"))?;
-        if count >= FEWEST_IN_BLOCKS
+        if count >= FEWEST_IN_BATCHES
             && let Some(data) = self.evaluator.if_cheap(tensor)
         {
             let element = |position| Expr::constant(tensor.dtype(), scalar::read(tensor.dtype(), &data, position));
             return Ok((0..count as usize).map(element).collect());
         }
-        Ok((0..count)
-            .map(|position| self.simplified(tensor.at(&Dim::from(position).unflatten(&tensor.shape()))))
-            .collect())
+        let element = |position: i64| tensor.at(&Dim::from(position).unflatten(&tensor.shape()));
+        Ok((0..count).map(|position| self.simplified(element(position))).collect())
     }
 
     /// The elements of a small integer tensor, such as a shape, by [`GraphBuilder::integer`]. A short slice that

@@ -5,40 +5,37 @@ use crate::{DType, Definition, Dim, Expr, Tensor};
 use std::rc::Rc;
 
 /// How many conditions are gathered into the bits of one word.
-const BLOCK: i64 = 32;
+const WORD_BITS: i64 = 32;
 /// A de Bruijn sequence: shifted left by any amount below 32, its bits 27 to 31 are different.
 const DE_BRUIJN: i64 = 0x077C_B531;
 
 fn table(entries: impl Iterator<Item = i32>) -> Tensor {
-    Tensor::new(
-        DType::I32,
-        &[BLOCK.into()],
-        Definition::Data(entries.flat_map(i32::to_le_bytes).collect()),
-        Rc::new([]),
-    )
+    let data = entries.flat_map(i32::to_le_bytes).collect();
+    Tensor::new(DType::I32, &[WORD_BITS.into()], Definition::Data(data), Rc::new([]))
 }
 
 /// The position of the lowest bit that is set among the low 32 of an `i64`.
 fn lowest_bit(r: &mut RoutineBuilder, word: Expr) -> Expr {
     let hash = |shift: i32| ((DE_BRUIJN << shift) >> 27) & 31;
-    let shifts = table((0..BLOCK).map(|wanted| (0..32).find(|&shift| hash(shift) == wanted).expect("each occurs")));
-    let hashed = r.index((((word & -word) * DE_BRUIJN) >> 27) & 31, BLOCK.into());
+    let shifts = table((0..WORD_BITS).map(|wanted| (0..32).find(|&shift| hash(shift) == wanted).expect("each occurs")));
+    let hashed = r.index((((word & -word) * DE_BRUIJN) >> 27) & 31, WORD_BITS.into());
     shifts.at(&[hashed]).cast(DType::I64)
 }
 
 impl RoutineBuilder {
     /// Runs `body`, in order, for each position below `count` at which `holds`. That is evaluated up to
-    /// a block ahead, so it may not see what `body` has just stored.
+    /// a word ahead, so it may not see what `body` has just stored.
     pub fn for_each_where(&mut self, count: Dim, holds: impl Fn(Dim) -> Expr, body: impl FnOnce(&mut Self, Dim)) {
         let bits = table((0..32).map(|shift| 1 << shift));
         let gathered = |start: Dim, length: Dim| {
             let word = Expr::sum(&[length], |at| holds(start + at[0]).select(bits.at(at), 0));
             word.cast(DType::I64) & i64::from(u32::MAX)
         };
-        self.for_each(&[count.div_ceil(BLOCK)], |r, block| {
-            let start = block[0] * BLOCK;
-            let last = gathered(start, count % BLOCK);
-            let word = r.variable(Expr::guard(block[0].below(count / BLOCK), gathered(start, BLOCK.into()), last));
+        self.for_each(&[count.div_ceil(WORD_BITS)], |r, at_word| {
+            let start = at_word[0] * WORD_BITS;
+            let last = gathered(start, count % WORD_BITS);
+            let word =
+                r.variable(Expr::guard(at_word[0].below(count / WORD_BITS), gathered(start, WORD_BITS.into()), last));
             r.repeat_while(word.get().greater(0), |r| {
                 let offset = lowest_bit(r, word.get());
                 let position = r.index(offset + start, count);

@@ -23,24 +23,19 @@ pub struct LoopResults {
     pub stacks: Vec<Tensor>,
 }
 
-fn symbols_bound_in(steps: &[Step]) -> Vec<Var> {
-    let mut symbols = Vec::new();
-    steps.iter().for_each(|step| step.walk(&mut |step| symbols.extend(step.bound_symbols())));
-    symbols
-}
-
 /// Assigns `source` to `cell`, whose extents in `owned` follow the source's.
 fn assignment(source: Tensor, cell: Tensor, owned: &[Var]) -> Assignment {
     let own = |(to, from): (&Dim, &Dim)| Some((to.as_var().filter(|var| owned.contains(var))?, *from));
-    Assignment {
-        source,
-        cell,
-        sizes: cell.shape().iter().rev().zip(source.shape().iter().rev()).filter_map(own).collect(),
-    }
+    let sizes = cell.shape().iter().rev().zip(source.shape().iter().rev()).filter_map(own).collect();
+    Assignment { source, cell, sizes }
 }
 
-fn append(row: Tensor, cell: Tensor, owned: &[Var]) -> Step {
-    let mut append = assignment(row, cell, owned);
+fn is_owned(extent: Dim, owned: &[Var]) -> bool {
+    extent.as_var().is_some_and(|var| owned.contains(&var))
+}
+
+fn append(item: Tensor, cell: Tensor, owned: &[Var]) -> Step {
+    let mut append = assignment(item, cell, owned);
     let count = cell.dim(0);
     append.sizes.push((count.as_var().expect("the count is the cell's own symbol"), count + 1));
     Step::Append(append)
@@ -81,9 +76,8 @@ impl GraphBuilder {
             cells.push(self.tensor(a.dtype(), &shape, Definition::Cell));
         }
         let branches = [then, otherwise].map(|Branch { mut steps, results }| {
-            steps.push(Step::Assign(
-                results.iter().zip(&cells).map(|(&result, &cell)| assignment(result, cell, &owned)).collect(),
-            ));
+            let assignments = results.iter().zip(&cells).map(|(&result, &cell)| assignment(result, cell, &owned));
+            steps.push(Step::Assign(assignments.collect()));
             steps
         });
         let holds = self.pin(holds);
@@ -105,18 +99,15 @@ impl GraphBuilder {
         let mut owned = Vec::new();
         loop {
             let this = context.as_mut();
-            let state: Vec<Tensor> = initial
-                .iter()
-                .zip(&shapes)
-                .map(|(first, shape)| this.tensor(first.dtype(), shape, Definition::Cell))
-                .collect();
+            let cell = |(first, shape): (&Tensor, &Vec<Dim>)| this.tensor(first.dtype(), shape, Definition::Cell);
+            let state: Vec<Tensor> = initial.iter().zip(&shapes).map(cell).collect();
             this.open_branch();
             let next = body(context, &state);
             let this = context.as_mut();
             let mut given =
                 next.as_ref().map_or(Vec::new(), |next| [&[next.again][..], &next.state, &next.items].concat());
             for (position, &cell) in (1..given.len()).zip(&state) {
-                given[position] = this.appended_row(cell, position, &given, &owned).unwrap_or(given[position]);
+                given[position] = this.appended_item(cell, position, &given, &owned).unwrap_or(given[position]);
             }
             let iteration = this.close_branch(&given);
             let next = next?.state;
@@ -131,7 +122,7 @@ impl GraphBuilder {
                     ));
                 }
                 for (extent, &later) in shape.iter_mut().zip(after.shape().iter()) {
-                    if *extent != later && !extent.as_var().is_some_and(|var| owned.contains(&var)) {
+                    if *extent != later && !is_owned(*extent, &owned) {
                         *extent = this.cell_size(&mut owned);
                     }
                 }
@@ -143,9 +134,9 @@ impl GraphBuilder {
         }
     }
 
-    /// The row that `given[position]` adds to the end of `cell`, if that is all that it does. Appending
+    /// The item that `given[position]` adds to the end of `cell`, if that is all that it does. Appending
     /// it in place keeps a growing history from being copied in every iteration.
-    fn appended_row(&mut self, cell: Tensor, position: usize, given: &[Tensor], owned: &[Var]) -> Option<Tensor> {
+    fn appended_item(&mut self, cell: Tensor, position: usize, given: &[Tensor], owned: &[Var]) -> Option<Tensor> {
         let shape = cell.shape();
         let next = given[position];
         let count = shape.first()?.as_var().filter(|count| owned.contains(count))?;
@@ -176,35 +167,20 @@ impl GraphBuilder {
         let (carried, items) = results.split_at(1 + state.len());
         let again = self.tensor(DType::Bool, &[], Definition::Cell);
         let cells = [&[again], &state[..]].concat();
-        let mut start: Vec<Assignment> = [&[enter], initial]
-            .concat()
-            .iter()
-            .zip(&cells)
-            .map(|(&first, &cell)| assignment(self.pin(first), cell, &owned))
-            .collect();
-        let varying = [symbols_bound_in(&steps), owned.clone()].concat();
+        let firsts = [enter].into_iter().chain(initial.iter().copied());
+        let mut start =
+            Vec::from_iter(firsts.zip(&cells).map(|(first, &cell)| assignment(self.pin(first), cell, &owned)));
+        let varying = Vec::from_iter(steps.iter().flat_map(Step::all_bound_symbols).chain(owned.clone()));
         let mut stacks = Vec::new();
         for &item in items {
             let varies = |extent: &Dim| varying.iter().any(|&var| extent.uses(var));
             let count = self.cell_size(&mut owned);
             // Without an iteration, the checks that keep an extent from being negative do not run.
-            let extents: Vec<Dim> = item
-                .shape()
-                .iter()
-                .map(|extent| if varies(extent) { self.cell_size(&mut owned) } else { extent.larger(0) })
-                .collect();
+            let stacked = |extent: &Dim| if varies(extent) { self.cell_size(&mut owned) } else { extent.larger(0) };
+            let extents: Vec<Dim> = item.shape().iter().map(stacked).collect();
             let stack = self.tensor(item.dtype(), &[&[count], &extents[..]].concat(), Definition::Cell);
-            let empty: Vec<Dim> = stack
-                .shape()
-                .iter()
-                .map(|&extent| {
-                    if extent.as_var().is_some_and(|var| owned.contains(&var) && !varying.contains(&var)) {
-                        0.into()
-                    } else {
-                        extent
-                    }
-                })
-                .collect();
+            let at_first = |&extent: &Dim| if is_owned(extent, &owned) && !varies(&extent) { 0.into() } else { extent };
+            let empty: Vec<Dim> = stack.shape().iter().map(at_first).collect();
             let empty = self.map(&empty, |_| Expr::int(item.dtype(), 0));
             start.push(assignment(self.pin(empty), stack, &owned));
             let same = Dim::all(extents.iter().zip(item.shape().iter()).map(|(before, &now)| before.equals(now)));
@@ -214,9 +190,9 @@ impl GraphBuilder {
             stacks.push(stack);
         }
         self.changing.extend(&owned);
-        let (rows, wholes): (Vec<_>, Vec<_>) =
+        let (appended, wholes): (Vec<_>, Vec<_>) =
             carried.iter().zip(&cells).partition(|(next, cell)| next.rank() < cell.rank());
-        steps.extend(rows.into_iter().map(|(&row, &cell)| append(row, cell, &[])));
+        steps.extend(appended.into_iter().map(|(&item, &cell)| append(item, cell, &[])));
         steps.push(Step::Assign(wholes.into_iter().map(|(&next, &cell)| assignment(next, cell, &owned)).collect()));
         self.push(Step::Assign(start));
         self.push(Step::While(again, steps));

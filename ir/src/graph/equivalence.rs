@@ -130,7 +130,7 @@ impl Case {
             (Node::Composite(first, _), Node::Composite(second, _)) => first == second,
             _ => false,
         };
-        is_same_operation && a.node().operands().into_iter().zip(b.node().operands()).all(|(a, b)| self.are_alike(a, b))
+        is_same_operation && a.operands().into_iter().zip(b.operands()).all(|(a, b)| self.are_alike(a, b))
     }
 
     fn load_alike(&mut self, x: Tensor, x_index: &[Dim], y: Tensor, y_index: &[Dim]) -> bool {

@@ -23,7 +23,7 @@ pub use byte_blocks::{BlockColumn, byte_block_product};
 pub use cases::Merged;
 pub use control::{Branch, LoopBody, LoopResults};
 pub use equivalence::Case;
-pub use routine::{INTERNAL, Routine, RoutineBuilder, RoutineStatement, Variable, Write};
+pub use routine::{INTERNAL, Routine, RoutineBuilder, RoutineStatement, Store, Variable};
 pub use sort::{MOST_SORTED, Precedes, SortList};
 pub use state::{Extension, Paging};
 pub use views::replaced;
@@ -109,22 +109,21 @@ pub struct Check {
 impl Graph {
     /// Whether the formula of any map, in any region, passes `test`.
     pub fn has_map(&self, test: impl Fn(Tensor, Expr) -> bool) -> bool {
-        let mut found = false;
-        let passes = |step: &Step| matches!(step, Step::Map(map) if map.body().is_some_and(|body| test(*map, body)));
-        self.steps.iter().for_each(|step| step.walk(&mut |step| found |= passes(step)));
-        found
+        let mut maps = self.all_steps().into_iter().filter_map(Step::as_map);
+        maps.any(|map| map.body().is_some_and(|body| test(map, body)))
+    }
+
+    /// Those of every region.
+    pub fn all_steps(&self) -> Vec<&Step> {
+        let mut all = Vec::new();
+        self.steps.iter().for_each(|step| step.walk(&mut |step| all.push(step)));
+        all
     }
 
     /// Lets proofs rely on the graph's facts: the checks of its outermost region, unless a loop changes their symbols.
     pub fn assume_facts(&self) -> Facts {
-        let mut changing = rustc_hash::FxHashSet::default();
-        for step in &self.steps {
-            step.walk(&mut |step| {
-                if let Step::While(..) = step {
-                    step.walk(&mut |inner| changing.extend(inner.bound_symbols()));
-                }
-            });
-        }
+        let loops = self.all_steps().into_iter().filter(|step| matches!(step, Step::While(..)));
+        let changing: rustc_hash::FxHashSet<Var> = loops.flat_map(Step::all_bound_symbols).collect();
         let facts = Facts::none();
         for step in &self.steps {
             if let Step::Check(check) = step
@@ -150,12 +149,19 @@ impl Step {
         }
     }
 
+    /// The same step, with what `change` makes of each of its regions.
+    pub fn with_regions(&self, mut change: impl FnMut(&[Step]) -> Vec<Step>) -> Self {
+        match self {
+            Self::If(holds, branches) => Self::If(*holds, branches.each_ref().map(|branch| change(branch))),
+            Self::While(holds, body) => Self::While(*holds, change(body)),
+            _ => self.clone(),
+        }
+    }
+
     /// The tensors that this step reads or updates, apart from those of nested steps.
     pub fn operands(&self) -> Vec<Tensor> {
         match self {
-            Self::Map(tensor) => {
-                tensor.body().into_iter().flat_map(|body| body.loads()).map(|(source, _)| source).collect()
-            }
+            Self::Map(tensor) => tensor.body().into_iter().flat_map(Expr::sources).collect(),
             Self::Routine(routine) => routine.tensors(),
             Self::Bind(_, tensor) | Self::If(tensor, _) | Self::While(tensor, _) => vec![*tensor],
             Self::Assign(assignments) => assignments.iter().map(|assignment| assignment.source).collect(),
@@ -176,8 +182,16 @@ impl Step {
         }
     }
 
+    /// Likewise with those.
+    pub fn all_bound_symbols(&self) -> Vec<Var> {
+        self.bound_symbols()
+            .into_iter()
+            .chain(self.regions().iter().flatten().flat_map(Self::all_bound_symbols))
+            .collect()
+    }
+
     /// Calls `visit` on this step and on every step nested in it.
-    pub fn walk(&self, visit: &mut impl FnMut(&Step)) {
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Step)) {
         visit(self);
         self.regions().iter().flatten().for_each(|step| step.walk(visit));
     }

@@ -1,9 +1,9 @@
 //! The graph as text. Tensors are numbered in order of appearance, so dumps are stable.
 
-use super::{Graph, RoutineStatement, Step};
+use super::{Assignment, Graph, Routine, RoutineStatement, Step};
 use crate::{Expr, Tensor, expr::list};
 use rustc_hash::FxHashMap;
-use std::fmt::{self, Write};
+use std::fmt;
 
 #[derive(Default)]
 struct Printer {
@@ -13,8 +13,8 @@ struct Printer {
 }
 
 impl Printer {
-    fn line(&mut self, line: fmt::Arguments) {
-        writeln!(self.text, "{}{line}", "  ".repeat(self.depth)).expect("a string takes any text");
+    fn line(&mut self, line: String) {
+        self.text += &format!("{}{line}\n", "  ".repeat(self.depth));
     }
 
     fn name(&mut self, tensor: Tensor) -> String {
@@ -27,65 +27,51 @@ impl Printer {
     }
 
     fn nested<T>(&mut self, heading: String, items: &[T], print: fn(&mut Self, &T)) {
-        self.line(format_args!("{heading}:"));
+        self.line(format!("{heading}:"));
         self.depth += 1;
         items.iter().for_each(|item| print(self, item));
         self.depth -= 1;
     }
 
     fn step(&mut self, step: &Step) {
-        match step {
+        let line = match step {
             Step::Map(tensor) => {
-                let body =
-                    tensor.body().filter(|_| !tensor.is_blank()).map_or("blank".into(), |body| self.formula(body));
-                let name = self.name(*tensor);
-                self.line(format_args!("{name}: {tensor} = {body}"));
+                let body = tensor.body().filter(|_| !tensor.is_blank());
+                let body = body.map_or("blank".into(), |body| self.formula(body));
+                format!("{}: {tensor} = {body}", self.name(*tensor))
             }
-            Step::Routine(routine) => {
-                let tasks = routine.task.extent();
-                let heading =
-                    if tasks.is(1) { "routine".into() } else { format!("routine, {} < {tasks}", routine.task) };
-                self.nested(heading, &routine.body, Self::statement)
-            }
-            Step::Bind(var, tensor) => {
-                let name = self.name(*tensor);
-                self.line(format_args!("bind {var} = {name}"));
-            }
-            Step::Check(check) => self.line(format_args!("check {}", check.holds)),
+            Step::Bind(var, tensor) => format!("bind {var} = {}", self.name(*tensor)),
+            Step::Check(check) => format!("check {}", check.holds),
             Step::Assign(assignments) => {
-                let pairs = list(
-                    assignments.iter().map(|each| format!("{} = {}", self.name(each.cell), self.name(each.source))),
-                );
-                self.line(format_args!("assign {pairs}"));
+                let pair = |each: &Assignment| format!("{} = {}", self.name(each.cell), self.name(each.source));
+                format!("assign {}", list(assignments.iter().map(pair)))
             }
-            Step::Append(each) => {
-                let cell = self.name(each.cell);
-                let source = self.name(each.source);
-                self.line(format_args!("append {source} to {cell}"));
-            }
+            Step::Append(each) => format!("append {1} to {0}", self.name(each.cell), self.name(each.source)),
             Step::Extend(each) => {
                 let [state, rows, extended] = [each.state, each.rows, each.extended].map(|tensor| self.name(tensor));
-                self.line(format_args!(
-                    "{extended}: {} = extend {state} from {} with {rows}",
-                    each.extended, each.kept
-                ));
+                format!("{extended}: {} = extend {state} from {} with {rows}", each.extended, each.kept)
+            }
+            Step::Routine(Routine { task, body, .. }) => {
+                let tasks = if task.extent().is(1) { String::new() } else { format!(", {task} < {}", task.extent()) };
+                return self.nested(format!("routine{tasks}"), body, Self::statement);
             }
             Step::If(holds, [then, otherwise]) => {
                 let heading = format!("if {}", self.name(*holds));
                 self.nested(heading, then, Self::step);
-                self.nested("else".into(), otherwise, Self::step);
+                return self.nested("else".into(), otherwise, Self::step);
             }
             Step::While(holds, body) => {
                 let heading = format!("while {}", self.name(*holds));
-                self.nested(heading, body, Self::step);
+                return self.nested(heading, body, Self::step);
             }
-        }
+        };
+        self.line(line);
     }
 
-    fn write(&mut self, write: &super::Write) {
+    fn write(&mut self, write: &super::Store) {
         let place = self.formula(write.place);
         let value = self.formula(write.value);
-        self.line(format_args!("{place} = {value}"));
+        self.line(format!("{place} = {value}"));
     }
 
     fn statement(&mut self, statement: &RoutineStatement) {
@@ -96,7 +82,7 @@ impl Printer {
             }
             RoutineStatement::Index(var, position) => {
                 let position = self.formula(*position);
-                return self.line(format_args!("index {var} = {position}"));
+                return self.line(format!("index {var} = {position}"));
             }
             RoutineStatement::For(var, body) => (format!("for {var} < {}", var.extent()), body),
             RoutineStatement::While(holds, body) => (format!("while {}", self.formula(*holds)), body),
@@ -119,12 +105,12 @@ impl Graph {
         let mut printer = Printer::default();
         for input in &self.inputs {
             let name = printer.name(input.storage);
-            printer.line(format_args!("{name}: {} = input {:?}", input.storage, input.name));
+            printer.line(format!("{name}: {} = input {:?}", input.storage, input.name));
         }
         self.steps.iter().for_each(|step| printer.step(step));
         for output in &self.outputs {
             let name = printer.name(output.storage);
-            printer.line(format_args!("output {:?} = {name}", output.name));
+            printer.line(format!("output {:?} = {name}", output.name));
         }
         printer
     }

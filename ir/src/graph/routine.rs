@@ -20,9 +20,9 @@ pub struct Routine {
     pub origin: Rc<str>,
 }
 
-/// Writes `value` to the element that `place`, a load, names.
+/// Gives `value` to the element that `place`, a load, names.
 #[derive(Clone, Copy)]
-pub struct Write {
+pub struct Store {
     pub place: Expr,
     pub value: Expr,
 }
@@ -30,10 +30,10 @@ pub struct Write {
 /// A load in a statement sees every earlier store.
 #[derive(Clone)]
 pub enum RoutineStatement {
-    Store(Write),
+    Store(Store),
     /// Makes the writes for every value of the index at once. For each, all values are computed before
     /// any is stored, and none reads or writes what is written for another.
-    Map(Var, Vec<Write>),
+    Map(Var, Vec<Store>),
     /// Gives the index a value for the rest of the block. Like a load's index, it must lie in range, and is not checked.
     Index(Var, Expr),
     For(Var, Vec<RoutineStatement>),
@@ -48,7 +48,7 @@ pub enum RoutineStatement {
     },
 }
 
-impl Write {
+impl Store {
     pub fn new(tensor: Tensor, index: &[Dim], value: Expr) -> Self {
         assert!(
             (tensor.is_pinned() || matches!(tensor.definition(), Definition::Cell)) && tensor.dtype() == value.dtype(),
@@ -59,6 +59,10 @@ impl Write {
 
     pub fn map(self, mut change: impl FnMut(Expr) -> Expr) -> Self {
         Self { place: change(self.place), value: change(self.value) }
+    }
+
+    pub fn substitute(self, bindings: &[(Var, Dim)]) -> Self {
+        self.map(|formula| formula.substitute(bindings))
     }
 
     pub fn tensor(self) -> Tensor {
@@ -86,27 +90,24 @@ impl RoutineStatement {
         }
     }
 
-    /// Calls `visit` on this statement and on every statement nested in it.
-    pub fn walk(&self, visit: &mut impl FnMut(&RoutineStatement)) {
-        visit(self);
-        match self {
-            Self::Store(..) | Self::Map(..) | Self::Index(..) => {}
-            Self::For(_, body) | Self::While(_, body) | Self::Lookup { body, .. } => {
-                body.iter().for_each(|inner| inner.walk(visit))
-            }
-            Self::If(_, then, otherwise) => then.iter().chain(otherwise).for_each(|inner| inner.walk(visit)),
-        }
+    /// This statement and every one that is nested in it.
+    pub fn nested(&self) -> Vec<&Self> {
+        let blocks: [&[Self]; 2] = match self {
+            Self::Store(..) | Self::Map(..) | Self::Index(..) => [&[], &[]],
+            Self::For(_, body) | Self::While(_, body) | Self::Lookup { body, .. } => [body, &[]],
+            Self::If(_, then, otherwise) => [then, otherwise],
+        };
+        [self].into_iter().chain(blocks.into_iter().flatten().flat_map(Self::nested)).collect()
     }
 
     /// The tensors that this statement or one nested in it writes.
     pub fn written(&self) -> Vec<Tensor> {
-        let mut written = Vec::new();
-        self.walk(&mut |statement| match statement {
-            Self::Store(write) => written.push(write.tensor()),
-            Self::Map(_, writes) => written.extend(writes.iter().map(|write| write.tensor())),
-            _ => {}
+        let stores = self.nested().into_iter().flat_map(|statement| match statement {
+            Self::Store(store) => std::slice::from_ref(store),
+            Self::Map(_, stores) => stores,
+            _ => &[],
         });
-        written
+        stores.map(|store| store.tensor()).collect()
     }
 }
 
@@ -126,7 +127,7 @@ impl Routine {
 
     /// Every tensor of the graph that is read or written.
     pub fn tensors(&self) -> Vec<Tensor> {
-        let all = self.formulas().into_iter().flat_map(Expr::loads).map(|(tensor, _)| tensor);
+        let all = self.formulas().into_iter().flat_map(Expr::sources);
         all.filter(|tensor| !self.locals.contains(tensor)).collect()
     }
 
@@ -188,15 +189,15 @@ impl RoutineBuilder {
 
     /// Writes one element of a local tensor, or of one from [`GraphBuilder::pin`] or [`GraphBuilder::blank`].
     pub fn store(&mut self, tensor: Tensor, index: &[Dim], value: Expr) {
-        self.write(Write::new(tensor, index, value));
+        self.write(Store::new(tensor, index, value));
     }
 
-    pub fn write(&mut self, write: Write) {
+    pub fn write(&mut self, write: Store) {
         self.statements.push(RoutineStatement::Store(write));
     }
 
     /// See [`RoutineStatement::Map`].
-    pub fn map(&mut self, extent: Dim, writes: impl FnOnce(Dim) -> Vec<Write>) {
+    pub fn map(&mut self, extent: Dim, writes: impl FnOnce(Dim) -> Vec<Store>) {
         let var = Var::index("j", extent);
         self.statements.push(RoutineStatement::Map(var, writes(var.into())));
     }
@@ -238,12 +239,8 @@ impl RoutineBuilder {
         }
         let var = Var::index("at", extent);
         let body = self.block(|inner| body(inner, var.into()));
-        self.statements.push(RoutineStatement::Lookup {
-            var,
-            position: position.cast(DType::I64),
-            fault: fault.into(),
-            body,
-        });
+        let position = position.cast(DType::I64);
+        self.statements.push(RoutineStatement::Lookup { var, position, fault: fault.into(), body });
     }
 }
 

@@ -13,12 +13,9 @@ impl Graph {
     pub fn expect_useful_lengths(&self) {
         let extents = self.inputs.iter().flat_map(|input| &input.shape).filter(|extent| extent.estimate() > 1);
         let lengths = BTreeSet::from_iter(extents.filter_map(|it| it.as_var()).filter(|it| !it.has_given_typical()));
-        let mut shapes = BTreeSet::new();
         let is_scaled = |extent: &Dim| extent.vars().iter().any(|var| lengths.contains(&var));
-        let mut note = |step: &Step| {
-            shapes.extend(step.as_map().map(|map| Vec::from_iter(map.shape().iter().copied().filter(is_scaled))));
-        };
-        self.steps.iter().for_each(|step| step.walk(&mut note));
+        let maps = self.all_steps().into_iter().filter_map(Step::as_map);
+        let shapes = BTreeSet::from_iter(maps.map(|map| Vec::from_iter(map.shape().iter().copied().filter(is_scaled))));
 
         let size = |var: Var, scale: i64| Dim::from(var).estimate() * if lengths.contains(&var) { scale } else { 1 };
         let least_scale = |shape: &Vec<Dim>| {

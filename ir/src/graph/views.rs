@@ -24,9 +24,8 @@ impl GraphBuilder {
             format!("the shapes {} do not broadcast", list(shapes.iter().map(|shape| format!("[{}]", list(*shape)))))
         };
         for shape in shapes {
-            for (joint, &extent) in result[rank - shape.len()..].iter_mut().zip(*shape) {
+            for (joint, &b) in result[rank - shape.len()..].iter_mut().zip(*shape) {
                 let a = *joint;
-                let b = extent;
                 let a_is_one = a.equals(1);
                 let b_is_one = b.equals(1);
                 let in_a = self.broadcast_from(a);
@@ -71,7 +70,7 @@ impl GraphBuilder {
             return self.abbreviated(joint);
         }
         if !extents.contains(&joint) {
-            self.regions.last_mut().expect("a region is open").joint_extents.insert(joint, extents);
+            self.region().joint_extents.insert(joint, extents);
         }
         joint
     }
@@ -167,12 +166,9 @@ impl GraphBuilder {
                 return only.at(&replaced(at, axis, position));
             }
             let (first, second) = pieces.split_at(pieces.len() / 2);
-            let middle = first.iter().fold(Dim::from(0), |sum, piece| sum + piece.dim(axis));
-            Expr::guard(
-                position.below(middle),
-                element(first, axis, at, position),
-                element(second, axis, at, position - middle),
-            )
+            let middle: Dim = first.iter().map(|piece| piece.dim(axis)).sum();
+            let is_in_first = position.below(middle);
+            Expr::guard(is_in_first, element(first, axis, at, position), element(second, axis, at, position - middle))
         }
         Ok(self.map(&shape, |at| element(pieces, axis, at, at[axis])))
     }

@@ -6,7 +6,7 @@ use super::{Array, Result, Stop, input_sizes, undefined};
 use crate::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
     dim::Atom,
-    graph::{Assignment, Graph, Routine, RoutineStatement, Step, Write},
+    graph::{Assignment, Graph, Routine, RoutineStatement, Step, Store},
     scalar::{self, Bits},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -323,7 +323,7 @@ impl State {
         Ok(())
     }
 
-    fn write(&mut self, write: Write) -> Result<Computation<PendingWrite>> {
+    fn write(&mut self, write: Store) -> Result<Computation<PendingWrite>> {
         let Node::Load(tensor, index) = write.place.node() else { unreachable!("a place is a load") };
         let storage = self.storage(tensor)?;
         let position = self.position(tensor, &index);
@@ -359,17 +359,14 @@ impl State {
                 })
             }
             RoutineStatement::Index(var, position) => {
+                let name = format!("{var} < {}", var.extent());
                 let variable = self.variable(*var);
                 let extent = self.integer(var.extent());
                 let position = self.formula(*position)?;
                 Rc::new(move || {
                     let at = position()? as i64;
                     variable.set(at);
-                    if (0..extent()).contains(&at) {
-                        Ok(())
-                    } else {
-                        undefined(format!("{at} is no index below {}", extent()))
-                    }
+                    if (0..extent()).contains(&at) { Ok(()) } else { undefined(format!("{at} is no value of {name}")) }
                 })
             }
             RoutineStatement::For(var, body) => {

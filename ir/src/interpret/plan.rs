@@ -72,19 +72,12 @@ impl Executor<'_> {
         Ok(self.kernels.memory.read(self.address(place)?, length)?.into())
     }
 
-    fn output_bytes(&self, number: usize) -> Result<usize> {
-        let storage = self.program.outputs[number].storage;
-        self.size(storage.count() * storage.dtype().bytes())
-    }
-
     fn output(&self, number: usize) -> Result<Array> {
         let port = &self.program.outputs[number];
         let present = port.shape.iter().zip(&port.presence).filter(|&(_, &presence)| self.integer(presence) != Ok(0));
         let shape = present.map(|(&extent, _)| self.integer(extent));
-        Ok(Array {
-            shape: shape.collect::<Result<_>>()?,
-            bytes: self.bytes(Place::Output(number), self.output_bytes(number)?)?,
-        })
+        let bytes = self.bytes(Place::Output(number), self.size(port.storage.bytes())?)?;
+        Ok(Array { shape: shape.collect::<Result<_>>()?, bytes })
     }
 
     fn run(&mut self, actions: &[Action]) -> Result<()> {
@@ -107,8 +100,8 @@ impl Executor<'_> {
                 }
             }
             Action::PlaceOutputs => {
-                for number in 0..self.program.outputs.len() {
-                    let bytes = self.output_bytes(number)?;
+                for port in &self.program.outputs {
+                    let bytes = self.size(port.storage.bytes())?;
                     self.outputs.push(self.kernels.memory.allocate(bytes));
                 }
             }

@@ -31,10 +31,9 @@ pub trait Integers: AsMut<Builder> {
         let builder = self.as_mut();
         terms.sort_by_key(|&(value, is_negative)| (builder.depth(value), is_negative));
         let zero = builder.int(0);
-        terms.into_iter().fold(
-            zero,
-            |sum, (value, is_negative)| if is_negative { builder.sub(sum, value) } else { builder.add(sum, value) },
-        )
+        let add =
+            |sum, (value, is_negative)| if is_negative { builder.sub(sum, value) } else { builder.add(sum, value) };
+        terms.into_iter().fold(zero, add)
     }
 }
 
@@ -42,17 +41,10 @@ pub trait Integers: AsMut<Builder> {
 fn magnitude<C: Integers + ?Sized>(context: &mut C, term: &Term) -> (Value, bool) {
     let (conditions, numbers): (Vec<Atom>, Vec<Atom>) =
         term.factors.iter().partition(|atom| matches!(atom, Atom::NonNegative(_)));
+    let is_one_atom = term.factors.len() == 1 && term.coefficient == 1;
     let mut sorted = |atoms: Vec<Atom>| {
-        let mut values: Vec<Value> = atoms
-            .into_iter()
-            .map(|each| {
-                if term.factors.len() == 1 && term.coefficient == 1 {
-                    atom(context, each)
-                } else {
-                    context.integer(each.into())
-                }
-            })
-            .collect();
+        let value = |each: Atom| if is_one_atom { atom(context, each) } else { context.integer(each.into()) };
+        let mut values: Vec<Value> = atoms.into_iter().map(value).collect();
         values.sort_by_key(|&value| context.as_mut().depth(value));
         values
     };
@@ -69,20 +61,18 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
     match atom {
         Atom::Var(var) => context.variable(var),
         Atom::Div(number, divisor) => divide(context, number, divisor),
-        Atom::Mod(number, divisor) => match divisor.constant().filter(|divisor| divisor.count_ones() == 1) {
-            Some(power) => {
-                let number = context.integer(number);
-                context.as_mut().and(number, power - 1)
-            }
-            None => {
-                let quotient = divide(context, number, divisor);
-                let number = context.integer(number);
-                let divisor = context.integer(divisor);
-                let divisor = context.as_mut().max(divisor, 1);
-                let whole = context.as_mut().mul(quotient, divisor);
-                context.as_mut().sub(number, whole)
-            }
-        },
+        Atom::Mod(number, divisor) if let Some(power) = divisor.constant().filter(|it| it.count_ones() == 1) => {
+            let number = context.integer(number);
+            context.as_mut().and(number, power - 1)
+        }
+        Atom::Mod(number, divisor) => {
+            let quotient = divide(context, number, divisor);
+            let number = context.integer(number);
+            let divisor = context.integer(divisor);
+            let divisor = context.as_mut().max(divisor, 1);
+            let whole = context.as_mut().mul(quotient, divisor);
+            context.as_mut().sub(number, whole)
+        }
         Atom::Min(a, b) | Atom::Max(a, b) => {
             let a = context.integer(a);
             let b = context.integer(b);
@@ -92,11 +82,8 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
             let offset = operand.constant_term();
             let is_negated = operand.terms().iter().all(|term| term.coefficient < 0 || term.factors.is_empty());
             let varying = context.integer(if is_negated { -operand + offset } else { operand - offset });
-            if is_negated {
-                context.as_mut().le(varying, offset)
-            } else {
-                context.as_mut().le(offset.wrapping_neg(), varying)
-            }
+            let builder = context.as_mut();
+            if is_negated { builder.le(varying, offset) } else { builder.le(offset.wrapping_neg(), varying) }
         }
     }
 }

@@ -102,8 +102,7 @@ impl Lowering<'_> {
             let constant = each.root().tensor;
             self.memory.derive(constant, derived.bytes);
             derived.bytes += aligned_bytes(constant);
-            let launch = kernel::kernel(each, &mut self.stages, &mut self.module, &mut self.memory, self.machine);
-            derived.launches.push(launch);
+            derived.launches.push(self.kernel(each));
         }
         derived
     }
@@ -118,8 +117,7 @@ impl Lowering<'_> {
                 Item::Kernel(kernel) => self.launch(kernel, &mut arena, &mut actions),
                 Item::Step(step, regions) => {
                     actions.push(self.action(step, regions));
-                    let mut symbols = Vec::new();
-                    step.walk(&mut |step| symbols.extend(step.bound_symbols()));
+                    let symbols = step.all_bound_symbols();
                     if !symbols.is_empty() || !regions.is_empty() {
                         self.computed.clear();
                     }
@@ -151,7 +149,7 @@ impl Lowering<'_> {
         let definitions = kernel.blocks.iter().flat_map(|block| block.definitions());
         let unknown = definitions.filter(|&(symbol, _)| self.computed.insert(symbol));
         actions.extend(unknown.map(|definition| Action::Assign(Vec::new(), vec![definition])));
-        let launch = kernel::kernel(kernel, &mut self.stages, &mut self.module, &mut self.memory, self.machine);
+        let launch = self.kernel(kernel);
         actions.push(match kernel.gate() {
             Some(gate) => Action::If(self.memory.place(gate), [vec![Action::Launch(launch)], Vec::new()]),
             None => Action::Launch(launch),
@@ -161,13 +159,7 @@ impl Lowering<'_> {
     fn action(&mut self, step: &Step, regions: &[Vec<Item>]) -> Action {
         match step {
             Step::Map(_) => unreachable!("maps are in kernels"),
-            Step::Routine(routine) => Action::Launch(kernel::routine(
-                routine,
-                self.routine_chains,
-                &mut self.module,
-                &mut self.memory,
-                self.machine,
-            )),
+            Step::Routine(routine) => Action::Launch(self.routine(routine)),
             Step::Bind(var, tensor) => Action::Bind(*var, self.memory.place(*tensor)),
             Step::Check(check) => Action::Check(check.clone()),
             Step::Assign(all) => Action::Assign(
@@ -192,7 +184,7 @@ impl Lowering<'_> {
     /// Copies the source to the cell, behind this many others like it.
     fn copy(&mut self, assignment: &Assignment, behind: Dim) -> Copy {
         let Place::Cell(cell) = self.memory.place(assignment.cell) else { unreachable!("only cells are assigned") };
-        let bytes = assignment.source.count() * assignment.source.dtype().bytes();
+        let bytes = assignment.source.bytes();
         Copy { from: self.memory.place(assignment.source), cell, bytes, offset: bytes * behind }
     }
 }

@@ -17,6 +17,9 @@ pub enum Parameter {
     Fault,
 }
 
+/// A function, and what it must be given.
+pub type Written = (FunctionId, Vec<Parameter>);
+
 pub struct Prologue<'m> {
     pub emitter: Emitter<'m>,
     /// Symbols that the function gives values to, and so is not given.
@@ -83,7 +86,7 @@ impl<'m> Prologue<'m> {
         }
     }
 
-    pub fn finish(self, name: &str) -> (FunctionId, Vec<Parameter>) {
+    pub fn finish(self, name: &str) -> Written {
         (self.emitter.module.add(name, self.emitter.code.finish()), self.parameters)
     }
 }

@@ -3,18 +3,17 @@
 use super::{
     formula::{Emitter, store},
     integer::Integers,
-    prologue::{Parameter, Prologue},
+    prologue::{Prologue, Written},
     scratch::Scratch,
-    summary::bytes_of,
 };
 use crate::{
     DType, Dim, Expr, Machine, Tensor, Var,
     analysis::vectors::lane_bytes,
-    graph::{Routine, RoutineStatement, Write},
-    loops::{self, Builder, FunctionId, Module, Value},
+    graph::{Routine, RoutineStatement, Store},
+    loops::{self, Builder, Module, Value},
     program::ALIGNMENT,
 };
-use rustc_hash::FxHashMap;
+
 use std::collections::BTreeMap;
 
 /// Neighbouring tasks of a routine are bundled until there are no more than this, since each may be tiny.
@@ -34,21 +33,15 @@ pub fn bundles(routine: &Routine) -> Dim {
 
 /// Where each local that is no variable starts in a thread's scratch.
 pub fn scratch(routine: &Routine) -> Scratch {
-    let mut scratch = Scratch { offsets: FxHashMap::default(), bytes: 0.into() };
+    let mut scratch = Scratch::empty();
     for &local in routine.locals.iter().filter(|local| local.rank() > 0) {
         scratch.offsets.insert(local, scratch.bytes);
-        scratch.bytes = scratch.bytes + bytes_of(local).div_ceil(ALIGNMENT) * ALIGNMENT;
+        scratch.bytes = scratch.bytes + local.bytes().div_ceil(ALIGNMENT) * ALIGNMENT;
     }
     scratch
 }
 
-pub fn function(
-    routine: &Routine,
-    chains: usize,
-    name: &str,
-    module: &mut Module,
-    machine: &Machine,
-) -> (FunctionId, Vec<Parameter>) {
+pub fn function(routine: &Routine, chains: usize, name: &str, module: &mut Module, machine: &Machine) -> Written {
     let lanes = if is_vector_code(routine) { machine.lanes } else { 1 };
     let mut prologue = Prologue::new(Emitter::new(module, machine, lanes));
     prologue.emitter.chains = chains;
@@ -70,18 +63,17 @@ fn has_narrow_lanes(formula: Expr) -> bool {
     lane_bytes(formula) == Some(4)
 }
 
-fn fits_lanes(writes: &[Write]) -> bool {
+fn fits_lanes(writes: &[Store]) -> bool {
     writes.iter().all(|write| has_narrow_lanes(write.value))
 }
 
 /// Whether the routine has work for lanes, and nothing that vector code cannot do.
 fn is_vector_code(routine: &Routine) -> bool {
     let formulas = routine.formulas();
-    let mut has_lanes = formulas.iter().any(|formula| formula.has_reduction());
-    for statement in &routine.body {
-        statement
-            .walk(&mut |inner| has_lanes |= matches!(inner, RoutineStatement::Map(_, writes) if fits_lanes(writes)));
-    }
+    let is_map =
+        |statement: &RoutineStatement| matches!(statement, RoutineStatement::Map(_, writes) if fits_lanes(writes));
+    let has_lanes = formulas.iter().any(|formula| formula.has_reduction())
+        || routine.body.iter().flat_map(RoutineStatement::nested).any(is_map);
     // A result of 64 bits is no obstacle, since lanes never hold it.
     has_lanes && formulas.iter().all(|formula| has_narrow_lanes(formula.cast(DType::I32)))
 }
@@ -101,15 +93,12 @@ fn flattened(routine: &Routine, prologue: &mut Prologue) -> Routine {
     });
     prologue.expect_faults();
     prologue.symbols(routine.task.extent().vars().iter());
-    for statement in &flat.body {
-        statement.walk(&mut |statement| {
-            if let RoutineStatement::For(var, _)
-            | RoutineStatement::Map(var, _)
-            | RoutineStatement::Lookup { var, .. } = statement
-            {
-                prologue.symbols(var.extent().vars().iter());
-            }
-        });
+    for statement in flat.body.iter().flat_map(RoutineStatement::nested) {
+        if let RoutineStatement::For(var, _) | RoutineStatement::Map(var, _) | RoutineStatement::Lookup { var, .. } =
+            statement
+        {
+            prologue.symbols(var.extent().vars().iter());
+        }
     }
     flat
 }
@@ -191,10 +180,8 @@ impl Flow<'_> {
                     let again = evaluate(e, *holds, &self.with(&next));
                     (next, again)
                 };
-                e.branch(
-                    enters,
-                    |e, enters| if enters { Builder::repeat(e, &initial, iteration) } else { initial.clone() },
-                )
+                let looped = |e: &mut Emitter| Builder::repeat(e, &initial, iteration);
+                e.branch(enters, |e, enters| if enters { looped(e) } else { initial.clone() })
             }
             RoutineStatement::If(holds, then, otherwise) => {
                 let holds = evaluate(e, *holds, self.before);
@@ -220,26 +207,25 @@ fn stop(e: &mut Emitter) {
     Builder::when(e, always, |e| e.code.push(loops::Statement::Return(None)));
 }
 
-fn perform(e: &mut Emitter, writes: &[Write]) {
+fn perform(e: &mut Emitter, writes: &[Store]) {
     let values: Vec<Value> = writes.iter().map(|write| e.value(write.value)).collect();
     writes.iter().zip(values).for_each(|(write, value)| store(e, write.place, value));
 }
 
 /// A write may read its own place, so the last vector is a partial one and never overlaps its neighbour.
-fn map(e: &mut Emitter, var: Var, writes: &[Write]) {
+fn map(e: &mut Emitter, var: Var, writes: &[Store]) {
     let lanes = if fits_lanes(writes) { e.lanes() } else { 1 };
     let perform_at = |e: &mut Emitter, at: Dim| {
-        let shifted = writes.iter().map(|write| write.map(|formula| formula.substitute(&[(var, at)])));
+        let shifted = writes.iter().map(|write| write.substitute(&[(var, at)]));
         perform(e, &Vec::from_iter(shifted));
     };
     let vector = Var::index("v", var.extent() / lanes);
-    e.over(vector, false, &[], |e, _| {
+    e.for_each(vector, |e| {
         if lanes == 1 {
             perform_at(e, vector.into());
         } else {
             e.with_lanes(lanes.into(), |e, lane| perform_at(e, Dim::from(vector) * lanes + lane));
         }
-        Vec::new()
     });
     let rest = var.extent() % lanes;
     let has_rest = e.integer(rest.at_least(1));

@@ -10,13 +10,17 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    pub fn empty() -> Self {
+        Self { offsets: FxHashMap::default(), bytes: 0.into() }
+    }
+
     /// A stage takes over the place of one of the same size that nothing reads any more.
     pub fn of(kernel: &Kernel) -> Self {
         let mut last_read = FxHashMap::default();
         for (position, stage) in kernel.stages.iter().enumerate() {
-            last_read.extend(stage.body.loads().into_iter().map(|(source, _)| (source, position)));
+            last_read.extend(stage.body.sources().map(|source| (source, position)));
         }
-        let mut scratch = Self { offsets: FxHashMap::default(), bytes: 0.into() };
+        let mut scratch = Self::empty();
         let mut places: Vec<(Dim, Dim, Tensor)> = Vec::new();
         for (position, stage) in kernel.stages.iter().enumerate().filter(|(_, stage)| stage.is_local) {
             let shape = kernel.stored_shape(stage);

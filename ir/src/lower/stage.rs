@@ -5,23 +5,23 @@ use super::{
     formula::Emitter,
     integer::Integers,
     nest,
-    prologue::{Parameter, Prologue},
+    prologue::{Parameter, Prologue, Written},
 };
 use crate::{
     Dim, Machine,
     analysis::vectors::lane_bytes,
-    loops::{Builder, FunctionId, Module, Statement},
+    loops::{Builder, Module, Statement},
     schedule::{
         Kernel, Loops, Shape, Stage,
         nest::{Form, Nest, StandIns},
     },
-    temporary::temporarily,
+    tables::temporarily,
 };
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct Stages {
-    written: FxHashMap<(Form, Loops), (FunctionId, Vec<Parameter>)>,
+    written: FxHashMap<(Form, Loops), Written>,
     stand_ins: StandIns,
 }
 
@@ -34,7 +34,7 @@ impl Stages {
         name: &str,
         module: &mut Module,
         machine: &Machine,
-    ) -> (FunctionId, Vec<Parameter>) {
+    ) -> Written {
         let (form, tensors) = self.stand_ins.form(kernel, stage);
         let entry = self.written.entry((form.clone(), stage.loops.clone()));
         let (function, parameters) =
@@ -50,13 +50,7 @@ impl Stages {
     }
 }
 
-fn write(
-    form: &Form,
-    loops: &Loops,
-    name: &str,
-    module: &mut Module,
-    machine: &Machine,
-) -> (FunctionId, Vec<Parameter>) {
+fn write(form: &Form, loops: &Loops, name: &str, module: &mut Module, machine: &Machine) -> Written {
     let nest = Nest::new(form);
     let shape = form.tensors[0].0.shape();
     let words = if matches!(loops.shape, Shape::Scalars { .. }) { 1 } else { machine.lanes };

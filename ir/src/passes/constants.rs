@@ -1,6 +1,6 @@
 //! Finds constants that are equal by their definitions, so that one of them can stand for all.
 
-use crate::{DType, Definition, Dim, Expr, Node, Tensor, Var};
+use crate::{DType, Definition, Dim, Expr, Tensor};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -28,24 +28,15 @@ impl Constants {
         }
         let contents = match constant.definition() {
             Definition::Data(data) if data.len() <= MOST_COMPARED_BYTES => Contents::Data(constant.dtype(), data),
-            Definition::Map(body) => Contents::Formula(self.comparable(body)),
+            // Equal formulas may differ in their copies of a source, and in the indices of their reductions.
+            Definition::Map(body) => {
+                let load = |source, index: &[Dim]| Some(Expr::load(self.representative(source), index.to_vec()));
+                Contents::Formula(body.rewrite_loads(load).with_standard_indices())
+            }
             _ => return constant,
         };
         let first = *self.by_contents.entry((constant.shape(), contents)).or_insert(constant);
         self.representatives.insert(constant, first);
         first
-    }
-
-    /// `formula` without what two equal ones may differ in: their copies of a source, and the indices of a reduction.
-    fn comparable(&mut self, formula: Expr) -> Expr {
-        let formula =
-            formula.rewrite_loads(|source, index| Some(Expr::load(self.representative(source), index.to_vec())));
-        let Node::Reduce(_, vars, _) = formula.node() else { return formula };
-        if vars.iter().any(|var| var.extent().has_index()) {
-            return formula;
-        }
-        let standard: Vec<Var> = vars.iter().enumerate().map(|(at, var)| Var::term(at, var.extent())).collect();
-        let renaming: Vec<(Var, Dim)> = vars.into_iter().zip(standard.iter().map(|&var| var.into())).collect();
-        formula.reindexed(standard, |term| term.substitute(&renaming))
     }
 }

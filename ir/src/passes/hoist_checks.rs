@@ -18,17 +18,13 @@ fn hoisted(steps: &[Step]) -> Vec<Step> {
     let mut bound_at = FxHashMap::default();
     let mut keyed: Vec<(usize, Step)> = Vec::new();
     for (position, step) in (1..).zip(steps) {
-        step.walk(&mut |inner| bound_at.extend(inner.bound_symbols().into_iter().map(|var| (var, position))));
+        bound_at.extend(step.all_bound_symbols().into_iter().map(|var| (var, position)));
         match step {
             Step::Check(check) => keyed.extend(conjuncts(check.holds).into_iter().map(|holds| {
                 let ready = holds.vars().iter().filter_map(|var| bound_at.get(&var).copied()).max();
                 (ready.unwrap_or(0), Step::Check(Check { holds, message: check.message.clone() }))
             })),
-            Step::If(holds, branches) => {
-                keyed.push((position, Step::If(*holds, branches.each_ref().map(|branch| hoisted(branch)))))
-            }
-            Step::While(holds, body) => keyed.push((position, Step::While(*holds, hoisted(body)))),
-            _ => keyed.push((position, step.clone())),
+            _ => keyed.push((position, step.with_regions(hoisted))),
         }
     }
     keyed.sort_by_key(|&(key, _)| key);

@@ -95,7 +95,7 @@ impl Scaled {
     fn loaded(value: Expr, forms: &Forms) -> Option<Self> {
         let Node::Load(source, index) = value.node() else { return None };
         let Self { core, scale } = forms.get(&source)?;
-        let place: Vec<(Var, Dim)> = source.axes().into_iter().zip(index).collect();
+        let place = source.axes_at(&index);
         Some(Self { core: core.substitute(&place), scale: scale.substitute(&place) })
     }
 
@@ -111,7 +111,7 @@ impl Scaled {
 fn with_scales_outside(formula: Expr, axes: &[Var], forms: &Forms, output: &mut Output) -> Option<Expr> {
     let Node::Contraction(Contraction { depth, factors, .. }) = formula.node() else { return None };
     let mut parts = factors.map(|factor| Scaled::loaded(factor, forms));
-    let terms = Dim::product(&Vec::from_iter(depth.iter().map(|var| var.extent())));
+    let terms = Var::joint_extent(&depth);
     let is_integer = |part: &Option<Scaled>| part.is_some_and(|part| part.core.dtype() == DType::I16);
     let dtype = if parts.iter().all(is_integer) && terms.never_exceeds(DEEPEST) { DType::I32 } else { formula.dtype() };
     // Weights are cheap to read, and their other factor is scaled where it is computed.

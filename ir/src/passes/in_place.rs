@@ -14,6 +14,7 @@
 use super::rewriter::{Replacement, rewrite_maps};
 use crate::{
     Node, Tensor,
+    analysis::growth::same_element,
     graph::{Graph, Step},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,9 +40,7 @@ struct Search {
 
 /// The tensor that `copy` repeats, element for element.
 fn source_of(copy: Tensor) -> Option<Tensor> {
-    let body = copy.body().filter(|_| copy.is_pinned())?;
-    let Node::Load(source, _) = body.node() else { return None };
-    (source.shape() == copy.shape() && body == source.stored_at(Tensor::coordinates(&copy.shape()))).then_some(source)
+    same_element(copy, copy.body()?).filter(|source| copy.is_pinned() && source.shape() == copy.shape())
 }
 
 impl Search {
@@ -51,8 +50,8 @@ impl Search {
         // The outputs get their memory together, once all their sizes are known and checked.
         let mut sizes_settled = 0;
         for (position, step) in steps.iter().enumerate() {
-            step.walk(&mut |inner| last_read.extend(inner.operands().into_iter().map(|read| (read, position))));
             step.walk(&mut |inner| {
+                last_read.extend(inner.operands().into_iter().map(|read| (read, position)));
                 if matches!(inner, Step::Check(_)) || !inner.bound_symbols().is_empty() {
                     sizes_settled = position + 1;
                 }
@@ -77,7 +76,7 @@ impl Search {
                 None => _ = taken_from_outside.insert(copy, copy),
             }
         }
-        let mut steps: Vec<Step> = steps.iter().map(|step| self.nested(step)).collect();
+        let mut steps: Vec<Step> = steps.iter().map(|step| step.with_regions(|steps| self.region(steps))).collect();
         if let Some(Step::Assign(assignments)) = steps.last_mut() {
             assignments.retain(|each| {
                 let round_trip =
@@ -87,13 +86,5 @@ impl Search {
             });
         }
         steps
-    }
-
-    fn nested(&mut self, step: &Step) -> Step {
-        match step {
-            Step::If(holds, branches) => Step::If(*holds, branches.each_ref().map(|branch| self.region(branch))),
-            Step::While(holds, body) => Step::While(*holds, self.region(body)),
-            _ => step.clone(),
-        }
     }
 }

@@ -127,12 +127,8 @@ impl Code {
         let low = small_integer(low).filter(|&low| low <= 0)?;
         let high = small_integer(high).filter(|&high| high >= 0)?;
         if let Node::Cast(zero) = zero.node() {
-            return is_narrow(zero.dtype()).then_some(Self {
-                source: Source::Shifted { steps, zero },
-                offset: 0,
-                low,
-                high,
-            });
+            let source = Source::Shifted { steps, zero };
+            return is_narrow(zero.dtype()).then_some(Self { source, offset: 0, low, high });
         }
         let offset = small_integer(zero)?;
         Some(Self { source: Source::Rounded { steps, fallback: -offset }, offset, low, high })
@@ -213,12 +209,8 @@ impl Scaled {
     fn of_quotient(real: Expr, scale: f64, [low, high]: [f64; 2], output: &mut Output) -> Option<Self> {
         if let Node::Binary(op @ (Binary::Min | Binary::Max), inner, limit) = real.node() {
             let limit = (number(limit)? / scale).clamp(low, high);
-            return Self::of_quotient(
-                inner,
-                scale,
-                if op == Binary::Max { [limit, high] } else { [low, limit] },
-                output,
-            );
+            let limits = if op == Binary::Max { [limit, high] } else { [low, limit] };
+            return Self::of_quotient(inner, scale, limits, output);
         }
         let sum = Affine::of(real).filter(|sum| sum.terms.len() > 1 || follows_sum(real))?;
         let Affine { terms, bias } = sum.with_bias_in_sum(output).unwrap_or(sum);
@@ -235,7 +227,7 @@ impl Scaled {
 /// Whether `value` holds a sum, or loads one of integers that fusion has left in a map of its own.
 fn follows_sum(value: Expr) -> bool {
     let is_sum = |source: Tensor| source.dtype() == DType::I32 && source.body().is_some_and(Expr::has_reduction);
-    value.has_reduction() || value.loads().into_iter().any(|(source, _)| is_sum(source))
+    value.has_reduction() || value.sources().any(is_sum)
 }
 
 /// `constant` as a load of what is computed at compile time, unless that would take more room than its parts.

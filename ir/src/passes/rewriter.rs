@@ -158,11 +158,9 @@ impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
             let step = match step {
                 Step::Map(tensor) => {
                     let body = self.formula(formula(*tensor));
-                    let replacement = (self.replace)(
-                        *tensor,
-                        body,
-                        &mut Output { steps: &mut result, constants: &mut self.constants, origin: tensor.origin() },
-                    );
+                    let mut output =
+                        Output { steps: &mut result, constants: &mut self.constants, origin: tensor.origin() };
+                    let replacement = (self.replace)(*tensor, body, &mut output);
                     self.replacements.insert(*tensor, replacement);
                     continue;
                 }
@@ -188,9 +186,6 @@ impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
     }
 
     fn formula(&self, formula: Expr) -> Expr {
-        formula.rewrite_loads(|old, index| {
-            let bindings: Vec<(Var, Dim)> = old.axes().into_iter().zip(index.iter().copied()).collect();
-            Some(self.replacements.get(&old)?.load().substitute(&bindings))
-        })
+        formula.rewrite_loads(|old, index| Some(self.replacements.get(&old)?.load().substitute(&old.axes_at(index))))
     }
 }

@@ -55,13 +55,16 @@ pub fn store_converted(graph: &Graph) -> Graph {
 fn conversions(graph: &Graph) -> FxHashMap<Tensor, Conversion> {
     let mut found = FxHashMap::default();
     let mut needed_as_they_are = FxHashSet::default();
-    let mut visit = |step: &Step| {
-        let &Step::Map(map) = step else { return needed_as_they_are.extend(step.operands()) };
+    for step in graph.all_steps() {
+        let &Step::Map(map) = step else {
+            needed_as_they_are.extend(step.operands());
+            continue;
+        };
         let body = map.body().expect("a map has a formula");
         // Loops and padding need plain loads of integers.
         let is_nested = |expr: &Expr| !expr.node().bound_vars().is_empty() || matches!(expr.node(), Node::Guard(..));
-        let nested = certain_nodes(body).into_iter().filter(is_nested).flat_map(Expr::loads);
-        needed_as_they_are.extend(nested.map(|(source, _)| source).filter(|source| !source.dtype().is_float()));
+        let nested = certain_nodes(body).into_iter().filter(is_nested).flat_map(Expr::sources);
+        needed_as_they_are.extend(nested.filter(|source| !source.dtype().is_float()));
 
         let (load, offset) = shifted_code(body).unwrap_or((body.without_cast(), 0));
         let is_whole = |source: &Tensor| source.shape() == map.shape();
@@ -71,8 +74,8 @@ fn conversions(graph: &Graph) -> FxHashMap<Tensor, Conversion> {
         {
             found.insert(source, Conversion { map, offset });
         }
-    };
-    graph.steps.iter().for_each(|step| step.walk(&mut visit));
+    }
+
     found.retain(|source, _| !needed_as_they_are.contains(source));
     found
 }

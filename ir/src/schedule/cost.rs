@@ -2,7 +2,7 @@
 
 use crate::{
     Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
-    analysis::vectors::{can_transpose, is_instruction, is_vectorizable, lane_bytes},
+    analysis::vectors::{can_transpose, is_vectorizable, lane_bytes},
     tuning::{FAR_MORE, USUAL_LENGTH, WORK_PER_FETCH, cycles},
 };
 use rustc_hash::FxHashSet;
@@ -156,7 +156,7 @@ impl CostModel {
             Node::Load(..) => 1.0 / self.machine.speed.loads_per_cycle,
             Node::Guard(..) => cycles::BORDER,
             Node::Lookup { .. } => cycles::PIECE,
-            Node::Unary(op, _) if !is_instruction(*op) => self.arithmetic(cycles::FUNCTION_OPERATIONS),
+            Node::Unary(op, _) if !op.is_instruction() => self.arithmetic(cycles::FUNCTION_OPERATIONS),
             Node::Binary(Binary::Pow, ..) => self.arithmetic(3.0 * cycles::FUNCTION_OPERATIONS),
             _ => self.arithmetic(1.0),
         }

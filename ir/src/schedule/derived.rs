@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Binary, Definition, Dim, Expr, Node, Tensor, Var,
-    analysis::vectors::{is_instruction, is_vectorizable},
+    analysis::vectors::is_vectorizable,
     evaluate::steps,
     tuning::{GAIN, MOST_NODES, MOST_UNROLLED_TAPS, NEGLIGIBLE, SMALL_WEIGHT},
 };
@@ -102,7 +102,7 @@ fn recipe(constant: Tensor, is_derived: &dyn Fn(Tensor) -> bool) -> Option<Expr>
     }
     // The compiler computes functions more exactly than a kernel's polynomials do.
     let is_plain = |expr: &Expr| match expr.node() {
-        Node::Unary(op, _) => is_instruction(op),
+        Node::Unary(op, _) => op.is_instruction(),
         node => !matches!(node, Node::Lookup { .. } | Node::Contraction(_) | Node::Binary(Binary::Pow, ..)),
     };
     (is_vectorizable(formula) && steps(formula) <= MOST_UNROLLED_TAPS as f64 && formula.nodes().iter().all(is_plain))

@@ -2,7 +2,9 @@
 
 use super::data::{Bounds, Kernel, Shape, Stage, set_collapsed};
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var, math,
+    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    graph::Store,
+    math,
     tuning::{MOST_UNROLLED_NODES, MOST_UNROLLED_TAPS, MOST_UNROLLED_TERMS},
 };
 use rustc_hash::FxHashMap;
@@ -86,25 +88,6 @@ impl StandIns {
     }
 }
 
-/// `place` gets `value`. Every load in them is *flat*: its tensor is a pointer, and its one index counts elements.
-#[derive(Clone, Copy)]
-pub struct Store {
-    pub place: Expr,
-    pub value: Expr,
-}
-
-impl Store {
-    pub fn map(self, mut change: impl FnMut(Expr) -> Expr) -> Self {
-        let place = change(self.place);
-        let value = change(self.value);
-        Self { place, value }
-    }
-
-    pub fn substitute(self, bindings: &[(Var, Dim)]) -> Self {
-        self.map(|formula| formula.substitute(bindings))
-    }
-}
-
 /// A fresh tensor for flat loads.
 pub fn flat_pointer(dtype: DType) -> Tensor {
     Tensor::new(dtype, &[i64::MAX.into()], Definition::Input, Rc::new([]))
@@ -166,7 +149,7 @@ pub struct Nest {
     pub pointers: Vec<Tensor>,
     /// The symbols that a task computes first, in this order, for the keys that it needs.
     pub bounds: Vec<(Var, Expr)>,
-    /// With its functions expanded into polynomials.
+    /// With functions expanded into polynomials, and *flat* loads: their tensor is a pointer, and their index an offset.
     pub store: Store,
 }
 

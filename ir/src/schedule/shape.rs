@@ -4,7 +4,7 @@ use super::{
     chooser::Chooser,
     data::{Epilogue, Kernel, Loops, RegisterTile, Shape},
     jam::{self, Looped},
-    nest::{Form, Nest, StandIns, Store, flat_pointer},
+    nest::{Form, Nest, StandIns, flat_pointer},
     versions::Version,
 };
 use crate::{
@@ -12,13 +12,14 @@ use crate::{
     analysis::{
         axes::stride,
         vectors::{
-            case_axes, is_bitwise, is_instruction, is_vectorizable, only_fills_lanes, reduces_along_lanes, source_axis,
+            case_axes, is_bitwise, is_vectorizable, only_fills_lanes, reduces_along_lanes, source_axis,
             vectors_of_whole_rows,
         },
     },
     evaluate::steps,
     expr::certain_reductions,
-    temporary::temporarily,
+    graph::Store,
+    tables::temporarily,
     tuning::{
         BRIEF_NODES, CHAINS, FAR_MORE, GAIN, LIGHT_NODES, LONG_LOOP, MOST_COPIES, MOST_NODES, MOST_TOGETHER,
         SHORT_NODES, cycles,
@@ -229,7 +230,7 @@ fn fills_lane_per_row(store: Store, row: Var, member: Var, chooser: &Chooser) ->
 /// Whether counting a scalar loop would take a good part of its time.
 fn is_light(formula: Expr) -> bool {
     let is_slow = |expr: &Expr| match expr.node() {
-        Node::Unary(op, _) => !is_instruction(op),
+        Node::Unary(op, _) => !op.is_instruction(),
         node => node.is_reduction() || matches!(node, Node::Binary(Binary::Div | Binary::Rem | Binary::Pow, ..)),
     };
     let nodes = formula.nodes();

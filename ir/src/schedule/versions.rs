@@ -1,7 +1,6 @@
 //! Loop versioning: a faster form of a stage's innermost loop, and the condition under which it gives the same.
 
-use super::nest::Store;
-use crate::{Dim, Expr, Node, Var, dim::Atom, expr::certain_reductions};
+use crate::{Dim, Expr, Node, Var, dim::Atom, expr::certain_reductions, graph::Store};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Version {

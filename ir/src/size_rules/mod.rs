@@ -10,7 +10,8 @@ use crate::{
     dim::{Atom, SYMBOL_LIMIT},
     graph::{Graph, Step},
 };
-use samples::{SizeSamples, Sources};
+use itertools::Itertools;
+use samples::Sources;
 use std::{collections::BTreeMap, fmt};
 
 const LARGEST_TRIED: usize = 1536;
@@ -47,7 +48,7 @@ impl SizeRules {
         let mut equations = Vec::new();
         for step in &graph.steps {
             let Step::Check(check) = step else { continue };
-            let Some(sizes) = sources.of_dim(check.holds) else { continue };
+            let Some(sizes) = sources.deciding(check.holds.vars()) else { continue };
             equations.extend(equation(check.holds, &sources).filter(|equation| !equations.contains(equation)));
             for (size, own) in passing_sizes(check.holds, &sizes, &sources) {
                 let all = passing.entry(size).or_insert_with(|| vec![true; LARGEST_TRIED + 1]);
@@ -55,14 +56,13 @@ impl SizeRules {
             }
         }
         let sizes = passing.into_iter().filter_map(|(size, passing)| SizeRule::describing(size, &passing)).collect();
-        Self { sizes, equations, sources: sources.into_sizes() }
+        Self { sizes, equations, sources: sources.sizes }
     }
 
     /// Each rule as a sentence. Sizes that share a name often share a rule, which is given once.
     pub fn sentences(&self) -> Vec<String> {
         let equations = self.equations.iter().map(|(left, right)| format!("{left} must equal {right}"));
-        let mut seen = std::collections::BTreeSet::new();
-        self.sizes.iter().map(SizeRule::to_string).chain(equations).filter(|rule| seen.insert(rule.clone())).collect()
+        self.sizes.iter().map(SizeRule::to_string).chain(equations).unique().collect()
     }
 }
 
@@ -81,19 +81,17 @@ fn equation(holds: Dim, sources: &Sources) -> Option<(Dim, Dim)> {
 
 /// For each of `sizes` that the check constrains whatever the others are, whether it passes at 0, 1, 2 and so on.
 fn passing_sizes(holds: Dim, sizes: &[Var], sources: &Sources) -> Vec<(Var, Vec<bool>)> {
-    let passing = |varied: Option<Var>, others: usize| {
-        let values = SizeSamples::new(sources, LARGEST_TRIED + 1, varied, others as i64).of(holds);
-        Vec::from_iter(values.iter().map(|&value| value != 0))
-    };
-    let together = passing(None, 0);
+    let all_alike = sources.passes(holds, LARGEST_TRIED + 1, |_, sample| sample);
     if let [only] = sizes {
-        return vec![(*only, together)];
+        return vec![(*only, all_alike)];
     }
     // The other sizes are held at a small value that passes, and at two large ones.
-    let passes = || (2..together.len()).filter(|&size| together[size]);
+    let passes = || (2..all_alike.len()).filter(|&size| all_alike[size]);
     let held: Vec<usize> = passes().take(1).chain(passes().rev().take(2)).collect();
     let constraint = |&size: &Var| {
-        let mut patterns = held.iter().map(|&others| passing(Some(size), others));
+        let passing =
+            |others| sources.passes(holds, all_alike.len(), |var, sample| if var == size { sample } else { others });
+        let mut patterns = held.iter().copied().map(passing);
         let first = patterns.next().filter(|first| first[1..].contains(&false))?;
         patterns.all(|pattern| pattern == first).then_some((size, first))
     };

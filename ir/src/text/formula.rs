@@ -4,20 +4,6 @@ use super::cursor::{Cursor, Parsed};
 use crate::{Binary, Composite, Contraction, DType, Dim, Expr, Tensor, Unary, Var};
 use rustc_hash::FxHashMap;
 
-const DTYPES: [DType; 13] = {
-    use DType::*;
-    [Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, Bf16, F32, F64]
-};
-
-#[rustfmt::skip]
-const FUNCTIONS: [Unary; 23] = {
-    use Unary::*;
-    [
-        Neg, Abs, Sqrt, Floor, Ceil, Round, Exp, Expm1, Log, Log1p, Erf, Tanh,
-        Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
-    ]
-};
-
 /// A sign comes before any that it starts with.
 #[rustfmt::skip]
 const SIGNS: [(&str, Binary); 13] = {
@@ -27,13 +13,6 @@ const SIGNS: [(&str, Binary); 13] = {
         ("<<", Shl), (">>", Shr), ("==", Eq), ("<=", Le), ("<", Lt),
     ]
 };
-
-const NAMED_OPERATIONS: [(&str, Binary); 5] =
-    [("sum", Binary::Add), ("mul", Binary::Mul), ("min", Binary::Min), ("max", Binary::Max), ("pow", Binary::Pow)];
-
-pub fn dtype_named(name: &str) -> Option<DType> {
-    DTYPES.into_iter().find(|dtype| dtype.to_string() == name)
-}
 
 /// What the names in a line stand for.
 #[derive(Default)]
@@ -234,24 +213,25 @@ impl<'a> FormulaReader<'a> {
     }
 
     fn call(&mut self, name: &str, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        if let Some(dtype) = dtype_named(name) {
+        if let Ok(dtype) = name.parse() {
             return self.conversion(dtype, text);
         }
-        if let Some(dtype) = name.strip_prefix("bits_as_").and_then(dtype_named) {
+        if let Some(Ok(dtype)) = name.strip_prefix("bits_as_").map(str::parse) {
             return self.arguments(text).map(|[value]| value.bitcast(dtype));
         }
-        if let Some(op) = FUNCTIONS.into_iter().find(|op| format!("{op:?}").to_lowercase() == name) {
+        if let Ok(op) = name.parse::<Unary>() {
             return self.arguments(text).map(|[value]| value.unary(op));
         }
-        if let Some((_, op)) = NAMED_OPERATIONS.into_iter().find(|&(known, _)| known == name) {
+        if let Ok(op) = name.parse::<Binary>() {
             return self.reduction_or_binary(op, text);
         }
-        if let Some(kind) = Composite::ALL.into_iter().find(|kind| format!("{kind:?}").to_lowercase() == name) {
+        if let Ok(kind) = name.parse::<Composite>() {
             let pieces = text.list(")", |text| self.value(text))?;
             let [first] = self.alike([*pieces.first().ok_or("operands are missing")?])?;
             return Ok(kind.of(&Vec::from_iter(pieces.iter().map(|piece| piece.typed(first.dtype())))));
         }
         match name {
+            "sum" => self.reduction_or_binary(Binary::Add, text),
             "fma" => self.arguments(text).map(|[a, b, addend]| a.mul_add(b, addend)),
             "select" => {
                 let holds = self.value_before(text, ",")?.typed(DType::Bool);

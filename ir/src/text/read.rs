@@ -2,7 +2,7 @@
 
 use super::{
     cursor::{Cursor, Parsed},
-    formula::{Names, dtype_named},
+    formula::Names,
 };
 use crate::{
     DType, Definition, Dim, Tensor, Var,
@@ -118,7 +118,7 @@ impl Reader<'_> {
     /// What follows a tensor's name, as in `: f32[n, 3] = input "x"`.
     fn definition(&mut self, name: &str, mut text: Cursor) -> Parsed<Tensor> {
         text.expect(":")?;
-        let Some(dtype) = dtype_named(text.word()) else { return text.fail("a shape after a type") };
+        let Ok(dtype) = text.word().parse() else { return text.fail("a shape after a type") };
         text.expect("[")?;
         let is_input = text.rest().contains("= input ");
         let shape = text.list("]", |text| if is_input { self.input_extent(text) } else { self.names.dim(text) })?;

@@ -6,7 +6,7 @@ use crate::{
 };
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
-    graph::{Result, RoutineBuilder, Write},
+    graph::{Result, RoutineBuilder, Store},
     message,
 };
 
@@ -33,8 +33,8 @@ impl Elimination {
         self.0.at(&[row, column])
     }
 
-    fn write(&self, row: Dim, column: Dim, value: Expr) -> Write {
-        Write::new(self.0, &[row, column], value.cast(DType::F64))
+    fn write(&self, row: Dim, column: Dim, value: Expr) -> Store {
+        Store::new(self.0, &[row, column], value.cast(DType::F64))
     }
 
     /// Swaps row `k` with the one from there on whose entry in column `k` is largest, and gives that row.

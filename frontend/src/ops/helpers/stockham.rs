@@ -7,7 +7,7 @@ use super::complex::Complex;
 use crate::node::OnnxNode;
 use aotc_ir::{
     Binary, Dim, Expr, Tensor,
-    graph::{RoutineBuilder, Variable, Write},
+    graph::{RoutineBuilder, Store, Variable},
 };
 use std::f64::consts::TAU;
 
@@ -87,8 +87,8 @@ impl Work {
         Complex::from_parts(|part| self.planes.at(&[side, part, position]))
     }
 
-    fn writes(&self, side: Dim, position: Dim, value: Complex) -> Vec<Write> {
-        [0, 1].map(Dim::from).map(|part| Write::new(self.planes, &[side, part, position], value.part(part))).into()
+    fn writes(&self, side: Dim, position: Dim, value: Complex) -> Vec<Store> {
+        [0, 1].map(Dim::from).map(|part| Store::new(self.planes, &[side, part, position], value.part(part))).into()
     }
 
     /// `body` gets the side to read and the side to write.

@@ -11,7 +11,7 @@ use crate::{
 };
 use aotc_ir::{
     Binary, DType, Dim, Expr, Tensor,
-    graph::{Result, RoutineBuilder, SortList, Variable, Write},
+    graph::{Result, RoutineBuilder, SortList, Store, Variable},
 };
 
 pub const OPERATORS: &[Operator] = &[op("NonMaxSuppression", non_max_suppression)];
@@ -64,7 +64,7 @@ impl Kept {
         let index = |part: usize, at: Dim| [slot / BLOCK, part.into(), at];
         r.when(Expr::condition((slot % BLOCK).equals(0)), |r| {
             let zero = Expr::int(self.blocks.dtype(), 0);
-            r.map(BLOCK.into(), |at| (0..5).map(|part| Write::new(self.blocks, &index(part, at), zero)).collect());
+            r.map(BLOCK.into(), |at| (0..5).map(|part| Store::new(self.blocks, &index(part, at), zero)).collect());
         });
         (0..5).for_each(|part| r.store(self.blocks, &index(part, slot % BLOCK), rectangle[part]));
         r.add(self.count, 1);

@@ -9,7 +9,7 @@ use crate::{
 };
 use aotc_ir::{
     Binary, DType, Definition, Dim, Expr, Tensor, Var,
-    graph::{Result, RoutineBuilder, Write, replaced},
+    graph::{Result, RoutineBuilder, Store, replaced},
 };
 
 pub const OPERATORS: &[Operator] = &[
@@ -80,12 +80,12 @@ fn scatter(n: &mut OnnxNode, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>
         return Ok(assign_slices(n, x, updates, &slices, combine).into());
     }
     let y = n.pin(x);
-    for_each_update(n, x, shape, target, &fault, &|at, to| Write::new(y, to, combine(y.at(to), updates.at(at))));
+    for_each_update(n, x, shape, target, &fault, &|at, to| Store::new(y, to, combine(y.at(to), updates.at(at))));
     Ok(y.into())
 }
 
 /// What to write for an update, given its own index and that of its target.
-type Visit<'a> = &'a dyn Fn(&[Dim], &[Dim]) -> Write;
+type Visit<'a> = &'a dyn Fn(&[Dim], &[Dim]) -> Store;
 
 /// Visits the updates in order. Those that differ on an axis that they keep in the target never meet, so such
 /// axes are tasks. If the last is one, and no other coordinate depends on it, it is vectorized instead.
@@ -150,12 +150,12 @@ fn scatter_mean(n: &mut OnnxNode, x: Tensor, updates: Tensor, each: impl Fn(&mut
     };
     let ones = n.apply(x, |_| Expr::int(wide, 1));
     let counts = n.pin(ones);
-    each(n, &|_, to| Write::new(counts, to, counts.at(to) + 1));
+    each(n, &|_, to| Store::new(counts, to, counts.at(to) + 1));
     let mut total = |op: Binary| {
         let share = |value: Expr, to: &[Dim]| value.cast(wide).binary(op, counts.at(to));
         let own = n.map(&x.shape(), |to| share(x.at(to), to));
         let sums = n.pin(own);
-        each(n, &|at, to| Write::new(sums, to, sums.at(to) + share(updates.at(at), to)));
+        each(n, &|at, to| Store::new(sums, to, sums.at(to) + share(updates.at(at), to)));
         sums
     };
     let quotients = total(Binary::Div);

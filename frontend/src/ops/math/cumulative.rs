@@ -6,7 +6,7 @@ use crate::{
 };
 use aotc_ir::{
     Binary, DType, Dim, Expr, Tensor, Unary,
-    graph::{Result, RoutineBuilder, Write, replaced},
+    graph::{Result, RoutineBuilder, Store, replaced},
     scalar,
 };
 
@@ -153,7 +153,7 @@ impl Scan {
                 accumulator.initial.iter().map(|each| r.local(each.dtype(), &[COLUMNS_PER_TASK.into()])),
             );
             let assign = |column: Dim, values: &[Expr]| {
-                Vec::from_iter(state.iter().zip(values).map(|(&each, &value)| Write::new(each, &[column], value)))
+                Vec::from_iter(state.iter().zip(values).map(|(&each, &value)| Store::new(each, &[column], value)))
             };
             r.map(width, |column| assign(column, &accumulator.initial));
             r.for_each(&[shape[axis]], |r, step| {
@@ -162,7 +162,7 @@ impl Scan {
                     let at = [&task[..axis], &[self.position(step[0])], &inner].concat();
                     let before = Vec::from_iter(state.iter().map(|each| each.at(&[column])));
                     let after = (accumulator.next)(&before, x.at(&at));
-                    [assign(column, &after), vec![Write::new(y, &at, self.result(&before, &after))]].concat()
+                    [assign(column, &after), vec![Store::new(y, &at, self.result(&before, &after))]].concat()
                 })
             });
         });

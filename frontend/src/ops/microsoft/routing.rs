@@ -13,7 +13,7 @@ use crate::{
 };
 use aotc_ir::{
     DType, Dim, Expr, Tensor,
-    graph::{INTERNAL, Result, Write},
+    graph::{INTERNAL, Result, Store},
 };
 
 /// The `k` experts with the highest `logits` for each token. As in ONNX Runtime, the later of two equals wins.
@@ -93,7 +93,7 @@ impl Routes {
             let results = n.map(&[count, width], |at| results.at(at) * self.shares.at(&[expert, at[0]]));
             n.routine_for_each(&[count], |r, row| {
                 let token = r.index(token(row[0]), length);
-                r.map(width, |at| vec![Write::new(y, &[token, at], y.at(&[token, at]) + results.at(&[row[0], at]))]);
+                r.map(width, |at| vec![Store::new(y, &[token, at], y.at(&[token, at]) + results.at(&[row[0], at]))]);
             });
             Ok(Iteration { state: Vec::new(), items: Vec::new() })
         })?;

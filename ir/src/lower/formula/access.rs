@@ -28,14 +28,13 @@ pub fn load(e: &mut Emitter, pointer: Tensor, offset: Dim) -> Value {
     let Some(lane) = e.lane.filter(|&lane| offset.uses(lane)) else { return load_one(e, pointer, offset) };
     let stride = offset.stride(lane).expect("the load has a vector form");
     let first = offset.substitute(&[(lane, 0.into())]);
-    let is_contiguous = e.integer(stride.equals(1));
-    e.branch(is_contiguous, |e, is_contiguous| {
-        vec![if is_contiguous {
-            load_row(e, pointer, first, lane)
+    e.choose(stride.equals(1), |e, is_contiguous| {
+        if is_contiguous {
+            load_contiguous(e, pointer, first, lane)
         } else {
             load_strided(e, pointer, first, stride, lane)
-        }]
-    })[0]
+        }
+    })
 }
 
 fn load_one(e: &mut Emitter, pointer: Tensor, offset: Dim) -> Value {
@@ -50,7 +49,7 @@ fn load_at(e: &mut Emitter, pointer: Tensor, address: Address) -> Value {
     if dtype == DType::Bool { e.code.ne(value, 0) } else { value }
 }
 
-fn load_row(e: &mut Emitter, pointer: Tensor, first: Dim, lane: Var) -> Value {
+fn load_contiguous(e: &mut Emitter, pointer: Tensor, first: Dim, lane: Var) -> Value {
     let dtype = pointer.dtype().moved_as();
     let kind = Type::vector_of(dtype);
     let address = e.address(pointer, first);
@@ -94,15 +93,12 @@ pub fn store(e: &mut Emitter, place: Expr, value: Value) {
     let Some(lane) = e.lane.filter(|&lane| offset.uses(lane)) else {
         return store_first_lane(e, pointer, offset, value);
     };
-    let is_contiguous = offset.stride(lane).is_some_and(|stride| stride.is(1));
-    if !is_contiguous {
+    if !offset.is_contiguous_along(lane) {
         return store_each_lane(e, pointer, offset, lane, value);
     }
     let first = offset.substitute(&[(lane, 0.into())]);
     let address = e.address(pointer, first);
-    let has_room = room_for_whole(e, first, lane, dtype);
-    let has_room = e.integer(has_room);
-    e.branch(has_room, |e, has_room| {
+    e.either(room_for_whole(e, first, lane, dtype), |e, has_room| {
         if has_room {
             e.code.push(Statement::Store(dtype, address, value));
         } else if can_mask(e, dtype) {
@@ -112,7 +108,6 @@ pub fn store(e: &mut Emitter, place: Expr, value: Value) {
         } else {
             store_each_lane(e, pointer, offset, lane, value);
         }
-        Vec::new()
     });
 }
 

@@ -5,7 +5,6 @@
 use super::{Emitter, legalize::compare};
 use crate::{
     Binary, DType, Unary,
-    analysis::vectors::is_instruction,
     loops::{Callee, Op, Type, Value},
 };
 
@@ -102,7 +101,7 @@ pub fn cast(e: &mut Emitter, value: Value, from: DType, to: DType) -> Value {
 }
 
 pub fn unary(e: &mut Emitter, op: Unary, x: Value) -> Value {
-    if is_instruction(op) { e.code.pure(e.code.type_of(x), Op::Unary(op, x)) } else { libm(e, libm_name(op), &[x]) }
+    if op.is_instruction() { e.code.pure(e.code.type_of(x), Op::Unary(op, x)) } else { libm(e, op.into(), &[x]) }
 }
 
 /// Calls a function of `f64`, converting from and to `f32` if that is what the arguments are.
@@ -114,29 +113,4 @@ fn libm(e: &mut Emitter, name: &'static str, arguments: &[Value]) -> Value {
     let arguments: Vec<Value> = arguments.iter().map(|&argument| convert(e, Type::F64, argument)).collect();
     let result = e.code.call_for(Type::F64, Callee::Import(name), &arguments);
     convert(e, kind, result)
-}
-
-fn libm_name(op: Unary) -> &'static str {
-    match op {
-        Unary::Exp => "exp",
-        Unary::Expm1 => "expm1",
-        Unary::Log => "log",
-        Unary::Log1p => "log1p",
-        Unary::Erf => "erf",
-        Unary::Tanh => "tanh",
-        Unary::Sin => "sin",
-        Unary::Cos => "cos",
-        Unary::Tan => "tan",
-        Unary::Asin => "asin",
-        Unary::Acos => "acos",
-        Unary::Atan => "atan",
-        Unary::Sinh => "sinh",
-        Unary::Cosh => "cosh",
-        Unary::Asinh => "asinh",
-        Unary::Acosh => "acosh",
-        Unary::Atanh => "atanh",
-        Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Round => {
-            unreachable!("{op:?} is an instruction")
-        }
-    }
 }

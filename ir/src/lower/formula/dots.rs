@@ -25,7 +25,7 @@ impl Group {
             let stride = first.stride(lane)?.constant().filter(|stride| matches!(stride, 0 | 4))?;
             return Some(Self::Adjacent(pointer, first.substitute(&[(lane, 0.into())]), stride));
         }
-        rows.iter().all(|(_, offset)| offset.stride(lane) == Some(1.into())).then_some(Self::Interleaved(rows))
+        rows.iter().all(|(_, offset)| offset.is_contiguous_along(lane)).then_some(Self::Interleaved(rows))
     }
 
     /// The instruction for `term` and both its factors, if it is a [`Composite::Dot`] that the machine has one for.

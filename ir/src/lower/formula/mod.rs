@@ -158,6 +158,20 @@ impl<'a> Emitter<'a> {
         self.pointers.insert(pointer, (address, is_written));
     }
 
+    /// A fresh index below `extent` that holds `dim`, and so hides how that is computed.
+    pub fn opaque(&mut self, extent: Dim, dim: Dim) -> Dim {
+        let value = self.integer(dim);
+        self.named(extent, value)
+    }
+
+    /// Loops over `var`, whose extent may be 0.
+    pub fn for_each(&mut self, var: Var, body: impl FnOnce(&mut Self)) {
+        self.over(var, false, &[], |this, _| {
+            body(this);
+            Vec::new()
+        });
+    }
+
     /// Loops over `var`, passing values along. With `is_entered`, its extent is at least 1.
     pub fn over(
         &mut self,
@@ -206,6 +220,21 @@ impl<'a> Emitter<'a> {
         Builder::branch(self, condition, |this, taken| this.scoped(|this| arm(this, taken)))
     }
 
+    /// A branch on indices that gives no values.
+    pub fn either(&mut self, holds: Dim, mut arm: impl FnMut(&mut Self, bool)) {
+        let holds = self.integer(holds);
+        self.branch(holds, |this, taken| {
+            arm(this, taken);
+            Vec::new()
+        });
+    }
+
+    /// A branch on indices that gives one value.
+    pub fn choose(&mut self, holds: Dim, mut arm: impl FnMut(&mut Self, bool) -> Value) -> Value {
+        let holds = self.integer(holds);
+        self.branch(holds, |this, taken| vec![arm(this, taken)])[0]
+    }
+
     /// The part that changes in the innermost loop becomes the index register, and the constant
     /// the displacement, so that neighbouring loads share all their arithmetic.
     pub fn address(&mut self, pointer: Tensor, offset: Dim) -> Address {
@@ -218,11 +247,8 @@ impl<'a> Emitter<'a> {
         let deepest = depth(bytes).max(self.code.depth(start));
         let inner = bytes.filtered(|term| depth(term.clone().into()) == deepest && !term.factors.is_empty());
         let outer = self.integer(bytes - inner);
-        Address {
-            base: self.code.add(start, outer),
-            index: (!inner.is(0)).then(|| self.integer(inner)),
-            offset: displacement,
-        }
+        let base = self.code.add(start, outer);
+        Address { base, index: (!inner.is(0)).then(|| self.integer(inner)), offset: displacement }
     }
 
     /// A pointer to `offset` in `source` where `holds`, and otherwise to `elsewhere`.

@@ -1,7 +1,7 @@
 //! Reductions as loops. Those over the same indices share one loop, which hides their latency.
 
 use super::{
-    Emitter, Integers,
+    Emitter,
     arithmetic::{binary, mul_add},
     dots::add_by_dot,
     legalize::{select, swap_lanes},
@@ -15,6 +15,7 @@ use crate::{
     scalar,
     schedule::nest::combinations,
 };
+use itertools::Itertools;
 
 #[derive(Clone)]
 struct Reduction {
@@ -48,9 +49,7 @@ pub fn jam(e: &mut Emitter, formulas: &[Expr]) {
         (op, vars, term.dtype())
     };
     while let Some(&first) = pending.first() {
-        let mut alike: Vec<Expr> = pending.extract_if(.., |other| kind(*other) == kind(first)).collect();
-        let mut seen = rustc_hash::FxHashSet::default();
-        alike.retain(|&reduction| seen.insert(reduction));
+        let alike = pending.extract_if(.., |other| kind(*other) == kind(first)).unique().collect_vec();
         for batch in alike.chunks(e.machine.vector_registers - Machine::SPARE_REGISTERS) {
             for (&reduction, value) in batch.iter().zip(reductions(e, batch)) {
                 e.remember(reduction, value);
@@ -66,17 +65,14 @@ pub fn reductions(e: &mut Emitter, exprs: &[Expr]) -> Vec<Value> {
         all.iter_mut().for_each(|reduction| reduction.vars.sort_by_key(|&var| Some(var) == e.written_out));
     }
     let first = &all[0];
-    // Lanes that the results do not use are free for the terms.
-    if all.len() == 1 && e.is_vector_code() && !e.varies(exprs[0]) && can_reduce_along_lanes(&first.vars, first.term) {
-        return vec![along_lanes(e, first)];
-    }
-    if all.len() == 1
-        && !e.is_vector_code()
-        && e.chains > 1
-        && !first.term.dtype().is_float()
-        && !first.term.has_reduction()
-    {
-        return vec![in_groups(e, first)];
+    if let [only] = &all[..] {
+        // Lanes that the results do not use are free for the terms.
+        if e.is_vector_code() && !e.varies(exprs[0]) && can_reduce_along_lanes(&only.vars, only.term) {
+            return vec![along_lanes(e, only)];
+        }
+        if !e.is_vector_code() && e.chains > 1 && !only.term.dtype().is_float() && !only.term.has_reduction() {
+            return vec![in_groups(e, only)];
+        }
     }
     let identity =
         |&expr: &Expr| if e.varies(expr) { e.vector_of(first.identity()) } else { e.value(first.identity()) };
@@ -181,17 +177,16 @@ fn with_last_terms(e: &mut Emitter, reduction: &Reduction, total: Value, identit
     let Reduction { op, ref vars, term } = *reduction;
     let inner = vars[vars.len() - 1];
     let rest = inner.extent() % e.lanes();
-    let has_rest = e.integer(rest.at_least(1));
-    e.branch(has_rest, |e, has_rest| {
+    e.choose(rest.at_least(1), |e, has_rest| {
         if !has_rest {
-            return vec![total];
+            return total;
         }
         let terms =
             e.with_lanes(rest, |e, lane| e.vector_of(term.substitute(&[(inner, inner.extent() - rest + lane)])));
         let is_used = e.with_lanes(e.lanes().into(), |e, lane| e.vector_of(Expr::condition(lane.below(rest))));
         let terms = select(e, is_used, terms, identity);
-        vec![binary(e, op, term.dtype(), total, terms)]
-    })[0]
+        binary(e, op, term.dtype(), total, terms)
+    })
 }
 
 /// Reduces the lanes of `total`. A scalar is its own result.

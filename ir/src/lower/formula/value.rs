@@ -88,9 +88,7 @@ impl Emitter<'_> {
                 binary(self, op, a.dtype(), x, y)
             }
             Node::MulAdd(a, b, c) => {
-                let a = self.value(a);
-                let b = self.value(b);
-                let c = self.value(c);
+                let [a, b, c] = [a, b, c].map(|operand| self.value(operand));
                 mul_add(self, a, b, c)
             }
             Node::Cast(source) => {
@@ -116,10 +114,7 @@ impl Emitter<'_> {
                 select(self, holds, a, b)
             }
             Node::Rarely(holds, a, b) => operand(self, holds.select(a, b.unwrap_or(a))),
-            Node::Guard(holds, a, b) => {
-                let holds = self.integer(holds);
-                self.branch(holds, |this, taken| vec![operand(this, if taken { a } else { b })])[0]
-            }
+            Node::Guard(holds, a, b) => self.choose(holds, |this, taken| operand(this, if taken { a } else { b })),
             Node::Reduce(..) => reductions(self, &[expr])[0],
             Node::Contraction(_) => unreachable!("a register tile has computed it"),
             Node::Lookup { var, position, fault, body } => {

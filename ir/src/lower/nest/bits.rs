@@ -1,20 +1,17 @@
 //! A loop that only moves or combines bits, in whole vectors whatever the width of its elements.
 
-use super::vectors::{overlapping, scalars, widest};
+use super::vectors::{in_groups, scalars, widest};
 use crate::{
     Binary, DType, Dim, Expr, Node, Var,
+    graph::Store,
     loops::{Op, Statement, Type, Value},
-    lower::{
-        formula::{Emitter, as_load},
-        integer::Integers,
-    },
-    schedule::nest::Store,
+    lower::formula::{Emitter, as_load},
 };
 
 /// Performs `stores` for every value of `var`, in whole vectors if they allow it and there are enough.
 pub fn whole_vectors(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
     match *stores {
-        [store] if is_packed(store.place, var) && is_packed(store.value, var) => in_groups(e, var, store, together),
+        [store] if is_packed(store.place, var) && is_packed(store.value, var) => packed(e, var, store, together),
         _ => by_elements(e, var, stores, together),
     }
 }
@@ -27,34 +24,30 @@ fn by_elements(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
 fn is_packed(formula: Expr, var: Var) -> bool {
     formula.nodes().iter().all(|expr| match expr.node() {
         Node::Const(bits) => repeated(expr.dtype(), bits).is_some(),
-        Node::Load(_, index) => index[0].stride(var).is_some_and(|stride| stride.is(1)),
+        Node::Load(_, index) => index[0].is_contiguous_along(var),
         node => matches!(node, Node::Binary(Binary::And | Binary::Or | Binary::Xor, ..)),
     })
 }
 
-/// The word that a row of such elements repeats, if it has one.
+/// The word that a run of such elements repeats, if it has one.
 fn repeated(dtype: DType, bits: u64) -> Option<u32> {
-    let row = bits.to_le_bytes()[..dtype.bytes()].repeat(8);
-    let words = row.as_chunks().0;
+    let run = bits.to_le_bytes()[..dtype.bytes()].repeat(8);
+    let words = run.as_chunks().0;
     (words[0] == words[1]).then(|| u32::from_le_bytes(words[0]))
 }
 
-fn in_groups(e: &mut Emitter, var: Var, store: Store, together: usize) {
+fn packed(e: &mut Emitter, var: Var, store: Store, together: usize) {
     let count = e.machine.vector_bytes() / store.place.dtype().bytes();
-    let fills_one = e.integer(var.extent().at_least(together * count));
-    e.branch(fills_one, |e, fills_one| {
+    e.either(var.extent().at_least(together * count), |e, fills_one| {
         if fills_one {
-            let group = Var::index("v", var.extent().div_ceil(together * count));
-            e.nest(&[group], |e| {
-                let start = overlapping(e, group, together * count, var.extent());
+            in_groups(e, var.extent(), together * count, |e, start| {
                 (0..together).for_each(|vector| write_vector(e, store, var, start + vector * count));
             });
         } else if together > 1 {
-            in_groups(e, var, store, 1);
+            packed(e, var, store, 1);
         } else {
             by_elements(e, var, &[store], 1);
         }
-        Vec::new()
     });
 }
 

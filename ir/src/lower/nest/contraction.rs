@@ -22,16 +22,14 @@ use super::{
 use crate::{
     Binary, Contraction, DType, Dim, Dot, Expr, Node, Var,
     expr::certain_nodes,
+    graph::Store,
     loops::{Address, Op, Statement, Type, Value},
     lower::{
         formula::{Emitter, LongSum, as_load, mul_add},
         integer::Integers,
     },
     program::ALIGNMENT,
-    schedule::{
-        Epilogue, Prefetch, RegisterTile,
-        nest::{Store, flat_pointer},
-    },
+    schedule::{Epilogue, Prefetch, RegisterTile, nest::flat_pointer},
 };
 use std::collections::VecDeque;
 
@@ -386,8 +384,7 @@ impl Operands {
         let lanes = e.lanes();
         let lane = e.lane.expect("a tile is vector code");
         let at = |formula: Expr, step: Dim| formula.substitute(&[(var, first + step)]);
-        let is_contiguous =
-            as_load(self.rows[0]).is_some_and(|(_, offset)| offset.stride(var).is_some_and(|stride| stride.is(1)));
+        let is_contiguous = as_load(self.rows[0]).is_some_and(|(_, offset)| offset.is_contiguous_along(var));
         let by_lane =
             e.machine.fma().is_some_and(|fma| fma.is_by_lane) && is_contiguous && self.rows[0].dtype() == DType::F32;
         for step in 0..count {

@@ -34,7 +34,7 @@ impl Grouped {
         let group = Var::index("k", self.var.extent().div_ceil(size));
         let member = Var::index("g", size);
         let (_, offset) = as_load(factor.without_cast().substitute(&[(self.var, Dim::from(group) * size + member)]))?;
-        offset.stride(member).is_some_and(|stride| stride.is(1)).then_some(offset)
+        offset.is_contiguous_along(member).then_some(offset)
     }
 
     /// Adds the group that starts at step `first` to `sum`. Steps past the end of the sum add nothing.

@@ -1,13 +1,7 @@
 //! Unroll-and-jam: positions along an outer axis that are computed at once, so that they share their loads.
 
-use super::vectors::{fetching_groups, overlapping, substituted, vector_loop};
-use crate::{
-    Dim, Expr, Node, Var,
-    dim::Atom,
-    expr::certain_nodes,
-    lower::{formula::Emitter, integer::Integers},
-    schedule::nest::Store,
-};
+use super::vectors::{fetching_groups, in_groups, overlapping, substituted, vector_loop};
+use crate::{Dim, Expr, Node, Var, dim::Atom, expr::certain_nodes, graph::Store, lower::formula::Emitter};
 use rustc_hash::FxHashSet;
 
 /// The loops over two axes. So many positions along `across`, and so many vectors along `inner`, are computed at once.
@@ -22,18 +16,12 @@ pub struct Jammed {
 impl Jammed {
     pub fn everywhere(self, e: &mut Emitter, stores: &[Store]) {
         let Self { across, count, inner, together } = self;
-        let has_enough = e.integer(across.extent().at_least(count));
-        e.branch(has_enough, |e, has_enough| {
+        e.either(across.extent().at_least(count), |e, has_enough| {
             if has_enough {
-                let group = Var::index("w", across.extent().div_ceil(count));
-                e.nest(&[group], |e| {
-                    let start = overlapping(e, group, count, across.extent());
-                    vector_loop(e, inner, &self.group(stores, start), together);
-                });
+                in_groups(e, across.extent(), count, |e, at| vector_loop(e, inner, &self.group(stores, at), together));
             } else {
                 e.nest(&[across], |e| vector_loop(e, inner, stores, together));
             }
-            Vec::new()
         });
     }
 
@@ -44,28 +32,23 @@ impl Jammed {
         let mut interior = Interior { across, inner, start: 0.into(), end: across.extent(), exists: 1.into() };
         let untested = [Store { value: interior.untested(store.value), ..store }];
         let length = interior.end - interior.start;
-        let length = e.integer(length * length.at_least(count) * interior.exists);
-        let length = e.named(across.extent() + 1, length);
+        let length = e.opaque(across.extent() + 1, length * length.at_least(count) * interior.exists);
 
         let group = Var::index("w", length.div_ceil(count));
-        e.over(group, false, &[], |e, _| {
+        e.for_each(group, |e| {
             let start = interior.start + overlapping(e, group, count, length);
-            let start = e.integer(start);
-            let start = e.named(across.extent(), start);
+            let start = e.opaque(across.extent(), start);
             let stores = self.group(&untested, start);
             match row {
                 Some(row) => fetching_groups(e, inner, &stores, together, &self.next_loads(&untested, start, row)),
                 None => vector_loop(e, inner, &stores, together),
             }
-            Vec::new()
         });
 
         let border = Var::index("w", across.extent() - length);
-        e.over(border, false, &[], |e, _| {
-            let position = e.integer(length * Dim::from(border).at_least(interior.start) + border);
-            let position = e.named(across.extent(), position);
+        e.for_each(border, |e| {
+            let position = e.opaque(across.extent(), length * Dim::from(border).at_least(interior.start) + border);
             vector_loop(e, inner, &substituted(&[store], across, position), e.chains);
-            Vec::new()
         });
     }
 

@@ -14,17 +14,12 @@ mod unswitch;
 mod vectors;
 mod words;
 
-use super::{
-    formula::{Emitter, as_load},
-    integer::Integers,
-};
+use super::formula::{Emitter, as_load};
 use crate::{
     Dim, Var,
     analysis::vectors::is_bitwise,
-    schedule::{
-        Looped, Loops, Shape,
-        nest::{Nest, Store},
-    },
+    graph::Store,
+    schedule::{Looped, Loops, Shape, nest::Nest},
 };
 use jam::Jammed;
 
@@ -67,14 +62,10 @@ fn in_shape(e: &mut Emitter, nest: &Nest, loops: &Loops) {
 fn in_versions(e: &mut Emitter, inner: Var, stores: &[Store], loops: &Loops) {
     let version = loops.version.and_then(|version| version.of(stores[0], inner, e.lanes()));
     let Some((holds, faster)) = version else { return innermost(e, inner, stores, loops.shape) };
-    let holds = e.integer(holds);
-    e.branch(holds, |e, holds| {
-        match (holds, loops.shape) {
-            (true, Shape::ReducedLanes) => vectors::fetching_groups(e, inner, &[faster], 1, &[]),
-            (true, shape) => innermost(e, inner, &[faster], shape),
-            (false, shape) => innermost(e, inner, stores, shape),
-        }
-        Vec::new()
+    e.either(holds, |e, holds| match (holds, loops.shape) {
+        (true, Shape::ReducedLanes) => vectors::fetching_groups(e, inner, &[faster], 1, &[]),
+        (true, shape) => innermost(e, inner, &[faster], shape),
+        (false, shape) => innermost(e, inner, stores, shape),
     });
 }
 
@@ -97,6 +88,6 @@ fn end_of_rows(stores: &[Store], row: Var, inner: Var) -> Option<Dim> {
     let [store] = stores else { return None };
     // What is in place already is not written, and so is a gap.
     let (_, offset) = as_load(store.place).filter(|_| !store.value.nodes().contains(&store.place))?;
-    let has_no_gap = offset.stride(inner) == Some(1.into()) && offset.stride(row) == Some(inner.extent());
+    let has_no_gap = offset.is_contiguous_along(inner) && offset.stride(row) == Some(inner.extent());
     has_no_gap.then(|| offset.substitute(&[(row, 0.into()), (inner, 0.into())]) + row.extent() * inner.extent())
 }

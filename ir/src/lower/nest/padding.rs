@@ -1,4 +1,4 @@
-//! Padded loads without branches: from a pointer that leads into the tensor, or to a row of padding.
+//! Padded loads without branches: from a pointer that leads into the tensor, or to a stretch of padding.
 
 use crate::{
     Dim, Expr, Node, Tensor, Var,
@@ -11,12 +11,12 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 
-/// The longest row of padding that is kept in the library, in bytes.
+/// The longest stretch of padding that is kept in the library, in bytes.
 const LONGEST_FILL: i128 = 1 << 16;
 
-/// Loads from one row can share a pointer. They lie a constant distance apart.
+/// Loads from one stretch can share a pointer. They lie a constant distance apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Row {
+struct Stretch {
     holds: Dim,
     source: Tensor,
     start: Dim,
@@ -35,32 +35,30 @@ pub fn choose_pointers(e: &mut Emitter, formulas: &[Expr], inner: Var) -> Vec<Ex
     let mut firsts = FxHashMap::default();
     let mut pointers = FxHashMap::default();
     let mut plain = FxHashMap::default();
-    for (expr, (row, step)) in loads {
-        let width = row.source.dtype().bytes();
-        let first = firsts.entry(row).or_insert(step.constant_term());
+    for (expr, (stretch, step)) in loads {
+        let width = stretch.source.dtype().bytes();
+        let first = firsts.entry(stretch).or_insert(step.constant_term());
         let fits =
             |first: i64| (step - first).range().low >= 0 && (step - first).range().high < LONGEST_FILL / width as i128;
         if !fits(*first) {
             *first = step.constant_term();
         }
         if fits(*first) {
-            let length = pointers.entry((row, *first)).or_insert(64);
+            let length = pointers.entry((stretch, *first)).or_insert(64);
             *length = ((step - *first).range().high as usize + 1).next_power_of_two().max(*length);
-            plain.insert(expr, (row, *first, step - *first));
+            plain.insert(expr, (stretch, *first, step - *first));
         }
     }
     let mut load = |expr: Expr| {
-        let &(row, first, step) = plain.get(&expr)?;
-        let padding = row.fill.to_le_bytes()[..row.source.dtype().bytes()].repeat(pointers[&(row, first)]);
+        let &(stretch, first, step) = plain.get(&expr)?;
+        let padding = stretch.fill.to_le_bytes()[..stretch.source.dtype().bytes()].repeat(pointers[&(stretch, first)]);
         let padding = e.module.bytes(&padding);
         let padding = e.code.pure(Type::Int, padding);
-        Some(Expr::load(e.pointer_or(row.holds, row.source, row.start + first, padding), vec![step]))
+        Some(Expr::load(e.pointer_or(stretch.holds, stretch.source, stretch.start + first, padding), vec![step]))
     };
     let mut chosen = FxHashMap::default();
-    formulas
-        .iter()
-        .map(|formula| formula.rewrite(&mut |expr| *chosen.entry(expr).or_insert_with(|| load(expr))))
-        .collect()
+    let mut rule = |expr: Expr| *chosen.entry(expr).or_insert_with(|| load(expr));
+    formulas.iter().map(|formula| formula.rewrite(&mut rule)).collect()
 }
 
 /// 0 if each of `formulas` is a padding of zeros all along `inner`, and otherwise 1.
@@ -68,15 +66,15 @@ pub fn any_inside(e: &mut Emitter, formulas: &[Expr], inner: Var) -> Dim {
     let mut any = e.code.int(0);
     for &formula in formulas {
         let padded = padded_load(e, formula.without_cast(), formula, inner);
-        let Some((Row { holds, fill: 0, .. }, _)) = padded else { return 1.into() };
+        let Some((Stretch { holds, fill: 0, .. }, _)) = padded else { return 1.into() };
         let holds = e.integer(holds);
         any = e.code.or(any, holds);
     }
     e.named(2.into(), any)
 }
 
-/// The row that `expr` loads from and its place there, if that row is known before `inner` and the rest of `formula`.
-fn padded_load(e: &Emitter, expr: Expr, formula: Expr, inner: Var) -> Option<(Row, Dim)> {
+/// The stretch that `expr` loads from and its place there, if that is known before `inner` and the rest of `formula`.
+fn padded_load(e: &Emitter, expr: Expr, formula: Expr, inner: Var) -> Option<(Stretch, Dim)> {
     let Node::Guard(holds, load, fill) = expr.node() else { return None };
     let (source, offset) = as_load(load)?;
     let fill = fill.as_constant()?;
@@ -84,5 +82,5 @@ fn padded_load(e: &Emitter, expr: Expr, formula: Expr, inner: Var) -> Option<(Ro
     let start =
         offset.filtered(|term| !term.factors.is_empty() && !Dim::from(term.clone()).vars().iter().any(is_later));
     let is_ready = |dim: Dim| dim.vars().iter().all(|var| !is_later(var));
-    (is_ready(holds) && is_ready(start)).then_some((Row { holds, source, start, fill }, offset - start))
+    (is_ready(holds) && is_ready(start)).then_some((Stretch { holds, source, start, fill }, offset - start))
 }

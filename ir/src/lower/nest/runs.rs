@@ -80,9 +80,8 @@ impl Run {
             (Atom::NonNegative(_), &[operand]) => self.sign(operand, formula),
             (Atom::Min(..), &[a, b]) => self.sign(b - a, formula).map(|holds| holds.select(a, b)),
             (Atom::Max(..), &[a, b]) => self.sign(a - b, formula).map(|holds| holds.select(a, b)),
-            (_, &[number, divisor]) => self
-                .quotient(number, divisor, formula)
-                .map(|quotient| if matches!(atom, Atom::Div(..)) { quotient } else { number - quotient * divisor }),
+            (Atom::Div(..), &[number, divisor]) => self.quotient(number, divisor, formula),
+            (_, &[number, divisor]) => self.quotient(number, divisor, formula).map(|whole| number - whole * divisor),
             _ => None,
         };
         let mut operands = operands.into_iter();

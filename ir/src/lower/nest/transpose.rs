@@ -4,12 +4,9 @@ use super::vectors::{overlapping, perform};
 use crate::{
     Dim, Expr, Var,
     analysis::vectors::{can_transpose, is_transposed},
+    graph::Store,
     loops::{Op, Value},
-    lower::{
-        formula::{Emitter, as_load},
-        integer::Integers,
-    },
-    schedule::nest::Store,
+    lower::formula::{Emitter, as_load},
 };
 
 /// Performs `store` for every value of `across`, along which it reads, and of `inner`.
@@ -25,27 +22,24 @@ pub fn transposing(e: &mut Emitter, across: Var, inner: Var, store: Store) {
         |formula: Expr, var: Var| as_load(formula).and_then(|(_, offset)| offset.stride(var)).map_or(0, Dim::estimate);
     let order =
         if distance(loads[0], inner) > distance(store.place, across) { [squares[1], squares[0]] } else { squares };
-    let fits = e.integer(across.extent().at_least(lanes).and(inner.extent().at_least(lanes)));
-    e.branch(fits, |e, fits| {
-        if fits {
-            e.nest(&order, |e| {
-                let [row, column] = [(across, squares[0]), (inner, squares[1])]
-                    .map(|(var, square)| overlapping(e, square, lanes, var.extent()));
-                e.with_lanes(lanes.into(), |e, lane| {
-                    let at = |across_by: Dim, inner_by: Dim| [(across, row + across_by), (inner, column + inner_by)];
-                    for &load in &loads {
-                        let rows = (0..lanes).map(|each| e.value(load.substitute(&at(lane, each.into())))).collect();
-                        for (each, value) in transposed(e, rows).into_iter().enumerate() {
-                            e.remember(load.substitute(&at(each.into(), lane)), value);
-                        }
-                    }
-                    perform(e, &(0..lanes).map(|each| store.substitute(&at(each.into(), lane))).collect::<Vec<_>>());
-                });
-            });
-        } else {
-            e.nest(&[across, inner], |e| perform(e, &[store]));
+    e.either(across.extent().at_least(lanes).and(inner.extent().at_least(lanes)), |e, fits| {
+        if !fits {
+            return e.nest(&[across, inner], |e| perform(e, &[store]));
         }
-        Vec::new()
+        e.nest(&order, |e| {
+            let row = overlapping(e, squares[0], lanes, across.extent());
+            let column = overlapping(e, squares[1], lanes, inner.extent());
+            e.with_lanes(lanes.into(), |e, lane| {
+                let at = |across_by: Dim, inner_by: Dim| [(across, row + across_by), (inner, column + inner_by)];
+                for &load in &loads {
+                    let rows = (0..lanes).map(|each| e.value(load.substitute(&at(lane, each.into())))).collect();
+                    for (each, value) in transposed(e, rows).into_iter().enumerate() {
+                        e.remember(load.substitute(&at(each.into(), lane)), value);
+                    }
+                }
+                perform(e, &(0..lanes).map(|each| store.substitute(&at(each.into(), lane))).collect::<Vec<_>>());
+            });
+        });
     });
 }
 

@@ -9,11 +9,9 @@
 use crate::{
     Expr, Node, Var,
     expr::certain_nodes,
+    graph::Store,
     lower::formula::Emitter,
-    schedule::{
-        Loops, Shape,
-        nest::{Nest, Store},
-    },
+    schedule::{Loops, Shape, nest::Nest},
 };
 
 /// Has `write` write the loops of `nest` that are left inside such tests.

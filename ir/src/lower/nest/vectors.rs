@@ -4,12 +4,12 @@ use super::{padding::choose_pointers, prefetch::fetch_vector, runs::Run};
 use crate::{
     DType, Dim, Expr, Node, Var,
     expr::certain_nodes,
+    graph::Store,
     loops::Builder,
     lower::{
         formula::{self, Emitter, adds_lone_product, jam},
         integer::Integers,
     },
-    schedule::nest::Store,
 };
 
 /// Writes a loop in which no condition changes, given its index, its stores and how much one iteration should do.
@@ -21,18 +21,15 @@ pub fn substituted(stores: &[Store], var: Var, value: Dim) -> Vec<Store> {
 
 pub fn perform(e: &mut Emitter, stores: &[Store]) {
     if e.lane.is_some() {
-        let values: Vec<Expr> = stores.iter().map(|store| store.value).collect();
+        let (places, values): (Vec<Expr>, Vec<Expr>) = stores.iter().map(|store| (store.place, store.value)).unzip();
         formula::interleave_rows(e, &values);
         jam(e, &values);
         if (2..=e.chains).contains(&values.len()) {
             interleave(e, &values);
         }
-    }
-    let is_narrow = |store: &Store| store.place.dtype().bytes() < 4 && store.place.dtype() != DType::Bool;
-    if e.lane.is_some() && stores.first().is_some_and(is_narrow) {
-        let places: Vec<Expr> = stores.iter().map(|store| store.place).collect();
-        let values: Vec<Expr> = stores.iter().map(|store| store.value).collect();
-        return formula::store_narrow(e, &places, &values);
+        if places.first().is_some_and(|place| place.dtype().bytes() < 4 && place.dtype() != DType::Bool) {
+            return formula::store_narrow(e, &places, &values);
+        }
     }
     for store in stores {
         let value = e.value(store.value);
@@ -42,8 +39,7 @@ pub fn perform(e: &mut Emitter, stores: &[Store]) {
 
 /// Evaluates like formulas a step of each in turn. A core looks too few instructions ahead to overlap them by itself.
 fn interleave(e: &mut Emitter, formulas: &[Expr]) {
-    let is_step =
-        |expr: &Expr| adds_lone_product(e, *expr) || (expr.dtype().is_float() && !expr.node().operands().is_empty());
+    let is_step = |expr: &Expr| adds_lone_product(e, *expr) || (expr.dtype().is_float() && !expr.operands().is_empty());
     let chains: Vec<Vec<Expr>> =
         formulas.iter().map(|&formula| certain_nodes(formula).into_iter().filter(is_step).collect()).collect();
     for position in 0..chains[0].len() {
@@ -119,7 +115,16 @@ fn in_runs(e: &mut Emitter, var: Var, stores: &[Store], together: usize, plain: 
     });
 }
 
-/// Where piece `group` of `width` elements starts. Instead of a tail, the last overlaps the one
+/// Loops over `extent` in groups of `width`, of which it fills at least one, and gives `body` the start of each.
+pub fn in_groups(e: &mut Emitter, extent: Dim, width: usize, mut body: impl FnMut(&mut Emitter, Dim)) {
+    let group = Var::index("v", extent.div_ceil(width));
+    e.nest(&[group], |e| {
+        let start = overlapping(e, group, width, extent);
+        body(e, start);
+    });
+}
+
+/// Where `group` of `width` elements starts. Instead of a tail, the last overlaps the one
 /// before it and writes some results again.
 pub fn overlapping(e: &mut Emitter, group: Var, width: usize, extent: Dim) -> Dim {
     let start = Dim::from(group) * width;
@@ -129,8 +134,7 @@ pub fn overlapping(e: &mut Emitter, group: Var, width: usize, extent: Dim) -> Di
     // What divides both keeps dividing the start, so that lanes keep their places within pairs and the like.
     let unit = (1..=width).rfind(|&unit| width.is_multiple_of(unit) && (extent % unit).is(0)).unwrap_or(1);
     let last = (extent - width) / unit;
-    let overlapped = e.integer((start / unit).smaller(last));
-    e.named(last + 1, overlapped) * unit
+    e.opaque(last + 1, (start / unit).smaller(last)) * unit
 }
 
 /// A loop within which no condition changes.
@@ -151,31 +155,22 @@ fn uncut(e: &mut Emitter, var: Var, stores: &[Store], together: usize, plain: Pl
 /// A loop for each piece of a concatenation, so that none asks which piece it is in.
 fn by_pieces(e: &mut Emitter, var: Var, store: Store, together: usize, plain: PlainLoop) {
     match store.value.node() {
-        Node::Guard(holds, then, otherwise) if !holds.uses(var) => {
-            let holds = e.integer(holds);
-            e.branch(holds, |e, taken| {
-                by_pieces(e, var, Store { value: if taken { then } else { otherwise }, ..store }, together, plain);
-                Vec::new()
-            });
-        }
+        Node::Guard(holds, then, otherwise) if !holds.uses(var) => e.either(holds, |e, taken| {
+            by_pieces(e, var, Store { value: if taken { then } else { otherwise }, ..store }, together, plain);
+        }),
         _ => plain(e, var, &[store], together),
     }
 }
 
 /// Loops in groups of `together` elements, or if the extent is too short for one, element by element.
 pub fn scalars(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
-    let fills_one = e.integer(var.extent().at_least(together) * i64::from(together > 1));
-    e.branch(fills_one, |e, fills_one| {
-        if fills_one {
-            let group = Var::index("v", var.extent().div_ceil(together));
-            e.nest(&[group], |e| {
-                let start = overlapping(e, group, together, var.extent());
-                (0..together).for_each(|at| perform(e, &substituted(stores, var, start + at)));
-            });
-        } else {
-            e.nest(&[var], |e| perform(e, stores));
+    e.either(var.extent().at_least(together) * i64::from(together > 1), |e, fills_one| {
+        if !fills_one {
+            return e.nest(&[var], |e| perform(e, stores));
         }
-        Vec::new()
+        in_groups(e, var.extent(), together, |e, start| {
+            (0..together).for_each(|at| perform(e, &substituted(stores, var, start + at)));
+        });
     });
 }
 
@@ -183,8 +178,7 @@ pub fn scalars(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
 pub fn widest(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
     let extent = var.extent();
     let lanes = e.lanes();
-    let fills_one = e.integer(extent.at_least(together * lanes));
-    e.branch(fills_one, |e, fills_one| {
+    e.either(extent.at_least(together * lanes), |e, fills_one| {
         if fills_one {
             fetching_groups(e, var, stores, together, &[]);
         } else if together > 1 {
@@ -192,18 +186,13 @@ pub fn widest(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
         } else {
             e.with_lanes(extent.smaller(lanes - 1), |e, lane| perform(e, &substituted(stores, var, lane)));
         }
-        Vec::new()
     });
 }
 
 /// Loops in groups of `together` vectors, of which the extent fills one. It prefetches what the loads `ahead` would read.
 pub fn fetching_groups(e: &mut Emitter, var: Var, stores: &[Store], together: usize, ahead: &[Expr]) {
-    let extent = var.extent();
     let lanes = e.lanes();
-    let width = together * lanes;
-    let group = Var::index("v", extent.div_ceil(width));
-    e.nest(&[group], |e| {
-        let start = overlapping(e, group, width, extent);
+    in_groups(e, var.extent(), together * lanes, |e, start| {
         e.with_lanes(lanes.into(), |e, lane| {
             ahead.iter().for_each(|load| fetch_vector(e, load.substitute(&[(var, start + lane)])));
             let vector = |vector: usize| substituted(stores, var, start + vector * lanes + lane);

@@ -3,8 +3,8 @@
 use super::vectors::vector_loop;
 use crate::{
     DType, Dim, Expr, Var,
+    graph::Store,
     lower::formula::{Emitter, as_load},
-    schedule::nest::Store,
 };
 
 /// Performs `store` for every value of `row` and of `member`, as one word for each row.

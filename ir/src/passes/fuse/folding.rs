@@ -1,33 +1,21 @@
 //! Which constants are computed at compile time.
 
 use crate::{
-    DType, Definition, Tensor,
+    DType, Expr, Tensor,
     evaluate::steps,
     tuning::{MOST_FOLDED_STEPS, MOST_GROWN_BYTES, SMALL_WEIGHT},
+    walk::post_order,
 };
-use rustc_hash::FxHashSet;
 
 /// Whether `tensor` is computed at compile time: it is constant, and neither grows nor widens much.
 pub fn is_folded(tensor: Tensor) -> bool {
     if !tensor.is_constant() {
         return false;
     }
-    let mut sources = Vec::new();
-    let mut pending = vec![tensor];
-    let mut seen = FxHashSet::default();
-    let mut largest = 0f64;
-    let mut work = 0f64;
-    while let Some(next) = pending.pop() {
-        match next.definition() {
-            _ if !seen.insert(next) => {}
-            Definition::Map(body) => {
-                largest = largest.max(next.estimated_bytes());
-                work += next.estimated_count() * (steps(body) - 1.0);
-                pending.extend(body.loads().into_iter().map(|(source, _)| source));
-            }
-            _ => sources.push(next),
-        }
-    }
+    let parts = post_order([tensor], |part| part.body().into_iter().flat_map(Expr::sources));
+    let (maps, sources): (Vec<Tensor>, Vec<Tensor>) = parts.iter().partition(|part| part.body().is_some());
+    let largest = maps.iter().map(|map| map.estimated_bytes()).fold(0.0, f64::max);
+    let work: f64 = maps.iter().filter_map(|map| Some(map.estimated_count() * (steps(map.body()?) - 1.0))).sum();
     let is_widened = |source: &Tensor| {
         source.estimated_count() > SMALL_WEIGHT
             && source.dtype().bytes() < tensor.dtype().bytes()

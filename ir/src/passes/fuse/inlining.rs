@@ -139,9 +139,8 @@ impl CheapMaps {
             Node::Load(source, _) if source.estimated_count() * FAR_MORE <= tensor.estimated_count() => true,
             Node::Load(source, _) => self.pairwise.contains(source) && self.contains(source),
             Node::Unary(op, _) => matches!(op, Unary::Neg | Unary::Abs),
-            Node::Composite(Composite::Quantize, _) | Node::Binary(Binary::Div | Binary::Rem | Binary::Pow, ..) => {
-                false
-            }
+            Node::Composite(kind, _) => kind != Composite::Quantize,
+            Node::Binary(op, ..) => !matches!(op, Binary::Div | Binary::Rem | Binary::Pow),
             node => node.bound_vars().is_empty(),
         };
         let is_cheap = !tensor.is_pinned() && nodes.len() <= REPEATED_NODES && nodes.iter().all(is_cheap);
@@ -152,7 +151,7 @@ impl CheapMaps {
 
 /// Whether testing a pad's `borders` at `site` costs less than a padded copy does.
 fn can_test_borders(pad: Tensor, borders: &[Dim], site: &Site) -> bool {
-    let place: Vec<(Var, Dim)> = pad.axes().into_iter().zip(site.index.iter().copied()).collect();
+    let place = pad.axes_at(&site.index);
     let is_tested = |var: &Var| borders.iter().any(|border| border.substitute(&place).uses(*var));
     let (tested, others): (Vec<Var>, Vec<Var>) = site.reduction.iter().flatten().copied().partition(is_tested);
     if site.is_reused_factor {

@@ -67,9 +67,7 @@ impl Fusion {
                     continue;
                 }
                 Step::Routine(routine) if !routine.written().iter().any(|tensor| self.is_read(*tensor)) => continue,
-                Step::If(holds, branches) => Step::If(*holds, branches.each_ref().map(|branch| self.region(branch))),
-                Step::While(holds, body) => Step::While(*holds, self.region(body)),
-                _ => step.clone(),
+                _ => step.with_regions(|steps| self.region(steps)),
             };
             self.needed.extend(step.operands());
             kept.push(step);
@@ -105,7 +103,7 @@ impl Fusion {
     }
 
     fn note_reads(&mut self, reader: Tensor, body: Expr) {
-        body.loads().into_iter().for_each(|(source, _)| _ = self.readers.entry(source).or_default().insert(reader));
+        body.sources().for_each(|source| _ = self.readers.entry(source).or_default().insert(reader));
     }
 
     fn is_worth_inlining(&mut self, tensor: Tensor, readers: &BTreeSet<Tensor>, region: usize) -> bool {

@@ -4,6 +4,7 @@ use crate::{Dim, Expr, Node, Tensor, Var};
 use rustc_hash::FxHashSet;
 
 /// A place where a formula reads a tensor.
+#[derive(Clone, Default)]
 pub struct Site {
     pub index: Vec<Dim>,
     pub evaluations: f64,
@@ -18,17 +19,8 @@ pub struct Site {
 pub fn sites(formula: Expr, tensor: Tensor, count: f64) -> Vec<Site> {
     let mut found = Vec::new();
     let mut seen = FxHashSet::default();
-    let mut pending = vec![(
-        formula,
-        Site { index: Vec::new(), evaluations: count, is_conditional: false, reduction: None, is_reused_factor: false },
-    )];
+    let mut pending = vec![(formula, Site { evaluations: count, ..Site::default() })];
     while let Some((expr, site)) = pending.pop() {
-        let inside = |is_conditional: bool| Site {
-            index: Vec::new(),
-            reduction: site.reduction.clone(),
-            is_conditional: site.is_conditional || is_conditional,
-            ..site
-        };
         match expr.node() {
             _ if !seen.insert((expr, site.evaluations.to_bits(), site.is_conditional)) => {}
             Node::Load(source, index) if source == tensor => found.push(Site { index, ..site }),
@@ -36,12 +28,8 @@ pub fn sites(formula: Expr, tensor: Tensor, count: f64) -> Vec<Site> {
                 let vars = node.bound_vars();
                 let evaluations =
                     site.evaluations * vars.iter().map(|var| var.extent().plural_estimate()).product::<f64>();
-                let reduced = |is_reused_factor: bool| Site {
-                    evaluations,
-                    reduction: Some(vars.to_vec()),
-                    is_reused_factor,
-                    ..inside(false)
-                };
+                let inner = Site { evaluations, reduction: Some(vars.to_vec()), ..site };
+                let reduced = |is_reused_factor: bool| Site { is_reused_factor, ..inner.clone() };
                 // A factor is reused if the other varies along an index that it does not, or only slowly.
                 let is_reused = |factor: Expr, other: Expr| {
                     other.vars().iter().any(|var| var.is_index() && !vars.contains(&var) && !moves_with(factor, var))
@@ -51,11 +39,11 @@ pub fn sites(formula: Expr, tensor: Tensor, count: f64) -> Vec<Site> {
                     None => pending.push((node.operands()[0], reduced(false))),
                 }
             }
-            node => pending.extend(
-                node.operands()
-                    .into_iter()
-                    .map(|operand| (operand, inside(matches!(node, Node::Guard(..) | Node::Lookup { .. })))),
-            ),
+            node => {
+                let is_conditional = site.is_conditional || matches!(node, Node::Guard(..) | Node::Lookup { .. });
+                let inner = Site { is_conditional, ..site };
+                pending.extend(node.operands().into_iter().map(|operand| (operand, inner.clone())));
+            }
         }
     }
     // Guards choose between their sides, so loads under them share their evaluations.

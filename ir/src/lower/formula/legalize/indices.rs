@@ -15,7 +15,7 @@ pub fn fits_lanes(dim: Dim, lane: Var) -> bool {
         Atom::Div(number, divisor) | Atom::Mod(number, divisor) => {
             divisor.constant().is_some_and(|divisor| is_small(number, if divisor.count_ones() == 1 { 30 } else { 20 }))
         }
-        // Lanes differ by little, so a shared part that is far from 0 can be clamped.
+        // Lanes differ by little, so a uniform part that is far from 0 can be clamped.
         Atom::NonNegative(operand) => is_small(operand.filtered(|term| term.uses(lane)), 28),
         Atom::Min(a, b) | Atom::Max(a, b) => is_small(a, 30) && is_small(b, 30),
     })
@@ -25,43 +25,38 @@ pub fn fits_lanes(dim: Dim, lane: Var) -> bool {
 pub fn narrowed_comparison(expr: Expr, lane: Var) -> Option<Expr> {
     const REACH: i64 = 1 << 27;
     let Node::Binary(op, a, b) = expr.node() else { return None };
-    let (shared, index) = if a.uses(lane) { (b, a.as_dim()?) } else { (a, b.as_dim()?) };
-    // A small index is compared whole, so that the shared side stays the same all along the loop.
+    let (uniform, index) = if a.uses(lane) { (b, a.as_dim()?) } else { (a, b.as_dim()?) };
+    // A small index is compared whole, so that the uniform side stays the same all along the loop.
     let is_small = index.range().lies_in(Range::new(-REACH, REACH));
     let varying = if is_small { index } else { index.filtered(|term| term.uses(lane)) };
     let is_near =
         varying.range().lies_in(Range::new(-REACH, REACH)) && index.range().lies_in(Range::new(-1 << 61, 1 << 61));
-    if !op.is_comparison() || shared.dtype() != DType::I64 || shared.uses(lane) || !is_near {
+    if !op.is_comparison() || uniform.dtype() != DType::I64 || uniform.uses(lane) || !is_near {
         return None;
     }
     // Whatever lies beyond all lanes compares as the nearest such value does.
     let base = index - varying;
-    let shared = (shared.clamp(base - (REACH + 1), base + (REACH + 1)) - base).cast(DType::I32);
+    let uniform = (uniform.clamp(base - (REACH + 1), base + (REACH + 1)) - base).cast(DType::I32);
     let varying = Expr::index(varying).cast(DType::I32);
-    Some(if a.uses(lane) { varying.binary(op, shared) } else { shared.binary(op, varying) })
+    Some(if a.uses(lane) { varying.binary(op, uniform) } else { uniform.binary(op, varying) })
 }
 
 /// An integer expression in each lane, modulo 2³².
 pub fn integer_lanes(e: &mut Emitter, dim: Dim) -> Value {
     let lane = e.lane.expect("this is vector code");
-    let shared = e.integer(dim.filtered(|term| !term.uses(lane)));
-    let mut sum = e.vector(shared, DType::I32);
+    let uniform = e.integer(dim.filtered(|term| !term.uses(lane)));
+    let mut sum = e.vector(uniform, DType::I32);
     for term in dim.terms().iter().filter(|term| term.uses(lane)) {
-        let scale = term
-            .factors
-            .iter()
-            .filter(|atom| !atom.uses(lane))
-            .fold(Dim::from(term.coefficient), |scale, &atom| scale * atom);
+        let (varying, uniform): (Vec<Atom>, Vec<Atom>) = term.factors.iter().partition(|atom| atom.uses(lane));
+        let scale = uniform.into_iter().fold(Dim::from(term.coefficient), |scale, atom| scale * atom);
         let scale = e.integer(scale);
         let mut product = e.vector(scale, DType::I32);
-        for &atom in term.factors.iter().filter(|atom| atom.uses(lane)) {
+        for atom in varying {
             let factor = atom_lanes(e, atom, lane);
-            let is_condition = matches!(atom, Atom::NonNegative(_));
-            let is_one = e.code.constant_of(product) == Some(1) && !is_condition;
-            product = if is_one {
-                factor
-            } else {
-                e.code.binary(if is_condition { Binary::And } else { Binary::Mul }, product, factor)
+            product = match atom {
+                Atom::NonNegative(_) => e.code.binary(Binary::And, product, factor),
+                _ if e.code.constant_of(product) == Some(1) => factor,
+                _ => e.code.binary(Binary::Mul, product, factor),
             };
         }
         sum = if e.code.constant_of(sum) == Some(0) { product } else { e.code.binary(Binary::Add, sum, product) };

@@ -21,7 +21,7 @@ pub fn by_words(e: &mut Emitter, expr: Expr, lane: Var) -> Option<Value> {
     if !takes_words(expr, lane) || !lane.extent().is(e.code.lanes() as i64) {
         return None;
     }
-    let operands: Vec<Words> = expr.node().operands().into_iter().map(|operand| words(e, operand, lane)).collect();
+    let operands: Vec<Words> = expr.operands().into_iter().map(|operand| words(e, operand, lane)).collect();
     Some(match (expr.node(), &operands[..]) {
         (Node::Binary(op, ..), [a, b]) => compare(e, op, a, b),
         _ => wrap(e, operands[0].low, expr.dtype()),

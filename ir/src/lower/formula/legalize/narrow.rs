@@ -17,7 +17,7 @@ pub fn float_cast(e: &mut Emitter, source: Expr, to: DType) -> Value {
     if !is_f16 || !e.machine.narrows(DType::F32, DType::F16) || !e.is_vector_code() {
         return e.value(half::converted(source, to));
     }
-    if let Some((pointer, address)) = row_of_narrow_floats(e, source) {
+    if let Some((pointer, address)) = contiguous_narrow_floats(e, source) {
         return e.read(pointer, Type::FLOATS, Op::Load(DType::F16, address));
     }
     // What is only rounded need not be spread over the lanes.
@@ -30,10 +30,9 @@ pub fn float_cast(e: &mut Emitter, source: Expr, to: DType) -> Value {
 }
 
 /// Where `load` starts, if it is a whole vector of consecutive 16-bit floats.
-fn row_of_narrow_floats(e: &mut Emitter, load: Expr) -> Option<(Tensor, Address)> {
+fn contiguous_narrow_floats(e: &mut Emitter, load: Expr) -> Option<(Tensor, Address)> {
     let (pointer, offset) = as_load(load).filter(|(pointer, _)| pointer.dtype().is_narrow_float())?;
-    let lane =
-        e.lane.filter(|&lane| is_whole(e, lane.extent(), DType::F16) && offset.stride(lane) == Some(1.into()))?;
+    let lane = e.lane.filter(|&lane| is_whole(e, lane.extent(), DType::F16) && offset.is_contiguous_along(lane))?;
     Some((pointer, e.address(pointer, offset.substitute(&[(lane, 0.into())]))))
 }
 
@@ -71,13 +70,14 @@ pub fn store_narrow(e: &mut Emitter, places: &[Expr], formulas: &[Expr]) {
     let dtype = places[0].dtype();
     let is_rounded = |formula: &Expr| matches!(formula.node(), Node::Cast(_)) && e.machine.narrows(DType::F32, dtype);
     if formulas.iter().all(is_rounded)
-        && let Some(rows) = places.iter().map(|&place| row_of_narrow_floats(e, place)).collect::<Option<Vec<_>>>()
+        && let Some(starts) = places.iter().map(|&place| contiguous_narrow_floats(e, place)).collect::<Option<Vec<_>>>()
     {
         let values: Vec<Value> = formulas.iter().map(|formula| e.value(formula.without_cast())).collect();
-        let stores = rows.into_iter().zip(values).map(|((_, address), value)| Statement::Store(dtype, address, value));
+        let stores =
+            starts.into_iter().zip(values).map(|((_, address), value)| Statement::Store(dtype, address, value));
         return stores.for_each(|store| e.code.push(store));
     }
-    let are_vectors = places.iter().all(|&place| start_of_row(e, &[place]).is_some());
+    let are_vectors = places.iter().all(|&place| contiguous_start(e, &[place]).is_some());
     let unclamped: Option<Vec<Expr>> = formulas.iter().map(|&byte| saturated(byte).filter(|_| are_vectors)).collect();
     let saturates = unclamped.is_some();
     let words = unclamped.unwrap_or_else(|| formulas.iter().copied().map(uncut).collect());
@@ -86,12 +86,12 @@ pub fn store_narrow(e: &mut Emitter, places: &[Expr], formulas: &[Expr]) {
     let mut done = 0;
     while done < places.len() {
         let (pointer, _) = as_load(places[done]).expect("a place is a flat load");
-        if let Some(first) = places.get(done..done + count).and_then(|places| start_of_row(e, places)) {
+        if let Some(first) = places.get(done..done + count).and_then(|places| contiguous_start(e, places)) {
             let whole = narrowed(e, &values[done..done + count], dtype, saturates);
             let address = e.address(pointer, first);
             e.code.push(Statement::Store(e.code.type_of(whole).dtype(), address, whole));
             done += count;
-        } else if let Some(first) = start_of_row(e, &places[done..=done]).filter(|_| saturates) {
+        } else if let Some(first) = contiguous_start(e, &places[done..=done]).filter(|_| saturates) {
             let repeated = narrowed(e, &[values[done]; 4], dtype, saturates);
             let repeated = e.code.bitcast(repeated, DType::I32);
             let bytes = e.code.pure(Type::Int, Op::FirstLane(repeated));
@@ -115,11 +115,11 @@ fn narrowed(e: &mut Emitter, values: &[Value], dtype: DType, saturates: bool) ->
 }
 
 /// The offset of the first element, if `places` are whole vectors that follow each other.
-fn start_of_row(e: &Emitter, places: &[Expr]) -> Option<Dim> {
+fn contiguous_start(e: &Emitter, places: &[Expr]) -> Option<Dim> {
     let lane = e.lane.filter(|lane| lane.extent().is(e.lanes() as i64))?;
     let (pointer, offset) = as_load(places[0])?;
     let follows = |(at, &place): (usize, &Expr)| as_load(place) == Some((pointer, offset + at * e.lanes()));
-    let is_row = offset.stride(lane) == Some(1.into()) && places.iter().enumerate().all(follows);
-    (is_row && e.machine.narrows_integers() && e.machine.lane_bytes == 4)
+    let is_contiguous = offset.is_contiguous_along(lane) && places.iter().enumerate().all(follows);
+    (is_contiguous && e.machine.narrows_integers() && e.machine.lane_bytes == 4)
         .then(|| offset.substitute(&[(lane, 0.into())]))
 }

@@ -51,16 +51,16 @@ pub fn load_pattern(e: &mut Emitter, pointer: Tensor, offset: Dim, lane: Var) ->
 /// Loads that cover `offsets`, of which there is one for each lane.
 fn pieces(offsets: &[Dim], can_mask: bool) -> Vec<Piece> {
     let lanes = offsets.len() as i64;
-    // Lanes whose offsets differ by constants lie in one row.
-    let row_of = |offset: Dim| offset - offset.constant_term();
+    // Lanes whose offsets differ by constants have one base.
+    let base_of = |offset: Dim| offset - offset.constant_term();
     let mut waiting: Vec<usize> = (0..offsets.len()).collect();
     waiting.sort_by_key(|&lane| offsets[lane].constant_term());
     let mut pieces = Vec::new();
     while let Some(&first) = waiting.first() {
-        let row = row_of(offsets[first]);
+        let base = base_of(offsets[first]);
         let position = |lane: usize| offsets[lane].constant_term();
-        let in_row = |lane: &usize| row_of(offsets[*lane]) == row;
-        let needed: Vec<i64> = (0..offsets.len()).filter(in_row).map(position).collect();
+        let has_base = |lane: &usize| base_of(offsets[*lane]) == base;
+        let needed: Vec<i64> = (0..offsets.len()).filter(has_base).map(position).collect();
         let lowest = needed.iter().copied().fold(i64::MAX, i64::min);
         let highest = needed.iter().copied().fold(i64::MIN, i64::max);
         let reach = needed.iter().map(|at| at - position(first)).filter(|&distance| distance < lanes).fold(0, i64::max);
@@ -70,9 +70,9 @@ fn pieces(offsets: &[Dim], can_mask: bool) -> Vec<Piece> {
             _ if can_mask => (position(first), reach + 1),
             _ => (position(first), 1),
         };
-        let covered = waiting.extract_if(.., |lane| in_row(lane) && position(*lane) < start + count);
+        let covered = waiting.extract_if(.., |lane| has_base(lane) && position(*lane) < start + count);
         let takers = covered.map(|lane| (lane, (position(lane) - start) as usize)).collect();
-        pieces.push(Piece { start: row + start, count: count as usize, takers });
+        pieces.push(Piece { start: base + start, count: count as usize, takers });
     }
     pieces
 }
