@@ -17,13 +17,11 @@ pub enum Condition {
 /// A jump that still needs its destination: the position just behind it.
 pub struct Jump(usize);
 
-/// What a displacement from the instruction pointer leads to. Its place is not known yet.
+/// What a displacement from the instruction pointer leads to, with its addend. It is filled in once all code has its place.
 #[derive(Clone, Copy)]
 enum Reference {
-    /// It counts from the pool's start so far.
-    Pool,
-    /// This offset in the module's data.
-    Data(u32),
+    Pool(i64),
+    Data(i64),
 }
 
 /// Instructions that belong at `position`, and wait to be put behind all others.
@@ -50,11 +48,14 @@ impl Assembler {
 
     pub fn add(&mut self, instruction: Result<Instruction, IcedError>) {
         let instruction = instruction.expect("the operands suit the instruction");
-        let start = self.code.len();
         let mut encoder = Encoder::new(64);
-        encoder.encode(&instruction, start as u64).unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
+        let length =
+            encoder.encode(&instruction, 0).unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
         if instruction.is_ip_rel_memory_operand() {
-            self.references.push((start + encoder.get_constant_offsets().displacement_offset(), Reference::Pool));
+            // A displacement counts from the instruction's end.
+            let field = encoder.get_constant_offsets().displacement_offset();
+            let addend = instruction.memory_displacement64() as i64 - (length - field) as i64;
+            self.references.push((self.position() + field, Reference::Pool(addend)));
         }
         self.code.append(&mut encoder.take_buffer());
     }
@@ -79,7 +80,7 @@ impl Assembler {
         self.add(Instruction::with2(Code::Lea_r64_m, register, MemoryOperand::with_base_displ(Register::RIP, 0)));
         let (displacement, _) = self.references.pop().expect("that was relative to the instruction pointer");
         self.code[displacement..].fill(0);
-        self.references.push((displacement, Reference::Data(offset)));
+        self.references.push((displacement, Reference::Data(i64::from(offset) - 4)));
     }
 
     fn jump_with(&mut self, opcode: &[u8]) -> Jump {
@@ -141,13 +142,14 @@ impl Assembler {
         if !self.pool.is_empty() {
             self.code.resize(self.position().next_multiple_of(64), 0xcc);
         }
-        let start = self.position() as i32;
+        let start = self.position() as i64;
         let mut to_data = Vec::new();
         for (at, reference) in self.references {
-            let displacement = self.code[at..].first_chunk_mut().expect("a displacement has four bytes");
             match reference {
-                Reference::Pool => *displacement = (i32::from_le_bytes(*displacement) + start).to_le_bytes(),
-                Reference::Data(offset) => to_data.push((at as u32, i64::from(offset) - 4)),
+                Reference::Pool(addend) => {
+                    self.code[at..][..4].copy_from_slice(&((start + addend - at as i64) as i32).to_le_bytes());
+                }
+                Reference::Data(addend) => to_data.push((at as u32, addend)),
             }
         }
         self.code.append(&mut self.pool);
