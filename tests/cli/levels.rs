@@ -57,24 +57,10 @@ fn a_static_library_exports_only_its_interface_and_takes_null() {
     let folder = Folder::new();
     let cpus = if cfg!(target_arch = "aarch64") { "cortex-a53,cortex-a76" } else { "nehalem,haswell" };
     folder.run(&format!("aotc examples/models/blur.onnx --cpu {cpus} -o libmodel.a"));
-    let names = folder.run("nm --extern-only --defined-only --format=just-symbols libmodel.a");
-    let interface = [
-        "cancel",
-        "create",
-        "create_in",
-        "destroy",
-        "error",
-        "get_state",
-        "info",
-        "reset",
-        "run",
-        "run_offering",
-        "seed",
-        "select_state",
-        "set_state",
-        "truncate_state",
-    ];
-    assert_eq!(names, interface.map(|name| format!("model_{name}\n")).concat());
+    folder.run("aotc examples/models/blur.onnx -o libplain.a");
+    let exports = |file: &str| folder.run(&format!("nm --extern-only --defined-only --format=just-symbols {file}"));
+    assert_eq!(exports("libmodel.a"), exports("libplain.a"));
+    assert!(exports("libmodel.a").lines().all(|name| name.starts_with("model_")));
     let program = "#include \"model.h\"
         int main(void) { model_destroy(0); return model_run(0, 0, 0, 0, 0) != AOTC_BAD_ARGUMENT || !*model_error(0); }";
     fs::write(folder.path("null.c"), program).unwrap();

@@ -2,7 +2,7 @@
 
 use crate::{
     isolated,
-    library::{Call, Library, Outcome, can_run},
+    library::{Call, Library, Outcome, is_tested_here},
     x86,
 };
 use aotc::{Options, pipeline};
@@ -48,12 +48,10 @@ impl BackEnd {
 
     /// All that this machine can run, its own level first.
     pub fn available() -> Vec<Self> {
-        // Node may lack relaxed SIMD.
-        let mut levels: Vec<Cpu> =
-            Cpu::all().filter(|cpu| cpu.name() == "simd128" || !cpu.name().contains("simd")).collect();
+        let mut levels: Vec<Cpu> = Cpu::all().collect();
         levels.sort_by_key(|&cpu| Ok(cpu) != Cpu::native());
-        let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) = levels.into_iter().partition(|&cpu| can_run(cpu));
-        println!("skipped, since this machine cannot run them: {lacks:?}");
+        let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) = levels.into_iter().partition(|&cpu| is_tested_here(cpu));
+        println!("skipped on this machine: {lacks:?}");
         runs.into_iter()
             .map(Self::Native)
             .chain(["x86-64-v2", "x86-64-v4"].map(Cpu::named).map(Self::Shared))
@@ -86,7 +84,7 @@ impl BackEnd {
             options.compact = Some(true);
         }
         match self {
-            Self::Rescheduled(cpu, _) if can_run(cpu) && !cpu.name().contains("simd") => {
+            Self::Rescheduled(cpu, _) if is_tested_here(cpu) => {
                 Self::Native(cpu).run_with(options, model, runs, types, outputs)
             }
             Self::Native(cpu) => {

@@ -10,7 +10,7 @@ use std::{
     fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
-    sync::LazyLock,
+    sync::{LazyLock, OnceLock},
 };
 
 #[derive(Clone)]
@@ -45,43 +45,73 @@ pub struct Library<'a> {
 
 const AARCH64_ROOT: &str = "/usr/aarch64-linux-gnu";
 
-static HOST_RUNNER: LazyLock<Option<PathBuf>> = LazyLock::new(|| build_runner("cc"));
-static AARCH64_RUNNER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-    Command::new("qemu-aarch64").arg("--version").output().ok()?;
-    build_runner("aarch64-linux-gnu-gcc")
-});
-
 static HAS_NODE: LazyLock<bool> = LazyLock::new(|| Command::new("node").arg("--version").output().is_ok());
+static HAS_QEMU: LazyLock<bool> = LazyLock::new(|| Command::new("qemu-aarch64").arg("--version").output().is_ok());
 
-fn build_runner(compiler: &str) -> Option<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let built = folder.join(format!("runner.{}", std::process::id()));
-    let runner = folder.join(format!("{compiler}-runner"));
-    let built = built.with_added_extension(compiler);
-    let mut command = Command::new(compiler);
-    command.arg(root.join("tests/differential/runner.c")).arg("-I").arg(root.join("runtime-stub/src"));
-    assert!(command.args(["-ldl", "-o"]).arg(&built).status().ok()?.success(), "{compiler} compiles the runner");
-    // Renaming does not disturb another test process that is using the old one.
-    fs::rename(built, &runner).unwrap();
-    Some(runner)
+/// A program that calls a library. It has a source in C and one in JavaScript.
+pub struct Program {
+    /// In `tests/differential`, without the extension.
+    source: &'static str,
+    host: OnceLock<Option<PathBuf>>,
+    aarch64: OnceLock<Option<PathBuf>>,
 }
 
-fn runner(cpu: Cpu) -> Option<Command> {
+static RUNNER: Program = Program::new("runner");
+pub static FUNCTION_CALLER: Program = Program::new("functions/caller");
+
+impl Program {
+    const fn new(source: &'static str) -> Self {
+        Self { source, host: OnceLock::new(), aarch64: OnceLock::new() }
+    }
+
+    fn source(&self, extension: &str) -> PathBuf {
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/differential").join(self.source).with_extension(extension)
+    }
+
+    fn build(&self, compiler: &str) -> Option<PathBuf> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        let program = folder.join(format!("{compiler}-{}", self.source.replace('/', "-")));
+        let built = program.with_added_extension(std::process::id().to_string());
+        let mut command = Command::new(compiler);
+        command.arg(self.source("c")).arg("-I").arg(root.join("runtime-stub/src"));
+        assert!(
+            command.args(["-ldl", "-o"]).arg(&built).status().ok()?.success(),
+            "{compiler} compiles {}",
+            self.source
+        );
+        // Renaming does not disturb another test process that is using the old one.
+        fs::rename(built, &program).unwrap();
+        Some(program)
+    }
+}
+
+/// The command that runs `program` for code of `cpu`, if this machine can.
+pub fn command(cpu: Cpu, program: &Program) -> Option<Command> {
     match cpu.architecture() {
-        _ if cpu.runs_here() => HOST_RUNNER.as_ref().map(Command::new),
-        Architecture::Wasm32 => HAS_NODE.then(|| Command::new("node")),
-        Architecture::Aarch64 => AARCH64_RUNNER.as_ref().map(|runner| {
+        _ if cpu.runs_here() => program.host.get_or_init(|| program.build("cc")).as_ref().map(Command::new),
+        Architecture::Wasm32 if *HAS_NODE => {
+            let mut node = Command::new("node");
+            node.arg(program.source("mjs"));
+            Some(node)
+        }
+        Architecture::Aarch64 if *HAS_QEMU => {
+            let built = program.aarch64.get_or_init(|| program.build("aarch64-linux-gnu-gcc")).as_ref()?;
             let mut qemu = Command::new("qemu-aarch64");
-            qemu.args(["-L", AARCH64_ROOT]).arg(runner);
-            qemu
-        }),
+            qemu.args(["-L", AARCH64_ROOT]).arg(built);
+            Some(qemu)
+        }
         _ => None,
     }
 }
 
 pub fn can_run(cpu: Cpu) -> bool {
-    runner(cpu).is_some()
+    command(cpu, &RUNNER).is_some()
+}
+
+/// Whether random cases run at this level. Node may lack relaxed SIMD, and threads need a loader's workers.
+pub fn is_tested_here(cpu: Cpu) -> bool {
+    can_run(cpu) && (cpu.architecture() != Architecture::Wasm32 || cpu.name() == "simd128")
 }
 
 impl Library<'_> {
@@ -92,15 +122,8 @@ impl Library<'_> {
         aotc::compile(self.model, &library, &self.options).map_err(|error| error.to_string())?;
         let request = self.model.with_file_name("request");
         fs::write(&request, self.request(calls)).unwrap();
-        let program = if is_wasm {
-            let script = self.model.with_file_name("runner.mjs");
-            fs::write(&script, include_str!("runner.mjs")).unwrap();
-            script
-        } else {
-            library
-        };
-        let mut runner = runner(self.cpu).unwrap_or_else(|| panic!("this machine cannot run code for {:?}", self.cpu));
-        runner.arg(program).current_dir(self.model.parent().unwrap()).stdin(File::open(request).unwrap());
+        let mut runner = command(self.cpu, &RUNNER).expect("this machine runs the level");
+        runner.arg(library).current_dir(self.model.parent().unwrap()).stdin(File::open(request).unwrap());
         let ended = runner.output().unwrap();
         if !ended.status.success() {
             return Err(format!("the run ended with {} {}", ended.status, String::from_utf8_lossy(&ended.stderr)));

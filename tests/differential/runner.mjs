@@ -1,7 +1,9 @@
 // What runner.c does, for the model.wasm in the working folder. A trap ends the process.
 
 import { readFileSync } from "node:fs";
-import { arrayOf, load } from "./model.mjs";
+import { pathToFileURL } from "node:url";
+
+const { arrayOf, load } = await import(pathToFileURL("model.mjs"));
 
 const BAD_INPUT = 1;
 const request = readFileSync(0);
