@@ -10,6 +10,7 @@ use aotc_targets::{
     feature::{AVX512_STATE, CpuidRegister, CpuidWord, Probe},
 };
 use iced_x86::{Code::*, Instruction, MemoryOperand, Register::*};
+use itertools::Itertools;
 
 /// MXCSR: all traps masked, round to nearest.
 const KERNEL_MXCSR: u32 = 0x1f80;
@@ -85,34 +86,24 @@ fn x86(intrinsic: Intrinsic, target: Target) -> MachineCode {
     MachineCode::plain(code.finish().0, Some(frame))
 }
 
-/// The bits that each word must have, and those of XCR0. An old CPU fails before it is asked for a leaf that it lacks.
-fn x86_needs(target: Target) -> (Vec<(CpuidWord, u32)>, u32) {
-    let mut words: Vec<(CpuidWord, u32)> = Vec::new();
-    let mut need = |word: CpuidWord, bit: u32| match words.iter_mut().find(|(known, _)| *known == word) {
-        Some((_, bits)) => *bits |= 1 << bit,
-        Option::None => words.push((word, 1 << bit)),
-    };
+/// Gives 1 if the CPU has the level's features. An old one fails before it is asked for a leaf that it lacks.
+fn x86_check(code: &mut Assembler, target: Target) {
+    let mut needs = Vec::new();
     let mut saved_state = 0;
     for feature in target.cpu.features() {
         let Probe::X86(probe) = feature.probe else { unreachable!("{} is not x86's", feature.name) };
-        need(probe.word, probe.bit);
+        needs.push((probe.word, probe.bit));
         saved_state |= probe.saved_state;
     }
     // Apple's kernel sets these bits only once a thread uses AVX-512, so the runtime asks it instead.
     if target.object_format() == ObjectFormat::MachO {
         saved_state &= !AVX512_STATE;
     }
-    if saved_state != 0 {
-        need(OSXSAVE.0, OSXSAVE.1);
-    }
-    (words, saved_state)
-}
-
-fn x86_check(code: &mut Assembler, target: Target) {
-    let (words, saved_state) = x86_needs(target);
+    needs.extend((saved_state != 0).then_some(OSXSAVE));
     // (instruction, its arguments, the register with the answer, the bits that must be set)
     let mut tests = Vec::new();
-    for (word, bits) in words {
+    for word in needs.iter().map(|&(word, _)| word).unique() {
+        let bits = needs.iter().filter(|(own, _)| *own == word).fold(0, |bits, (_, bit)| bits | 1 << bit);
         let answer = match word.register {
             CpuidRegister::Eax => EAX,
             CpuidRegister::Ebx => EBX,
@@ -121,9 +112,7 @@ fn x86_check(code: &mut Assembler, target: Target) {
         };
         tests.push((Cpuid, [word.leaf, word.subleaf], answer, bits));
     }
-    if saved_state != 0 {
-        tests.push((Xgetbv, [0, 0], EAX, saved_state));
-    }
+    tests.extend((saved_state != 0).then_some((Xgetbv, [0, 0], EAX, saved_state)));
     let mut failures = Vec::new();
     for (instruction, [leaf, subleaf], answer, needed) in tests {
         code.add(Instruction::with2(Mov_r32_imm32, EAX, leaf));

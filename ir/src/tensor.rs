@@ -28,8 +28,8 @@ pub enum Definition {
     /// A map that the passes have decided to compute at run time and keep in memory.
     Stored(Expr),
     /// A map that is stored exactly as declared, because it leaves the graph or a routine updates it.
-    Pinned(Expr),
-    /// Pinned memory that holds nothing until a routine writes it.
+    Buffer(Expr),
+    /// A buffer that holds nothing until a routine writes it.
     Blank,
 }
 
@@ -75,7 +75,7 @@ impl Tensor {
     pub(crate) fn with_body(self, body: Expr, origin: Origin) -> Self {
         let definition = match self.definition() {
             Definition::Blank => Definition::Blank,
-            Definition::Pinned(_) => Definition::Pinned(body),
+            Definition::Buffer(_) => Definition::Buffer(body),
             _ => Definition::Stored(body),
         };
         Self::new(self.dtype(), &self.shape(), definition, origin)
@@ -151,8 +151,8 @@ impl Tensor {
         self.entry().is_constant
     }
 
-    pub fn is_pinned(self) -> bool {
-        matches!(self.entry().definition, Definition::Pinned(_) | Definition::Blank)
+    pub fn is_buffer(self) -> bool {
+        matches!(self.entry().definition, Definition::Buffer(_) | Definition::Blank)
     }
 
     pub fn is_pages(self) -> bool {
@@ -165,7 +165,7 @@ impl Tensor {
 
     pub fn body(self) -> Option<Expr> {
         match self.entry().definition {
-            Definition::Map(body) | Definition::Stored(body) | Definition::Pinned(body) => Some(body),
+            Definition::Map(body) | Definition::Stored(body) | Definition::Buffer(body) => Some(body),
             // Compiled code need not store this. It makes a read of an unwritten element stand out in tests.
             Definition::Blank => Some(Expr::int(self.dtype(), 85)),
             _ => None,

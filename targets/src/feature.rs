@@ -32,14 +32,14 @@ pub struct X86Probe {
 }
 
 /// One register of one answer of `cpuid`.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct CpuidWord {
     pub leaf: u32,
     pub subleaf: u32,
     pub register: CpuidRegister,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum CpuidRegister {
     Eax,
     Ebx,

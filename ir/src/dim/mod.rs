@@ -421,7 +421,8 @@ impl Dim {
         // The ranges come first, because the difference from a huge constant would wrap.
         let mine = self.range();
         let theirs = other.range();
-        mine.high <= theirs.low || (!self.is_huge() && !other.is_huge() && (other - self).is_non_negative())
+        let overlap = mine.low <= theirs.high;
+        mine.high <= theirs.low || (overlap && !self.is_huge() && !other.is_huge() && (other - self).is_non_negative())
     }
 
     /// Whether arithmetic on this might wrap around, as it would on the `INT64_MAX` of an open slice.

@@ -12,6 +12,7 @@ mod rewrite;
 pub use build::Operand;
 pub use composite::Composite;
 pub use contraction::{Contraction, Panels};
+pub(crate) use print::SIGNS;
 pub use print::list;
 pub(crate) use rewrite::{certain_nodes, certain_reductions};
 

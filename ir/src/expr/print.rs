@@ -11,24 +11,15 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().join(", ")
 }
 
-fn infix(op: Binary) -> Option<&'static str> {
-    Some(match op {
-        Binary::Add => "+",
-        Binary::Sub => "-",
-        Binary::Mul => "*",
-        Binary::Div => "/",
-        Binary::Rem => "%",
-        Binary::And => "&",
-        Binary::Or => "|",
-        Binary::Xor => "^",
-        Binary::Shl => "<<",
-        Binary::Shr => ">>",
-        Binary::Eq => "==",
-        Binary::Lt => "<",
-        Binary::Le => "<=",
-        Binary::Min | Binary::Max | Binary::Pow => return None,
-    })
-}
+/// A sign comes before any that it starts with.
+#[rustfmt::skip]
+pub(crate) const SIGNS: [(&str, Binary); 13] = {
+    use Binary::*;
+    [
+        ("+", Add), ("-", Sub), ("*", Mul), ("/", Div), ("%", Rem), ("&", And), ("|", Or), ("^", Xor),
+        ("<<", Shl), (">>", Shr), ("==", Eq), ("<=", Le), ("<", Lt),
+    ]
+};
 
 impl Expr {
     /// The formula as text, with tensors called what `name` says.
@@ -57,8 +48,8 @@ impl Expr {
             Node::Index(dim) => format!("{dtype}({dim})"),
             Node::Load(tensor, index) => format!("{}[{}]", name(tensor), list(index)),
             Node::Unary(op, a) => format!("{op}({})", text(a)),
-            Node::Binary(op, a, b) => match infix(op) {
-                Some(sign) => format!("({} {sign} {})", text(a), text(b)),
+            Node::Binary(op, a, b) => match SIGNS.into_iter().find(|&(_, signed)| signed == op) {
+                Some((sign, _)) => format!("({} {sign} {})", text(a), text(b)),
                 None => format!("{op}({}, {})", text(a), text(b)),
             },
             Node::MulAdd(a, b, c) => format!("fma({}, {}, {})", text(a), text(b), text(c)),

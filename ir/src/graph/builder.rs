@@ -182,11 +182,11 @@ impl GraphBuilder {
     }
 
     /// A stored, row-major copy that belongs to the caller alone: an output, or a routine's memory.
-    pub fn pin(&mut self, source: Tensor) -> Tensor {
+    pub fn buffer(&mut self, source: Tensor) -> Tensor {
         let shape = source.shape();
-        let pinned = self.tensor(source.dtype(), &shape, Definition::Pinned(source.at(&Tensor::coordinates(&shape))));
-        self.push(Step::Map(pinned));
-        pinned
+        let buffer = self.tensor(source.dtype(), &shape, Definition::Buffer(source.at(&Tensor::coordinates(&shape))));
+        self.push(Step::Map(buffer));
+        buffer
     }
 
     /// Demands a condition on symbols. What is not proved now is checked at run time, and, outside
@@ -308,7 +308,7 @@ impl GraphBuilder {
     /// A symbol for a size whose formula has grown too long. Proofs cannot see through it.
     pub fn abbreviated(&mut self, size: Dim) -> Dim {
         let stored = self.scalar(Expr::index(size));
-        let stored = self.pin(stored);
+        let stored = self.buffer(stored);
         self.size(stored.at(&[]))
     }
 
@@ -328,7 +328,7 @@ impl GraphBuilder {
         let name = self.fresh_name();
         let var = if is_size { Var::size(&name) } else { Var::integer(&name) };
         let scalar = self.scalar(value);
-        let scalar = self.pin(scalar);
+        let scalar = self.buffer(scalar);
         self.record(key, Known::Symbol(var), Step::Bind(var, scalar));
         var.into()
     }
@@ -368,7 +368,7 @@ impl GraphBuilder {
     pub fn finish(mut self, inputs: Vec<Port>, mut outputs: Vec<Port>) -> Graph {
         self.origin = Rc::new([]);
         for output in &mut outputs {
-            output.storage = self.pin(output.storage);
+            output.storage = self.buffer(output.storage);
         }
         Graph { inputs, outputs, steps: self.regions.swap_remove(0).steps }
     }

@@ -48,7 +48,7 @@ impl GraphBuilder {
     }
 
     pub fn close_branch(&mut self, results: &[Tensor]) -> Branch {
-        let results = results.iter().map(|&result| self.pin(result)).collect();
+        let results = results.iter().map(|&result| self.buffer(result)).collect();
         Branch { steps: self.regions.pop().expect("a branch is open").steps, results }
     }
 
@@ -80,7 +80,7 @@ impl GraphBuilder {
             steps.push(Step::Assign(assignments.collect()));
             steps
         });
-        let holds = self.pin(holds);
+        let holds = self.buffer(holds);
         self.push(Step::If(holds, branches));
         Ok(cells)
     }
@@ -169,7 +169,7 @@ impl GraphBuilder {
         let cells = [&[again], &state[..]].concat();
         let firsts = [enter].into_iter().chain(initial.iter().copied());
         let mut start =
-            Vec::from_iter(firsts.zip(&cells).map(|(first, &cell)| assignment(self.pin(first), cell, &owned)));
+            Vec::from_iter(firsts.zip(&cells).map(|(first, &cell)| assignment(self.buffer(first), cell, &owned)));
         let varying = Vec::from_iter(steps.iter().flat_map(Step::all_bound_symbols).chain(owned.clone()));
         let mut stacks = Vec::new();
         for &item in items {
@@ -182,7 +182,7 @@ impl GraphBuilder {
             let at_first = |&extent: &Dim| if is_owned(extent, &owned) && !varies(&extent) { 0.into() } else { extent };
             let empty: Vec<Dim> = stack.shape().iter().map(at_first).collect();
             let empty = self.map(&empty, |_| Expr::int(item.dtype(), 0));
-            start.push(assignment(self.pin(empty), stack, &owned));
+            start.push(assignment(self.buffer(empty), stack, &owned));
             let same = Dim::all(extents.iter().zip(item.shape().iter()).map(|(before, &now)| before.equals(now)));
             let message = Message::of(|| self.message("a scan output changes its shape between iterations"));
             steps.extend((!same.is(1)).then(|| Step::Check(super::Check { holds: same.or(count.equals(0)), message })));

@@ -135,7 +135,7 @@ impl Case {
 
     fn load_alike(&mut self, x: Tensor, x_index: &[Dim], y: Tensor, y_index: &[Dim]) -> bool {
         let is_same_place = self.are_equal(Dim::flatten(x_index, &x.shape()), Dim::flatten(y_index, &y.shape()));
-        // A routine may have changed a pinned tensor since its formula gave it a value.
+        // A routine may have changed a buffer since its formula gave it a value.
         let is_formula = |tensor: Tensor| matches!(tensor.definition(), Definition::Map(_));
         is_same_place && (x == y || (is_formula(x) && is_formula(y) && self.compare(x, y, Tensor::inlined_at)))
     }

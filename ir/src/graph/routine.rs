@@ -51,8 +51,8 @@ pub enum RoutineStatement {
 impl Store {
     pub fn new(tensor: Tensor, index: &[Dim], value: Expr) -> Self {
         assert!(
-            (tensor.is_pinned() || matches!(tensor.definition(), Definition::Cell)) && tensor.dtype() == value.dtype(),
-            "a routine writes pinned or local tensors of the value's type"
+            (tensor.is_buffer() || matches!(tensor.definition(), Definition::Cell)) && tensor.dtype() == value.dtype(),
+            "a routine writes buffers or locals of the value's type"
         );
         Self { place: tensor.at(index), value }
     }
@@ -187,7 +187,7 @@ impl RoutineBuilder {
         self.set(variable, variable.get() + amount);
     }
 
-    /// Writes one element of a local tensor, or of one from [`GraphBuilder::pin`] or [`GraphBuilder::blank`].
+    /// Writes one element of a local tensor, or of one from [`GraphBuilder::buffer`] or [`GraphBuilder::blank`].
     pub fn store(&mut self, tensor: Tensor, index: &[Dim], value: Expr) {
         self.write(Store::new(tensor, index, value));
     }
@@ -248,7 +248,7 @@ impl GraphBuilder {
     /// Memory for a routine to update.
     pub fn zeros(&mut self, dtype: DType, shape: &[Dim]) -> Tensor {
         let zeros = self.map(shape, |_| Expr::int(dtype, 0));
-        self.pin(zeros)
+        self.buffer(zeros)
     }
 
     /// Memory for a routine to fill. Only the elements that it has written may be read.

@@ -3,7 +3,7 @@
 //! - A tensor is defined, in the same or an enclosing region, before a step reads it.
 //! - A formula has its tensor's type, and no free index but its tensor's axes.
 //! - Every symbol is an input's extent or has been bound.
-//! - Whatever leaves a region or the graph is pinned, or is the pages of a state.
+//! - Whatever leaves a region or the graph is a buffer, or is the pages of a state.
 
 use super::{Graph, Step};
 use crate::{Definition, Tensor, Var};
@@ -31,13 +31,13 @@ impl Scope {
             Step::Map(tensor) => self.map(*tensor)?,
             Step::Assign(assignments) => {
                 for each in assignments {
-                    if !each.source.is_pinned() || !matches!(each.cell.definition(), Definition::Cell) {
+                    if !each.source.is_buffer() || !matches!(each.cell.definition(), Definition::Cell) {
                         return Err(format!("{:?} cannot be assigned to {:?}", each.source, each.cell));
                     }
                     self.tensors.insert(each.cell);
                 }
             }
-            Step::Extend(extension) if !extension.rows.is_pinned() => {
+            Step::Extend(extension) if !extension.rows.is_buffer() => {
                 return Err(format!("{:?} cannot extend a state", extension.rows));
             }
             Step::Extend(extension) => _ = self.tensors.insert(extension.extended),
@@ -74,7 +74,7 @@ impl Graph {
         scope.tensors.extend(self.inputs.iter().map(|input| input.storage));
         scope.symbols.extend(self.inputs.iter().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var()));
         scope.region(&self.steps)?;
-        let is_stored = |tensor: Tensor| (tensor.is_pinned() || tensor.is_pages()) && scope.tensors.contains(&tensor);
+        let is_stored = |tensor: Tensor| (tensor.is_buffer() || tensor.is_pages()) && scope.tensors.contains(&tensor);
         match self.outputs.iter().find(|output| !is_stored(output.storage)) {
             Some(output) => Err(format!("the output {:?} is not stored", output.name)),
             None => Ok(()),

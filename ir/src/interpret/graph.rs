@@ -28,19 +28,8 @@ struct State {
     live: FxHashSet<Tensor>,
 }
 
-/// An element that has been computed, and the bytes that it goes to.
-struct PendingWrite {
-    storage: Storage,
-    start: usize,
-    width: usize,
-    bits: Bits,
-}
-
-impl PendingWrite {
-    fn perform(self) {
-        self.storage.borrow_mut()[self.start..][..self.width].copy_from_slice(&self.bits.to_le_bytes()[..self.width]);
-    }
-}
+/// Stores an element that has been computed.
+type PendingWrite = Box<dyn FnOnce()>;
 
 /// The outputs of `graph`. Its checks must have been hoisted, because earlier maps may rely on them.
 pub fn run_graph(graph: &Graph, inputs: &[Array]) -> Result<Vec<Array>> {
@@ -330,7 +319,10 @@ impl State {
         let value = self.formula(write.value)?;
         let width = tensor.dtype().bytes();
         Ok(Rc::new(move || {
-            Ok(PendingWrite { bits: value()?, start: position()? * width, width, storage: storage.clone() })
+            let bytes = value()?.to_le_bytes();
+            let start = position()? * width;
+            let storage = storage.clone();
+            Ok(Box::new(move || storage.borrow_mut()[start..][..width].copy_from_slice(&bytes[..width])))
         }))
     }
 
@@ -343,7 +335,7 @@ impl State {
         Ok(match statement {
             RoutineStatement::Store(write) => {
                 let write = self.write(*write)?;
-                Rc::new(move || write().map(PendingWrite::perform))
+                Rc::new(move || write().map(|perform| perform()))
             }
             // All is read before anything is written, which exposes a write that depends on another.
             RoutineStatement::Map(var, writes) => {
@@ -354,7 +346,7 @@ impl State {
                     for_each(&loops, &mut || {
                         writes.iter().try_for_each(|write| write().map(|each| pending.push(each)))
                     })?;
-                    pending.into_iter().for_each(PendingWrite::perform);
+                    pending.into_iter().for_each(|perform| perform());
                     Ok(())
                 })
             }

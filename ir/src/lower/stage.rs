@@ -13,7 +13,7 @@ use crate::{
     loops::{Builder, Module, Statement},
     schedule::{
         Kernel, Loops, Shape, Stage,
-        nest::{Form, Nest, StandIns},
+        nest::{Nest, Placeholders, Template},
     },
     tables::temporarily,
 };
@@ -21,8 +21,8 @@ use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct Stages {
-    written: FxHashMap<(Form, Loops), Written>,
-    stand_ins: StandIns,
+    written: FxHashMap<(Template, Loops), Written>,
+    placeholders: Placeholders,
 }
 
 impl Stages {
@@ -35,13 +35,13 @@ impl Stages {
         module: &mut Module,
         machine: &Machine,
     ) -> Written {
-        let (form, tensors) = self.stand_ins.form(kernel, stage);
-        let entry = self.written.entry((form.clone(), stage.loops.clone()));
+        let (template, tensors) = self.placeholders.template(kernel, stage);
+        let entry = self.written.entry((template.clone(), stage.loops.clone()));
         let (function, parameters) =
-            entry.or_insert_with(|| temporarily(|| write(&form, &stage.loops, name, module, machine)));
+            entry.or_insert_with(|| temporarily(|| write(&template, &stage.loops, name, module, machine)));
         let actual = |&parameter: &Parameter| match parameter {
-            Parameter::Tensor(stand_in) => {
-                let position = form.tensors.iter().position(|&(known, _)| known == stand_in);
+            Parameter::Tensor(placeholder) => {
+                let position = template.tensors.iter().position(|&(known, _)| known == placeholder);
                 Parameter::Tensor(tensors[position.expect("a stage uses only its own tensors")])
             }
             _ => parameter,
@@ -50,19 +50,19 @@ impl Stages {
     }
 }
 
-fn write(form: &Form, loops: &Loops, name: &str, module: &mut Module, machine: &Machine) -> Written {
-    let nest = Nest::new(form);
-    let shape = form.tensors[0].0.shape();
+fn write(template: &Template, loops: &Loops, name: &str, module: &mut Module, machine: &Machine) -> Written {
+    let nest = Nest::new(template);
+    let shape = template.tensors[0].0.shape();
     let words = if matches!(loops.shape, Shape::Scalars { .. }) { 1 } else { machine.lanes };
-    let machine = machine.with_lane_bytes(lane_bytes(form.body).unwrap_or(4));
+    let machine = machine.with_lane_bytes(lane_bytes(template.body).unwrap_or(4));
     let mut prologue = Prologue::new(Emitter::new(module, &machine, words));
-    prologue.symbols(shape.iter().chain(&form.blocks).flat_map(|extent| extent.vars().iter()));
+    prologue.symbols(shape.iter().chain(&template.blocks).flat_map(|extent| extent.vars().iter()));
     let symbols = nest.axes.iter().flat_map(|axis| axis.extent().vars().iter());
     let lengths = Vec::from_iter(symbols.filter_map(|it| Some((it, it.definition().filter(|it| it.has_index())?))));
     prologue.computed = lengths.iter().map(|&(length, _)| length).chain(nest.bounds.iter().map(|it| it.0)).collect();
     let formulas = nest.bounds.iter().map(|&(_, value)| value).chain([nest.store.place, nest.store.value]);
     formulas.for_each(|formula| prologue.provide_for(formula));
-    for ((tensor, storage), &pointer) in form.tensors.iter().zip(&nest.pointers) {
+    for ((tensor, storage), &pointer) in template.tensors.iter().zip(&nest.pointers) {
         let address = prologue.address(*tensor, storage.is_local());
         prologue.emitter.locate(pointer, address, false);
     }
@@ -90,7 +90,7 @@ fn write(form: &Form, loops: &Loops, name: &str, module: &mut Module, machine: &
     // A kernel that is always empty is never launched, but it still has a function.
     if !shape.iter().any(|extent| extent.is(0)) {
         let is_in_order = loops.cases.is_empty() && matches!(loops.shape, Shape::Vectors { jam: None, .. });
-        e.may_overrun = is_in_order && form.tensors[0].1.is_local();
+        e.may_overrun = is_in_order && template.tensors[0].1.is_local();
         e.chains = loops.chains;
         e.written_runs = loops.written_runs;
         nest::write(e, &nest, loops);

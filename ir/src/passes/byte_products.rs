@@ -40,7 +40,7 @@ pub fn byte_products(graph: &Graph, machine: &Machine) -> Graph {
     rewrite_maps(graph, |old, body, output| {
         let body = without_zero_points(body, &old.axes(), machine, &forms, output).unwrap_or(body);
         let body = with_bytes_by_codes(body, &old.axes(), machine, &forms, output);
-        if old.is_pinned() {
+        if old.is_buffer() {
             return output.keep(old, body);
         }
         let new = output.map(&old.axes(), body);

@@ -38,7 +38,7 @@ pub fn hoist_scales(graph: &Graph) -> Graph {
     let mut forms = Forms::default();
     rewrite_maps(graph, |old, body, output| {
         let axes = old.axes();
-        let form = Scaled::new(body).or_else(|| Scaled::padded(body, &forms)).filter(|_| !old.is_pinned());
+        let form = Scaled::new(body).or_else(|| Scaled::padded(body, &forms)).filter(|_| !old.is_buffer());
         let body = with_scales_outside(body, &axes, &forms, output).unwrap_or(body);
         let new = output.redefine(old, body);
         if let Some(Scaled { core, scale }) = form {

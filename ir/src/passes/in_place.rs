@@ -1,4 +1,4 @@
-//! Lets a pinned copy take over the memory of its source, where nothing reads that afterwards.
+//! Lets a buffer take over the memory of its source, where nothing reads that afterwards.
 //!
 //! ```text
 //! while again:                         while again:
@@ -40,7 +40,7 @@ struct Search {
 
 /// The tensor that `copy` repeats, element for element.
 fn source_of(copy: Tensor) -> Option<Tensor> {
-    same_element(copy, copy.body()?).filter(|source| copy.is_pinned() && source.shape() == copy.shape())
+    same_element(copy, copy.body()?).filter(|source| copy.is_buffer() && source.shape() == copy.shape())
 }
 
 impl Search {
@@ -57,13 +57,13 @@ impl Search {
                 }
             });
         }
-        // For each pinned tensor, the position of the step that first fills its memory.
+        // For each buffer, the position of the step that first fills its memory.
         let mut filled: FxHashMap<Tensor, usize> = FxHashMap::default();
         // For each that starts as the last copy of a tensor from outside the region, that copy.
         let mut taken_from_outside: FxHashMap<Tensor, Tensor> = FxHashMap::default();
         for (position, step) in steps.iter().enumerate() {
             let &Step::Map(copy) = step else { continue };
-            filled.extend(copy.is_pinned().then_some((copy, position)));
+            filled.extend(copy.is_buffer().then_some((copy, position)));
             let is_spent = |source: &Tensor| last_read[source] == position && !self.outputs.contains(source);
             let Some(source) = source_of(copy).filter(is_spent) else { continue };
             match filled.get(&source).copied() {

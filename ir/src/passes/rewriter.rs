@@ -54,14 +54,14 @@ impl Output<'_> {
     }
 
     /// Like [`Output::store`], for a map that a step of another kind reads.
-    pub fn pin(&mut self, vars: &[Var], body: Expr) -> Tensor {
-        self.push(Tensor::over(vars, body, Definition::Pinned, self.origin.clone()))
+    pub fn buffer(&mut self, vars: &[Var], body: Expr) -> Tensor {
+        self.push(Tensor::over(vars, body, Definition::Buffer, self.origin.clone()))
     }
 
     /// Like [`Output::store`], but what is constant is left for compile time.
     pub fn store_or_fold(&mut self, vars: &[Var], body: Expr) -> Tensor {
         let folded = Tensor::over(vars, body, Definition::Map, self.origin.clone());
-        if folded.is_constant() { self.shared(folded) } else { self.store(vars, body) }
+        if folded.is_constant() { self.deduplicated(folded) } else { self.store(vars, body) }
     }
 
     /// The map over `vars` with this formula, if it is among the last few and no other kind of step has come since.
@@ -69,7 +69,7 @@ impl Output<'_> {
         let wanted = Tensor::over(vars, body, Definition::Stored, self.origin.clone());
         let maps = self.steps.iter().rev().map_while(Step::as_map);
         maps.take(MOST_STAGES)
-            .find(|map| !map.is_pinned() && map.shape() == wanted.shape() && map.body() == wanted.body())
+            .find(|map| !map.is_buffer() && map.shape() == wanted.shape() && map.body() == wanted.body())
     }
 
     /// `body` as a load from [`Output::store_or_fold`]. If it reads one slice of a constant that the run chooses, as
@@ -77,7 +77,7 @@ impl Output<'_> {
     pub fn folded(&mut self, vars: &[Var], body: Expr) -> Expr {
         let index = Vec::from_iter(vars.iter().map(|&var| Dim::from(var)));
         match self.all_slices(vars, body) {
-            Some((slices, chosen)) => self.shared(slices).stored_at([&[chosen], &index[..]].concat()),
+            Some((slices, chosen)) => self.deduplicated(slices).stored_at([&[chosen], &index[..]].concat()),
             None => self.store_or_fold(vars, body).stored_at(index),
         }
     }
@@ -99,18 +99,18 @@ impl Output<'_> {
     }
 
     /// The one tensor that stands, in this pass, for all constants with the definition of `constant`.
-    pub fn shared(&mut self, constant: Tensor) -> Tensor {
+    pub fn deduplicated(&mut self, constant: Tensor) -> Tensor {
         self.constants.representative(constant)
     }
 
-    /// `replacement` for `old`, followed by a copy if `old` is pinned to its layout.
+    /// `replacement` for `old`, followed by a copy if `old` is a buffer, whose layout is fixed.
     pub fn finish(&mut self, old: Tensor, replacement: Replacement) -> Replacement {
-        if old.is_pinned() { self.keep(old, replacement.load()) } else { replacement }
+        if old.is_buffer() { self.keep(old, replacement.load()) } else { replacement }
     }
 
     /// `old` with another formula, for fusion to decide on.
     pub fn redefine(&mut self, old: Tensor, body: Expr) -> Replacement {
-        if old.is_pinned() { self.keep(old, body) } else { Replacement::same_layout(self.map(&old.axes(), body)) }
+        if old.is_buffer() { self.keep(old, body) } else { Replacement::same_layout(self.map(&old.axes(), body)) }
     }
 
     /// Adds a map like [`Output::store`], and gives its element.
@@ -180,9 +180,9 @@ impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
         result
     }
 
-    /// A pinned tensor's replacement, which has the same layout. The pages of a state stay as they are.
-    fn whole(&self, pinned: Tensor) -> Tensor {
-        self.replacements.get(&pinned).map_or(pinned, |replacement| replacement.tensor)
+    /// A buffer's replacement, which has the same layout. The pages of a state stay as they are.
+    fn whole(&self, buffer: Tensor) -> Tensor {
+        self.replacements.get(&buffer).map_or(buffer, |replacement| replacement.tensor)
     }
 
     fn formula(&self, formula: Expr) -> Expr {

@@ -63,7 +63,7 @@ impl Demand {
     }
 
     fn map(&mut self, map: Tensor) {
-        if map.is_pinned() {
+        if map.is_buffer() {
             self.needs_all(map);
         }
         let Some(spans) = self.spans.remove(&map).filter(|_| !map.is_constant()) else { return };

@@ -87,7 +87,7 @@ fn is_narrowed_cache(cache: Tensor, copy: Tensor) -> bool {
         past.is_some_and(|past| matches!(past.definition(), Definition::Input) && past.dtype() == DType::F16)
     };
     let narrows = [cache.dtype(), copy.dtype()] == [DType::F32, DType::F16];
-    narrows && copy.is_pinned() && growing_axis(cache, &is_old).is_some()
+    narrows && copy.is_buffer() && growing_axis(cache, &is_old).is_some()
 }
 
 /// `value + offset` in `dtype`. A float that has been widened from that type is used as it is.

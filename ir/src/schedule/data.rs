@@ -93,15 +93,15 @@ pub struct Loops {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Shape {
-    /// No vectors. One iteration computes `together` elements of the last axis.
-    Scalars { together: usize },
+    /// No vectors. One iteration computes `unroll` elements of the last axis.
+    Scalars { unroll: usize },
     /// One result at a time, whose reductions fill the lanes.
     ReducedLanes,
-    /// The last axis fills the lanes, and one iteration computes `together` vectors of it.
-    Vectors { together: usize, jam: Option<Jam> },
-    /// The last axis is shorter than a vector, so the last two fill the lanes. `together` vectors hold whole rows.
+    /// The last axis fills the lanes, and one iteration computes `unroll` vectors of it.
+    Vectors { unroll: usize, jam: Option<Jam> },
+    /// The last axis is shorter than a vector, so the last two fill the lanes. `unroll` vectors hold whole rows.
     /// Narrow integers may fill one lane with each row.
-    ShortRows { together: usize, has_lane_per_row: bool },
+    ShortRows { unroll: usize, has_lane_per_row: bool },
     /// Squares of vectors, which are read along the axis `across` and written along the last.
     Transposing { across: usize },
     /// A contraction's register tiles.
@@ -247,8 +247,8 @@ impl Stage {
 }
 
 impl Shape {
-    pub const SCALAR: Self = Self::Scalars { together: 1 };
-    pub const VECTOR: Self = Self::Vectors { together: 1, jam: None };
+    pub const SCALAR: Self = Self::Scalars { unroll: 1 };
+    pub const VECTOR: Self = Self::Vectors { unroll: 1, jam: None };
 
     pub fn kind(self) -> &'static str {
         match self {

@@ -66,27 +66,27 @@ impl Looped {
         }
         let mut candidates = Vec::new();
         for group in groups {
-            for together in 1..=MOST_TOGETHER {
-                let shape = Shape::Vectors { together, jam: group.map(|(jam, _)| jam) };
-                candidates.extend(self.cycles(lane, together, group, chooser).map(|cycles| (shape, cycles)));
+            for unroll in 1..=MOST_TOGETHER {
+                let shape = Shape::Vectors { unroll, jam: group.map(|(jam, _)| jam) };
+                candidates.extend(self.cycles(lane, unroll, group, chooser).map(|cycles| (shape, cycles)));
             }
         }
         chooser.cheapest("unrolling", candidates, Shape::to_string).unwrap_or(Shape::VECTOR)
     }
 
     /// What one step of one vector of results takes, if the shape fits the registers and the loop.
-    fn cycles(&self, lane: Var, together: usize, group: Option<(Jam, Var)>, chooser: &Chooser) -> Option<f64> {
+    fn cycles(&self, lane: Var, unroll: usize, group: Option<(Jam, Var)>, chooser: &Chooser) -> Option<f64> {
         let cost = &chooser.cost;
         let speed = cost.machine.speed;
         let count = group.map_or(1, |(jam, _)| jam.count);
         let tap = group.and_then(|(jam, _)| jam.tap).map(|position| self.taps[position]);
         let steps = tap.map_or(1, |tap| tap.extent().estimate());
-        let totals = together * count * self.siblings;
+        let totals = unroll * count * self.siblings;
         // A sliding window keeps what it has loaded for the next tap.
-        let held = if tap.is_some() { totals + together } else { 0 };
+        let held = if tap.is_some() { totals + unroll } else { 0 };
         let columns = cost.size(lane.extent());
-        let is_too_wide = together > 1
-            && (together as f64 * cost.lanes() > columns || (lane.extent().constant().is_none() && together > CHAINS));
+        let is_too_wide = unroll > 1
+            && (unroll as f64 * cost.lanes() > columns || (lane.extent().constant().is_none() && unroll > CHAINS));
         if totals + held.max(Machine::SPARE_REGISTERS) > cost.machine.vector_registers || is_too_wide {
             return None;
         }
@@ -100,8 +100,7 @@ impl Looped {
             places.collect::<FxHashSet<Dim>>().len()
         };
         let load = |&offset: &Dim| {
-            let each =
-                if offset.uses(lane) { together as f64 * cost.vector_load() } else { 1.0 / speed.loads_per_cycle };
+            let each = if offset.uses(lane) { unroll as f64 * cost.vector_load() } else { 1.0 / speed.loads_per_cycle };
             each * distinct(offset) as f64
         };
         let loads: f64 = self.offsets.iter().map(load).sum();
@@ -112,12 +111,12 @@ impl Looped {
             cost.overlapped(arithmetic, loads).max(speed.multiply_add_latency * steps as f64) + cycles::STEP;
 
         let repeated = |extent: f64, width: f64| (extent / width).ceil() * width / extent;
-        let waste = repeated(columns, together as f64 * cost.lanes())
+        let waste = repeated(columns, unroll as f64 * cost.lanes())
             * group.map_or(1.0, |(_, var)| repeated(cost.size(var.extent()), count as f64));
         // Neighbours that share nothing only add streams for the CPU to follow.
         let scattering =
             if group.is_some_and(|(_, var)| !self.shares_along(var, lane)) { 1.0 + cycles::EXPOSED_SHARE } else { 1.0 };
-        Some(iteration * waste * scattering / (together * count) as f64 / steps as f64)
+        Some(iteration * waste * scattering / (unroll * count) as f64 / steps as f64)
     }
 }
 

@@ -98,7 +98,7 @@ fn items(steps: &[Step], chooser: &Chooser, shapes: &mut Shapes) -> Vec<Item> {
             found.push(Item::Step(run[0].clone(), regions));
             continue;
         }
-        let escapes = |tensor: Tensor| tensor.is_pinned() || last_read.get(&tensor).is_some_and(|&at| at >= end);
+        let escapes = |tensor: Tensor| tensor.is_buffer() || last_read.get(&tensor).is_some_and(|&at| at >= end);
         // Variants for dynamic sizes, then groups of maps, then their tiles.
         let kernels = variants::kernels(&maps, &escapes, chooser);
         let mut kernels = masks::with_bounds(kernels, chooser);

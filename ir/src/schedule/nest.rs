@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 /// All that a stage's loops depend on. Stages that differ only in their tensors, as the layers of a network do,
-/// have the same form.
+/// have the same template.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Form {
-    /// Stand-ins, the first of which is written.
+pub struct Template {
+    /// Placeholders, the first of which is written.
     pub tensors: Vec<(Tensor, Storage)>,
     pub body: Expr,
     shared: Vec<Vec<usize>>,
@@ -49,40 +49,40 @@ impl Storage {
     }
 }
 
-/// One stand-in for each position in a form, type and shape.
+/// One placeholder for each position in a template, type and shape.
 #[derive(Default)]
-pub struct StandIns(FxHashMap<(usize, DType, Rc<[Dim]>), Tensor>);
+pub struct Placeholders(FxHashMap<(usize, DType, Rc<[Dim]>), Tensor>);
 
-impl StandIns {
-    /// The form of `stage`, and the tensors that its stand-ins stand for.
-    pub fn form(&mut self, kernel: &Kernel, stage: &Stage) -> (Form, Vec<Tensor>) {
+impl Placeholders {
+    /// The template of `stage`, and the tensors that its placeholders stand for.
+    pub fn template(&mut self, kernel: &Kernel, stage: &Stage) -> (Template, Vec<Tensor>) {
         let mut actual = vec![stage.tensor];
-        let mut with_stand_ins = |formula: Expr| {
+        let mut with_placeholders = |formula: Expr| {
             formula.rewrite_loads(|source, index| {
                 let position = actual.iter().position(|&known| known == source).unwrap_or_else(|| {
                     actual.push(source);
                     actual.len() - 1
                 });
-                Some(Expr::load(self.stand_in(position, source), index.to_vec()))
+                Some(Expr::load(self.placeholder(position, source), index.to_vec()))
             })
         };
-        let body = with_stand_ins(stage.body);
+        let body = with_placeholders(stage.body);
         let has_keys = |other: &Stage| {
             let is_used = || other.tensor == stage.tensor || stage.body.loads().iter().any(|it| it.0 == other.tensor);
             other.keys.is_some() && is_used()
         };
         let bounds = kernel.bounds.clone().filter(|_| kernel.stages.iter().any(has_keys));
-        let bounds = bounds.map(|bounds| Bounds { ends: bounds.ends.map(with_stand_ins), ..bounds });
+        let bounds = bounds.map(|bounds| Bounds { ends: bounds.ends.map(with_placeholders), ..bounds });
         let tensors = actual
             .iter()
             .enumerate()
-            .map(|(at, &tensor)| (self.stand_in(at, tensor), Storage::of(tensor, kernel)))
+            .map(|(at, &tensor)| (self.placeholder(at, tensor), Storage::of(tensor, kernel)))
             .collect();
         let body = body.with_standard_indices();
-        (Form { tensors, body, shared: stage.shared.clone(), blocks: kernel.blocks.clone(), bounds }, actual)
+        (Template { tensors, body, shared: stage.shared.clone(), blocks: kernel.blocks.clone(), bounds }, actual)
     }
 
-    fn stand_in(&mut self, position: usize, tensor: Tensor) -> Tensor {
+    fn placeholder(&mut self, position: usize, tensor: Tensor) -> Tensor {
         let fresh = || Tensor::new(tensor.dtype(), &tensor.shape(), Definition::Input, Rc::new([]));
         *self.0.entry((position, tensor.dtype(), tensor.shape())).or_insert_with(fresh)
     }
@@ -126,11 +126,11 @@ impl<'a> Keys<'a> {
         [(self.skipped, skipped), (self.count, over_tile(Binary::Max, end) - Expr::index(self.first()))]
     }
 
-    /// The formula of `form`, in which each reduction along the keys takes only these.
-    fn within(&self, form: &Form) -> Expr {
+    /// The formula of `template`, in which each reduction along the keys takes only these.
+    fn within(&self, template: &Template) -> Expr {
         let has_keys =
-            |source: Tensor| form.tensors.iter().any(|(it, storage)| *it == source && storage.keys.is_some());
-        form.body.rewrite(&mut |expr| {
+            |source: Tensor| template.tensors.iter().any(|(it, storage)| *it == source && storage.keys.is_some());
+        template.body.rewrite(&mut |expr| {
             let &[key] = expr.node().bound_vars() else { return None };
             let step = Var::index("r", self.count);
             let is_bounded = expr.node().is_reduction() && expr.loads().into_iter().any(|(source, _)| has_keys(source));
@@ -145,7 +145,7 @@ pub struct Nest {
     pub tiles: Vec<Var>,
     /// For each axis, the position within the tile.
     pub axes: Vec<Var>,
-    /// For each tensor of the form.
+    /// For each tensor of the template.
     pub pointers: Vec<Tensor>,
     /// The symbols that a task computes first, in this order, for the keys that it needs.
     pub bounds: Vec<(Var, Expr)>,
@@ -154,13 +154,13 @@ pub struct Nest {
 }
 
 impl Nest {
-    pub fn new(form: &Form) -> Self {
-        let tensor = form.tensors[0].0;
+    pub fn new(template: &Template) -> Self {
+        let tensor = template.tensors[0].0;
         let mut axes = tensor.axes();
         let mut index = Tensor::coordinates(&tensor.shape());
         let mut tiles = Vec::new();
         let mut positions = Vec::new();
-        for (joined, &block) in form.shared.iter().zip(&form.blocks) {
+        for (joined, &block) in template.shared.iter().zip(&template.blocks) {
             let extent = tensor.extent_of(joined);
             let tile = Var::index("t", extent.div_ceil(block));
             // What divides both is kept outside the minimum, where it shows that no vector is partial.
@@ -176,15 +176,15 @@ impl Nest {
             tiles.push(tile);
             positions.push(position);
         }
-        let keys = form.bounds.as_ref().map(Keys::new);
-        if let Some((keys, axis)) = keys.as_ref().zip(form.tensors[0].1.keys) {
+        let keys = template.bounds.as_ref().map(Keys::new);
+        if let Some((keys, axis)) = keys.as_ref().zip(template.tensors[0].1.keys) {
             axes[axis] = Var::index("j", keys.count);
             index[axis] = keys.first() + axes[axis];
         }
-        let pointers: Vec<Tensor> = form.tensors.iter().map(|(tensor, _)| flat_pointer(tensor.dtype())).collect();
+        let pointers: Vec<Tensor> = template.tensors.iter().map(|(tensor, _)| flat_pointer(tensor.dtype())).collect();
         let flat = |source: Tensor, index: &[Dim]| {
-            let position = form.tensors.iter().position(|(known, _)| *known == source)?;
-            let storage = &form.tensors[position].1;
+            let position = template.tensors.iter().position(|(known, _)| *known == source)?;
+            let storage = &template.tensors[position].1;
             let mut index = index.to_vec();
             for (joined, &position) in storage.tiled.iter().flatten().zip(&positions) {
                 set_collapsed(&mut index, joined, position.into(), 0.into());
@@ -193,10 +193,10 @@ impl Nest {
             Some(Expr::load(pointers[position], vec![Dim::flatten(&index, &storage.shape) + storage.start]))
         };
         let place: Vec<(Var, Dim)> = tensor.axes().into_iter().zip(index.iter().copied()).collect();
-        let body = keys.as_ref().map_or(form.body, |keys| keys.within(form));
+        let body = keys.as_ref().map_or(template.body, |keys| keys.within(template));
         let store = Store { place: Expr::load(tensor, index), value: body.substitute(&place) };
         let store = store.map(|formula| math::expand(formula.rewrite_loads(flat)));
-        let bounds = keys.iter().flat_map(|keys| keys.of_tile(&form.blocks, &tiles, &positions));
+        let bounds = keys.iter().flat_map(|keys| keys.of_tile(&template.blocks, &tiles, &positions));
         let bounds = bounds.map(|(symbol, value)| (symbol, value.rewrite_loads(flat))).collect();
         Self { tiles, axes, pointers, bounds, store }
     }

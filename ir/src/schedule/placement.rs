@@ -45,7 +45,7 @@ pub fn place(kernels: &mut [Kernel], escapes: &dyn Fn(Tensor) -> bool, chooser: 
         if movable.remove(&tensor) && chooser.about(tensor).follows("gaps", needs_gaps()) {
             placements.insert(tensor, with_gaps(tensor));
         }
-        if tensor.is_pinned() || local.contains(&tensor) || !stage.body.only_moves_data() {
+        if tensor.is_buffer() || local.contains(&tensor) || !stage.body.only_moves_data() {
             continue;
         }
         for (piece, index) in stage.body.loads() {

@@ -84,17 +84,17 @@ impl fmt::Display for Shape {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let mut words = Vec::new();
         match *self {
-            Shape::Scalars { together } => words.push(format!("scalars ×{together}")),
+            Shape::Scalars { unroll } => words.push(format!("scalars ×{unroll}")),
             Shape::ReducedLanes => words.push("reduction along the lanes".into()),
-            Shape::Vectors { together, jam } => {
-                words.push(format!("vectors ×{together}"));
+            Shape::Vectors { unroll, jam } => {
+                words.push(format!("vectors ×{unroll}"));
                 words.extend(jam.map(|jam| format!("{} jammed along i{}", jam.count, jam.axis)));
                 words.extend(jam.and_then(|jam| jam.tap).map(|tap| format!("tap {tap} written out")));
                 words.extend(jam.filter(|jam| jam.peels).map(|_| "borders peeled".into()));
                 words.extend(jam.filter(|jam| jam.prefetches).map(|_| "prefetches".into()));
             }
             Shape::ShortRows { has_lane_per_row: true, .. } => words.push("short rows in a lane each".into()),
-            Shape::ShortRows { together, .. } => words.push(format!("short rows in vectors ×{together}")),
+            Shape::ShortRows { unroll, .. } => words.push(format!("short rows in vectors ×{unroll}")),
             Shape::Transposing { across } => words.push(format!("transposing from i{across}")),
             Shape::Tiles(tile, epilogue) => {
                 words.push(format!("register tiles of {}×{}", tile.rows, tile.vectors));

@@ -4,7 +4,7 @@ use super::{
     chooser::Chooser,
     data::{Epilogue, Kernel, Loops, RegisterTile, Shape},
     jam::{self, Looped},
-    nest::{Form, Nest, StandIns, flat_pointer},
+    nest::{Nest, Placeholders, Template, flat_pointer},
     versions::Version,
 };
 use crate::{
@@ -27,13 +27,13 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 
-/// A form, the shape that it has so far, and the sizes that are assumed.
-type Question = (Form, Shape, Vec<(Var, Dim)>);
+/// A template, the shape that it has so far, and the sizes that are assumed.
+type Question = (Template, Shape, Vec<(Var, Dim)>);
 
 /// What has been chosen before.
 #[derive(Default)]
 pub struct Shapes {
-    stand_ins: StandIns,
+    placeholders: Placeholders,
     chosen: FxHashMap<Question, Loops>,
 }
 
@@ -41,12 +41,12 @@ impl Shapes {
     pub fn choose(&mut self, kernel: &mut Kernel, chooser: &Chooser) {
         for position in 0..kernel.stages.len() {
             let stage = &kernel.stages[position];
-            let (form, _) = self.stand_ins.form(kernel, stage);
+            let (template, _) = self.placeholders.template(kernel, stage);
             let chooser = &chooser.assuming(kernel.assumed.clone()).for_map(stage.tensor, stage.body);
-            let question = (form, stage.loops.shape, kernel.assumed.clone());
+            let question = (template, stage.loops.shape, kernel.assumed.clone());
             // Layers that are alike share their code, and so the decisions of the first.
-            let chosen = self.chosen.entry(question).or_insert_with_key(|(form, shape, _)| {
-                temporarily(|| loops(&Nest::new(form), *shape, is_vectorizable(stage.body), chooser))
+            let chosen = self.chosen.entry(question).or_insert_with_key(|(template, shape, _)| {
+                temporarily(|| loops(&Nest::new(template), *shape, is_vectorizable(stage.body), chooser))
             });
             kernel.stages[position].loops = chosen.clone();
         }
@@ -99,7 +99,7 @@ fn epilogue(nest: &Nest, tile: RegisterTile, chooser: &Chooser) -> Epilogue {
     // A narrow tile takes two rows at a time, to have enough chains.
     let is_narrow = 2 * tile.vectors <= CHAINS && tile.rows > 1;
     let rows = if chooser.follows("epilogue of two rows", is_narrow && is_long_chain(nodes)) { 2 } else { 1 };
-    Epilogue::FromMemory { rows, vectors: vectors_together(rest, rows, width.into(), chooser) }
+    Epilogue::FromMemory { rows, vectors: vector_unroll(rest, rows, width.into(), chooser) }
 }
 
 /// One tile of a map that has no register tiles.
@@ -148,20 +148,20 @@ impl<'a> Map<'a> {
             extent = inner.extent();
             let bytes = value.dtype().bytes();
             if is_light(value) && !extent.never_exceeds(LONG_LOOP - 1) {
-                let together = MOST_TOGETHER;
-                candidates.push((Shape::Scalars { together }, work + cycles::STEP / together as f64));
+                let unroll = MOST_TOGETHER;
+                candidates.push((Shape::Scalars { unroll }, work + cycles::STEP / unroll as f64));
             }
             let fills_vector = !(extent * bytes).never_exceeds(cost.machine.vector_bytes() - 1);
             if is_bitwise(value) && fills_vector && reads_in_order(store.value, inner) {
                 let cycles = work * bytes as f64 / cost.machine.vector_bytes() as f64;
-                candidates.push((Shape::Vectors { together: CHAINS, jam: None }, cycles));
+                candidates.push((Shape::Vectors { unroll: CHAINS, jam: None }, cycles));
             }
             if let Some(&row) = outer.last().filter(|_| has_vectors) {
                 if fills_lane_per_row(store, row, inner, self.chooser) {
-                    candidates.push((Shape::ShortRows { together: 1, has_lane_per_row: true }, per_lane(0.0)));
+                    candidates.push((Shape::ShortRows { unroll: 1, has_lane_per_row: true }, per_lane(0.0)));
                 }
-                let together = extent.constant().and_then(|width| vectors_of_whole_rows(store.value, width, lanes));
-                let rows = together.map(|together| Shape::ShortRows { together, has_lane_per_row: false });
+                let unroll = extent.constant().and_then(|width| vectors_of_whole_rows(store.value, width, lanes));
+                let rows = unroll.map(|unroll| Shape::ShortRows { unroll, has_lane_per_row: false });
                 candidates.extend(rows.map(|rows| (rows, per_lane(gathers))));
                 let across = source_axis(store.value, outer, inner, lanes).and_then(|var| self.nest.axis_of(var));
                 let cycles = per_lane(cost.transposition(DType::F32));
@@ -187,12 +187,12 @@ impl<'a> Map<'a> {
             let mut nearest = outer.iter().rev().take(2).flatten();
             let jam = nearest.find_map(|&(axis, var)| jam::of_window(store.value, axis, [var, inner], self.chooser));
             if jam.is_some() {
-                return Shape::Vectors { together: 1, jam };
+                return Shape::Vectors { unroll: 1, jam };
             }
         }
         let Some((vars, stores)) = &self.arranged else { return Shape::VECTOR };
         let extent = vars.last().expect("vectors have an axis").extent();
-        Shape::Vectors { together: vectors_together(stores[0].value, stores.len(), extent, self.chooser), jam: None }
+        Shape::Vectors { unroll: vector_unroll(stores[0].value, stores.len(), extent, self.chooser), jam: None }
     }
 }
 
@@ -260,7 +260,7 @@ fn reads_in_order(formula: Expr, var: Var) -> bool {
 }
 
 /// How many vectors of a loop over `extent` one iteration computes, for each of `copies` of `formula`.
-fn vectors_together(formula: Expr, copies: usize, extent: Dim, chooser: &Chooser) -> usize {
+fn vector_unroll(formula: Expr, copies: usize, extent: Dim, chooser: &Chooser) -> usize {
     let cost = &chooser.cost;
     let nodes = formula.nodes().len();
     // So many vectors of bytes are stored as one.
@@ -270,19 +270,19 @@ fn vectors_together(formula: Expr, copies: usize, extent: Dim, chooser: &Chooser
     // A dynamic extent may be short, and then wider groups would repeat much.
     let of_dynamic_extent = if are_bytes && copies == 1 { CHAINS } else { CHAINS / 2 };
     let work = cost.formula(formula) + cycles::STEP;
-    let cycles = |together: usize| {
+    let cycles = |unroll: usize| {
         let repeats = match extent.constant() {
-            _ if together == 1 => 1.0,
-            Some(extent) if gains && together * cost.machine.lanes <= extent as usize => {
+            _ if unroll == 1 => 1.0,
+            Some(extent) if gains && unroll * cost.machine.lanes <= extent as usize => {
                 let vectors = cost.vectors(extent as f64);
-                (vectors / together as f64).ceil() * together as f64 / vectors
+                (vectors / unroll as f64).ceil() * unroll as f64 / vectors
             }
-            None if gains && (together == of_dynamic_extent || (extent % (together * cost.machine.lanes)).is(0)) => 1.0,
+            None if gains && (unroll == of_dynamic_extent || (extent % (unroll * cost.machine.lanes)).is(0)) => 1.0,
             _ => f64::INFINITY,
         };
         // Alone, a vector waits about as long as it works. One that is stored in parts loses far more.
         let waiting = if are_bytes { FAR_MORE * work } else { work };
-        (together, repeats * (work + waiting / together as f64))
+        (unroll, repeats * (work + waiting / unroll as f64))
     };
     chooser.cheapest("vectors together", (1..=CHAINS / copies).map(cycles), usize::to_string).unwrap_or(1)
 }

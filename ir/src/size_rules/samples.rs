@@ -70,7 +70,7 @@ impl Sources {
 fn without_loads(formula: Expr, depth: u32) -> Option<Expr> {
     const MOST_DEPTH: u32 = 4;
     let inlined = formula.rewrite_loads(|source, index| {
-        // An abbreviated size is pinned, so that proofs do not look through it.
+        // An abbreviated size is a buffer, so that proofs do not look through it.
         let is_size = source.rank() == 0 && source.body().is_some_and(|body| matches!(body.node(), Node::Index(_)));
         let is_formula = is_size || matches!(source.definition(), Definition::Map(_));
         (is_formula && depth < MOST_DEPTH).then(|| without_loads(source.inlined_at(index), depth + 1))?

@@ -1,18 +1,8 @@
 //! Reads integer expressions and formulas. They are simplified as they are built, like any others.
 
 use super::cursor::{Cursor, Parsed};
-use crate::{Binary, Composite, Contraction, DType, Dim, Expr, Tensor, Unary, Var};
+use crate::{Binary, Composite, Contraction, DType, Dim, Expr, Tensor, Unary, Var, expr::SIGNS};
 use rustc_hash::FxHashMap;
-
-/// A sign comes before any that it starts with.
-#[rustfmt::skip]
-const SIGNS: [(&str, Binary); 13] = {
-    use Binary::*;
-    [
-        ("+", Add), ("-", Sub), ("*", Mul), ("/", Div), ("%", Rem), ("&", And), ("|", Or), ("^", Xor),
-        ("<<", Shl), (">>", Shr), ("==", Eq), ("<=", Le), ("<", Lt),
-    ]
-};
 
 /// What the names in a line stand for.
 #[derive(Default)]

@@ -136,7 +136,7 @@ impl Reader<'_> {
             let axes: Vec<Var> = shape.iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent)).collect();
             let body = self.names.formula(text, &axes, dtype)?;
             match new(Definition::Map(body)) {
-                _ if self.is_pinned(name) => new(Definition::Pinned(body)),
+                _ if self.is_buffer(name) => new(Definition::Buffer(body)),
                 // The printer names a constant `t` if it is left for run time.
                 map if map.is_constant() && name.starts_with('t') => new(Definition::Stored(body)),
                 map => map,
@@ -156,7 +156,7 @@ impl Reader<'_> {
     }
 
     /// Whether a later step that is not a map reads the tensor.
-    fn is_pinned(&self, name: &str) -> bool {
+    fn is_buffer(&self, name: &str) -> bool {
         let reads = |line: &&str| {
             let mut words = line.split([' ', ',', ':']).filter(|word| !word.is_empty());
             matches!(words.next(), Some("output" | "bind" | "assign" | "if")) && words.any(|word| word == name)

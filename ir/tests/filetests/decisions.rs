@@ -48,7 +48,7 @@ fn placements(kernel: &Kernel) -> Vec<String> {
 
 fn loops(stage: &Stage) -> String {
     let detail = match stage.loops.shape {
-        Shape::Scalars { together: 2.. } => ", unrolled",
+        Shape::Scalars { unroll: 2.. } => ", unrolled",
         Shape::Vectors { jam: Some(Jam { peels: true, .. }), .. } => ", peeled",
         Shape::ShortRows { has_lane_per_row: true, .. } => ", a lane each",
         _ => "",

@@ -89,7 +89,7 @@ fn loops_must_suit_their_formula() {
     let shaped = |shape: Shape| move |schedule: &mut Schedule| root(schedule).loops.shape = shape;
     let jam = Some(Jam { axis: 1, count: 2, tap: None, peels: false, prefetches: false });
     is_rejected(SCALAR, "has no vector form", shaped(Shape::VECTOR));
-    is_rejected(NORM, "is unrolled along no outer axis", shaped(Shape::Vectors { together: 1, jam }));
+    is_rejected(NORM, "is unrolled along no outer axis", shaped(Shape::Vectors { unroll: 1, jam }));
     is_rejected(NORM, "is unrolled along no outer axis", shaped(Shape::Transposing { across: 1 }));
     is_rejected(PRODUCT, "has a contraction and no register tiles", shaped(Shape::SCALAR));
 

@@ -32,7 +32,7 @@ struct Flow {
 impl Flow {
     fn note(&mut self, step: &Step) {
         match step {
-            Step::Routine(_) => self.updated.extend(step.operands().into_iter().filter(|tensor| tensor.is_pinned())),
+            Step::Routine(_) => self.updated.extend(step.operands().into_iter().filter(|tensor| tensor.is_buffer())),
             Step::If(_, branches) => {
                 for branch in branches {
                     let Some(Step::Assign(assignments)) = branch.last() else { continue };

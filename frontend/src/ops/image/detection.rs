@@ -68,7 +68,13 @@ impl Samples {
                     .select(0.0.like(place), if is_next { fraction } else { -fraction + 1.0 })
             })
         });
-        Ok(Self { counts, most, size, positions: n.pin(positions), weights: weights.map(|weights| n.pin(weights)) })
+        Ok(Self {
+            counts,
+            most,
+            size,
+            positions: n.buffer(positions),
+            weights: weights.map(|weights| n.buffer(weights)),
+        })
     }
 
     fn with_count(&self, region: Dim, body: impl FnOnce(Dim) -> Expr) -> Expr {

@@ -183,7 +183,7 @@ fn table(n: &mut OnnxNode, shape: &[Dim], element: impl FnOnce(&[Dim]) -> Expr) 
     let extents: Option<Vec<i64>> = shape.iter().map(|extent| extent.constant()).collect();
     match extents.zip(map.is_constant().then(|| n.constant_elements(map)).flatten()) {
         Some((extents, elements)) => n.constant_of(map.dtype(), &extents, elements),
-        None => n.pin(map),
+        None => n.buffer(map),
     }
 }
 

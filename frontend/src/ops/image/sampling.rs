@@ -84,7 +84,7 @@ impl Taps {
                 let is_inside = position(place).at_least(0.0) & position(place).less(size);
                 if matches!(outside, Outside::Zeros) { is_inside.select(weight, 0.0) } else { weight }
             });
-            (n.pin(positions), n.pin(weights))
+            (n.buffer(positions), n.buffer(weights))
         };
         let offsets = filter.map_or(0..=0, |filter| 1 - filter.radius()..=filter.radius());
         Self { size, positions_and_weights: offsets.map(tap).collect() }

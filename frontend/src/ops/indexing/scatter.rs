@@ -69,7 +69,7 @@ fn scatter(n: &mut OnnxNode, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>
         }
     };
     let combine = |old: Expr, new: Expr| reduction.map_or(new, |op| old.binary(op, new));
-    let is_state = matches!(x.definition(), Definition::Cell) || x.is_pinned();
+    let is_state = matches!(x.definition(), Definition::Cell) || x.is_buffer();
     let is_small_change = is_state && updates.estimated_count() * FEWEST_KEPT_PER_UPDATE <= x.estimated_count();
     if let Some(slices) = as_slices(shape, target).filter(|_| !is_small_change) {
         let is_empty = Dim::product(shape).equals(0);
@@ -79,7 +79,7 @@ fn scatter(n: &mut OnnxNode, shape: &[Dim], target: impl Fn(&[Dim]) -> Vec<Expr>
         }
         return Ok(assign_slices(n, x, updates, &slices, combine).into());
     }
-    let y = n.pin(x);
+    let y = n.buffer(x);
     for_each_update(n, x, shape, target, &fault, &|at, to| Store::new(y, to, combine(y.at(to), updates.at(at))));
     Ok(y.into())
 }
@@ -149,12 +149,12 @@ fn scatter_mean(n: &mut OnnxNode, x: Tensor, updates: Tensor, each: impl Fn(&mut
         DType::I64
     };
     let ones = n.apply(x, |_| Expr::int(wide, 1));
-    let counts = n.pin(ones);
+    let counts = n.buffer(ones);
     each(n, &|_, to| Store::new(counts, to, counts.at(to) + 1));
     let mut total = |op: Binary| {
         let share = |value: Expr, to: &[Dim]| value.cast(wide).binary(op, counts.at(to));
         let own = n.map(&x.shape(), |to| share(x.at(to), to));
-        let sums = n.pin(own);
+        let sums = n.buffer(own);
         each(n, &|at, to| Store::new(sums, to, sums.at(to) + share(updates.at(at), to)));
         sums
     };

@@ -222,7 +222,7 @@ fn reshape(n: &mut OnnxNode) -> Result<Outputs> {
                 let rest = Expr::index(rest);
                 let given = Expr::index(given);
                 let stored = n.scalar(Expr::condition(is_inferred).select(rest, given));
-                let stored = n.pin(stored);
+                let stored = n.buffer(stored);
                 n.size(stored.at(&[]))
             }
         };

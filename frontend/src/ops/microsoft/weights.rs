@@ -88,7 +88,7 @@ fn multiply_in_groups(n: &mut OnnxNode, a: Tensor, depth: Dim, weights: Blocks) 
             groups.at(&at[..1]).lookup(weights.scales.dim(1), &fault, weight)
         });
         // Left inside the product, the lookup would cost it its register tiles.
-        let decoded = n.pin(decoded);
+        let decoded = n.buffer(decoded);
         return multiply_reals(n, a, decoded);
     };
     let last = a.rank() - 1;

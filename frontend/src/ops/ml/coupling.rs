@@ -69,7 +69,7 @@ pub fn probabilities(graph: &mut GraphBuilder, first_wins: Tensor, pairs: &Pairs
     let descent = Descent {
         classes,
         q,
-        p: graph.pin(uniform),
+        p: graph.buffer(uniform),
         qp: graph.zeros(DType::F32, &[classes]),
         pqp: graph.zeros(DType::F32, &[]),
         step: graph.zeros(DType::F32, &[]),

@@ -104,16 +104,16 @@ fn running(e: &mut Emitter, all: &[Reduction], initial: &[Value]) -> Vec<Value> 
 fn in_groups(e: &mut Emitter, reduction: &Reduction) -> Value {
     let Reduction { op, ref vars, term } = *reduction;
     let (&inner, outer) = vars.split_last().expect("a reduction has an index");
-    let together = e.chains;
-    let group = Var::index("g", inner.extent() / together);
-    let rest = Var::index("g", inner.extent() % together);
+    let unroll = e.chains;
+    let group = Var::index("g", inner.extent() / unroll);
+    let rest = Var::index("g", inner.extent() % unroll);
     let step = |e: &mut Emitter, total: Value, at: Dim| accumulate(e, op, total, term.substitute(&[(inner, at)]));
     let identity = e.value(reduction.identity());
     e.over_all(outer, false, &[identity], &mut |e, total| {
         let total = e.over(group, false, total, |e, total| {
-            vec![(0..together).fold(total[0], |total, at| step(e, total, Dim::from(group) * together + at))]
+            vec![(0..unroll).fold(total[0], |total, at| step(e, total, Dim::from(group) * unroll + at))]
         });
-        e.over(rest, false, &total, |e, total| vec![step(e, total[0], group.extent() * together + rest)])
+        e.over(rest, false, &total, |e, total| vec![step(e, total[0], group.extent() * unroll + rest)])
     })[0]
 }
 

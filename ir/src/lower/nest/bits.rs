@@ -9,15 +9,15 @@ use crate::{
 };
 
 /// Performs `stores` for every value of `var`, in whole vectors if they allow it and there are enough.
-pub fn whole_vectors(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
+pub fn whole_vectors(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize) {
     match *stores {
-        [store] if is_packed(store.place, var) && is_packed(store.value, var) => packed(e, var, store, together),
-        _ => by_elements(e, var, stores, together),
+        [store] if is_packed(store.place, var) && is_packed(store.value, var) => packed(e, var, store, unroll),
+        _ => by_elements(e, var, stores, unroll),
     }
 }
 
-fn by_elements(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
-    if stores[0].place.dtype().bytes() == 8 { scalars(e, var, stores, 1) } else { widest(e, var, stores, together) }
+fn by_elements(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize) {
+    if stores[0].place.dtype().bytes() == 8 { scalars(e, var, stores, 1) } else { widest(e, var, stores, unroll) }
 }
 
 /// Whether the values of `formula` along `var` can be computed side by side, as they lie in memory.
@@ -36,14 +36,14 @@ fn repeated(dtype: DType, bits: u64) -> Option<u32> {
     (words[0] == words[1]).then(|| u32::from_le_bytes(words[0]))
 }
 
-fn packed(e: &mut Emitter, var: Var, store: Store, together: usize) {
+fn packed(e: &mut Emitter, var: Var, store: Store, unroll: usize) {
     let count = e.machine.vector_bytes() / store.place.dtype().bytes();
-    e.either(var.extent().at_least(together * count), |e, fills_one| {
+    e.either(var.extent().at_least(unroll * count), |e, fills_one| {
         if fills_one {
-            in_groups(e, var.extent(), together * count, |e, start| {
-                (0..together).for_each(|vector| write_vector(e, store, var, start + vector * count));
+            in_groups(e, var.extent(), unroll * count, |e, start| {
+                (0..unroll).for_each(|vector| write_vector(e, store, var, start + vector * count));
             });
-        } else if together > 1 {
+        } else if unroll > 1 {
             packed(e, var, store, 1);
         } else {
             by_elements(e, var, &[store], 1);

@@ -10,17 +10,17 @@ pub struct Jammed {
     pub across: Var,
     pub count: usize,
     pub inner: Var,
-    pub together: usize,
+    pub unroll: usize,
 }
 
 impl Jammed {
     pub fn everywhere(self, e: &mut Emitter, stores: &[Store]) {
-        let Self { across, count, inner, together } = self;
+        let Self { across, count, inner, unroll } = self;
         e.either(across.extent().at_least(count), |e, has_enough| {
             if has_enough {
-                in_groups(e, across.extent(), count, |e, at| vector_loop(e, inner, &self.group(stores, at), together));
+                in_groups(e, across.extent(), count, |e, at| vector_loop(e, inner, &self.group(stores, at), unroll));
             } else {
-                e.nest(&[across], |e| vector_loop(e, inner, stores, together));
+                e.nest(&[across], |e| vector_loop(e, inner, stores, unroll));
             }
         });
     }
@@ -28,7 +28,7 @@ impl Jammed {
     /// Only where no tap meets a border, and there without the tests. With the index of the loop around, each group
     /// prefetches for the next, since the CPU cannot follow so many short streams.
     pub fn peeled(self, e: &mut Emitter, store: Store, row: Option<Var>) {
-        let Self { across, count, inner, together } = self;
+        let Self { across, count, inner, unroll } = self;
         let mut interior = Interior { across, inner, start: 0.into(), end: across.extent(), exists: 1.into() };
         let untested = [Store { value: interior.untested(store.value), ..store }];
         let length = interior.end - interior.start;
@@ -40,8 +40,8 @@ impl Jammed {
             let start = e.opaque(across.extent(), start);
             let stores = self.group(&untested, start);
             match row {
-                Some(row) => fetching_groups(e, inner, &stores, together, &self.next_loads(&untested, start, row)),
-                None => vector_loop(e, inner, &stores, together),
+                Some(row) => fetching_groups(e, inner, &stores, unroll, &self.next_loads(&untested, start, row)),
+                None => vector_loop(e, inner, &stores, unroll),
             }
         });
 

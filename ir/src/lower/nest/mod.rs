@@ -40,9 +40,9 @@ fn in_shape(e: &mut Emitter, nest: &Nest, loops: &Loops) {
         (Shape::Transposing { .. }, Some(across)) => {
             e.nest(&vars, |e| transpose::transposing(e, across, inner, stores[0]));
         }
-        (Shape::Vectors { together, jam: Some(jam) }, Some(across)) => {
+        (Shape::Vectors { unroll, jam: Some(jam) }, Some(across)) => {
             e.written_out = jam.tap.and_then(|tap| Some(Looped::find(stores[0].value)?.taps[tap]));
-            let jammed = Jammed { across, count: jam.count, inner, together };
+            let jammed = Jammed { across, count: jam.count, inner, unroll };
             let row = vars.last().copied().filter(|_| jam.prefetches);
             e.nest(&vars, |e| if jam.peels { jammed.peeled(e, stores[0], row) } else { jammed.everywhere(e, &stores) });
         }
@@ -71,14 +71,12 @@ fn in_versions(e: &mut Emitter, inner: Var, stores: &[Store], loops: &Loops) {
 
 fn innermost(e: &mut Emitter, inner: Var, stores: &[Store], shape: Shape) {
     match shape {
-        Shape::Scalars { together: together @ 2.. } => {
-            vectors::as_plain_loops(e, inner, stores, together, vectors::scalars)
+        Shape::Scalars { unroll: unroll @ 2.. } => vectors::as_plain_loops(e, inner, stores, unroll, vectors::scalars),
+        Shape::Vectors { unroll, .. } if stores.iter().all(|store| is_bitwise(store.value)) => {
+            vectors::as_plain_loops(e, inner, stores, unroll, bits::whole_vectors)
         }
-        Shape::Vectors { together, .. } if stores.iter().all(|store| is_bitwise(store.value)) => {
-            vectors::as_plain_loops(e, inner, stores, together, bits::whole_vectors)
-        }
-        Shape::Vectors { together, .. } => vectors::vector_loop(e, inner, stores, together),
-        Shape::ShortRows { together, .. } => vectors::widest(e, inner, stores, together),
+        Shape::Vectors { unroll, .. } => vectors::vector_loop(e, inner, stores, unroll),
+        Shape::ShortRows { unroll, .. } => vectors::widest(e, inner, stores, unroll),
         _ => e.nest(&[inner], |e| vectors::perform(e, stores)),
     }
 }

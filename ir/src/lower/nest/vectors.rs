@@ -47,14 +47,14 @@ fn interleave(e: &mut Emitter, formulas: &[Expr]) {
     }
 }
 
-/// Performs `stores` for every value of `var`, whose extent is at least 1, so many vectors `together`.
-pub fn vector_loop(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
-    as_plain_loops(e, var, stores, together, widest);
+/// Performs `stores` for every value of `var`, whose extent is at least 1, `unroll` vectors at a time.
+pub fn vector_loop(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize) {
+    as_plain_loops(e, var, stores, unroll, widest);
 }
 
 /// Takes the checks and conditions out of the loop over `var`, and has `plain` write each loop that is left.
-pub fn as_plain_loops(e: &mut Emitter, var: Var, stores: &[Store], together: usize, plain: PlainLoop) {
-    let Some(lookup) = invariant_lookup(stores, var) else { return in_runs(e, var, stores, together, plain) };
+pub fn as_plain_loops(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize, plain: PlainLoop) {
+    let Some(lookup) = invariant_lookup(stores, var) else { return in_runs(e, var, stores, unroll, plain) };
     let Node::Lookup { var: index, position, fault, body } = lookup.node() else { unreachable!("this is a lookup") };
     // Lookups that were written out from one share their index, and each must now keep its own value.
     let own = Var::index("at", index.extent());
@@ -64,7 +64,7 @@ pub fn as_plain_loops(e: &mut Emitter, var: Var, stores: &[Store], together: usi
         // The run has failed, but later stages still read what this one leaves.
         let value = |old: Expr| if is_inside { old.replace(lookup, body) } else { Expr::constant(old.dtype(), 0) };
         let stores: Vec<Store> = stores.iter().map(|&store| Store { value: value(store.value), ..store }).collect();
-        as_plain_loops(e, var, &stores, if is_inside { together } else { 1 }, plain);
+        as_plain_loops(e, var, &stores, if is_inside { unroll } else { 1 }, plain);
         Vec::new()
     });
 }
@@ -81,18 +81,18 @@ fn invariant_lookup(stores: &[Store], var: Var) -> Option<Expr> {
 }
 
 /// Cuts the loop wherever a condition changes.
-fn in_runs(e: &mut Emitter, var: Var, stores: &[Store], together: usize, plain: PlainLoop) {
+fn in_runs(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize, plain: PlainLoop) {
     let mut run = Run::new(var, e.machine.lanes + 1);
     let within: Vec<Store> = stores.iter().map(|store| store.map(|formula| run.within(formula))).collect();
     if run.limits.is_empty() {
-        return uncut(e, var, stores, together, plain);
+        return uncut(e, var, stores, unroll, plain);
     }
     let is_copy = matches!(stores, [store] if store.value.only_moves_data());
     if let Some(known) = run.known_bounds(e.written_runs).filter(|_| is_copy) {
         for (start, length) in known {
             let step = Var::index("j", length);
             let at_start = substituted(&within, run.start, start.into());
-            uncut(e, step, &substituted(&at_start, run.step, step.into()), together, plain);
+            uncut(e, step, &substituted(&at_start, run.step, step.into()), unroll, plain);
         }
         return;
     }
@@ -108,7 +108,7 @@ fn in_runs(e: &mut Emitter, var: Var, stores: &[Store], together: usize, plain: 
             }
             let last = e.code.sub(length, 1);
             let step = Var::index("j", e.named(var.extent(), last) + 1);
-            uncut(e, step, &substituted(&within, run.step, step.into()), if is_copy { together } else { 1 }, plain);
+            uncut(e, step, &substituted(&within, run.step, step.into()), if is_copy { unroll } else { 1 }, plain);
             let next = e.code.add(start[0], length);
             (vec![next], e.code.lt(next, extent))
         })
@@ -138,7 +138,7 @@ pub fn overlapping(e: &mut Emitter, group: Var, width: usize, extent: Dim) -> Di
 }
 
 /// A loop within which no condition changes.
-fn uncut(e: &mut Emitter, var: Var, stores: &[Store], together: usize, plain: PlainLoop) {
+fn uncut(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize, plain: PlainLoop) {
     // A piece of a concatenation may be in place already.
     if stores.iter().all(|store| store.value == store.place) {
         return;
@@ -147,41 +147,41 @@ fn uncut(e: &mut Emitter, var: Var, stores: &[Store], together: usize, plain: Pl
     let values = choose_pointers(e, &values, var);
     let stores: Vec<Store> = stores.iter().zip(values).map(|(&store, value)| Store { value, ..store }).collect();
     match stores[..] {
-        [store] => by_pieces(e, var, store, together, plain),
-        _ => plain(e, var, &stores, together),
+        [store] => by_pieces(e, var, store, unroll, plain),
+        _ => plain(e, var, &stores, unroll),
     }
 }
 
 /// A loop for each piece of a concatenation, so that none asks which piece it is in.
-fn by_pieces(e: &mut Emitter, var: Var, store: Store, together: usize, plain: PlainLoop) {
+fn by_pieces(e: &mut Emitter, var: Var, store: Store, unroll: usize, plain: PlainLoop) {
     match store.value.node() {
         Node::Guard(holds, then, otherwise) if !holds.uses(var) => e.either(holds, |e, taken| {
-            by_pieces(e, var, Store { value: if taken { then } else { otherwise }, ..store }, together, plain);
+            by_pieces(e, var, Store { value: if taken { then } else { otherwise }, ..store }, unroll, plain);
         }),
-        _ => plain(e, var, &[store], together),
+        _ => plain(e, var, &[store], unroll),
     }
 }
 
-/// Loops in groups of `together` elements, or if the extent is too short for one, element by element.
-pub fn scalars(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
-    e.either(var.extent().at_least(together) * i64::from(together > 1), |e, fills_one| {
+/// Loops in groups of `unroll` elements, or if the extent is too short for one, element by element.
+pub fn scalars(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize) {
+    e.either(var.extent().at_least(unroll) * i64::from(unroll > 1), |e, fills_one| {
         if !fills_one {
             return e.nest(&[var], |e| perform(e, stores));
         }
-        in_groups(e, var.extent(), together, |e, start| {
-            (0..together).for_each(|at| perform(e, &substituted(stores, var, start + at)));
+        in_groups(e, var.extent(), unroll, |e, start| {
+            (0..unroll).for_each(|at| perform(e, &substituted(stores, var, start + at)));
         });
     });
 }
 
-/// Loops in groups of `together` vectors, or if the extent is too short for one, in single vectors or a part of one.
-pub fn widest(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
+/// Loops in groups of `unroll` vectors, or if the extent is too short for one, in single vectors or a part of one.
+pub fn widest(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize) {
     let extent = var.extent();
     let lanes = e.lanes();
-    e.either(extent.at_least(together * lanes), |e, fills_one| {
+    e.either(extent.at_least(unroll * lanes), |e, fills_one| {
         if fills_one {
-            fetching_groups(e, var, stores, together, &[]);
-        } else if together > 1 {
+            fetching_groups(e, var, stores, unroll, &[]);
+        } else if unroll > 1 {
             widest(e, var, stores, 1);
         } else {
             e.with_lanes(extent.smaller(lanes - 1), |e, lane| perform(e, &substituted(stores, var, lane)));
@@ -189,14 +189,14 @@ pub fn widest(e: &mut Emitter, var: Var, stores: &[Store], together: usize) {
     });
 }
 
-/// Loops in groups of `together` vectors, of which the extent fills one. It prefetches what the loads `ahead` would read.
-pub fn fetching_groups(e: &mut Emitter, var: Var, stores: &[Store], together: usize, ahead: &[Expr]) {
+/// Loops in groups of `unroll` vectors, of which the extent fills one. It prefetches what the loads `ahead` would read.
+pub fn fetching_groups(e: &mut Emitter, var: Var, stores: &[Store], unroll: usize, ahead: &[Expr]) {
     let lanes = e.lanes();
-    in_groups(e, var.extent(), together * lanes, |e, start| {
+    in_groups(e, var.extent(), unroll * lanes, |e, start| {
         e.with_lanes(lanes.into(), |e, lane| {
             ahead.iter().for_each(|load| fetch_vector(e, load.substitute(&[(var, start + lane)])));
             let vector = |vector: usize| substituted(stores, var, start + vector * lanes + lane);
-            perform(e, &(0..together).flat_map(vector).collect::<Vec<_>>());
+            perform(e, &(0..unroll).flat_map(vector).collect::<Vec<_>>());
         });
     });
 }

@@ -143,7 +143,7 @@ impl CheapMaps {
             Node::Binary(op, ..) => !matches!(op, Binary::Div | Binary::Rem | Binary::Pow),
             node => node.bound_vars().is_empty(),
         };
-        let is_cheap = !tensor.is_pinned() && nodes.len() <= REPEATED_NODES && nodes.iter().all(is_cheap);
+        let is_cheap = !tensor.is_buffer() && nodes.len() <= REPEATED_NODES && nodes.iter().all(is_cheap);
         self.known.insert(tensor, is_cheap);
         is_cheap
     }

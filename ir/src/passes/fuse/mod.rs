@@ -86,7 +86,7 @@ impl Fusion {
             return false;
         }
         let readers = self.readers.remove(&tensor).unwrap_or_default();
-        if tensor.is_pinned() || self.needed.contains(&tensor) || !self.is_worth_inlining(tensor, &readers, region) {
+        if tensor.is_buffer() || self.needed.contains(&tensor) || !self.is_worth_inlining(tensor, &readers, region) {
             let body = tensor.body().expect("a map has a formula");
             self.stored.insert(tensor, StoredMap { body, region, origin: vec![tensor.origin()] });
             self.note_reads(tensor, body);

@@ -20,9 +20,9 @@ pub fn with_long_output_rows(graph: &Graph, lanes: usize) -> Graph {
     rewrite_maps(graph, |tensor, body, output| {
         let joined = outputs.contains(&tensor).then(|| in_long_rows(tensor, body, lanes)).flatten();
         let Some((axes, body)) = joined else { return output.keep(tensor, body) };
-        let pinned = output.pin(&axes, body);
+        let buffer = output.buffer(&axes, body);
         let position = Dim::flatten(&Tensor::coordinates(&tensor.shape()), &tensor.shape());
-        Replacement { tensor: pinned, index: position.unflatten(&pinned.shape()) }
+        Replacement { tensor: buffer, index: position.unflatten(&buffer.shape()) }
     })
 }
 

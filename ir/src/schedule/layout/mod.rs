@@ -8,7 +8,7 @@
 //!
 //! The last axis is the one that is vectorized. A contraction takes its columns, which makes
 //! convolutional networks channels-last; any other map takes the axis along which its loads are
-//! cheapest, and so inherits from its neighbours. A pinned map that wants another order gets a copy.
+//! cheapest, and so inherits from its neighbours. A buffer that wants another order gets a copy.
 
 mod blocks;
 mod borders;
@@ -89,7 +89,7 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser) -> (Graph, Packings) {
         }
         // Any other order would take this very copy again.
         let has_known_rows = tensor.shape().last().is_some_and(|width| width.constant().is_some());
-        if tensor.is_pinned() && body.only_moves_data() && (has_known_rows || matches!(body.node(), Node::Load(..))) {
+        if tensor.is_buffer() && body.only_moves_data() && (has_known_rows || matches!(body.node(), Node::Load(..))) {
             return output.keep(tensor, body);
         }
         let scores = Vec::from_iter(
@@ -114,7 +114,7 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser) -> (Graph, Packings) {
             }
             Lanes::Terms => in_blocks(split.body.without_contractions(), &order, false, chooser, output),
         };
-        if tensor.is_pinned() && order == tensor.axes() {
+        if tensor.is_buffer() && order == tensor.axes() {
             return output.keep(tensor, split.body);
         }
         let replacement = split.store(tensor, &order, output);
@@ -199,7 +199,7 @@ impl Digits {
             } else {
                 per_vector
             };
-            let copy = if tensor.is_pinned() && var != last { cycles::LANE } else { 0.0 };
+            let copy = if tensor.is_buffer() && var != last { cycles::LANE } else { 0.0 };
             per_vector * vectors + copy
         };
         let candidates = vars.iter().rev().map(|&var| (var, cycles_per_result(var)));

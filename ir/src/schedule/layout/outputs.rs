@@ -36,7 +36,9 @@ pub fn with_outputs_in_place(graph: Graph) -> Graph {
     }
     let mut placed: FxHashMap<Tensor, Replacement> = FxHashMap::default();
     rewrite_maps(&graph, |tensor, body, output| match copies.get(&tensor) {
-        Some(&copy) => placed.entry(copy).or_insert(Replacement::same_layout(output.pin(&tensor.axes(), body))).clone(),
+        Some(&copy) => {
+            placed.entry(copy).or_insert(Replacement::same_layout(output.buffer(&tensor.axes(), body))).clone()
+        }
         None => placed.remove(&tensor).unwrap_or_else(|| output.keep(tensor, body)),
     })
 }

@@ -105,7 +105,7 @@ impl Packings {
                 self.element_in_panels(source, index).filter(|_| factors.iter().all(|(factor, _)| *factor != source))
             });
             let body = body.rewrite_loads(|source, index| {
-                source.is_constant().then(|| Expr::load(output.shared(source), index.to_vec()))
+                source.is_constant().then(|| Expr::load(output.deduplicated(source), index.to_vec()))
             });
             output.keep(tensor, body)
         })

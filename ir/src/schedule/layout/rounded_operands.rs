@@ -74,12 +74,12 @@ pub fn with_rounded_operands(graph: &Graph) -> Graph {
     let mut rounded: FxHashMap<Tensor, Tensor> = FxHashMap::default();
     rewrite_maps(graph, |old, mut body, output| {
         if let Some(product) = ReducedProduct::find(body) {
-            // An input is no map, and a pinned tensor may have been updated since it was one.
+            // An input is no map, and a buffer may have been updated since it was one.
             let bits = rounded.get(&product.data).copied();
             let bits = bits.unwrap_or_else(|| rounded_copy(product.data, product.format, output));
             body = body.replace(product.contraction.clone().into(), product.reading(bits));
         }
-        let Some(&format) = readers.rounded.get(&old).filter(|_| !old.is_pinned()) else {
+        let Some(&format) = readers.rounded.get(&old).filter(|_| !old.is_buffer()) else {
             return output.keep(old, body);
         };
         if readers.in_full.contains(&old) {

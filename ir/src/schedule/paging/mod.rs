@@ -69,7 +69,7 @@ fn extend(state: &PagedState, value: Tensor, body: Expr, kept: Dim, output: &mut
     let Paging { axis, .. } = state.paging;
     let axes = value.axes();
     let row = Var::index("j", value.dim(axis) - kept);
-    let rows = output.pin(&replaced(&axes, axis, row), body.substitute(&[(axes[axis], kept + row)]));
+    let rows = output.buffer(&replaced(&axes, axis, row), body.substitute(&[(axes[axis], kept + row)]));
     let extended = Tensor::new(value.dtype(), &state.paging.shape(&value.shape()), Definition::Pages, value.origin());
     output.step(Step::Extend(Extension { state: state.pages, kept, rows, extended }));
     Replacement { tensor: extended, index: state.paging.index(&Tensor::coordinates(&value.shape())) }
@@ -77,7 +77,7 @@ fn extend(state: &PagedState, value: Tensor, body: Expr, kept: Dim, output: &mut
 
 /// What a branch gives in place of the state's value. The cell that gets it is no longer read, but its sizes may be.
 fn nothing(dtype: DType, output: &mut Output) -> Tensor {
-    output.pin(&[Var::index("i", 0)], Expr::int(dtype, 0))
+    output.buffer(&[Var::index("i", 0)], Expr::int(dtype, 0))
 }
 
 /// The symbols that count new rows where data decides that. Layers share one, and so can share their code.
@@ -99,7 +99,7 @@ impl RowCounts {
             let varying = axes.iter().copied().filter(|&axis| rows.uses(axis)).collect();
             let kept = rows.reduced(Binary::Min, varying).clamp(0, most);
             let count = Var::size("new_rows");
-            let value = output.pin(&[], Expr::index(axis.extent()) - kept);
+            let value = output.buffer(&[], Expr::index(axis.extent()) - kept);
             output.step(Step::Bind(count, value));
             count
         });

@@ -18,7 +18,7 @@ pub struct PagedState {
     pub input: Tensor,
     pub pages: Tensor,
     pub output: Tensor,
-    /// The pinned maps that carry its next value out of branches.
+    /// The buffers that carry its next value out of branches.
     pub results: Vec<Tensor>,
     /// A run computes at most one of these. With none, it leaves the state as it is.
     pub sources: Vec<Source>,
@@ -43,13 +43,13 @@ struct Origins {
 
 impl Origins {
     /// Fails if something else needs one of the copies on the way.
-    fn follow(&mut self, pinned: Tensor, input: Tensor, readers: &Readers) -> Option<()> {
-        let body = pinned.body().filter(|_| readers.is_read_once(pinned) && !pinned.is_blank())?;
-        let copied = same_element(pinned, body).filter(|&source| readers.has_shape_of(pinned, source));
-        if pinned.count().is(0) {
+    fn follow(&mut self, buffer: Tensor, input: Tensor, readers: &Readers) -> Option<()> {
+        let body = buffer.body().filter(|_| readers.is_read_once(buffer) && !buffer.is_blank())?;
+        let copied = same_element(buffer, body).filter(|&source| readers.has_shape_of(buffer, source));
+        if buffer.count().is(0) {
             // The runtime tells a marker from a state that becomes empty.
             self.may_stay = true;
-            self.maps.push(pinned);
+            self.maps.push(buffer);
         } else if copied == Some(input) {
             self.may_stay = true;
         } else if let Some(cell) = copied
@@ -60,9 +60,9 @@ impl Origins {
         } else {
             // A map of an outer region is computed even if this branch is not taken.
             let is_own = |&map: &Tensor| {
-                matches!(map.definition(), Definition::Stored(_)) && readers.region(map) == readers.region(pinned)
+                matches!(map.definition(), Definition::Stored(_)) && readers.region(map) == readers.region(buffer)
             };
-            self.maps.push(copied.filter(is_own).unwrap_or(pinned));
+            self.maps.push(copied.filter(is_own).unwrap_or(buffer));
         }
         Some(())
     }

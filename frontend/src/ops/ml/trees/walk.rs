@@ -151,7 +151,7 @@ impl Walk {
             })
         });
         // Stored, since nothing that follows is planned for many rows.
-        let totals = graph.pin(totals);
+        let totals = graph.buffer(totals);
         graph.map(&[self.rows, self.targets.into()], |at| totals.at(at))
     }
 }
@@ -162,7 +162,7 @@ fn planned(graph: &mut GraphBuilder, rows: Dim) -> Dim {
         return rows;
     }
     let stored = graph.scalar(Expr::index(rows));
-    let stored = graph.pin(stored);
+    let stored = graph.buffer(stored);
     let planned = graph.size(stored.at(&[]));
     planned.expect_about(PLANNED_ROWS);
     planned
