@@ -11,7 +11,6 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().join(", ")
 }
 
-/// A sign comes before any that it starts with.
 #[rustfmt::skip]
 pub(crate) const SIGNS: [(&str, Binary); 13] = {
     use Binary::*;

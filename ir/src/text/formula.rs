@@ -1,11 +1,11 @@
 //! Reads integer expressions and formulas. They are simplified as they are built, like any others.
 
-use super::cursor::{Cursor, Parsed};
 use crate::{Binary, Composite, Contraction, DType, Dim, Expr, Tensor, Unary, Var, expr::SIGNS};
 use rustc_hash::FxHashMap;
+use std::{cell::RefCell, rc::Rc, str::FromStr};
 
 /// What the names in a line stand for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Names {
     pub tensors: FxHashMap<String, Tensor>,
     /// A later one hides an earlier one of its name.
@@ -13,7 +13,7 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn tensor(&self, name: &str) -> Parsed<Tensor> {
+    pub fn tensor(&self, name: &str) -> Result<Tensor, String> {
         self.tensors.get(name).copied().ok_or_else(|| format!("no tensor is named {name:?}"))
     }
 
@@ -21,66 +21,18 @@ impl Names {
         self.vars.iter().rev().copied().find(|var| var.to_string() == name)
     }
 
-    pub fn dim(&self, text: &mut Cursor) -> Parsed<Dim> {
-        let mut sum = if text.eat("-") { -self.term(text)? } else { self.term(text)? };
-        loop {
-            if text.eat("+") {
-                sum = sum + self.term(text)?;
-            } else if text.eat("-") {
-                sum = sum - self.term(text)?;
-            } else {
-                return Ok(sum);
-            }
-        }
+    /// Integer expressions that commas separate.
+    pub fn dims(&self, text: &str) -> Result<Vec<Dim>, String> {
+        grammar::dims(text, self).map_err(|fault| format!("{fault} of {text:?}"))
     }
 
-    fn term(&self, text: &mut Cursor) -> Parsed<Dim> {
-        let mut product = self.factor(text)?;
-        loop {
-            if text.eat("*") {
-                product = product * self.factor(text)?;
-            } else if text.eat("/") {
-                product = product / self.factor(text)?;
-            } else if text.eat("%") {
-                product = product % self.factor(text)?;
-            } else {
-                return Ok(product);
-            }
-        }
-    }
-
-    fn dim_before(&self, text: &mut Cursor, closer: &str) -> Parsed<Dim> {
-        let dim = self.dim(text)?;
-        text.expect(closer)?;
-        Ok(dim)
-    }
-
-    fn factor(&self, text: &mut Cursor) -> Parsed<Dim> {
-        if text.eat("(") {
-            self.dim_before(text, ")")
-        } else if text.eat("[") {
-            Ok(self.dim_before(text, ">=")?.at_least(self.dim_before(text, "]")?))
-        } else if text.eat("min(") {
-            Ok(self.dim_before(text, ",")?.smaller(self.dim_before(text, ")")?))
-        } else if text.eat("max(") {
-            Ok(self.dim_before(text, ",")?.larger(self.dim_before(text, ")")?))
-        } else {
-            let start = *text;
-            let word = text.word();
-            let value = word.parse::<i64>().ok().map(Dim::from).or_else(|| self.var(word).map(Dim::from));
-            value.map_or_else(|| start.fail("an integer, an index or a symbol"), Ok)
-        }
-    }
-
-    /// The rest of a line, as the formula of a map with these axes and this type.
-    pub fn formula(&mut self, text: Cursor, axes: &[Var], dtype: DType) -> Parsed<Expr> {
-        let (main, shared) = text.rest().split_once(" where ").unwrap_or((text.rest(), ""));
-        let shared = shared.split("; ").filter_map(|definition| definition.split_once(" = ")).collect();
-        let mut reader = FormulaReader { names: self, shared, known: FxHashMap::default(), dtype };
-        let mut text = Cursor::new(main);
-        let formula = reader.with_indices(axes, |reader| reader.value(&mut text))?.typed(dtype);
-        text.expect_end()?;
-        Ok(formula)
+    /// The formula of a map with these axes and this type.
+    pub fn formula(&self, text: &str, axes: &[Var], dtype: DType) -> Result<Expr, String> {
+        let (main, named) = text.split_once(" where ").unwrap_or((text, ""));
+        let named = Vec::from_iter(named.split("; ").filter_map(|definition| definition.split_once(" = ")));
+        let scope = Scope { names: self.clone(), named: &named, known: Rc::default(), dtype };
+        let value = grammar::value(main, &scope.with(axes)).map_err(|fault| format!("{fault} of {main:?}"))?;
+        Ok(value.typed(dtype))
     }
 }
 
@@ -100,178 +52,115 @@ impl Piece {
     }
 }
 
-struct FormulaReader<'a> {
-    names: &'a mut Names,
-    /// The text of each shared subformula. It is read where it is used, since it may use the indices there.
-    shared: FxHashMap<&'a str, &'a str>,
-    known: FxHashMap<(&'a str, Vec<Var>), Piece>,
+/// The subformulas that have been read, by their name and the variables around them.
+type Known = FxHashMap<(String, Vec<Var>), Piece>;
+
+#[derive(Clone)]
+struct Scope<'a> {
+    names: Names,
+    /// Each subformula after `where`, by name. It is read where it is used, since it may use the indices there.
+    named: &'a [(&'a str, &'a str)],
+    known: Rc<RefCell<Known>>,
     /// The type of numbers that stand beside no formula.
     dtype: DType,
 }
 
-impl<'a> FormulaReader<'a> {
-    fn with_indices<T>(&mut self, indices: &[Var], read: impl FnOnce(&mut Self) -> T) -> T {
-        let outer = self.names.vars.len();
-        self.names.vars.extend(indices);
-        let result = read(self);
-        self.names.vars.truncate(outer);
-        result
+impl Scope<'_> {
+    fn with(&self, indices: &[Var]) -> Self {
+        let mut inner = self.clone();
+        inner.names.vars.extend(indices);
+        inner
     }
 
-    /// The pieces as formulas of one type.
-    fn alike<const N: usize>(&self, pieces: [Piece; N]) -> Parsed<[Expr; N]> {
+    /// The pieces as formulas, if they have one type.
+    fn alike<const N: usize>(&self, pieces: &[Piece]) -> Result<[Expr; N], &'static str> {
+        let formulas = self.typed(pieces);
+        let is_mixed = formulas.iter().any(|formula| formula.dtype() != formulas[0].dtype());
+        formulas.try_into().ok().filter(|_| !is_mixed).ok_or("the right number of operands, of one type")
+    }
+
+    fn typed(&self, pieces: &[Piece]) -> Vec<Expr> {
         let own = |piece: &Piece| if let Piece::Formula(formula) = piece { Some(formula.dtype()) } else { None };
         let dtype = pieces.iter().find_map(own).unwrap_or(self.dtype);
-        match pieces.iter().filter_map(own).find(|&other| other != dtype) {
-            Some(other) => Err(format!("{dtype} and {other} are mixed")),
-            None => Ok(pieces.map(|piece| piece.typed(dtype))),
-        }
+        pieces.iter().map(|piece| piece.typed(dtype)).collect()
     }
 
-    fn value_before(&mut self, text: &mut Cursor<'a>, closer: &str) -> Parsed<Piece> {
-        let value = self.value(text)?;
-        text.expect(closer)?;
-        Ok(value)
-    }
-
-    /// The last arguments of a call, which have one type.
-    fn arguments<const N: usize>(&mut self, text: &mut Cursor<'a>) -> Parsed<[Expr; N]> {
-        let start = *text;
-        let pieces = text.list(")", |text| self.value(text))?;
-        pieces.try_into().map_or_else(|_| start.fail(&format!("{N} arguments")), |pieces| self.alike(pieces))
-    }
-
-    fn value(&mut self, text: &mut Cursor<'a>) -> Parsed<Piece> {
-        if text.eat("(if ") {
-            return self.guard(text).map(Piece::Formula);
+    fn subformula(&self, name: &str) -> Option<Piece> {
+        let key = (name.to_owned(), self.names.vars.clone());
+        if let Some(&value) = self.known.borrow().get(&key) {
+            return Some(value);
         }
-        if text.eat("(") {
-            return self.infix(text).map(Piece::Formula);
-        }
-        let start = *text;
-        let sign = if text.eat("-") { -1.0 } else { 1.0 };
-        let word = text.word();
-        if let Ok(number) = word.parse::<f64>() {
-            Ok(Piece::Number(sign * number))
-        } else if sign < 0.0 {
-            start.fail("a number")
-        } else if text.eat("[") {
-            self.load(word, text).map(Piece::Formula)
-        } else if text.eat("(") {
-            self.call(word, text).map(Piece::Formula)
-        } else {
-            self.shared_value(word)
-        }
-    }
-
-    fn shared_value(&mut self, name: &'a str) -> Parsed<Piece> {
-        let key = (name, self.names.vars.clone());
-        if let Some(&value) = self.known.get(&key) {
-            return Ok(value);
-        }
-        // It is taken out meanwhile, so that one which uses itself is an error.
-        let definition = self.shared.remove(name).ok_or_else(|| format!("no formula is named {name:?}"))?;
-        let value = self.value(&mut Cursor::new(definition))?;
-        self.shared.insert(name, definition);
-        self.known.insert(key, value);
-        Ok(value)
-    }
-
-    fn guard(&mut self, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        let holds = self.names.dim_before(text, "then")?;
-        let then = self.value_before(text, "else")?;
-        let otherwise = self.value_before(text, ")")?;
-        let [then, otherwise] = self.alike([then, otherwise])?;
-        Ok(Expr::guard(holds, then, otherwise))
-    }
-
-    fn infix(&mut self, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        let left = self.value(text)?;
-        let Some((_, op)) = SIGNS.into_iter().find(|(sign, _)| text.eat(sign)) else { return text.fail("an operator") };
-        let right = self.value_before(text, ")")?;
-        let [left, right] = self.alike([left, right])?;
-        Ok(left.binary(op, right))
-    }
-
-    fn load(&mut self, name: &str, text: &mut Cursor) -> Parsed<Expr> {
-        let tensor = self.names.tensor(name)?;
-        let index = text.list("]", |text| self.names.dim(text))?;
-        if index.len() != tensor.rank() {
-            return Err(format!("{name} has {} axes", tensor.rank()));
-        }
-        Ok(tensor.stored_at(index))
-    }
-
-    fn call(&mut self, name: &str, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        if let Ok(dtype) = name.parse() {
-            return self.conversion(dtype, text);
-        }
-        if let Some(Ok(dtype)) = name.strip_prefix("bits_as_").map(str::parse) {
-            return self.arguments(text).map(|[value]| value.bitcast(dtype));
-        }
-        if let Ok(op) = name.parse::<Unary>() {
-            return self.arguments(text).map(|[value]| value.unary(op));
-        }
-        if let Ok(op) = name.parse::<Binary>() {
-            return self.reduction_or_binary(op, text);
-        }
-        if let Ok(kind) = name.parse::<Composite>() {
-            let pieces = text.list(")", |text| self.value(text))?;
-            let [first] = self.alike([*pieces.first().ok_or("operands are missing")?])?;
-            return Ok(kind.of(&Vec::from_iter(pieces.iter().map(|piece| piece.typed(first.dtype())))));
-        }
-        match name {
-            "sum" => self.reduction_or_binary(Binary::Add, text),
-            "fma" => self.arguments(text).map(|[a, b, addend]| a.mul_add(b, addend)),
-            "select" => {
-                let holds = self.value_before(text, ",")?.typed(DType::Bool);
-                self.arguments(text).map(|[then, otherwise]| holds.select(then, otherwise))
-            }
-            "contract" => self.contraction(text),
-            "lookup" => self.lookup(text),
-            _ => Err(format!("no function is named {name:?}")),
-        }
-    }
-
-    /// A cast and an integer expression are both printed as a call of their type.
-    fn conversion(&mut self, dtype: DType, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        let mut ahead = *text;
-        if let Ok(dim) = self.names.dim_before(&mut ahead, ")") {
-            *text = ahead;
-            return Ok(if dtype == DType::Bool { Expr::condition(dim) } else { Expr::index(dim).cast(dtype) });
-        }
-        self.arguments(text).map(|[value]| value.cast(dtype))
-    }
-
-    /// As in `r0<64`.
-    fn index(&self, text: &mut Cursor) -> Parsed<Var> {
-        let name = text.word();
-        text.expect("<")?;
-        Ok(Var::index(name, self.names.dim(text)?))
-    }
-
-    fn reduction_or_binary(&mut self, op: Binary, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        let mut ahead = *text;
-        let Ok(indices) = ahead.list(":", |text| self.index(text)) else {
-            return self.arguments(text).map(|[left, right]| left.binary(op, right));
-        };
-        *text = ahead;
-        let [term] = self.with_indices(&indices, |reader| reader.arguments(text))?;
-        Ok(term.reduced(op, indices))
-    }
-
-    fn contraction(&mut self, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        let depth = text.list(":", |text| self.index(text))?;
-        let left = self.with_indices(&depth, |reader| reader.value_before(text, "*"))?;
-        let right = self.with_indices(&depth, |reader| reader.value_before(text, ")"))?;
-        Ok(Contraction { depth, factors: self.alike([left, right])?, panels: None }.into())
-    }
-
-    fn lookup(&mut self, text: &mut Cursor<'a>) -> Parsed<Expr> {
-        let var = self.index(text)?;
-        text.expect("=")?;
-        let position = self.value_before(text, ":")?.typed(DType::I64);
-        let [body] = self.with_indices(&[var], |reader| reader.arguments(text))?;
-        Ok(position.looked_up(var, "an index is out of range".into(), body))
+        // It may use only those before it.
+        let position = self.named.iter().position(|&(known, _)| known == name)?;
+        let value =
+            grammar::value(self.named[position].1, &Self { named: &self.named[..position], ..self.clone() }).ok()?;
+        self.known.borrow_mut().insert(key, value);
+        Some(value)
     }
 }
+
+peg::parser!(grammar grammar() for str {
+    rule _ = quiet!{" "*}
+    rule comma() = "," _
+    rule word() -> &'input str = $(quiet!{[letter if letter.is_alphanumeric() || "_.".contains(letter)]+})
+    rule parsed<T: FromStr>() -> T = word:word() {? word.parse().or(Err("a known name or a number")) }
+
+    pub(super) rule dims(names: &Names) -> Vec<Dim> = dim(names) ** comma()
+    rule dim(names: &Names) -> Dim = precedence! {
+        a:(@) _ "+" _ b:@ { a + b }
+        a:(@) _ "-" _ b:@ { a - b }
+        --
+        "-" a:@ { -a }
+        --
+        a:(@) _ "*" _ b:@ { a * b }
+        a:(@) _ "/" _ b:@ { a / b }
+        a:(@) _ "%" _ b:@ { a % b }
+        --
+        "(" a:dim(names) ")" { a }
+        "[" a:dim(names) _ ">=" _ b:dim(names) "]" { a.at_least(b) }
+        "min(" a:dim(names) comma() b:dim(names) ")" { a.smaller(b) }
+        "max(" a:dim(names) comma() b:dim(names) ")" { a.larger(b) }
+        number:parsed::<i64>() { number.into() }
+        var:var(names) { var.into() }
+    }
+    rule var(names: &Names) -> Var = name:word() {? names.var(name).ok_or("an index or a symbol") }
+    rule index(scope: &Scope) -> Var = name:word() "<" extent:dim(&scope.names) { Var::index(name, extent) }
+    rule indices(scope: &Scope) -> Vec<Var> = "(" all:(index(scope) ++ comma()) ":" _ { all }
+
+    pub(super) rule value(scope: &Scope) -> Piece
+        = formula:formula(scope) { Piece::Formula(formula) }
+        / text:$("-"? word() ("-" word())?) {? text.parse().map(Piece::Number).or(Err("a number")) }
+        / name:word() {? scope.subformula(name).ok_or("a subformula that can be read") }
+    rule values(scope: &Scope) -> Vec<Piece> = all:(value(scope) ++ comma()) ")" { all }
+    rule one(scope: &Scope) -> Expr = only:value(scope) ")" { only.typed(scope.dtype) }
+    rule two(scope: &Scope) -> [Expr; 2] = all:values(scope) {? scope.alike(&all) }
+    rule sign() -> Binary = text:$([^' ']+) {?
+        SIGNS.into_iter().find(|&(sign, _)| sign == text).map(|(_, op)| op).ok_or("an operator")
+    }
+    rule reducer() -> Binary = "sum" { Binary::Add } / op:parsed::<Binary>() { op }
+
+    rule formula(scope: &Scope) -> Expr
+        = "(if " holds:dim(&scope.names) " then " then:value(scope) " else " otherwise:value(scope) ")"
+            {? scope.alike(&[then, otherwise]).map(|[then, otherwise]| Expr::guard(holds, then, otherwise)) }
+        / "(" left:value(scope) _ op:sign() _ right:value(scope) ")"
+            {? scope.alike(&[left, right]).map(|[left, right]| left.binary(op, right)) }
+        / name:word() "[" index:dims(&scope.names) "]" {?
+            let tensor = scope.names.tensors.get(name).filter(|tensor| tensor.rank() == index.len());
+            Ok(tensor.ok_or("a tensor with so many axes")?.stored_at(index))
+        }
+        // A cast and an integer expression are both printed as a call of their type.
+        / "bool(" holds:dim(&scope.names) ")" { Expr::condition(holds) }
+        / dtype:parsed::<DType>() "(" dim:dim(&scope.names) ")" { Expr::index(dim).cast(dtype) }
+        / dtype:parsed::<DType>() "(" operand:one(scope) { operand.cast(dtype) }
+        / "bits_as_" dtype:parsed::<DType>() "(" operand:one(scope) { operand.bitcast(dtype) }
+        / op:parsed::<Unary>() "(" operand:one(scope) { operand.unary(op) }
+        / op:reducer() vars:indices(scope) term:one(&scope.with(&vars)) { term.reduced(op, vars) }
+        / op:parsed::<Binary>() "(" both:two(scope) { both[0].binary(op, both[1]) }
+        / kind:parsed::<Composite>() "(" all:values(scope) { kind.of(&scope.typed(&all)) }
+        / "fma(" all:values(scope) {? scope.alike(&all).map(|[a, b, addend]| a.mul_add(b, addend)) }
+        / "select(" holds:value(scope) comma() both:two(scope) { holds.typed(DType::Bool).select(both[0], both[1]) }
+        / "contract" depth:indices(scope) left:value(&scope.with(&depth)) " * " right:value(&scope.with(&depth)) ")"
+            {? scope.alike(&[left, right]).map(|factors| Contraction::new(depth, factors).into()) }
+        / "lookup(" var:index(scope) " = " position:value(scope) ":" _ body:one(&scope.with(&[var]))
+            { position.typed(DType::I64).looked_up(var, "an index is out of range".into(), body) }
+});

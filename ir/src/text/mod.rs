@@ -11,7 +11,6 @@
 //!
 //! Routines, appends and cells of changing size cannot be read.
 
-mod cursor;
 mod formula;
 mod read;
 mod write;

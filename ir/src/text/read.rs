@@ -1,15 +1,14 @@
 //! Reads the steps of a graph, one a line.
 
-use super::{
-    cursor::{Cursor, Parsed},
-    formula::Names,
-};
+use super::formula::Names;
 use crate::{
     DType, Definition, Dim, Tensor, Var,
     graph::{Assignment, Check, Element, Graph, Port, Step},
 };
 use bytes::Bytes;
 use std::{collections::VecDeque, rc::Rc};
+
+type Parsed<T> = Result<T, String>;
 
 /// Gives the elements of a constant from its name, type and count, since the text does not hold them.
 type Fill<'a> = &'a mut dyn FnMut(&str, DType, usize) -> Bytes;
@@ -34,6 +33,11 @@ pub fn read(text: &str, mut fill: impl FnMut(&str, DType, usize) -> Bytes) -> Re
     Ok(graph)
 }
 
+/// What stands on the two sides of `separator`.
+fn sides<'a>(text: &'a str, separator: &str) -> Parsed<(&'a str, &'a str)> {
+    text.split_once(separator).ok_or_else(|| format!("expected {separator:?} in {text:?}"))
+}
+
 /// The printed graph does not say how the C interface sees a tensor.
 fn port(name: &str, storage: Tensor) -> Port {
     let element = Element { code: 0, bits: storage.dtype().bits(), name: "undefined" };
@@ -56,85 +60,82 @@ impl Reader<'_> {
     fn region(&mut self, indent: &str) -> Parsed<Vec<Step>> {
         let mut steps = Vec::new();
         while let Some(line) = self.lines.pop_front_if(|line| line.starts_with(indent)) {
-            let step = self.line(Cursor::new(line), &format!("{indent}  "));
+            let step = self.line(line.trim(), &format!("{indent}  "));
             steps.extend(step.map_err(|fault| format!("{fault}\n  in {line}"))?);
         }
         Ok(steps)
     }
 
     /// The line's step, if it is one. The lines of its regions start with `inner`.
-    fn line(&mut self, mut text: Cursor, inner: &str) -> Parsed<Option<Step>> {
-        let step = match text.word() {
-            "const" => {
-                self.definition(text.word(), text)?;
-                return Ok(None);
-            }
+    fn line(&mut self, line: &str, inner: &str) -> Parsed<Option<Step>> {
+        let (keyword, rest) = sides(line, " ")?;
+        let step = match keyword {
+            "const" => return self.definition(rest).map(|_| None),
             "output" => {
-                let name = text.quoted()?;
-                text.expect("=")?;
-                self.outputs.push(port(name, self.names.tensor(text.rest())?));
+                let (name, tensor) = sides(rest, " = ")?;
+                self.outputs.push(port(name.trim_matches('"'), self.names.tensor(tensor)?));
                 return Ok(None);
             }
             "check" => {
-                let holds = self.names.dim(&mut text)?;
-                text.expect_end()?;
+                let [holds] = self.names.dims(rest)?[..] else { return Err("a check has one condition".into()) };
                 Step::Check(Check { holds, message: crate::message!("a check fails") })
             }
             "bind" => {
-                let symbol = Var::size(text.word());
-                text.expect("=")?;
+                let (name, tensor) = sides(rest, " = ")?;
+                let symbol = Var::size(name);
                 self.names.vars.push(symbol);
-                Step::Bind(symbol, self.names.tensor(text.rest())?)
+                Step::Bind(symbol, self.names.tensor(tensor)?)
             }
-            "assign" => {
-                let pairs = text.rest().split(',').map(|pair| self.assignment(Cursor::new(pair)));
-                Step::Assign(pairs.collect::<Parsed<_>>()?)
-            }
+            "assign" => Step::Assign(rest.split(", ").map(|pair| self.assignment(pair)).collect::<Parsed<_>>()?),
             "if" => {
-                let holds = self.names.tensor(text.word())?;
+                let holds = self.names.tensor(rest.trim_end_matches(':'))?;
                 let then = self.region(inner)?;
                 self.lines.pop_front_if(|line| line.trim() == "else:").ok_or("an if needs its else")?;
                 Step::If(holds, [then, self.region(inner)?])
             }
-            "while" => Step::While(self.names.tensor(text.word())?, self.region(inner)?),
-            name => {
-                let tensor = self.definition(name, text)?;
-                return Ok(tensor.body().map(|_| Step::Map(tensor)));
-            }
+            "while" => Step::While(self.names.tensor(rest.trim_end_matches(':'))?, self.region(inner)?),
+            _ => return self.definition(line).map(|tensor| tensor.body().map(|_| Step::Map(tensor))),
         };
         Ok(Some(step))
     }
 
     /// As in `cell = source`. The first assignment gives a cell its type and shape.
-    fn assignment(&mut self, mut text: Cursor) -> Parsed<Assignment> {
-        let name = text.word();
-        text.expect("=")?;
-        let source = self.names.tensor(text.rest())?;
+    fn assignment(&mut self, text: &str) -> Parsed<Assignment> {
+        let (name, source) = sides(text, " = ")?;
+        let source = self.names.tensor(source)?;
         let fresh = || Tensor::new(source.dtype(), &source.shape(), Definition::Cell, Rc::new([]));
         let cell = *self.names.tensors.entry(name.into()).or_insert_with(fresh);
         Ok(Assignment { source, cell, sizes: Vec::new() })
     }
 
-    /// What follows a tensor's name, as in `: f32[n, 3] = input "x"`.
-    fn definition(&mut self, name: &str, mut text: Cursor) -> Parsed<Tensor> {
-        text.expect(":")?;
-        let Ok(dtype) = text.word().parse() else { return text.fail("a shape after a type") };
-        text.expect("[")?;
-        let is_input = text.rest().contains("= input ");
-        let shape = text.list("]", |text| if is_input { self.input_extent(text) } else { self.names.dim(text) })?;
-        text.expect("=")?;
+    /// As in `t0: f32[n, 3] = input "x"`.
+    fn definition(&mut self, text: &str) -> Parsed<Tensor> {
+        let (name, rest) = sides(text, ": ")?;
+        let (dtype, rest) = sides(rest, "[")?;
+        let (extents, value) = sides(rest, "] = ")?;
+        let dtype = dtype.parse().map_err(|_| format!("no type is named {dtype:?}"))?;
+        let input_name = value.strip_prefix("input ");
+        // In an input's shape, a name that has not been seen is a new symbol.
+        for extent in
+            extents.split(", ").filter(|extent| input_name.is_some() && extent.starts_with(char::is_alphabetic))
+        {
+            if self.names.var(extent).is_none() {
+                self.names.vars.push(Var::size(extent));
+            }
+        }
+        let shape = self.names.dims(extents)?;
         let new = |definition: Definition| Tensor::new(dtype, &shape, definition, Rc::new([name.into()]));
 
-        let tensor = if text.eat("input ") {
+        let tensor = if let Some(input_name) = input_name {
             let input = new(Definition::Input);
-            self.inputs.push(port(text.quoted()?, input));
+            self.inputs.push(port(input_name.trim_matches('"'), input));
             input
-        } else if text.rest() == "data" {
+        } else if value == "data" {
             let count = Dim::product(&shape).constant().ok_or("data needs a fixed shape")?;
             new(Definition::Data((self.fill)(name, dtype, count as usize)))
         } else {
             let axes: Vec<Var> = shape.iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent)).collect();
-            let body = self.names.formula(text, &axes, dtype)?;
+            let body = self.names.formula(value, &axes, dtype)?;
             match new(Definition::Map(body)) {
                 _ if self.is_buffer(name) => new(Definition::Buffer(body)),
                 // The printer names a constant `t` if it is left for run time.
@@ -144,15 +145,6 @@ impl Reader<'_> {
         };
         self.names.tensors.insert(name.into(), tensor);
         Ok(tensor)
-    }
-
-    /// A name that has not been seen is a new symbol.
-    fn input_extent(&mut self, text: &mut Cursor) -> Parsed<Dim> {
-        let word = text.clone().word();
-        if word.parse::<i64>().is_err() && self.names.var(word).is_none() {
-            self.names.vars.push(Var::size(word));
-        }
-        self.names.dim(text)
     }
 
     /// Whether a later step that is not a map reads the tensor.
