@@ -1,6 +1,6 @@
 //! Compiling from a Cargo build script.
 
-use crate::{Error, Options, temporary};
+use crate::{Error, Options, entries::Source, temporary};
 use std::{env, path::Path};
 
 /// Compiles `model` from a `build.rs`, and has Cargo link it statically into the package.
@@ -17,10 +17,23 @@ use std::{env, path::Path};
 ///
 /// Those of [`compile`](crate::compile), and outside a build script.
 pub fn build(model: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
+    build_sources(&[Source::unnamed(model.as_ref())], options)
+}
+
+/// Like [`build`], for a library of several models. The program names their entries after the prefix, as in
+/// `aotc_loader::linked!("model", "encoder", "decoder")`.
+///
+/// # Errors
+///
+/// Those of [`compile_entries`](crate::compile_entries), and outside a build script.
+pub fn build_entries(entries: &[(&str, impl AsRef<Path>)], options: &Options) -> Result<(), Error> {
+    build_sources(&Source::all_named(entries)?, options)
+}
+
+fn build_sources(sources: &[Source], options: &Options) -> Result<(), Error> {
     let variable = |name: &str| {
         env::var(name).map_err(|_| Error::Usage(format!("{name} is not set; call aotc::build from a build script")))
     };
-    let model = model.as_ref();
     let folder = variable("OUT_DIR")?;
     let mut options = options.clone();
     options.target.get_or_insert(variable("TARGET")?);
@@ -29,9 +42,7 @@ pub fn build(model: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
     let is_msvc = variable("CARGO_CFG_TARGET_ENV").is_ok_and(|environment| environment == "msvc");
     let file = if is_msvc { format!("{name}.lib") } else { format!("lib{name}.a") };
     temporary::remove_on_signal()?;
-    let mut sources = vec![model.to_owned()];
-    sources.extend(crate::write_library(model, &Path::new(&folder).join(file), &options)?);
-    for source in &sources {
+    for source in &crate::write_library(sources, &Path::new(&folder).join(file), &options)? {
         println!("cargo::rerun-if-changed={}", watched(source));
     }
     println!("cargo::rustc-link-search=native={folder}\ncargo::rustc-link-lib=static={name}");

@@ -1,5 +1,6 @@
 //! The one error type.
 
+use crate::entries::Source;
 use std::{fmt, path::Path};
 
 /// Why a model was not compiled or run. Its `Display` form is a complete message for the user.
@@ -36,8 +37,8 @@ impl Error {
         Self::Internal(cause.to_string())
     }
 
-    pub(crate) fn refused(model: &Path, cause: impl fmt::Display) -> Self {
-        Self::Refused(format!("{} cannot be compiled: {cause}", model.display()))
+    pub(crate) fn refused(sources: &[Source], cause: impl fmt::Display) -> Self {
+        Self::Refused(format!("{} cannot be compiled: {cause}", Source::listed(sources)))
     }
 
     pub(crate) fn cannot_write(path: &Path, cause: impl fmt::Display) -> Self {

@@ -15,6 +15,7 @@
 
 mod cargo;
 mod destination;
+mod entries;
 mod error;
 mod kinds;
 mod naming;
@@ -37,10 +38,11 @@ mod progress;
 #[cfg(feature = "cli")]
 mod runner;
 
-pub use cargo::build;
+pub use cargo::{build, build_entries};
 pub use error::Error;
 pub use options::{Options, Weights};
 
+use entries::Source;
 use std::path::{Path, PathBuf};
 
 /// Compiles the ONNX file `model` to `library`, and writes its header beside it.
@@ -55,15 +57,34 @@ use std::path::{Path, PathBuf};
 /// If the options are wrong, the model is refused, or a file cannot be written or would replace one that aotc
 /// did not write. Earlier outputs then stay as they were.
 pub fn compile(model: impl AsRef<Path>, library: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
-    write_library(model.as_ref(), library.as_ref(), options).map(drop)
+    write_library(&[Source::unnamed(model.as_ref())], library.as_ref(), options).map(drop)
 }
 
-/// Gives the files that hold the model's weights.
-fn write_library(model: &Path, library: &Path, options: &Options) -> Result<Vec<PathBuf>, Error> {
+/// Like [`compile`], for a library of several models. Each has the name of its entry.
+///
+/// ```no_run
+/// let entries = [("encoder", "encoder.onnx"), ("decoder", "decoder.onnx")];
+/// aotc::compile_entries(&entries, "libmodel.so", &aotc::Options::default())?;
+/// # Ok::<(), aotc::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Also if a name is no C identifier, or comes twice.
+pub fn compile_entries(
+    entries: &[(&str, impl AsRef<Path>)],
+    library: impl AsRef<Path>,
+    options: &Options,
+) -> Result<(), Error> {
+    write_library(&Source::all_named(entries)?, library.as_ref(), options).map(drop)
+}
+
+/// Gives the files that it has read.
+fn write_library(sources: &[Source], library: &Path, options: &Options) -> Result<Vec<PathBuf>, Error> {
     let options = naming::with_implied_target(options, library)?;
     pipeline::isolated(|| {
-        let compiled = pipeline::compile(model, &options)?;
+        let compiled = pipeline::compile(sources, &options)?;
         output::write(&compiled, library, &output::Unobserved)?;
-        Ok(compiled.external_files)
+        Ok(compiled.files())
     })
 }

@@ -5,6 +5,8 @@ use aotc_frontend::AxisSize;
 use std::collections::BTreeMap;
 
 /// The default compiles the whole model for this machine, with its dynamic sizes left dynamic.
+///
+/// With several entries, a name applies to each that has it, and `ENTRY:NAME` to that one alone.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
@@ -102,9 +104,6 @@ impl Default for Options {
 
 impl Options {
     pub(crate) fn for_import(&self) -> Result<aotc_frontend::Options, Error> {
-        if self.padding.is_some() && !self.state.is_empty() {
-            return Err(Error::Usage("--padding does not work with --state, whose items all have one length".into()));
-        }
         let Self { dims, input_shapes, dynamic_shapes, from, to, padding, typical, .. } = self.clone();
         let size = |text: String| text.parse().map_or(AxisSize::Named(text), AxisSize::Fixed);
         let fixed =

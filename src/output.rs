@@ -31,8 +31,8 @@ struct Companion {
 
 /// The file at `path` but for its weights, and what goes beside it.
 fn native(compiled: &Compiled, path: &Path, kind: FileKind) -> Result<(Linked, Vec<Companion>), Error> {
-    let Compiled { target, prefix, program, levels, .. } = compiled;
-    let weight_bytes = program.weights.bytes();
+    let Compiled { target, prefix, entries, module, weights, levels, .. } = compiled;
+    let weight_bytes = weights.bytes();
     if let Some(most) = aotc_codegen::most_weight_bytes(*target, kind).filter(|&most| weight_bytes > most) {
         let way_out = match target.system() {
             System::Linux | System::Android => "write a shared library",
@@ -45,8 +45,8 @@ fn native(compiled: &Compiled, path: &Path, kind: FileKind) -> Result<(Linked, V
         ));
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let unit = aotc_codegen::compile_levels(&program.module, *target, levels).map_err(Error::internal)?;
-    let header = aotc_runtime_stub::header(program, prefix, target.cpu.name(), &compiled.stub);
+    let unit = aotc_codegen::compile_levels(module, *target, levels).map_err(Error::internal)?;
+    let header = aotc_runtime_stub::header(entries, prefix, target.cpu.name(), &compiled.stub);
     let header_path = path.with_file_name(format!("{prefix}.h"));
     let mut companions = vec![Companion { kind: kinds::HEADER, path: header_path, bytes: header.into() }];
     if let Some(path) = naming::import_library(path, *target) {
@@ -69,7 +69,7 @@ fn module(compiled: &Compiled, path: &Path) -> Result<(Linked, Vec<Companion>), 
 
 pub fn write(compiled: &Compiled, path: &Path, observer: &dyn Observer) -> Result<(), Error> {
     let kind = naming::file_kind(path, compiled.target)?;
-    let mut destinations = Destinations::new(compiled.external_files.iter().chain([&compiled.model]).cloned());
+    let mut destinations = Destinations::new(compiled.files());
     let is_executable = kind == Some(FileKind::Shared);
     let mut files = vec![destinations.open(path, Kind { is_executable, ..kinds::LIBRARY })?];
     observer.generating_code();
@@ -90,13 +90,13 @@ fn write_with_weights(
     compiled: &Compiled,
     observer: &dyn Observer,
 ) -> Result<(), Error> {
-    let weights = &compiled.program.weights;
+    let weights = &compiled.weights;
     let mut build_id = BuildId::default();
     file.write(&linked.head)?;
     build_id.add(&linked.head);
     observer.packing_weights(weights.bytes());
     for piece in weights.pieces() {
-        let piece = piece.map_err(|fault| Error::refused(&compiled.model, fault))?;
+        let piece = piece.map_err(|fault| Error::refused(&compiled.sources, fault))?;
         file.write(&piece)?;
         build_id.add(&piece);
         observer.packed(piece.len());

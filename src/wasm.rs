@@ -1,6 +1,6 @@
 //! The files of the WebAssembly target.
 
-use crate::{Error, pipeline::Compiled};
+use crate::{Error, entries::Source, pipeline::Compiled};
 use aotc_codegen::wasm::{self, Binary, LONGEST_FILE, MEMORY_BYTES};
 use aotc_ir::{Dim, program::Program};
 
@@ -19,10 +19,11 @@ fn least(size: Dim) -> i128 {
 
 /// The module but for its weights. Refuses a model that no engine could run.
 pub fn module(compiled: &Compiled) -> Result<Binary, Error> {
-    let Compiled { model, program, .. } = compiled;
-    let binary = wasm::compile(&program.module, program.weights.bytes(), compiled.target.cpu);
-    let memory_bytes = least_working_bytes(program).saturating_add(binary.static_bytes.into());
-    let file_bytes = (binary.head.len() + binary.tail.len()) as u64 + program.weights.bytes();
+    let Compiled { sources, entries, module, weights, .. } = compiled;
+    let binary = wasm::compile(module, weights.bytes(), compiled.target.cpu);
+    let working_bytes = entries.iter().map(|entry| least_working_bytes(&entry.program)).max().unwrap_or(0);
+    let memory_bytes = working_bytes.saturating_add(binary.static_bytes.into());
+    let file_bytes = (binary.head.len() + binary.tail.len()) as u64 + weights.bytes();
     let cause = if memory_bytes > MEMORY_BYTES.into() {
         format!("it needs at least {} MiB, and a 32-bit memory has {}", memory_bytes >> 20, MEMORY_BYTES >> 20)
     } else if file_bytes > LONGEST_FILE {
@@ -32,12 +33,12 @@ pub fn module(compiled: &Compiled) -> Result<Binary, Error> {
     };
     Err(Error::Refused(format!(
         "{} is too large for wasm32: {cause}; use smaller shapes, quantize it, or split it with --from and --to",
-        model.display()
+        Source::listed(sources)
     )))
 }
 
 /// The extension and the text of each file that goes beside the module.
 pub fn companions(compiled: &Compiled) -> Vec<(&'static str, String)> {
-    let declarations = aotc_runtime_stub::declarations(&compiled.program, &compiled.stub);
+    let declarations = aotc_runtime_stub::declarations(&compiled.entries, &compiled.stub);
     vec![("mjs", aotc_runtime_stub::LOADER.into()), ("d.mts", declarations)]
 }

@@ -1,7 +1,9 @@
 # aotc_add_model(NAME MODEL [FLAG...])
+# aotc_add_model(NAME ENTRY=MODEL... [FLAG...])
 #
 # Compiles the ONNX file MODEL for the build's platform. Link the target NAME to get the header
-# NAME.h and the functions NAME_create, NAME_run and so on. The flags go to aotc.
+# NAME.h and the functions NAME_create, NAME_run and so on. The flags go to aotc. Each ENTRY
+# has a function NAME_run_ENTRY.
 #
 # The platform is that of the toolchain, unless the variable AOTC_TARGET names another.
 
@@ -46,10 +48,26 @@ function(aotc_target result)
   set(${result} "${target}" PARENT_SCOPE)
 endfunction()
 
-function(aotc_add_model name model)
+function(aotc_add_model name)
   find_program(AOTC aotc REQUIRED NO_CMAKE_FIND_ROOT_PATH)
   aotc_target(target)
-  get_filename_component(model "${model}" ABSOLUTE)
+  set(flags ${ARGN})
+  set(models "")
+  set(files "")
+  foreach(argument IN LISTS ARGN)
+    if(argument MATCHES "^-")
+      break()
+    endif()
+    list(POP_FRONT flags)
+    set(entry "")
+    if(argument MATCHES "^([A-Za-z][A-Za-z0-9_]*=)(.*)$")
+      set(entry "${CMAKE_MATCH_1}")
+      set(argument "${CMAKE_MATCH_2}")
+    endif()
+    get_filename_component(file "${argument}" ABSOLUTE)
+    list(APPEND models "${entry}${file}")
+    list(APPEND files "${file}")
+  endforeach()
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/aotc/${name}")
   set(object "${folder}/${name}.o")
   if(target MATCHES "windows")
@@ -58,8 +76,8 @@ function(aotc_add_model name model)
   file(MAKE_DIRECTORY "${folder}")
   add_custom_command(
     OUTPUT "${object}" "${folder}/${name}.h"
-    COMMAND "${AOTC}" "${model}" --target "${target}" --prefix ${name} -o "${object}" ${ARGN}
-    DEPENDS "${model}" "${AOTC}"
+    COMMAND "${AOTC}" ${models} --target "${target}" --prefix ${name} -o "${object}" ${flags}
+    DEPENDS ${files} "${AOTC}"
     VERBATIM)
   add_library(${name} STATIC "${object}")
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE C)

@@ -202,6 +202,7 @@ impl<'m> ModelPart<'m> {
                 presence: vec![1.into(); shape.len()],
                 shape,
                 storage,
+                state: None,
                 paging: None,
                 legend: self.string_inputs.legend(name),
             });
@@ -303,6 +304,7 @@ fn output_port(importer: &mut Importer, name: &str, value: Value) -> Result<Port
         reported_shape: tensor.shape().iter().map(|&extent| importer.state.namesakes.by_name(extent)).collect(),
         presence,
         storage: element.encode(&mut importer.state.graph, tensor),
+        state: None,
         paging: None,
         legend,
     })

@@ -32,6 +32,7 @@ impl RandomKeys {
             reported_shape: storage.shape().to_vec(),
             presence: vec![1.into(); storage.rank()],
             storage,
+            state: None,
             paging: None,
             legend: None,
         })

@@ -84,17 +84,25 @@ impl Context {
     /// If an input has the wrong type or shape, an index in the data is out of range, memory runs out, the
     /// CPU is too old, or the run is cancelled. The context stays usable.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor<'_>>, Error> {
+        self.run_entry("", inputs)
+    }
+
+    /// Like [`Context::run`], for one of the [`Library::entries`].
+    ///
+    /// # Errors
+    ///
+    /// Also if the library has no entry of this name.
+    pub fn run_entry(&mut self, name: &str, inputs: &[Tensor]) -> Result<Vec<Tensor<'_>>, Error> {
         let Handle { library, raw } = &*self.handle;
+        let (entry, run) = library.entry(name)?;
         let given = Given::new(inputs);
         let inputs = &given.tensors;
-        let mut outputs = vec![UNPLACED; library.outputs().len()];
+        let mut outputs = vec![UNPLACED; entry.outputs.len()];
         // SAFETY: the counts and capacities are true and the data is aligned. The library checks the rest.
-        let status = unsafe {
-            (library.functions.run)(raw.as_ptr(), inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), outputs.len())
-        };
+        let status = unsafe { run(raw.as_ptr(), inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr(), outputs.len()) };
         self.check(status)?;
         // SAFETY: the call has just succeeded, and the borrow of `self` rules out another.
-        unsafe { self.borrow(&outputs, library.outputs()) }
+        unsafe { self.borrow(&outputs, &entry.outputs) }
     }
 
     /// Starts the [state](Library::state) again, and keeps its memory.

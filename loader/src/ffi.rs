@@ -19,7 +19,6 @@ pub struct RawTensor {
 #[derive(Clone, Copy)]
 pub struct Functions {
     pub create: unsafe extern "C" fn(i32) -> *mut c_void,
-    pub run: unsafe extern "C" fn(*mut c_void, *const RawTensor, usize, *mut RawTensor, usize) -> i32,
     pub error: unsafe extern "C" fn(*const c_void) -> *const c_char,
     pub destroy: unsafe extern "C" fn(*mut c_void),
     pub info: unsafe extern "C" fn() -> *const c_char,
@@ -33,6 +32,8 @@ pub struct Functions {
     pub profile: Option<Profile>,
 }
 
+/// Each entry has one of its own.
+pub type Run = unsafe extern "C" fn(*mut c_void, *const RawTensor, usize, *mut RawTensor, usize) -> i32;
 pub type Cancel = unsafe extern "C" fn(*mut c_void);
 
 /// What a library that `aotc bench` compiled has besides.

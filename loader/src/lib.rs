@@ -22,7 +22,7 @@ mod tensor;
 
 pub use context::{Canceller, Context};
 pub use dtype::{DType, Element};
-pub use library::{Extent, Library, Port};
+pub use library::{Entry, Extent, Library, Port};
 pub use metadata::{Key, Metadata};
 pub use tensor::Tensor;
 
@@ -56,21 +56,27 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// The [`Library`] with this prefix that is linked into the program, as `aotc::build` arranges.
+/// The [`Library`] with this prefix that is linked into the program, as `aotc::build` arranges. If it has named
+/// entries, they all follow.
 ///
 /// ```ignore
 /// let library = aotc_loader::linked!("model")?;
+/// let translator = aotc_loader::linked!("t5", "encoder", "decoder")?;
 /// ```
 #[macro_export]
 macro_rules! linked {
-    ($prefix:literal) => {{
+    ($prefix:literal) => {
+        $crate::linked!(@with $prefix, "" => "_run")
+    };
+    ($prefix:literal, $($entry:literal),+ $(,)?) => {
+        $crate::linked!(@with $prefix, $($entry => concat!("_run_", $entry)),+)
+    };
+    (@with $prefix:literal, $($entry:literal => $run:expr),+) => {{
         use ::std::ffi::{c_char, c_void};
-        use $crate::ffi::{Functions, RawTensor};
+        use $crate::ffi::{Functions, RawTensor, Run};
         unsafe extern "C" {
             #[link_name = concat!($prefix, "_create")]
             fn create(threads: i32) -> *mut c_void;
-            #[link_name = concat!($prefix, "_run")]
-            fn run(context: *mut c_void, inputs: *const RawTensor, _: usize, outputs: *mut RawTensor, _: usize) -> i32;
             #[link_name = concat!($prefix, "_error")]
             fn error(context: *const c_void) -> *const c_char;
             #[link_name = concat!($prefix, "_destroy")]
@@ -94,7 +100,6 @@ macro_rules! linked {
         }
         let functions = Functions {
             create,
-            run,
             error,
             destroy,
             info,
@@ -107,7 +112,15 @@ macro_rules! linked {
             select_state: Some(select_state),
             profile: None,
         };
+        let runs = [$(($entry, {
+            unsafe extern "C" {
+                #[link_name = concat!($prefix, $run)]
+                fn run(_: *mut c_void, _: *const RawTensor, _: usize, _: *mut RawTensor, _: usize) -> i32;
+            }
+            run as Run
+        })),+];
+        let run_of = |entry: &str| runs.iter().find(|(name, _)| *name == entry).map(|&(_, run)| run);
         // SAFETY: these are the functions of the model's header, and linked code is never unloaded.
-        unsafe { $crate::Library::from_functions(functions) }
+        unsafe { $crate::Library::from_functions(functions, &run_of) }
     }};
 }

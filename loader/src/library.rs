@@ -2,17 +2,19 @@
 
 use crate::{
     Context, DType, Error,
-    ffi::{Functions, Profile},
+    ffi::{Functions, Profile, Run},
     metadata::{Key, Metadata},
     shared_object,
 };
 use serde::Deserialize;
-use std::{ffi::CStr, fmt, path::Path, sync::Arc};
+use std::{ffi::CStr, fmt, path::Path, slice, sync::Arc};
 
 /// A compiled model. Clones share it, and it stays loaded until they and their contexts are gone.
 #[derive(Clone)]
 pub struct Library {
     pub(crate) functions: Functions,
+    /// For each entry.
+    runs: Arc<[Run]>,
     info: Arc<Info>,
     _mapping: Option<Arc<libloading::Library>>,
 }
@@ -22,12 +24,31 @@ pub struct Library {
 struct Info {
     abi: u32,
     cpu: String,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
+    /// It is empty if the entries have names.
+    #[serde(flatten)]
+    unnamed: Entry,
+    #[serde(default)]
+    entries: Vec<Entry>,
     #[serde(default)]
     state: Vec<Port>,
-    #[serde(default)]
-    metadata: Metadata,
+}
+
+/// One model of a library.
+#[derive(Clone, Default, Debug, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Entry {
+    /// It is empty in a library of one unnamed model.
+    pub name: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub metadata: Metadata,
+}
+
+impl Info {
+    fn entries(&self) -> &[Entry] {
+        if self.entries.is_empty() { slice::from_ref(&self.unnamed) } else { &self.entries }
+    }
 }
 
 /// An input or output of a model. It prints as its type, such as `float32[batch, 3]`.
@@ -74,7 +95,7 @@ impl Library {
             |cause: &dyn fmt::Display| Error::Load(format!("cannot load {}: {cause}", path.as_ref().display()));
         let mapping = shared_object::open(path.as_ref()).map_err(|cause| failure(&cause))?;
         macro_rules! find {
-            ($name:literal) => {
+            ($name:expr) => {
                 // SAFETY: the field that this initializes has the function's type in the header.
                 unsafe { mapping.get(format!("{prefix}_{}", $name).as_bytes()) }.ok().map(|symbol| *symbol)
             };
@@ -82,7 +103,6 @@ impl Library {
         let functions = || {
             Some(Functions {
                 create: find!("create")?,
-                run: find!("run")?,
                 error: find!("error")?,
                 destroy: find!("destroy")?,
                 info: find!("info")?,
@@ -99,8 +119,9 @@ impl Library {
             })
         };
         let functions = functions().ok_or_else(|| failure(&format!("it has no model with the prefix {prefix:?}")))?;
+        let run_of = |entry: &str| if entry.is_empty() { find!("run") } else { find!(format!("run_{entry}")) };
         // SAFETY: the library keeps the mapping that its functions are in.
-        let library = unsafe { Self::from_functions(functions) }.map_err(|cause| failure(&cause))?;
+        let library = unsafe { Self::from_functions(functions, &run_of) }.map_err(|cause| failure(&cause))?;
         Ok(Self { _mapping: Some(mapping.into()), ..library })
     }
 
@@ -108,12 +129,16 @@ impl Library {
     ///
     /// The functions must be those of one compiled model, and outlive the result and its contexts.
     #[doc(hidden)]
-    pub unsafe fn from_functions(functions: Functions) -> Result<Self, Error> {
+    pub unsafe fn from_functions(functions: Functions, run_of: &dyn Fn(&str) -> Option<Run>) -> Result<Self, Error> {
         // SAFETY: `info` gives a static C string.
         let json = unsafe { CStr::from_ptr((functions.info)()) };
         let info = serde_json::from_slice(json.to_bytes()).ok().filter(|info: &Info| info.abi == 1);
         let info = info.ok_or_else(|| Error::Load("its interface is newer than this version of aotc-loader".into()))?;
-        Ok(Self { functions, info: info.into(), _mapping: None })
+        let run = |Entry { name, .. }: &Entry| {
+            run_of(name).ok_or_else(|| Error::Load(format!("the function of the entry {name:?} is not linked")))
+        };
+        let runs = info.entries().iter().map(run).collect::<Result<_, _>>()?;
+        Ok(Self { functions, runs, info: info.into(), _mapping: None })
     }
 
     /// The least CPU level that the model runs on.
@@ -121,12 +146,29 @@ impl Library {
         &self.info.cpu
     }
 
+    /// A library of one unnamed model has one.
+    pub fn entries(&self) -> &[Entry] {
+        self.info.entries()
+    }
+
+    pub(crate) fn entry(&self, name: &str) -> Result<(&Entry, Run), Error> {
+        let found = self.entries().iter().zip(&*self.runs).find(|(entry, _)| entry.name == name);
+        found.map(|(entry, &run)| (entry, run)).ok_or_else(|| {
+            let names = Vec::from_iter(self.info.entries.iter().map(|entry| &entry.name));
+            Error::Load(match name {
+                "" => format!("the library has the entries {names:?}; name one with run_entry"),
+                _ => format!("{name:?} is not one of the library's entries {names:?}"),
+            })
+        })
+    }
+
+    /// Those of an unnamed model, as are the outputs and the metadata. Named [entries](Self::entries) have their own.
     pub fn inputs(&self) -> &[Port] {
-        &self.info.inputs
+        &self.info.unnamed.inputs
     }
 
     pub fn outputs(&self) -> &[Port] {
-        &self.info.outputs
+        &self.info.unnamed.outputs
     }
 
     /// The inputs that `--state` keeps in the context.
@@ -135,7 +177,7 @@ impl Library {
     }
 
     pub fn metadata(&self) -> &Metadata {
-        &self.info.metadata
+        &self.info.unnamed.metadata
     }
 
     /// Starts a context. `threads` counts the caller, and 0 means the fast physical cores that it may use.
@@ -160,7 +202,6 @@ impl fmt::Display for Port {
 
 impl fmt::Debug for Library {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Info { cpu, inputs, outputs, .. } = &*self.info;
-        f.debug_struct("Library").field("cpu", cpu).field("inputs", inputs).field("outputs", outputs).finish()
+        f.debug_struct("Library").field("cpu", &self.cpu()).field("entries", &self.entries()).finish()
     }
 }

@@ -12,13 +12,14 @@ from aotc._compare import Comparison, Parting, compare
 from aotc._compiler import compile
 from aotc._difference import Difference
 from aotc._errors import CompileError, Error, LoadError, RunError
-from aotc._info import Metadata, Port
+from aotc._info import Entry, Metadata, Port
 from aotc._model import Model, load
 
 __all__ = [
     "Comparison",
     "CompileError",
     "Difference",
+    "Entry",
     "Error",
     "LoadError",
     "Metadata",

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Unpack
@@ -23,6 +23,9 @@ class ModelProto(Protocol):
     """What aotc needs of an `onnx.ModelProto`, so that it does not depend on `onnx`."""
 
     def SerializeToString(self) -> bytes: ...
+
+
+Source = str | os.PathLike[str] | bytes | ModelProto
 
 
 def executable() -> Path:
@@ -40,14 +43,14 @@ def executable() -> Path:
 
 
 def compile(
-    model: str | os.PathLike[str] | bytes | ModelProto,
+    model: Source | Mapping[str, Source],
     output: str | os.PathLike[str] = _host.LIBRARY_NAME,
     **keywords: Unpack[_flags.Keywords],
 ) -> Path:
     """Compile an ONNX file, its bytes or an `onnx.ModelProto` to a library, and return the library's absolute path.
 
-    The header goes beside it. The keywords are the command's flags, and `Keywords` gives their types.
-    Raises `CompileError`.
+    A dict of those gives a library with an entry of each name. The header goes beside it. The keywords are the
+    command's flags, and `Keywords` gives their types. Raises `CompileError`.
     """
     library = Path(output).absolute()
     # For macOS the compiler writes only static libraries, which that system's linker then makes shared.
@@ -57,14 +60,26 @@ def compile(
     compiled = library.with_suffix(".a") if needs_linking else library
     flags = [f"--output={compiled}", *_flags.arguments(keywords)]
     if isinstance(model, str | os.PathLike):
-        _run(flags, model, folder=None)
+        # The command would take a missing file with a "=" for an entry.
+        _run(flags, [Path(model).absolute() if "=" in os.fspath(model) else model], folder=None)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "model.onnx").write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
-            _run(flags, "model.onnx", folder)
+            if isinstance(model, Mapping):
+                files = [_file(each, folder, f"entry{at}.onnx") for at, each in enumerate(model.values())]
+                _run(flags, [f"{name}={file}" for name, file in zip(model, files, strict=True)], folder)
+            else:
+                _run(flags, [_file(model, folder, "model.onnx")], folder)
     if needs_linking:
         _execute(["cc", "-dynamiclib", "-Wl,-all_load", compiled, "-o", library])
     return library
+
+
+def _file(model: Source, folder: str, name: str) -> Path:
+    """The model's path from `folder`, where it is saved under `name` if it has no file."""
+    if isinstance(model, str | os.PathLike):
+        return Path(model).absolute()
+    Path(folder, name).write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
+    return Path(name)
 
 
 def _is_replaceable(library: Path) -> bool:
@@ -100,8 +115,8 @@ def identify(model: Path | bytes) -> Identity:
     return Identity(**json.loads(answer))
 
 
-def _run(flags: Sequence[str], model: str | os.PathLike[str], folder: str | None) -> None:
-    _execute([executable().absolute(), "--quiet", *flags, "--", model], folder)
+def _run(flags: Sequence[str], models: Sequence[str | os.PathLike[str]], folder: str | None) -> None:
+    _execute([executable().absolute(), "--quiet", *flags, "--", *models], folder)
 
 
 def _execute(command: Sequence[str | os.PathLike[str]], folder: str | None = None, stdin: bytes = b"") -> bytes:

@@ -81,6 +81,12 @@ _SIGNATURES: dict[str, tuple[Sequence[Any], Any]] = {
 }
 
 
+def _signature(name: str) -> tuple[Sequence[Any], Any]:
+    """The functions that run a named entry end in its name."""
+    family = next((each for each in ("run_offering", "run") if name.startswith(each)), name)
+    return _SIGNATURES[family]
+
+
 class Library:
     """A loaded library and its functions. It is unloaded when nothing refers to it."""
 
@@ -99,7 +105,7 @@ class Library:
         # The file's bytes, if it was unpickled and so has no file any more.
         self._contents: bytes | None = None
         self._functions: dict[str, Callable[..., Any]] = {}
-        if not self.has("run"):
+        if not self.has("info"):
             unloading()
             raise LoadError(f"cannot load {path}: it has no model with the prefix {prefix!r}")
 
@@ -112,7 +118,7 @@ class Library:
             if not self.has(name):
                 raise LoadError(f"the library has no function {name}; compile the model again")
             function = self._library[f"{self._prefix}_{name}"]
-            function.argtypes, function.restype = _SIGNATURES[name]
+            function.argtypes, function.restype = _signature(name)
             self._functions[name] = function
         return self._functions[name]
 

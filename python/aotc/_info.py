@@ -37,6 +37,15 @@ class Metadata:
     properties: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Entry:
+    """One model of a library."""
+
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+    metadata: Metadata = field(default_factory=Metadata)
+
+
 def port(info: Mapping[str, Any]) -> Port:
     tables = {key: tuple(info[key]) for key in ("labels", "keys") if key in info}
     return Port(info["name"], _arrays.dtype(info["dtype"], info["name"]), tuple(info["shape"]), **tables)

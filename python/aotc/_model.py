@@ -6,14 +6,14 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aotc import _arrays, _ffi, _info, _outputs, _strings
+from aotc import _arrays, _entry, _ffi, _info
 from aotc._errors import Error, RunError
 
 
@@ -33,7 +33,6 @@ class Model:
         self._context = library["create"](threads)
         if not self._context:
             raise RunError("out of memory", _ffi.OUT_OF_MEMORY)
-        self._takes_offers = library.has("run_offering")
         self._running = threading.Lock()
         # Keeps the context alive during `cancel`, which cannot wait for a run. A signal handler may enter it again.
         self._closing = threading.RLock()
@@ -41,17 +40,14 @@ class Model:
         self._finalizer.atexit = False  # a daemon thread may still be inside a call
         info = json.loads(library["info"]())
         self.cpu: str = info["cpu"]
-        self.metadata = _info.metadata(info)
-        self.inputs = tuple(map(_info.port, info["inputs"]))
-        self.outputs = tuple(map(_info.port, info["outputs"]))
-        self.state = tuple(map(_info.port, info.get("state", [])))
-        given = zip(self.inputs + self.state, info["inputs"] + info.get("state", []), strict=True)
-        self._codes = {port.dtype: each["dtype"] for port, each in given}
-        self._encoders = {
-            at: _strings.Encoder(port.labels) for at, port in enumerate(self.inputs) if port.labels is not None
-        }
-        self._output_codes = [each["dtype"] for each in info["outputs"]]
-        self._places = list(map(_outputs.Output, self.outputs, self._output_codes))
+        self._callers = {each.get("name"): _entry.Caller(library, each) for each in info.get("entries", [info])}
+        self.entries: Mapping[str, _info.Entry] = {name: each.entry for name, each in self._callers.items() if name}
+        unnamed = _info.Entry() if self.entries else self._callers[None].entry
+        self.inputs = unnamed.inputs
+        self.outputs = unnamed.outputs
+        self.metadata = unnamed.metadata
+        self._state = _entry.Ports(info.get("state", []), "state")
+        self.state = self._state.ports
 
     def clone(self, *, threads: int = 0) -> Self:
         """Another context on the same code and weights, which can run at the same time as this one."""
@@ -60,64 +56,27 @@ class Model:
         return model
 
     def run(
-        self, inputs: Mapping[str, ArrayLike], *, out: Mapping[str, NDArray[Any]] | None = None
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        entry: str | None = None,
+        out: Mapping[str, NDArray[Any]] | None = None,
     ) -> dict[str, NDArray[Any]]:
-        """Run the model, without the GIL. Raises `RunError`.
+        """Run the model, or one of its `entries`, without the GIL. Raises `RunError`.
 
         An output that `out` names is written to the start of that array, and its result is a view of that part.
         No other result is ever changed by a later run.
         """
-        arrays = _in_order(inputs, self.inputs, "inputs")
-        for at, encoder in self._encoders.items():
-            if _strings.holds_strings(arrays[at]) or arrays[at].size == 0:
-                arrays[at] = encoder.positions(arrays[at])
+        caller = self._callers.get(entry)
+        if caller is None:
+            message = f"`entry` must be one of the model's entries {list(self.entries)}, not {entry!r}"
+            raise RunError(message, _ffi.BAD_ARGUMENT)
         # That it is too small would show only after the run, when the state has moved on.
         if out and self.state and any(np.size(array) == 0 for array in out.values()):
             raise RunError("a model with state takes no empty array in `out`", _ffi.BAD_ARGUMENT)
-        if out:
-            _outputs.check_destinations(out, self.outputs, self._output_codes, arrays)
+        arrays = caller.arrays(inputs, out or {})
         with self._running:
-            return self._call(arrays, out or {})
-
-    def _call(self, arrays: Sequence[NDArray[Any]], out: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        library = self._open_library()
-        given, _stored = self._tensors(arrays)
-        tensors = (_ffi.Tensor * len(self.outputs))()
-        offers = (_ffi.Tensor * len(self.outputs))()
-        memories = []
-        for at, port in enumerate(self.outputs):
-            memory = out[port.name] if port.name in out else self._places[at].offer() if self._takes_offers else None
-            memories.append(memory)
-            if memory is not None:
-                tensor = tensors[at] if port.name in out else offers[at]
-                tensor.data = _ffi.address(memory)
-                tensor.capacity = memory.nbytes
-        arguments = (self._context, given, len(given), tensors, len(tensors))
-        status = library["run_offering"](*arguments, offers) if self._takes_offers else library["run"](*arguments)
-        if status:
-            message = library["error"](self._context).decode(errors="replace")
-            raise RunError(
-                f"{message} (got {self._listed(arrays)})" if status == _ffi.BAD_ARGUMENT else message, status
-            )
-        results = {}
-        for at, port in enumerate(self.outputs):
-            tensor, memory = tensors[at], memories[at]
-            if port.name in out:
-                results[port.name] = _filled(port.name, out[port.name], tensor)
-            else:
-                results[port.name] = self._places[at].result(tensor, memory if tensor.data == offers[at].data else None)
-        return results
-
-    def _tensors(self, arrays: Sequence[NDArray[Any]]) -> tuple[ctypes.Array[_ffi.Tensor], list[NDArray[Any]]]:
-        """The arrays as the library takes them, and the memory that must be kept while it does."""
-        tensors = (_ffi.Tensor * len(arrays))()
-        stored = []
-        for at, array in enumerate(arrays):
-            code = self._codes.get(array.dtype, 0)
-            memory = _arrays.packed(array, code)
-            tensors[at] = _ffi.Tensor.over(memory, array.shape, code)
-            stored.append(memory)
-        return tensors, stored
+            return caller.call(self._open_library(), self._context, arrays, out or {})
 
     def seed(self, seed: int) -> None:
         """Restart the random operators, so that the same seed and calls give the same numbers."""
@@ -138,7 +97,7 @@ class Model:
 
     def set_state(self, state: Mapping[str, ArrayLike]) -> None:
         """Copy in what `get_state` gave, here or in a clone. Raises `RunError`, and then changes nothing."""
-        tensors, _stored = self._tensors(_in_order(state, self.state, "state"))
+        tensors, _stored = self._state.tensors(self._state.in_order(state))
         with self._running:
             self._check(self._open_library()["set_state"](self._context, tensors, len(tensors)))
 
@@ -158,10 +117,6 @@ class Model:
         if status:
             raise RunError(self._open_library()["error"](self._context).decode(errors="replace"), status)
 
-    def _listed(self, arrays: Sequence[NDArray[Any]]) -> str:
-        pairs = zip(self.inputs, arrays, strict=True)
-        return ", ".join(f"{port.name!r} as {array.dtype}{list(array.shape)}" for port, array in pairs)
-
     def cancel(self) -> None:
         """From another thread, make the run that is in progress raise `RunError` soon."""
         with self._closing:
@@ -176,7 +131,8 @@ class Model:
         """Stop the threads and free the memory now, rather than when the model is collected."""
         with self._running, self._closing:
             self._library = None
-            self._places = []
+            for caller in self._callers.values():
+                caller.release()
             self._finalizer()
 
     def __enter__(self) -> Self:
@@ -199,22 +155,6 @@ class Model:
 def _int64(number: SupportsIndex) -> int:
     """Saturates, where ctypes would wrap a huge number into a valid one."""
     return max(-(2**63), min(operator.index(number), 2**63 - 1))
-
-
-def _in_order(arrays: Mapping[str, ArrayLike], ports: Sequence[_info.Port], role: str) -> list[NDArray[Any]]:
-    names = [port.name for port in ports]
-    if not isinstance(arrays, Mapping):
-        raise TypeError(f"the {role} must be a dict with the keys {names}, not {type(arrays).__name__}")
-    if arrays.keys() != set(names):
-        raise RunError(f"the model takes the {role} {names}, but got {list(arrays)}", _ffi.BAD_ARGUMENT)
-    return [_arrays.dense(arrays[name]) for name in names]
-
-
-def _filled(name: str, array: NDArray[Any], tensor: _ffi.Tensor) -> NDArray[Any]:
-    # The library takes an empty array for a wish to use its own memory.
-    if array.size == 0 and all(tensor.shape[: tensor.rank]):
-        raise RunError(f"out[{name!r}] is empty, but the output is not", _ffi.OUTPUT_TOO_SMALL)
-    return _outputs.front(array, tensor)
 
 
 def load(path: str | os.PathLike[str], *, threads: int = 0, prefix: str = "model") -> Model:

@@ -1,9 +1,8 @@
 //! The layout of `model_context`: offsets of 64-bit words, fixed ones first.
 
-use crate::pairs::State;
+use crate::{entry::Entry, states::State};
 use aotc_ir::{
     Var,
-    graph::Port,
     program::{ALIGNMENT, Action, Program},
 };
 use std::collections::BTreeMap;
@@ -61,32 +60,28 @@ pub const BUFFER_BYTES: i32 = 16;
 pub const ADDRESS: i32 = 0;
 pub const CAPACITY: i32 = 8;
 
+/// For each state: its current value, the next, one to hand it out in, and the tags of its pages.
+const STATE_BUFFERS: usize = 4;
+
 /// The room for a message that holds numbers, and how many it can hold.
 pub const MESSAGE_BYTES: usize = 1024;
 pub const MESSAGE_NUMBERS: usize = 48;
 
-/// The parts whose size depends on the model.
+/// The parts whose size depends on the models. One entry runs at a time, so they share the arena.
 pub struct Layout {
     blocks: i32,
     cells: i32,
-    /// Two for each output, since the last run's may be this run's input. A state's is.
-    output_buffers: i32,
-    /// Two for each state: one in which a paged one is handed out, and one for the tags of its pages.
     state_buffers: i32,
-    /// The buffer of the constants that the context derives, and whether it has done so.
-    pub derived: i32,
-    pub has_derived: i32,
     pub buffer_count: i32,
+    pub entries: Vec<EntryLayout>,
     slots: i32,
     inputs: i32,
-    /// The plan's inputs are the caller's, the random keys if it has any, and from this number on the state.
-    pub first_state_input: usize,
-    /// The data of those keys.
+    /// The data of the random keys, if any entry has those.
     pub random_keys: Option<i32>,
     outputs: i32,
-    pub output_shapes: Vec<i32>,
     state_flags: i32,
-    pub state_shapes: Vec<i32>,
+    /// The current shape of each state, and the next.
+    pub state_shapes: Vec<[i32; 2]>,
     symbols: BTreeMap<Var, i32>,
     pub arguments: i32,
     pub profile: i32,
@@ -95,6 +90,22 @@ pub struct Layout {
     pub message_numbers: i32,
     /// A whole number of cache lines.
     pub bytes: i32,
+}
+
+/// What must outlast the calls of other entries.
+pub struct EntryLayout {
+    /// Two for each output, since the last run's may be this run's input.
+    output_buffers: i32,
+    pub output_shapes: Vec<i32>,
+    /// The buffer of the constants that the context derives, and whether it has done so.
+    pub derived: i32,
+    pub has_derived: i32,
+}
+
+impl EntryLayout {
+    pub fn output_buffers(&self, number: usize) -> i32 {
+        self.output_buffers + 2 * BUFFER_BYTES * number as i32
+    }
 }
 
 /// Hands out consecutive offsets.
@@ -115,10 +126,10 @@ impl Offsets {
 }
 
 /// The symbols that an input's shape or an action gives a value.
-fn symbols(program: &Program, inputs: &[&Port]) -> Vec<Var> {
-    let extents = inputs.iter().flat_map(|input| &input.shape);
+fn symbols(entry: &Entry) -> Vec<Var> {
+    let extents = entry.all_inputs().flat_map(|input| &input.shape);
     let mut symbols: Vec<Var> = extents.filter_map(|extent| extent.as_var()).collect();
-    for action in &program.plan {
+    for action in &entry.program.plan {
         action.walk(&mut |action| match action {
             Action::Bind(var, _) => symbols.push(*var),
             Action::Assign(_, sizes) => symbols.extend(sizes.iter().map(|&(var, _)| var)),
@@ -128,34 +139,54 @@ fn symbols(program: &Program, inputs: &[&Port]) -> Vec<Var> {
     symbols
 }
 
+fn most_arguments(program: &Program) -> usize {
+    let launches = program.launches().into_iter().chain(&program.derived.launches);
+    launches.map(|launch| launch.arguments.len()).max().unwrap_or(0)
+}
+
+/// How many counters a profile has. Entries share them.
+pub fn most_launches(entries: &[Entry]) -> usize {
+    entries.iter().map(|entry| entry.program.launches().len()).max().unwrap_or(0)
+}
+
+/// An output that may lack axes can have more than the state.
+fn most_axes(number: usize, state: &State, entries: &[Entry]) -> usize {
+    let writers = entries.iter().filter_map(|entry| entry.writer(number));
+    writers.map(|(_, output)| output.shape.len()).fold(state.input.shape.len(), usize::max)
+}
+
 impl Layout {
-    pub fn new(program: &Program, state: &[State], is_random: bool, is_profiled: bool) -> Self {
-        let inputs = Vec::from_iter(program.inputs.iter().chain(state.iter().map(|each| &each.input)));
-        let outputs = Vec::from_iter(program.outputs.iter().chain(state.iter().map(|each| &each.output)));
-        let launches = program.launches();
-        let all_launches = launches.iter().copied().chain(&program.derived.launches);
-        let most_arguments = all_launches.map(|launch| launch.arguments.len()).max().unwrap_or(0);
-        let first_state_input = program.inputs.len() + usize::from(is_random);
+    pub fn new(entries: &[Entry], state: &[State], is_profiled: bool) -> Self {
+        let most = |count: fn(&Entry) -> usize| entries.iter().map(count).max().unwrap_or(0);
         let mut next = Offsets { end: SCRATCH + BUFFER_BYTES };
-        Self {
-            blocks: next.buffers(program.counts.blocks),
-            cells: next.buffers(program.counts.cells),
-            output_buffers: next.buffers(2 * outputs.len()),
-            state_buffers: next.buffers(2 * state.len()),
-            derived: next.buffers(1),
-            buffer_count: (next.end - SCRATCH) / BUFFER_BYTES,
+        let blocks = next.buffers(most(|entry| entry.program.counts.blocks));
+        let cells = next.buffers(most(|entry| entry.program.counts.cells));
+        let state_buffers = next.buffers(STATE_BUFFERS * state.len());
+        let own_buffers = |entry: &Entry| (next.buffers(2 * entry.program.outputs.len()), next.buffers(1));
+        let own_buffers = Vec::from_iter(entries.iter().map(own_buffers));
+        let buffer_count = (next.end - SCRATCH) / BUFFER_BYTES;
+        let own = |(entry, (output_buffers, derived)): (&Entry, (i32, i32))| EntryLayout {
+            output_buffers,
+            output_shapes: entry.program.outputs.iter().map(|output| next.words(output.shape.len())).collect(),
+            derived,
             has_derived: next.words(1),
-            slots: next.words(program.counts.slots),
-            inputs: next.words(first_state_input + state.len()),
-            first_state_input,
-            random_keys: is_random.then(|| next.words(2)),
-            outputs: next.words(outputs.len()),
-            output_shapes: outputs.iter().map(|output| next.words(output.shape.len())).collect(),
+        };
+        let ranks = state.iter().enumerate().map(|(number, each)| most_axes(number, each, entries));
+        Self {
+            blocks,
+            cells,
+            state_buffers,
+            buffer_count,
+            entries: entries.iter().zip(own_buffers).map(own).collect(),
+            slots: next.words(most(|entry| entry.program.counts.slots)),
+            inputs: next.words(most(|entry| entry.first_state_input() + entry.state_inputs.len())),
+            random_keys: entries.iter().any(|entry| entry.is_random).then(|| next.words(2)),
+            outputs: next.words(most(|entry| entry.program.outputs.len() + entry.state_outputs.len())),
             state_flags: next.words(5 * state.len()),
-            state_shapes: state.iter().map(|each| next.words(each.input.shape.len())).collect(),
-            symbols: symbols(program, &inputs).into_iter().map(|var| (var, next.words(1))).collect(),
-            arguments: next.words(most_arguments),
-            profile: next.words(if is_profiled { launches.len() } else { 0 }),
+            state_shapes: ranks.map(|rank| [next.words(rank), next.words(rank)]).collect(),
+            symbols: entries.iter().flat_map(symbols).map(|var| (var, next.words(1))).collect(),
+            arguments: next.words(most(|entry| most_arguments(&entry.program))),
+            profile: next.words(if is_profiled { most_launches(entries) } else { 0 }),
             message: next.words(MESSAGE_BYTES / 8),
             message_numbers: next.words(MESSAGE_NUMBERS + 1),
             bytes: (next.end as usize).next_multiple_of(ALIGNMENT) as i32,
@@ -168,10 +199,6 @@ impl Layout {
 
     pub fn cell(&self, number: usize) -> i32 {
         self.cells + BUFFER_BYTES * number as i32
-    }
-
-    pub fn output_buffers(&self, number: usize) -> i32 {
-        self.output_buffers + 2 * BUFFER_BYTES * number as i32
     }
 
     pub fn slot(&self, number: usize) -> i32 {
@@ -188,7 +215,7 @@ impl Layout {
     }
 
     pub fn state_buffers(&self, number: usize) -> i32 {
-        self.state_buffers + 2 * BUFFER_BYTES * number as i32
+        self.state_buffers + BUFFER_BYTES * (STATE_BUFFERS * number) as i32
     }
 
     /// Five words.

@@ -5,11 +5,11 @@ use aotc_ir::loops::Builder;
 
 /// A call that fails or is cancelled in here leaves the work to the next.
 pub fn make_once(driver: &mut Driver) {
-    let derived = &driver.shared.program.derived;
+    let derived = &driver.shared.entry.program.derived;
     if derived.launches.is_empty() {
         return;
     }
-    let layout = driver.shared.layout;
+    let layout = driver.shared.own;
     let is_made = driver.code.get(driver.context, layout.has_derived);
     let is_missing = driver.code.not(is_made);
     Builder::when(driver, is_missing, |driver| {

@@ -1,11 +1,10 @@
 //! What a library says about itself: its prefix and the JSON of `model_info`.
 
-use crate::pairs::State;
+use crate::{entry::Entry, states::State};
 use aotc_ir::{
     Dim,
     graph::Port,
-    metadata::{Classes, Legend, Metadata},
-    program::Program,
+    metadata::{Classes, Legend},
 };
 use serde_json::{Value, json};
 use std::{fmt, str::FromStr};
@@ -42,30 +41,41 @@ impl fmt::Display for Prefix {
     }
 }
 
-pub fn info(program: &Program, state: &[State], metadata: &Metadata, cpu: &str) -> String {
-    let info = json!({
-        "abi": 1,
-        "cpu": cpu,
-        "inputs": Vec::from_iter(program.inputs.iter().map(port_info)),
-        "outputs": Vec::from_iter(program.outputs.iter().map(port_info)),
-        "state": Vec::from_iter(state.iter().map(state_info)),
-        "metadata": {
-            "producer_name": metadata.producer_name,
-            "producer_version": metadata.producer_version,
-            "graph_name": metadata.graph_name,
-            "graph_description": metadata.graph_description,
-            "domain": metadata.domain,
-            "description": metadata.description,
-            "version": metadata.version,
-            "properties": metadata.properties,
-        },
-    });
+/// An unnamed model is described at the top, and any other among the `entries`.
+pub fn info(entries: &[Entry], state: &[State], cpu: &str) -> String {
+    let mut info = json!({"abi": 1, "cpu": cpu});
+    match entries {
+        [only] if only.name.is_empty() => describe_entry(only, &mut info),
+        _ => info["entries"] = entries.iter().map(named_entry).collect(),
+    }
+    info["state"] = state.iter().map(state_info).collect();
     info.to_string()
+}
+
+fn named_entry(entry: &Entry) -> Value {
+    let mut info = json!({"name": entry.name});
+    describe_entry(entry, &mut info);
+    info
+}
+
+fn describe_entry(Entry { program, metadata, .. }: &Entry, info: &mut Value) {
+    info["inputs"] = program.inputs.iter().map(port_info).collect();
+    info["outputs"] = program.outputs.iter().map(port_info).collect();
+    info["metadata"] = json!({
+        "producer_name": metadata.producer_name,
+        "producer_version": metadata.producer_version,
+        "graph_name": metadata.graph_name,
+        "graph_description": metadata.graph_description,
+        "domain": metadata.domain,
+        "description": metadata.description,
+        "version": metadata.version,
+        "properties": metadata.properties,
+    });
 }
 
 fn state_info(state: &State) -> Value {
     let mut info = port_info(&state.input);
-    info["output"] = json!(state.output.name);
+    info["output"] = json!(state.output);
     info
 }
 

@@ -1,12 +1,12 @@
 //! A function that acts on a context and gives a status: its sizes, its failures and its buffers.
 
 use crate::{
-    context::{ADDRESS, CAPACITY, ERROR, IS_CANCELLED, Layout, Status},
+    context::{ADDRESS, CAPACITY, ERROR, EntryLayout, IS_CANCELLED, Layout, Status},
+    entry::Entry,
     error_text::{ErrorText, Number},
-    explain::Explainer,
     page_copies::PageCopies,
-    pairs::State,
     platform::Primitives,
+    states::State,
     words::{Words, string},
 };
 use aotc_ir::{
@@ -14,7 +14,6 @@ use aotc_ir::{
     dim::Range,
     loops::{Builder, Callee, FunctionId, Int, Module, Op, Type, Value},
     lower::Integers,
-    program::Program,
 };
 use std::collections::BTreeMap;
 
@@ -22,8 +21,12 @@ use std::collections::BTreeMap;
 const LARGEST_PRODUCT: f64 = (1u64 << 52) as f64;
 
 /// What every part of the driver refers to.
+#[derive(Clone, Copy)]
 pub struct Shared<'a> {
-    pub program: &'a Program,
+    /// The entry whose `run` is being written, and its part of the context. Other functions do not use them.
+    pub entry: &'a Entry,
+    pub own: &'a EntryLayout,
+    pub entries: &'a [Entry],
     pub state: &'a [State],
     pub layout: &'a Layout,
     pub platform: &'a Primitives,
@@ -32,8 +35,7 @@ pub struct Shared<'a> {
     pub launch: FunctionId,
     /// See [`crate::error_text::function`].
     pub write_error: FunctionId,
-    pub page_copies: PageCopies,
-    pub explainer: Explainer<'a>,
+    pub page_copies: &'a PageCopies,
     /// See [`crate::footprint::fixed_scratch`].
     pub fixed_scratch: i64,
     /// What times the launches, if they are timed.

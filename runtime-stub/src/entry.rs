@@ -1,228 +1,71 @@
-//! The exported functions.
+//! An entry: one model of a library, with a `run` function of its own.
 
-use crate::{
-    buffer,
-    context::{CPU_IS_SUPPORTED, ERROR, FAULT, IS_CANCELLED, Layout, OFFERS, OUTPUT_TENSORS, Status},
-    derived, describe,
-    driver::{Driver, Shared},
-    error_text,
-    explain::Explainer,
-    footprint, launch, libm,
-    lifetime::Lifetime,
-    page_copies::PageCopies,
-    pairs::{self, State},
-    plan,
-    platform::{self, Primitives},
-    pool::Pool,
-    random,
-    settings::Settings,
-    state, tensors,
-    words::{Words, give_unless, string},
-};
-use aotc_ir::{
-    graph::Port,
-    loops::{Builder, Callee, Function, FunctionId, Intrinsic, Module, Type, Value},
-    program::Program,
-};
-use aotc_targets::ObjectFormat;
+use crate::random;
+use aotc_ir::{graph::Port, metadata::Metadata, program::Program, size_rules::SizeRules};
 
-/// What was added to a program.
-#[derive(Clone)]
-pub struct Stub {
-    /// The functions of the interface, by their names without the prefix.
-    pub(crate) exports: Vec<(&'static str, FunctionId)>,
-    /// `() -> is_supported`
-    pub(crate) cpu_check: FunctionId,
-    /// What is enough for `create_in`, if no size depends on the call.
-    pub(crate) memory_bytes: Option<u64>,
-    pub(crate) state: Vec<State>,
+const LONGEST_NAME: usize = 50;
+
+pub struct Entry {
+    /// It is empty in a library of one unnamed model.
+    pub name: String,
+    /// It lists only the ports that `run` has, and its functions and weights are the library's. Its plan numbers the
+    /// random keys after those inputs, and the state's ports last.
+    pub program: Program,
+    pub metadata: Metadata,
+    /// What it asks of its inputs' sizes.
+    pub size_rules: SizeRules,
+    pub state_inputs: Vec<Port>,
+    pub state_outputs: Vec<Port>,
+    pub(crate) is_random: bool,
 }
 
-impl Stub {
-    /// The inputs that are state.
-    pub fn state_ports(&self) -> Vec<Port> {
-        self.state.iter().map(|each| each.input.clone()).collect()
+impl Entry {
+    pub fn new(name: String, mut program: Program, metadata: Metadata, size_rules: SizeRules) -> Self {
+        let state_inputs = program.inputs.extract_if(.., |port| port.state.is_some()).collect();
+        let state_outputs = program.outputs.extract_if(.., |port| port.state.is_some()).collect();
+        let is_random = random::take_keys(&mut program.inputs).is_some();
+        Self { name, program, metadata, size_rules, state_inputs, state_outputs, is_random }
     }
 
-    /// A system with no allocator has only `create_in`.
-    pub fn has_create(&self) -> bool {
-        self.exports.iter().any(|&(name, _)| name == "create")
+    /// What it calls the function, such as `run`, that each entry has.
+    pub fn function_name(&self, function: &str) -> String {
+        if self.name.is_empty() { function.into() } else { format!("{function}_{}", self.name) }
+    }
+
+    /// The caller's inputs, and then those that are state.
+    pub fn all_inputs(&self) -> impl Iterator<Item = &Port> {
+        self.program.inputs.iter().chain(&self.state_inputs)
+    }
+
+    pub(crate) fn first_state_input(&self) -> usize {
+        self.program.inputs.len() + usize::from(self.is_random)
+    }
+
+    /// The input that reads this state, with its number in the plan.
+    pub(crate) fn reader(&self, state: usize) -> Option<(usize, &Port)> {
+        (self.first_state_input()..).zip(&self.state_inputs).find(|(_, port)| port.state == Some(state))
+    }
+
+    /// Likewise for the output that writes it.
+    pub(crate) fn writer(&self, state: usize) -> Option<(usize, &Port)> {
+        (self.program.outputs.len()..).zip(&self.state_outputs).find(|(_, port)| port.state == Some(state))
     }
 }
 
-/// Adds the exported functions, and all that they need, to the program's module. Only the ports that
-/// `model_run` has are left in its lists.
-///
 /// # Errors
 ///
-/// Says why, if the system lacks something that the program needs.
-pub fn add_to(program: &mut Program, settings: &Settings) -> Result<Stub, String> {
-    let platform = platform::of(settings.target, &mut program.module);
-    if !platform.has_libm {
-        libm::refuse_calls(program)?;
+/// Unless `name` can end the name of a C function.
+pub fn check_entry_name(name: &str) -> Result<(), String> {
+    let is_identifier = name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    if !is_identifier || name.len() > LONGEST_NAME {
+        let rest = LONGEST_NAME - 1;
+        return Err(format!(
+            "the entry {name:?} must be a letter followed by at most {rest} letters, digits and underscores"
+        ));
     }
-    if settings.is_profiled && platform.nanoseconds.is_none() {
-        return Err("the target has no clock to time its kernels with".into());
+    if name.starts_with("offering") {
+        return Err(format!("the entry {name:?} could be mistaken for the function run_offering"));
     }
-    let state = pairs::take_state(program, settings.steady_states);
-    let is_random = random::take_keys(&mut program.inputs).is_some();
-    let layout = Layout::new(program, &state, is_random, settings.is_profiled);
-    let mut module = std::mem::take(&mut program.module);
-    let stub = export(&mut module, program, state, layout, &platform, settings);
-    program.module = module;
-    Ok(stub)
-}
-
-fn export(
-    module: &mut Module,
-    program: &Program,
-    state: Vec<State>,
-    layout: Layout,
-    platform: &Primitives,
-    settings: &Settings,
-) -> Stub {
-    let pool = Pool::new(module, platform, layout.arguments);
-    let shared = Shared {
-        program,
-        state: &state,
-        layout: &layout,
-        platform,
-        grow: buffer::grow(module, platform),
-        launch: launch::function(module, pool.as_ref(), layout.arguments),
-        write_error: module.add("stub.write_error", error_text::function(&layout)),
-        page_copies: PageCopies::new(module, platform, &state),
-        explainer: Explainer { inputs: &program.inputs, state: &state, rules: settings.size_rules },
-        fixed_scratch: footprint::fixed_scratch(program),
-        clock: platform.nanoseconds.filter(|_| settings.is_profiled),
-    };
-    let cpu_check = cpu_check(module, platform);
-    let lifetime = Lifetime { platform, layout: &layout, pool: pool.as_ref(), cpu_check };
-    let body = checked_run(module, &shared, settings.target.cpu.name());
-    let undo = state::extend::undo(module, &shared);
-    let run = run(module, body, undo);
-    let run = module.add("stub.run_offering", run);
-    let mut functions = vec![
-        ("create_in", lifetime.create_in(module)),
-        ("run", forward(run, 5)),
-        ("run_offering", forward(run, 6)),
-        ("cancel", cancel()),
-        ("seed", random::seed()),
-        ("reset", state::access::reset(module, &shared)),
-        ("get_state", state::access::get(module, &shared)),
-        ("set_state", state::access::set(module, &shared)),
-        ("truncate_state", state::truncate::function(module, &shared)),
-        ("select_state", state::select::function(module, &shared)),
-        ("error", error(module)),
-        ("destroy", lifetime.destroy(module)),
-        ("info", text(module, &describe::info(program, &state, settings.metadata, settings.target.cpu.name()))),
-    ];
-    if let Some(allocator) = &platform.allocator {
-        functions.push(("create", lifetime.create(module, allocator.as_ref())));
-    }
-    if settings.is_profiled {
-        functions.push(("profile", field(layout.profile)));
-        functions.push(("profile_count", number(program.launches().len())));
-    }
-    let mut exports = Vec::new();
-    for (name, function) in functions {
-        exports.push((name, FunctionId(module.functions.len() as u32)));
-        // A WebAssembly module has a namespace of its own.
-        let has_namespace = settings.target.object_format() == ObjectFormat::Wasm;
-        module.export(if has_namespace { name.into() } else { format!("{}_{name}", settings.prefix) }, function);
-    }
-    Stub { exports, cpu_check, memory_bytes: footprint::memory_bytes(program, &state, &layout), state }
-}
-
-fn cpu_check(module: &mut Module, platform: &Primitives) -> FunctionId {
-    let mut code = Builder::new(0, 1);
-    let is_supported = (platform.cpu_check)(&mut code, module);
-    code.give(is_supported);
-    module.add("stub.cpu_check", code.finish())
-}
-
-/// All of `model_run` that happens in the kernels' floating-point mode.
-fn checked_run(module: &mut Module, shared: &Shared, cpu: &str) -> FunctionId {
-    let mut driver = Driver::new(module, shared, 5);
-    let [context, inputs, input_count, outputs, output_count] = driver.code.parameters();
-    let is_supported = driver.code.get(context, CPU_IS_SUPPORTED);
-    let too_old = format!("this library needs a CPU of the level {cpu}; compile it again with another --cpu");
-    driver.fail_unless(is_supported, Status::UnsupportedCpu, &too_old);
-    tensors::check_array(&mut driver, "input", shared.program.inputs.len(), inputs, input_count);
-    tensors::check_array(&mut driver, "output", shared.program.outputs.len(), outputs, output_count);
-    let mut origins = tensors::accept_inputs(&mut driver, inputs);
-    state::call::accept(&mut driver, &mut origins);
-    random::accept(&mut driver);
-    driver.code.set(context, OUTPUT_TENSORS, outputs);
-    derived::make_once(&mut driver);
-    plan::run(&mut driver);
-    state::call::advance(&mut driver);
-    random::advance(&mut driver);
-    driver.finish("stub.run")
-}
-
-fn run(module: &mut Module, body: FunctionId, undo: FunctionId) -> Function {
-    let mut code = Builder::new(6, 1);
-    let [arguments @ .., offers] = code.parameters::<6>();
-    let context = arguments[0];
-    give_unless(&mut code, context, Status::BadArgument as i64);
-    let no_error = string(&mut code, module, "");
-    code.set(context, ERROR, no_error);
-    code.set(context, OFFERS, offers);
-    code.set(context, FAULT, 0);
-    code.set(context, IS_CANCELLED, 0);
-    let mode = code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::EnterFloatMode), &[]);
-    let status = code.call_for(Type::Int, Callee::Function(body), &arguments);
-    code.call(Callee::Intrinsic(Intrinsic::RestoreFloatMode), &[mode]);
-    Builder::when(&mut code, status, |code| _ = code.call_for(Type::Int, Callee::Function(undo), &[context]));
-    code.give(status);
-    code.finish()
-}
-
-/// Calls `run` with this many parameters. Without the sixth, there are no offers.
-fn forward(run: FunctionId, parameters: u32) -> Function {
-    let mut code = Builder::new(parameters, 1);
-    let mut arguments = Vec::from_iter((0..parameters).map(Value));
-    arguments.resize(6, code.int(0));
-    let status = code.call_for(Type::Int, Callee::Function(run), &arguments);
-    code.give(status);
-    code.finish()
-}
-
-/// A store of an aligned word is atomic, and nothing else has to be seen with it.
-fn cancel() -> Function {
-    let mut code = Builder::new(1, 1);
-    let [context] = code.parameters();
-    Builder::when(&mut code, context, |code| code.set(context, IS_CANCELLED, 1));
-    code.finish()
-}
-
-fn error(module: &mut Module) -> Function {
-    let mut code = Builder::new(1, 1);
-    let [context] = code.parameters();
-    let no_context = string(&mut code, module, "the context is NULL");
-    give_unless(&mut code, context, no_context);
-    let message = code.get(context, ERROR);
-    code.give(message);
-    code.finish()
-}
-
-fn text(module: &mut Module, text: &str) -> Function {
-    let mut code = Builder::new(0, 1);
-    let text = string(&mut code, module, text);
-    code.give(text);
-    code.finish()
-}
-
-fn number(value: usize) -> Function {
-    let mut code = Builder::new(0, 1);
-    code.give(value as i64);
-    code.finish()
-}
-
-fn field(offset: i32) -> Function {
-    let mut code = Builder::new(1, 1);
-    let [context] = code.parameters();
-    let address = code.field(context, offset);
-    code.give(address);
-    code.finish()
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! What a call is told when its sizes or its data fail a check.
 
-use crate::{context::Status, error_text::ErrorText, pairs::State};
+use crate::{context::Status, entry::Entry, error_text::ErrorText};
 use aotc_ir::{
     Dim, Var,
     dim::Phrase,
@@ -13,12 +13,16 @@ use std::collections::BTreeSet;
 const MOST_NAMED_SIZES: usize = 8;
 
 pub struct Explainer<'a> {
-    pub inputs: &'a [Port],
-    pub state: &'a [State],
-    pub rules: &'a SizeRules,
+    inputs: &'a [Port],
+    state: &'a [Port],
+    rules: &'a SizeRules,
 }
 
-impl Explainer<'_> {
+impl<'a> Explainer<'a> {
+    pub fn of(entry: &'a Entry) -> Self {
+        Self { inputs: &entry.program.inputs, state: &entry.state_inputs, rules: &entry.size_rules }
+    }
+
     /// A check on the inputs' sizes alone blames the arguments. `bound` has the other symbols that have values by now.
     pub fn failed(&self, check: &Check, bound: &BTreeSet<Var>) -> (Status, ErrorText) {
         let is_input = |var: Var| self.place(var).is_some();
@@ -61,7 +65,7 @@ impl Explainer<'_> {
     /// Which input gives the symbol its value, if one does.
     fn place(&self, var: Var) -> Option<String> {
         let inputs = self.inputs.iter().map(|port| ("input", port));
-        let state = self.state.iter().map(|state| ("state", &state.input));
+        let state = self.state.iter().map(|port| ("state", port));
         inputs.chain(state).find_map(|(role, input)| {
             let axis = input.shape.iter().position(|extent| extent.as_var() == Some(var))?;
             Some(format!("axis {axis} of the {role} {:?}", input.name))

@@ -3,7 +3,7 @@
 //! A buffer only grows, so it is allocated at most once for each size that is ever asked of it. The sum of
 //! those is enough even if nothing that is freed is used again.
 
-use crate::{context::Layout, heap::HEADER_BYTES, pairs::State};
+use crate::{context::Layout, entry::Entry, heap::HEADER_BYTES};
 use aotc_ir::{
     Dim,
     graph::Port,
@@ -40,8 +40,9 @@ fn port_bytes(port: &Port) -> Option<u64> {
     Some(bits.div_ceil(8).max(1))
 }
 
-/// The size of every allocation that a context can make, or `None` for one that depends on the call.
-fn allocations(program: &Program, state: &[State]) -> Vec<Option<u64>> {
+/// The size of every allocation that the entry can make, or `None` for one that depends on the call.
+fn allocations(entry: &Entry) -> Vec<Option<u64>> {
+    let program = &entry.program;
     let mut allocations = vec![Some(fixed_scratch(program) as u64), Some(program.derived.bytes)];
     let mut copies = BTreeSet::new();
     let mut visit = |action: &Action| match action {
@@ -57,17 +58,18 @@ fn allocations(program: &Program, state: &[State]) -> Vec<Option<u64>> {
     allocations.extend(copies.into_iter().map(|(_, bytes)| bytes));
     // An output that is fed back as an input takes a second buffer.
     allocations.extend(program.outputs.iter().flat_map(|output| [port_bytes(output); 2]));
-    for State { input, output, .. } in state {
-        allocations.extend(input.paging.map(|_| None));
-        allocations.extend([port_bytes(input), port_bytes(input).and(port_bytes(output))]);
-    }
+    allocations.extend(entry.state_inputs.iter().map(|input| port_bytes(input).filter(|_| input.paging.is_none())));
+    allocations.extend(entry.state_outputs.iter().map(port_bytes));
+    // A state's two buffers change places, so an entry that only writes it comes to fill both.
+    let is_only_written = |output: &&Port| entry.state_inputs.iter().all(|input| input.state != output.state);
+    allocations.extend(entry.state_outputs.iter().filter(is_only_written).map(port_bytes));
     allocations
 }
 
 /// Enough for any sequence of calls, wherever the memory starts.
-pub fn memory_bytes(program: &Program, state: &[State], layout: &Layout) -> Option<u64> {
+pub fn memory_bytes(entries: &[Entry], layout: &Layout) -> Option<u64> {
     let context = layout.bytes as u64 + ALIGNMENT as u64;
-    let mut needed = allocations(program, state).into_iter().filter(|&bytes| bytes != Some(0));
+    let mut needed = entries.iter().flat_map(allocations).filter(|&bytes| bytes != Some(0));
     let total = needed.try_fold(context, |sum, bytes| {
         let block = aligned(bytes?)?.checked_add(HEADER_BYTES as u64)?;
         sum.checked_add(block)

@@ -1,7 +1,7 @@
 //! What goes beside a WebAssembly module: its loader and the loader's type declarations.
 
-use crate::entry::Stub;
-use aotc_ir::{expr::list, graph::Port, program::Program};
+use crate::{entry::Entry, exports::Stub};
+use aotc_ir::{expr::list, graph::Port};
 
 /// The same for every model. It learns the inputs and outputs from the module.
 pub const LOADER: &str = include_str!("js/loader.mjs");
@@ -41,10 +41,19 @@ fn interface(name: &str, tensor: &str, ports: &[Port]) -> String {
     format!("\nexport interface {name} {{\n{members}}}\n")
 }
 
+/// The types of one entry's ports, and its signature of `run`.
+fn entry_types(Entry { name, program, .. }: &Entry) -> (String, String) {
+    let [inputs, outputs] =
+        ["Inputs", "Outputs"].map(|role| if name.is_empty() { role.into() } else { format!("{role}_{name}") });
+    let types = interface(&inputs, INPUT_TENSOR, &program.inputs) + &interface(&outputs, "Tensor", &program.outputs);
+    let options =
+        if name.is_empty() { "options?: ".into() } else { format!("options: {{ entry: {} }} & ", literal(name)) };
+    (types, format!("  (inputs: {inputs}, {options}RunOptions<{outputs}>): {outputs};\n"))
+}
+
 /// The TypeScript declarations of the loader, with this model's inputs, outputs and state.
-pub fn declarations(program: &Program, stub: &Stub) -> String {
-    let inputs = interface("Inputs", INPUT_TENSOR, &program.inputs);
-    let outputs = interface("Outputs", "Tensor", &program.outputs);
+pub fn declarations(entries: &[Entry], stub: &Stub) -> String {
+    let (types, signatures): (String, String) = entries.iter().map(entry_types).unzip();
     let state = interface("State", "Tensor", &stub.state_ports());
-    [DECLARATIONS, &inputs, &outputs, &state].concat()
+    format!("{DECLARATIONS}{types}{state}\nexport interface Run {{\n{signatures}}}\n")
 }

@@ -4,7 +4,7 @@
 //! constructors choose the best level that this CPU has and note it in the context, and the other functions
 //! pass each call on to that level.
 
-use crate::{context::LEVEL, describe::Prefix, entry::Stub, words::Words};
+use crate::{context::LEVEL, describe::Prefix, exports::Stub, words::Words};
 use aotc_ir::loops::{Builder, Callee, Function, FunctionId, Module, Op, Type, Value};
 use aotc_targets::Target;
 
@@ -23,11 +23,11 @@ pub fn front(variants: &mut [Variant], prefix: &Prefix) -> (Module, Stub) {
     let front = Front { cpus: variants.iter().map(|variant| variant.target.cpu.name()).collect() };
     let lowest = &variants[0];
     let mut module = Module::default();
-    for (entry, &(name, id)) in (FIRST_EXPORT..).zip(&lowest.stub.exports) {
+    for (slot, (name, id)) in (FIRST_EXPORT..).zip(&lowest.stub.exports) {
         let like = &lowest.module.functions[id.0 as usize].function;
-        let function = match name {
-            "create" | "create_in" => front.constructor(entry, like),
-            _ => front.forward(entry, like),
+        let function = match name.as_str() {
+            "create" | "create_in" => front.constructor(slot, like),
+            _ => front.forward(slot, like),
         };
         module.export(format!("{prefix}_{name}"), function);
     }
@@ -36,20 +36,20 @@ pub fn front(variants: &mut [Variant], prefix: &Prefix) -> (Module, Stub) {
     (module, Stub { memory_bytes, ..lowest.stub.clone() })
 }
 
-/// The entries of a level's directory.
+/// The slots of a level's directory.
 const CPU_CHECK: i64 = 0;
 const FIRST_EXPORT: i64 = 1;
 
-/// Replaces the level's exports with `directory(entry) -> function`.
+/// Replaces the level's exports with `directory(slot) -> function`.
 fn export_directory(variant: &mut Variant) {
     let mut code = Builder::new(1, 1);
     let [wanted] = code.parameters();
     let address_of = |code: &mut Builder, id: FunctionId| code.pure(Type::Int, Op::Function(id));
     let mut chosen = address_of(&mut code, variant.stub.cpu_check);
-    for (entry, &(_, id)) in (FIRST_EXPORT..).zip(&variant.stub.exports) {
+    for (slot, &(_, id)) in (FIRST_EXPORT..).zip(&variant.stub.exports) {
         variant.module.functions[id.0 as usize].is_exported = false;
         let address = address_of(&mut code, id);
-        let is_wanted = code.eq(wanted, entry);
+        let is_wanted = code.eq(wanted, slot);
         chosen = code.select(is_wanted, address, chosen);
     }
     code.give(chosen);
@@ -61,12 +61,12 @@ struct Front {
 }
 
 impl Front {
-    /// The function at this entry of the directory of the level at this position.
-    fn look_up(&self, code: &mut Builder, level: Value, entry: i64) -> Callee {
-        let entry = code.int(entry);
+    /// The function at this slot of the directory of the level at this position.
+    fn look_up(&self, code: &mut Builder, level: Value, slot: i64) -> Callee {
+        let slot = code.int(slot);
         let mut chosen = code.int(0);
         for (position, &cpu) in (0..).zip(&self.cpus) {
-            let address = code.call_for(Type::Int, Callee::Import(cpu), &[entry]);
+            let address = code.call_for(Type::Int, Callee::Import(cpu), &[slot]);
             let is_level = code.eq(level, position);
             chosen = code.select(is_level, address, chosen);
         }
@@ -85,11 +85,11 @@ impl Front {
         best
     }
 
-    fn constructor(&self, entry: i64, like: &Function) -> Function {
+    fn constructor(&self, slot: i64, like: &Function) -> Function {
         let mut code = Builder::new(like.parameters, 1);
         let arguments = Vec::from_iter((0..like.parameters).map(Value));
         let level = self.best_level(&mut code);
-        let create = self.look_up(&mut code, level, entry);
+        let create = self.look_up(&mut code, level, slot);
         let context = code.call_for(Type::Int, create, &arguments);
         Builder::when(&mut code, context, |code| code.set(context, LEVEL, level));
         code.give(context);
@@ -97,7 +97,7 @@ impl Front {
     }
 
     /// A call with no context goes to the lowest level, whose `info` names the CPU that the library needs.
-    fn forward(&self, entry: i64, like: &Function) -> Function {
+    fn forward(&self, slot: i64, like: &Function) -> Function {
         let mut code = Builder::new(like.parameters, 1);
         let arguments = Vec::from_iter((0..like.parameters).map(Value));
         let lowest = code.int(0);
@@ -105,7 +105,7 @@ impl Front {
         let level = Builder::branch(&mut code, context, |code, has_context| {
             vec![if has_context { code.get(context, LEVEL) } else { lowest }]
         });
-        let function = self.look_up(&mut code, level[0], entry);
+        let function = self.look_up(&mut code, level[0], slot);
         if like.has_result {
             let result = code.call_for(Type::Int, function, &arguments);
             code.give(result);

@@ -19,11 +19,11 @@ fn collect_imports(module: &Module, function: FunctionId, names: &mut BTreeSet<&
 }
 
 /// Names the kernels that call libm, if there are any.
-pub fn refuse_calls(program: &Program) -> Result<(), String> {
+pub fn refuse_calls(program: &Program, module: &Module) -> Result<(), String> {
     let mut lines = Vec::new();
     for launch in program.launches() {
         let mut names = BTreeSet::new();
-        collect_imports(&program.module, launch.function, &mut names);
+        collect_imports(module, launch.function, &mut names);
         if !names.is_empty() {
             lines.push(format!("\n  {} in {}", Vec::from_iter(names).join(", "), launch.summary.nodes.join(", ")));
         }

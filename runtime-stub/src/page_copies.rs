@@ -1,6 +1,6 @@
 //! The functions that copy rows between the pages of a state and a plain tensor.
 
-use crate::{pairs::State, platform::Primitives};
+use crate::{platform::Primitives, states::State};
 use aotc_ir::{
     DType,
     graph::Paging,

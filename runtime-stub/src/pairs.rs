@@ -1,79 +1,122 @@
 //! Which inputs and outputs are state: `--state`, and what looks as if it could be.
 
-use crate::random;
 use aotc_ir::{
     Dim,
     expr::list,
-    graph::{Graph, Port},
-    program::{Action, Program},
+    graph::{Element, Port},
 };
+use std::collections::BTreeSet;
 
-/// An input, and the output that is its value in the next call.
-#[derive(Clone)]
-pub struct State {
-    pub input: Port,
-    pub output: Port,
-    /// The axis along which calls add rows, if its length is dynamic.
-    pub row_axis: Option<usize>,
-    /// See [`crate::steady_states`].
-    pub is_steady: bool,
+/// The ports of one entry's graph.
+pub struct EntryPorts<'a> {
+    pub name: &'a str,
+    pub inputs: &'a mut Vec<Port>,
+    pub outputs: &'a mut Vec<Port>,
 }
 
-impl State {
-    pub fn element_bytes(&self) -> i64 {
-        self.input.storage.dtype().bytes() as i64
-    }
-
-    pub fn is_fixed(&self) -> bool {
-        self.input.shape.iter().all(|extent| extent.constant().is_some())
-    }
-}
-
-/// The positions of an input and an output.
+/// A port of some entry.
 #[derive(Clone, Copy)]
-struct Pair {
-    input: usize,
-    output: usize,
+struct End<'a> {
+    entry: &'a str,
+    position: usize,
+    port: &'a Port,
 }
 
-/// The ports of a graph, and which of them are paired so far.
+impl End<'_> {
+    fn key(&self) -> (&str, usize) {
+        (self.entry, self.position)
+    }
+
+    fn label(&self) -> String {
+        if self.entry.is_empty() { self.port.name.clone() } else { format!("{}:{}", self.entry, self.port.name) }
+    }
+
+    fn typed(&self) -> String {
+        format!("{:?}, which is {}[{}]", self.label(), self.port.element.name, list(&self.port.shape))
+    }
+}
+
+fn ends<'a>(entry: &'a str, ports: &'a [Port]) -> impl Iterator<Item = End<'a>> {
+    ports.iter().enumerate().map(move |(position, port)| End { entry, position, port })
+}
+
+/// An input, and an output that becomes its value.
+#[derive(Clone)]
+struct Pair<'a> {
+    /// The input's name, after its entry's if the flag has that. Pairs with the same are one state.
+    state: String,
+    input: End<'a>,
+    output: End<'a>,
+}
+
+/// One side of `--state`.
+struct Pattern<'a> {
+    entry: Option<&'a str>,
+    name: &'a str,
+}
+
+impl Pattern<'_> {
+    fn covers(&self, end: &End) -> bool {
+        self.entry.is_none_or(|entry| entry == end.entry)
+    }
+}
+
+/// The ports of all entries, and which of them are paired so far.
 struct Pairing<'a> {
-    inputs: &'a [Port],
-    outputs: &'a [Port],
-    pairs: Vec<Pair>,
+    inputs: Vec<End<'a>>,
+    outputs: Vec<End<'a>>,
+    pairs: Vec<Pair<'a>>,
 }
 
-impl Pairing<'_> {
+impl<'a> Pairing<'a> {
+    /// A colon counts only after the name of an entry, since tensors' names have them too.
+    fn pattern<'t>(&self, text: &'t str) -> Pattern<'t> {
+        let is_entry = |name: &str| !name.is_empty() && self.outputs.iter().any(|output| output.entry == name);
+        match text.split_once(':') {
+            Some((entry, name)) if is_entry(entry) => Pattern { entry: Some(entry), name },
+            _ => Pattern { entry: None, name: text },
+        }
+    }
+
     /// What `--state INPUT=OUTPUT` names. An input that fits a pattern but has no output stays an input.
-    fn matches(&self, input_pattern: &str, output_pattern: &str) -> Vec<Pair> {
-        let output_for = |input: &Port| {
-            let name = if input.name == input_pattern {
-                output_pattern.to_owned()
-            } else {
-                output_pattern.replace('*', starred(input_pattern, &input.name)?)
+    fn matches(&self, input_pattern: &str, output_pattern: &str) -> Vec<Pair<'a>> {
+        let [old, new] = [input_pattern, output_pattern].map(|text| self.pattern(text));
+        let mut pairs = Vec::new();
+        for &input in self.inputs.iter().filter(|input| old.covers(input)) {
+            let name = match starred(old.name, &input.port.name) {
+                _ if input.port.name == old.name => new.name.to_owned(),
+                Some(text) => new.name.replace('*', text),
+                None => continue,
             };
-            self.outputs.iter().position(|output| output.name == name)
-        };
-        let numbered = self.inputs.iter().enumerate();
-        numbered.filter_map(|(input, port)| Some(Pair { input, output: output_for(port)? })).collect()
+            let state = if old.entry.is_some() { input.label() } else { input.port.name.clone() };
+            let mut outputs = Vec::from_iter(self.outputs.iter().filter(|it| new.covers(it) && it.port.name == name));
+            // A graph may list one tensor as two outputs.
+            outputs.dedup_by_key(|output| output.entry);
+            pairs.extend(outputs.into_iter().map(|&output| Pair { state: state.clone(), input, output }));
+        }
+        pairs
     }
 
     /// Why the pair cannot be added, if it cannot.
-    fn fault(&self, pair: Pair) -> Option<String> {
-        let input = &self.inputs[pair.input];
-        let output = &self.outputs[pair.output];
-        if self.pairs.iter().any(|other| other.input == pair.input) {
-            return Some(format!("the input {:?} is state twice", input.name));
+    fn fault(&self, pair: &Pair) -> Option<String> {
+        let Pair { state, input, output } = pair;
+        // Several entries may write one state.
+        let is_rival = |other: &Pair| other.state != *state || other.output.entry == output.entry;
+        if self.pairs.iter().any(|other| other.input.key() == input.key() && is_rival(other)) {
+            return Some(format!("the input {:?} is state twice", input.label()));
         }
-        if self.pairs.iter().any(|other| other.output == pair.output) {
-            return Some(format!("the output {:?} is state twice", output.name));
+        if self.pairs.iter().any(|other| other.output.key() == output.key() && other.state != *state) {
+            return Some(format!("the output {:?} is state twice", output.label()));
         }
-        if input.legend.is_some() {
-            return Some(format!("the input {:?} is strings, which cannot be state", input.name));
+        if input.port.legend.is_some() {
+            return Some(format!("the input {:?} is strings, which cannot be state", input.label()));
         }
-        let typed = |port: &Port| format!("{:?}, which is {}[{}]", port.name, port.element.name, list(&port.shape));
-        (!can_agree(input, output))
-            .then(|| format!("the output {}, cannot be the input {}", typed(output), typed(input)))
+        if !can_agree(input.port, output.port) {
+            return Some(format!("the output {}, cannot be the input {}", output.typed(), input.typed()));
+        }
+        let mut readers = self.pairs.iter().filter(|other| other.state == *state).map(|other| other.input);
+        let unlike = readers.find(|other| !can_agree(other.port, input.port))?;
+        Some(format!("the input {}, cannot share its state with {}", input.typed(), unlike.typed()))
     }
 
     fn add(&mut self, input_pattern: &str, output_pattern: &str) -> Result<(), String> {
@@ -82,7 +125,7 @@ impl Pairing<'_> {
             return Err(self.why_no_match(input_pattern, output_pattern));
         }
         for pair in pairs {
-            if let Some(fault) = self.fault(pair) {
+            if let Some(fault) = self.fault(&pair) {
                 return Err(fault);
             }
             self.pairs.push(pair);
@@ -95,13 +138,22 @@ impl Pairing<'_> {
         if stars(input_pattern) != stars(output_pattern) || stars(input_pattern) > 1 {
             return "give one * on both sides, or none".into();
         }
-        let fits = |input: &Port| input.name == input_pattern || starred(input_pattern, &input.name).is_some();
-        let names = |ports: &[Port]| format!("{:?}", Vec::from_iter(ports.iter().map(|port| &port.name)));
-        if self.inputs.iter().any(fits) {
-            format!("no output matches {output_pattern:?}; the outputs are {}", names(self.outputs))
+        let old = self.pattern(input_pattern);
+        let fits = |input: &End| input.port.name == old.name || starred(old.name, &input.port.name).is_some();
+        let names = |ends: &[End]| format!("{:?}", Vec::from_iter(ends.iter().map(End::label)));
+        if self.inputs.iter().any(|input| old.covers(input) && fits(input)) {
+            format!("no output matches {output_pattern:?}; the outputs are {}", names(&self.outputs))
         } else {
-            format!("no input matches {input_pattern:?}; the inputs are {}", names(self.inputs))
+            format!("no input matches {input_pattern:?}; the inputs are {}", names(&self.inputs))
         }
+    }
+
+    /// The names of the states, in the order of their inputs.
+    fn states(&self) -> Vec<String> {
+        let pair_of = |input: &End| self.pairs.iter().find(|pair| pair.input.key() == input.key());
+        let mut seen = BTreeSet::new();
+        let names = self.inputs.iter().filter_map(pair_of).map(|pair| pair.state.clone());
+        names.filter(|name| seen.insert(name.clone())).collect()
     }
 }
 
@@ -126,53 +178,39 @@ fn can_agree(input: &Port, output: &Port) -> bool {
     !(are_aligned && input.shape.iter().zip(&output.shape).any(differs))
 }
 
-fn move_last(ports: &mut Vec<Port>, positions: &[usize]) {
-    let others = (0..ports.len()).filter(|position| !positions.contains(position));
-    *ports = others.chain(positions.iter().copied()).map(|position| ports[position].clone()).collect();
-}
-
-/// Moves the ports that the patterns name behind all others, in the order of their inputs, and gives how many
-/// pairs they are.
+/// Numbers the states that the patterns name, notes that in their ports, and moves those behind all others. Gives the
+/// states' names.
 ///
 /// # Errors
 ///
 /// If a pattern names nothing, a port is named twice, or a pair cannot agree.
-pub fn arrange_state(graph: &mut Graph, patterns: &[(String, String)]) -> Result<usize, String> {
-    let random_keys = random::take_keys(&mut graph.inputs);
-    let mut pairing = Pairing { inputs: &graph.inputs, outputs: &graph.outputs, pairs: Vec::new() };
+pub fn arrange_state(entries: &mut [EntryPorts], patterns: &[(String, String)]) -> Result<Vec<String>, String> {
+    let unpaired =
+        Vec::from_iter(entries.iter().map(|entry| (entry.name, entry.inputs.clone(), entry.outputs.clone())));
+    let mut pairing = Pairing {
+        inputs: unpaired.iter().flat_map(|(name, inputs, _)| ends(name, inputs)).collect(),
+        outputs: unpaired.iter().flat_map(|(name, _, outputs)| ends(name, outputs)).collect(),
+        pairs: Vec::new(),
+    };
+    pairing.inputs.retain(|input| input.port.element != Element::RANDOM_KEYS);
     for (input, output) in patterns {
         pairing.add(input, output).map_err(|cause| format!("--state {:?}: {cause}", format!("{input}={output}")))?;
     }
-    let mut pairs = pairing.pairs;
-    pairs.sort_by_key(|pair| pair.input);
-    move_last(&mut graph.inputs, &Vec::from_iter(pairs.iter().map(|pair| pair.input)));
-    move_last(&mut graph.outputs, &Vec::from_iter(pairs.iter().map(|pair| pair.output)));
-    if let Some(keys) = random_keys {
-        graph.inputs.insert(graph.inputs.len() - pairs.len(), keys);
-    }
-    Ok(pairs.len())
-}
-
-/// Takes the last pairs out of the program's ports, one for each of `steady`. Its plan still numbers them after the
-/// others.
-pub fn take_state(program: &mut Program, steady: &[bool]) -> Vec<State> {
-    let first = program.inputs.len() - steady.len();
-    let mut grows = vec![false; steady.len()];
-    for action in &program.plan {
-        action.walk(&mut |action| {
-            if let Action::Extend(new) = action {
-                grows[new.input - first] |= !new.kept.is(0);
+    let states = pairing.states();
+    for entry in entries {
+        for Pair { state, input, output } in &pairing.pairs {
+            let number = states.iter().position(|name| name == state);
+            if input.entry == entry.name {
+                entry.inputs[input.position].state = number;
             }
-        });
+            if output.entry == entry.name {
+                entry.outputs[output.position].state = number;
+            }
+        }
+        entry.inputs.sort_by_key(|port| port.state);
+        entry.outputs.sort_by_key(|port| port.state);
     }
-    let inputs = program.inputs.split_off(first);
-    let outputs = program.outputs.split_off(program.outputs.len() - steady.len());
-    let state = |(number, (input, output)): (usize, (Port, Port))| {
-        let paged_axis = input.paging.map(|paging| paging.axis);
-        let row_axis = paged_axis.filter(|&axis| grows[number] && input.shape[axis].constant().is_none());
-        State { input, output, row_axis, is_steady: steady[number] }
-    };
-    inputs.into_iter().zip(outputs).enumerate().map(state).collect()
+    Ok(states)
 }
 
 /// Words with which exporters tell the two ends of a state apart.
@@ -202,20 +240,21 @@ fn usual_patterns() -> Vec<(String, String)> {
 
 /// Values for `--state` that would be accepted, and whose names look like the two ends of a state.
 pub fn suggest_state(inputs: &[Port], outputs: &[Port]) -> Vec<String> {
-    let mut pairing = Pairing { inputs, outputs, pairs: Vec::new() };
+    let mut pairing =
+        Pairing { inputs: ends("", inputs).collect(), outputs: ends("", outputs).collect(), pairs: Vec::new() };
     let mut suggestions = Vec::new();
     for (input, output) in usual_patterns() {
         let pairs = pairing.matches(&input, &output);
         // `input_0` and `output_0` are only numbered.
         let is_numbered =
-            |pair: &Pair| inputs[pair.input].name.trim_end_matches(|letter: char| !letter.is_alphabetic()) == "input";
-        let is_plausible = pairs.iter().all(|pair| pairing.fault(*pair).is_none() && !is_numbered(pair));
+            |pair: &Pair| pair.input.port.name.trim_end_matches(|letter: char| !letter.is_alphabetic()) == "input";
+        let is_plausible = pairs.iter().all(|pair| pairing.fault(pair).is_none() && !is_numbered(pair));
         // A model with nothing but state would have nothing to work on.
         let leaves_an_input = pairing.pairs.len() + pairs.len() < inputs.len();
-        match pairs[..] {
+        match &pairs[..] {
             [] => continue,
             _ if !(is_plausible && leaves_an_input) => continue,
-            [only] => suggestions.push(format!("{}={}", inputs[only.input].name, outputs[only.output].name)),
+            [only] => suggestions.push(format!("{}={}", only.input.port.name, only.output.port.name)),
             _ => suggestions.push(format!("{input}={output}")),
         }
         pairing.pairs.extend(pairs);

@@ -7,6 +7,7 @@ use crate::{
     context::{FAULT, SCRATCH, Status, THREADS},
     driver::Driver,
     error_text::ErrorText,
+    explain::Explainer,
     state, tensors,
     words::Words,
 };
@@ -35,7 +36,7 @@ struct Earlier {
 
 /// Runs the whole plan.
 pub fn run(driver: &mut Driver) {
-    let plan = &driver.shared.program.plan;
+    let plan = &driver.shared.entry.program.plan;
     run_actions(driver, plan, &mut Earlier::default());
 }
 
@@ -104,7 +105,7 @@ fn address(driver: &mut Driver, place: Place) -> Value {
         Place::Slot(number) => layout.slot(number),
         Place::Cell(number) => layout.cell(number),
         Place::Derived(offset) => {
-            let derived = driver.code.get(driver.context, layout.derived);
+            let derived = driver.code.get(driver.context, driver.shared.own.derived);
             return driver.code.add(derived, offset as i64);
         }
         Place::Weight(offset) => {
@@ -121,7 +122,7 @@ fn flag(driver: &mut Driver, place: Place) -> Value {
 }
 
 fn check(driver: &mut Driver, check: &Check, bound: &BTreeSet<Var>) {
-    let (status, text) = driver.shared.explainer.failed(check, bound);
+    let (status, text) = Explainer::of(driver.shared.entry).failed(check, bound);
     let holds = driver.sizes(|driver| driver.integer(check.holds));
     let fails = driver.code.not(holds);
     driver.fail_with(fails, status, &text);
@@ -216,7 +217,7 @@ pub fn launch(driver: &mut Driver, launch: &Launch, number: Option<usize>) {
     driver.fail_if_cancelled();
     if launch.arguments.iter().any(|argument| matches!(argument, Argument::Fault)) {
         let message = driver.code.get(context, FAULT);
-        let text = driver.shared.explainer.with_all_sizes(ErrorText::after(message));
+        let text = Explainer::of(driver.shared.entry).with_all_sizes(ErrorText::after(message));
         driver.fail_with(message, Status::BadValue, &text);
     }
 }

@@ -54,7 +54,7 @@ fn mixed(code: &mut Builder, bits: Value) -> Value {
 
 /// Makes this call's keys an input of the plan.
 pub fn accept(driver: &mut Driver) {
-    let Some(keys) = driver.shared.layout.random_keys else { return };
+    let Some(keys) = driver.shared.layout.random_keys.filter(|_| driver.shared.entry.is_random) else { return };
     let code = &mut driver.code;
     for (key, stream) in (0..).zip([SEEDED, UNSEEDED]) {
         let position = code.get(driver.context, stream);
@@ -62,12 +62,12 @@ pub fn accept(driver: &mut Driver) {
         code.set(driver.context, keys + 8 * key, bits);
     }
     let data = code.field(driver.context, keys);
-    code.set(driver.context, driver.shared.layout.input(driver.shared.program.inputs.len()), data);
+    code.set(driver.context, driver.shared.layout.input(driver.shared.entry.program.inputs.len()), data);
 }
 
 /// After a plan that succeeded.
 pub fn advance(driver: &mut Driver) {
-    if driver.shared.layout.random_keys.is_none() {
+    if !driver.shared.entry.is_random {
         return;
     }
     for stream in [SEEDED, UNSEEDED] {

@@ -1,7 +1,6 @@
-//! What the stub is told besides the program.
+//! What the stub is told besides the entries.
 
 use crate::describe::Prefix;
-use aotc_ir::{metadata::Metadata, size_rules::SizeRules};
 use aotc_targets::Target;
 
 pub struct Settings<'a> {
@@ -11,8 +10,7 @@ pub struct Settings<'a> {
     /// spent in each of the program's launches since the context was created. `PREFIX_profile_count()`
     /// says how many those are.
     pub is_profiled: bool,
-    /// The last inputs and outputs are state. For each pair, this is what [`crate::steady_states`] says.
+    /// For each state, its name and what [`crate::steady_states`] says.
+    pub state_names: &'a [String],
     pub steady_states: &'a [bool],
-    pub metadata: &'a Metadata,
-    pub size_rules: &'a SizeRules,
 }

@@ -64,7 +64,7 @@ pub fn check_array(driver: &mut Driver, role: &str, expected: usize, array: Valu
 /// Checks every input, notes where its data is, and gives the symbols in its shape their values.
 pub fn accept_inputs(driver: &mut Driver, array: Value) -> Origins {
     let mut origins = Origins::new();
-    for (number, port) in driver.shared.program.inputs.iter().enumerate() {
+    for (number, port) in driver.shared.entry.program.inputs.iter().enumerate() {
         let tensor = tensor_at(driver, array, number);
         let name = format!("the input {:?}", port.name);
         let shape = check_type(driver, tensor, port, &name);
@@ -133,11 +133,11 @@ pub fn check_data(driver: &mut Driver, tensor: Value, port: &Port, name: &str) -
 pub fn place_outputs(driver: &mut Driver) {
     let context = driver.context;
     let layout = driver.shared.layout;
-    let ports = &driver.shared.program.outputs;
+    let ports = &driver.shared.entry.program.outputs;
     let array = driver.code.get(context, OUTPUT_TENSORS);
     let sizes: Vec<Value> = driver.sizes(|driver| ports.iter().map(|port| bytes_of(driver, port)).collect());
     for (number, port) in ports.iter().enumerate() {
-        let shape = driver.code.field(context, layout.output_shapes[number]);
+        let shape = driver.code.field(context, driver.shared.own.output_shapes[number]);
         let rank = write_shape(driver, port, shape);
         let tensor = tensor_at(driver, array, number);
         describe(driver, tensor, port, shape, rank);
@@ -210,7 +210,7 @@ fn offered_or_own_buffer(driver: &mut Driver, number: usize, bytes: Value) -> Va
 
 /// Context memory for an output: its first buffer, unless an input lies in that.
 fn own_buffer(driver: &mut Driver, number: usize, bytes: Value) -> Value {
-    let first = driver.code.field(driver.context, driver.shared.layout.output_buffers(number));
+    let first = driver.code.field(driver.context, driver.shared.own.output_buffers(number));
     let is_read = holds_an_input(driver, first);
     let skipped = driver.code.mul(is_read, i64::from(BUFFER_BYTES));
     let buffer = driver.code.add(first, skipped);
@@ -222,7 +222,7 @@ fn holds_an_input(driver: &mut Driver, buffer: Value) -> Value {
     let start = code.get(buffer, ADDRESS);
     let capacity = code.get(buffer, CAPACITY);
     let inputs = code.field(driver.context, driver.shared.layout.input(0));
-    let count = code.int(driver.shared.program.inputs.len() as i64);
+    let count = code.int(driver.shared.entry.program.inputs.len() as i64);
     let no = code.int(0);
     Builder::count(code, count, &[no], |code, input, holds| {
         let offset = code.mul(input, 8);

@@ -7,7 +7,7 @@
  * all outputs match, 1 if one does not or the model fails, and 2 if it cannot start.
  *
  * `aotc board-check` writes the data, in 64-bit little-endian words:
- *     file     "aotcchk1", the prefix as bytes, a count, that many sets
+ *     file     "aotcchk2", the prefix and the name of the function to run as bytes, a count, that many sets
  *     set      two counts, that many input tensors, that many outputs
  *     output   a tensor, then its relative and its absolute tolerance as doubles
  *     tensor   dtype, rank, the extents, bytes
@@ -190,10 +190,10 @@ static int check_set(model library, FILE *file, size_t set, size_t runs) {
 
 /* Stores the address of PREFIX_NAME in a function pointer, to which C has no cast. */
 static void find(void *handle, const char *prefix, const char *name, void *function) {
-    char symbol[256];
+    char symbol[320];
     snprintf(symbol, sizeof symbol, "%s_%s", prefix, name);
     void *address = dlsym(handle, symbol);
-    if (!address) quit(CANNOT_START, symbol, " is not in the library; give aotc board-check the same --prefix");
+    if (!address) quit(CANNOT_START, symbol, " is not in the library; give aotc board-check the same --prefix and --entry");
     memcpy(function, &address, sizeof address);
 }
 
@@ -211,11 +211,12 @@ int main(int argc, char **argv) {
     FILE *file = fopen(argv[2], "rb");
     char magic[8];
     if (!file) quit(CANNOT_START, argv[2], " cannot be opened");
-    if (fread(magic, 1, 8, file) != 8 || memcmp(magic, "aotcchk1", 8))
+    if (fread(magic, 1, 8, file) != 8 || memcmp(magic, "aotcchk2", 8))
         quit(CANNOT_START, argv[2], " is not the data that aotc board-check writes");
 
     /* Without a slash in the name, dlopen would search the system's folders instead. */
     char *path = realpath(argv[1], NULL), *prefix = read_padded(file, read_count(file));
+    char *run = read_padded(file, read_count(file));
     if (!path) quit(CANNOT_START, argv[1], " cannot be opened");
     void *handle = dlopen(path, RTLD_NOW);
     if (!handle) quit(CANNOT_START, dlerror(), "; was it compiled for this architecture?");
@@ -223,7 +224,7 @@ int main(int argc, char **argv) {
     void *(*create)(int32_t);
     void (*destroy)(void *);
     find(handle, prefix, "create", &create);
-    find(handle, prefix, "run", &library.run);
+    find(handle, prefix, run, &library.run);
     find(handle, prefix, "error", &library.error);
     find(handle, prefix, "destroy", &destroy);
     library.context = create((int32_t)threads);
@@ -238,6 +239,7 @@ int main(int argc, char **argv) {
     destroy(library.context);
     free(path);
     free(prefix);
+    free(run);
     fclose(file);
     return matches ? 0 : WRONG;
 }

@@ -9,13 +9,13 @@ use crate::{
     destination::{self, Destinations, Kind, text_starts_with},
 };
 use aotc_loader::Tensor;
-use aotc_runtime_stub::Prefix;
+use aotc_runtime_stub::{Prefix, check_entry_name};
 use clap::Args;
 use std::{fs, path::PathBuf};
 
 /// It describes the data's format.
 const PROGRAM: &str = include_str!("board_check.c");
-const MAGIC: &[u8; 8] = b"aotcchk1";
+const MAGIC: &[u8; 8] = b"aotcchk2";
 
 const PROGRAM_KIND: Kind =
     Kind::new("a check that aotc wrote", |text| text_starts_with(text, "/* Checks a library that aotc compiled"));
@@ -37,12 +37,17 @@ pub struct BoardCheck {
     /// The prefix of the library that will be checked
     #[arg(long, default_value = "model")]
     prefix: String,
+    /// Which of its entries the data is for, if it has named ones
+    #[arg(long)]
+    entry: Option<String>,
 }
 
-pub fn write(BoardCheck { folder, output, prefix }: &BoardCheck) -> Result<String, Error> {
+pub fn write(BoardCheck { folder, output, prefix, entry }: &BoardCheck) -> Result<String, Error> {
     prefix.parse::<Prefix>().map_err(Error::Usage)?;
+    entry.as_deref().map(check_entry_name).transpose().map_err(Error::Usage)?;
+    let run = entry.as_ref().map_or("run".into(), |entry| format!("run_{entry}"));
     let sets = folder::data_sets(folder, &folder::declared_ports(folder))?;
-    let data = encode(prefix, &sets, folder::tolerance(folder)?);
+    let data = encode(prefix, &run, &sets, folder::tolerance(folder)?);
     fs::create_dir_all(output).map_err(|error| Error::cannot_write(output, error))?;
     // What has been read is of neither kind.
     let mut destinations = Destinations::new([]);
@@ -73,9 +78,10 @@ impl Words {
     }
 }
 
-fn encode(prefix: &str, sets: &[DataSet], tolerance: Tolerance) -> Vec<u8> {
+fn encode(prefix: &str, run: &str, sets: &[DataSet], tolerance: Tolerance) -> Vec<u8> {
     let mut words = Words(MAGIC.to_vec());
     words.bytes(prefix.as_bytes());
+    words.bytes(run.as_bytes());
     words.count(sets.len());
     for set in sets {
         words.count(set.inputs.len());

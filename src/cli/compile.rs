@@ -1,11 +1,12 @@
 //! `aotc MODEL`: writes a library, or prints a stage on the way to one.
 
-use super::{dot, flags::Flags};
+use super::{dot, flags::Flags, sources};
 use crate::{
     Error, naming, output,
-    pipeline::{self, Compiled},
+    pipeline::{self, Compiled, Details},
     progress::Progress,
 };
+use aotc_ir::schedule::Schedule;
 use aotc_targets::{ObjectFormat, System};
 use clap::{Args, ValueEnum};
 use indicatif::DecimalBytes;
@@ -13,9 +14,9 @@ use std::{path::PathBuf, time::Instant};
 
 #[derive(Args)]
 pub struct Compile {
-    /// The ONNX file
-    #[arg(required = true)]
-    model: Option<PathBuf>,
+    /// The ONNX file, or several with names. A name in a flag then applies to each that has it, and ENTRY:NAME to one
+    #[arg(required = true, value_name = "[ENTRY=]MODEL")]
+    pub models: Vec<PathBuf>,
     /// The .so, .dll, .a, .lib, .o, .obj or .wasm file to write; the header or loader goes beside it.
     /// Without --target, its extension implies the system
     /// [default: libmodel.so, model.dll, libmodel.a or model.wasm, by the target]
@@ -50,14 +51,14 @@ enum Listing {
 }
 
 pub fn compile(arguments: &Compile) -> Result<String, Error> {
-    let Compile { model, output, emit, quiet, flags } = arguments;
+    let Compile { models, output, emit, quiet, flags } = arguments;
     let start = Instant::now();
     let progress = if *quiet { Progress::hidden() } else { Progress::shown() };
     let mut options = flags.options()?;
     if let Some(output) = output {
         options = naming::with_implied_target(&options, output)?;
     }
-    let compiled = pipeline::compile(model.as_ref().expect("clap demands a model or a command"), &options)?;
+    let compiled = pipeline::compile(&sources::parse(models)?, &options)?;
     if let Some(stage) = emit {
         return text(&compiled, *stage);
     }
@@ -79,7 +80,7 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
     if !quiet {
         let import_library = naming::import_library(output, target);
         let import_library = import_library.map_or(String::new(), |path| format!(", {}", path.display()));
-        let kernels = compiled.program.launches().len();
+        let kernels = compiled.entries.iter().map(|entry| entry.program.launches().len()).sum::<usize>();
         let higher: Vec<&str> = compiled.levels.iter().skip(1).map(|(level, _)| level.cpu.name()).collect();
         let higher = if higher.is_empty() { String::new() } else { format!(" and has code for {}", higher.join(", ")) };
         eprintln!(
@@ -95,14 +96,18 @@ pub fn compile(arguments: &Compile) -> Result<String, Error> {
 }
 
 fn text(compiled: &Compiled, stage: Listing) -> Result<String, Error> {
-    let module = &compiled.program.module;
+    let module = &compiled.module;
     let target = compiled.target;
+    let of_each = |print: fn(&Schedule) -> String| {
+        let section = |(source, details): (_, &Details)| sources::heading(source) + &print(&details.schedule);
+        Ok(compiled.sources.iter().zip(&compiled.details).map(section).collect())
+    };
     match stage {
         _ if !compiled.levels.is_empty() => Err(Error::Usage("--emit prints one --cpu at a time".into())),
-        Listing::Graph => Ok(compiled.schedule.graph.to_string()),
-        Listing::Dot => Ok(dot::draw(&compiled.schedule.graph)),
-        Listing::Schedule => Ok(compiled.schedule.to_string()),
-        Listing::Decisions => Ok(compiled.schedule.decisions.to_string()),
+        Listing::Graph => of_each(|schedule| schedule.graph.to_string()),
+        Listing::Dot => of_each(|schedule| dot::draw(&schedule.graph)),
+        Listing::Schedule => of_each(Schedule::to_string),
+        Listing::Decisions => of_each(|schedule| schedule.decisions.to_string()),
         Listing::Loops => Ok(module.to_string()),
         Listing::Clif | Listing::Asm if target.object_format() == ObjectFormat::Wasm => {
             Err(Error::Usage("wasm32 has no stage after loops".into()))

@@ -4,10 +4,11 @@ use super::{
     Report,
     flags::{Flags, named_size},
     sizes::Sizes,
-    table,
+    sources, table,
 };
 use crate::{
-    Error, Options, pipeline,
+    Error, Options, entries,
+    pipeline::{self, Compiled, Details, Source},
     progress::Progress,
     typical::{self, Assumption},
 };
@@ -16,6 +17,7 @@ use aotc_frontend::{
     proto::{GraphProto, ValueInfoProto, type_proto},
 };
 use aotc_ir::{Dim, Tables, graph::Port, passes::QuantizedWeight, program::Program};
+use aotc_runtime_stub::Entry;
 use clap::Args;
 use indicatif::{DecimalBytes, HumanCount};
 use serde_json::{Value, json};
@@ -24,8 +26,12 @@ use std::{collections::BTreeMap, path::PathBuf};
 #[derive(Args)]
 #[command(after_help = "Examples:\n  aotc inspect model.onnx --at batch=1\n  aotc inspect model.onnx --json")]
 pub struct Inspect {
-    /// The ONNX file
-    model: PathBuf,
+    /// The ONNX file, or several with names
+    #[arg(required = true, value_name = "[ENTRY=]MODEL")]
+    models: Vec<PathBuf>,
+    /// Describe only this entry
+    #[arg(long)]
+    entry: Option<String>,
     /// Count operations and memory at this size of a named dimension
     #[arg(long = "at", value_name = "NAME=N", value_parser = named_size)]
     sizes: Vec<(String, i64)>,
@@ -71,6 +77,7 @@ struct Costs {
     cpu: &'static str,
     typical: BTreeMap<String, Assumption>,
     kernels: usize,
+    /// Of the whole library.
     weight_bytes: u64,
     derived_bytes: u64,
     operations: Option<u64>,
@@ -80,64 +87,84 @@ struct Costs {
 }
 
 pub fn inspect(arguments: &Inspect) -> Result<Report, Error> {
-    let facts = Inspection::gather(arguments, &arguments.flags.options()?)?;
-    let text = if arguments.json { format!("{:#}\n", facts.json()) } else { facts.text() };
-    Ok(Report { text, has_passed: facts.costs.is_ok() })
+    let sources = sources::parse(&arguments.models)?;
+    let chosen = sources::chosen(sources::names(&sources), arguments.entry.as_deref())?;
+    let inspections = gather(&sources, &chosen, arguments)?;
+    let each = chosen.iter().map(|&at| &sources[at]).zip(&inspections);
+    let text = if !arguments.json {
+        Vec::from_iter(each.map(|(source, facts)| sources::heading(source) + &facts.text())).join("\n")
+    } else if sources[0].entry.is_empty() || arguments.entry.is_some() {
+        format!("{:#}\n", inspections[0].json())
+    } else {
+        let entries = Value::Object(each.map(|(source, facts)| (source.entry.clone(), facts.json())).collect());
+        format!("{:#}\n", json!({"entries": entries}))
+    };
+    Ok(Report { text, has_passed: inspections.iter().all(|facts| facts.costs.is_ok()) })
+}
+
+/// Compiles the whole library, and describes the `chosen` entries.
+fn gather(sources: &[Source], chosen: &[usize], arguments: &Inspect) -> Result<Vec<Inspection>, Error> {
+    let _progress = Progress::shown();
+    let options = arguments.flags.options()?;
+    let open = |Source { path, .. }: &Source| Model::open(path).map_err(|cause| Error::cannot_read(path, cause));
+    let models = sources.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    match pipeline::compile(sources, &options) {
+        Ok(compiled) => {
+            chosen.iter().map(|&at| Inspection::of_compiled(&models[at], &compiled, at, &arguments.sizes)).collect()
+        }
+        Err(Error::Refused(message)) => {
+            let options = entries::options_of_each(sources, &models, &options)?;
+            chosen.iter().map(|&at| Inspection::of_refused(&models[at], &options[at], &message)).collect()
+        }
+        Err(other) => Err(other),
+    }
 }
 
 impl Inspection {
-    fn gather(Inspect { model: path, sizes, .. }: &Inspect, options: &Options) -> Result<Self, Error> {
-        let _progress = Progress::shown();
-        let model = Model::open(path).map_err(|cause| Error::cannot_read(path, cause))?;
-        let graph = model.proto.graph.as_ref().expect("an open model has a graph");
+    fn new(model: &Model, interface: [Vec<Signature>; 2], costs: Result<Costs, Refusal>) -> Self {
         let mut contents = Contents::default();
-        contents.add(graph);
-        let mut state = Vec::new();
-        let mut suggested_state = Vec::new();
-        let mut suggested_slices = Vec::new();
-        let mut suggested_padding = None;
-        let mut quantized = Vec::new();
-        let mut rules = Vec::new();
-        let (interface, costs) = match pipeline::compile(path, options) {
-            Ok(mut compiled) => {
-                rules = compiled.size_rules.sentences();
-                quantized = std::mem::take(&mut compiled.quantized);
-                let program = &mut compiled.program;
-                suggested_state = aotc_runtime_stub::suggest_state(&program.inputs, &program.outputs);
-                let interface =
-                    [&program.inputs, &program.outputs].map(|ports| ports.iter().map(Signature::inferred).collect());
-                // The costs depend on the state's sizes too.
-                let state_ports = compiled.stub.state_ports();
-                state.extend(state_ports.iter().map(Signature::inferred));
-                if !(state.is_empty() && suggested_state.is_empty()) {
-                    suggested_slices = last_token_slices(program);
-                } else if options.padding.is_none() {
-                    suggested_padding = padding_mask(&model, &options.for_import()?, &program.inputs);
-                }
-                program.inputs.extend(state_ports);
-                (interface, Ok(Costs::new(program, compiled.target.cpu.name(), &Sizes::new(program, sizes)?)))
-            }
-            Err(Error::Refused(message)) => {
-                // The pipeline gives only a message. The importer has the list.
-                let refusal = aotc_frontend::import(&model, &options.for_import()?).err().unwrap_or(message.into());
-                let is_given =
-                    |input: &&ValueInfoProto| graph.initializer.iter().all(|tensor| tensor.name() != input.name());
-                let inputs = graph.input.iter().filter(is_given).map(Signature::declared).collect();
-                ([inputs, graph.output.iter().map(Signature::declared).collect()], Err(refusal))
-            }
-            Err(other) => return Err(other),
-        };
-        Ok(Self {
+        model.proto.graph.iter().for_each(|graph| contents.add(graph));
+        Self {
             interface,
-            state,
-            suggested_state,
-            suggested_slices,
-            suggested_padding,
-            quantized,
-            rules,
+            state: Vec::new(),
+            suggested_state: Vec::new(),
+            suggested_slices: Vec::new(),
+            suggested_padding: None,
+            quantized: Vec::new(),
+            rules: Vec::new(),
             contents,
             costs,
-        })
+        }
+    }
+
+    fn of_compiled(model: &Model, compiled: &Compiled, at: usize, sizes: &[(String, i64)]) -> Result<Self, Error> {
+        let entry = &compiled.entries[at];
+        let Details { options, quantized, .. } = &compiled.details[at];
+        let Program { inputs, outputs, .. } = &entry.program;
+        let signatures = |ports: &Vec<Port>| ports.iter().map(Signature::inferred).collect();
+        let costs = Costs::new(compiled, entry, &Sizes::new(entry, &compiled.entries, sizes)?);
+        let mut facts = Self {
+            state: signatures(&entry.state_inputs),
+            suggested_state: aotc_runtime_stub::suggest_state(inputs, outputs),
+            quantized: quantized.clone(),
+            rules: entry.size_rules.sentences(),
+            ..Self::new(model, [inputs, outputs].map(signatures), Ok(costs))
+        };
+        if !(facts.state.is_empty() && facts.suggested_state.is_empty()) {
+            facts.suggested_slices = last_token_slices(&entry.program);
+        } else if options.padding.is_none() {
+            facts.suggested_padding = padding_mask(model, &options.for_import()?, inputs);
+        }
+        Ok(facts)
+    }
+
+    /// The pipeline gives only a `message`. The importer has the list.
+    fn of_refused(model: &Model, options: &Options, message: &str) -> Result<Self, Error> {
+        let refusal = aotc_frontend::import(model, &options.for_import()?).err().unwrap_or(message.to_owned().into());
+        let graph = model.proto.graph.as_ref().expect("an open model has a graph");
+        let is_given = |input: &&ValueInfoProto| graph.initializer.iter().all(|tensor| tensor.name() != input.name());
+        let inputs = graph.input.iter().filter(is_given).map(Signature::declared).collect();
+        Ok(Self::new(model, [inputs, graph.output.iter().map(Signature::declared).collect()], Err(refusal)))
     }
 
     fn json(&self) -> Value {
@@ -303,7 +330,9 @@ impl Contents {
 }
 
 impl Costs {
-    fn new(program: &Program, cpu: &'static str, sizes: &Sizes) -> Self {
+    fn new(compiled: &Compiled, entry: &Entry, sizes: &Sizes) -> Self {
+        let cpu = compiled.target.cpu.name();
+        let program = &entry.program;
         let value = |dim: Dim| u64::try_from(sizes.value(dim)?).ok();
         let launches = program.launches();
         let operations =
@@ -312,10 +341,10 @@ impl Costs {
             true => "depends on the data".into(),
             false => format!("depends on the sizes; give {}", sizes.missing_flags()),
         };
-        let weight_bytes = program.weights.bytes();
+        let weight_bytes = compiled.weights.bytes();
         let derived_bytes = program.derived.bytes;
         let arena_bytes = value(program.arena_bytes());
-        let typical = typical::assumed(&program.inputs);
+        let typical = typical::assumed(&Vec::from_iter(entry.all_inputs().cloned()));
         Self { cpu, typical, kernels: launches.len(), weight_bytes, derived_bytes, operations, arena_bytes, unknown }
     }
 

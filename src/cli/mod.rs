@@ -11,6 +11,7 @@ mod inspect;
 mod model_file;
 mod run;
 mod sizes;
+mod sources;
 mod table;
 mod verify;
 
@@ -23,6 +24,7 @@ Examples:
   aotc model.onnx                                    libmodel.so and model.h, for this machine
   aotc model.onnx --cpu cortex-a76 -o libmodel.a     a static library for a Raspberry Pi 5
   aotc model.onnx --dim batch=1 --prefix detector    a fixed size, and detector_run()
+  aotc encoder=a.onnx decoder=b.onnx                 model_run_encoder() and model_run_decoder()
   aotc inspect model.onnx                            what it takes, gives and costs
   aotc run model.onnx image.npy -o result.npz        one run on NumPy arrays
   aotc verify folder --target aarch64                golden outputs, under qemu
@@ -75,17 +77,23 @@ impl From<String> for Report {
     }
 }
 
-/// clap takes a misspelt command for the model, and then blames the next word. Parsed as only the form that was
+/// clap takes a misspelt command for a model, and then blames the next word. Parsed as only the form that was
 /// meant, the line gets a message about the right word.
-fn clarified(error: clap::Error) -> clap::Error {
-    if error.get(ContextKind::InvalidSubcommand).is_none() {
-        return error;
+fn parse() -> Result<Command, clap::Error> {
+    let parsed = Command::try_parse();
+    let is_in_doubt = match &parsed {
+        Ok(command) => command.tool.is_none() && command.compile.models.len() > 1,
+        Err(error) => error.get(ContextKind::InvalidSubcommand).is_some(),
+    };
+    if is_in_doubt {
+        let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+        let is_bare = |word: &String| !word.starts_with('-') && !word.contains(['.', '/', '=']);
+        let has_command = parsed.is_err() && words.iter().any(|word| Tool::has_subcommand(word));
+        let means_a_command = words.first().is_some_and(is_bare) || has_command;
+        let form = if means_a_command { Tool::augment_subcommands } else { compile::Compile::augment_args };
+        form(clap::Command::new("aotc")).try_get_matches()?;
     }
-    let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let is_bare = |word: &String| !word.starts_with('-') && !word.contains(['.', '/']);
-    let means_a_command = words.first().is_some_and(is_bare) || words.iter().any(|word| Tool::has_subcommand(word));
-    let form = if means_a_command { Tool::augment_subcommands } else { compile::Compile::augment_args };
-    form(clap::Command::new("aotc")).try_get_matches().err().unwrap_or(error)
+    parsed
 }
 
 fn execute(command: &Command) -> Result<Report, Error> {
@@ -118,7 +126,7 @@ fn print(report: Report) -> Result<ExitCode, Error> {
 
 /// Exits with 0 when done, 2 on bad usage, 70 on a fault in aotc, and 1 on any other failure.
 pub fn main() -> ExitCode {
-    let command = Command::try_parse().unwrap_or_else(|error| clarified(error).exit());
+    let command = parse().unwrap_or_else(|error| error.exit());
     let report = temporary::remove_on_signal().and_then(|()| pipeline::isolated(|| execute(&command)));
     report.and_then(print).unwrap_or_else(|error| {
         eprintln!("error: {error}");

@@ -1,7 +1,7 @@
 //! What `run` is given: a model to compile, or a library that has been compiled.
 
 use super::flags::Flags;
-use crate::{Error, pipeline, progress::Progress, runner, temporary::Temporary};
+use crate::{Error, entries::Source, pipeline, progress::Progress, runner, temporary::Temporary};
 use aotc_loader::Library;
 use aotc_targets::{ObjectFormat, Platform};
 use object::FileKind;
@@ -21,20 +21,22 @@ enum Step {
 }
 
 /// The model, and the files that it came from.
-pub fn load(path: &Path, flags: &Flags) -> Result<(Library, Vec<PathBuf>), Error> {
+pub fn load(sources: &[Source], flags: &Flags) -> Result<(Library, Vec<PathBuf>), Error> {
+    let Source { entry, path } = &sources[0];
     let options = flags.options()?;
     let host = Platform::host().map(Platform::object_format);
-    let step = step(&start_of(path), host).map_err(|cause| Error::cannot_read(path, cause))?;
+    let step = if entry.is_empty() { step(&start_of(path), host) } else { Ok(Step::Compile) };
+    let step = step.map_err(|cause| Error::cannot_read(path, cause))?;
     let ignored = flags.for_the_compiler().join(", ");
     if step != Step::Compile && !ignored.is_empty() {
         return Err(Error::Usage(format!("{} is already compiled, so {ignored} cannot apply", path.display())));
     }
-    let mut sources = vec![path.to_owned()];
+    let mut files = vec![path.to_owned()];
     let library = match step {
         Step::Compile => {
             let progress = Progress::shown();
-            let compiled = pipeline::compile(path, &options)?;
-            sources.extend_from_slice(&compiled.external_files);
+            let compiled = pipeline::compile(sources, &options)?;
+            files = compiled.files();
             runner::load(&compiled, &progress)?
         }
         Step::Link => {
@@ -43,7 +45,7 @@ pub fn load(path: &Path, flags: &Flags) -> Result<(Library, Vec<PathBuf>), Error
         }
         Step::Load => Library::open_with_prefix(path, &options.prefix)?,
     };
-    Ok((library, sources))
+    Ok((library, files))
 }
 
 /// Enough to tell a format by. If it cannot be read, the importer will say why.

@@ -3,7 +3,7 @@
 use super::{
     files::{self, read_inputs},
     flags::Flags,
-    model_file, table,
+    model_file, sources, table,
 };
 use crate::{
     Error,
@@ -21,9 +21,10 @@ const BAD_ARGUMENT: i32 = 1;
 #[command(after_help = "Examples:
   aotc run model.onnx image.npy -o scores.npy
   aotc run model.onnx ids=ids.npy mask=mask.npy -o all.npz
-  aotc run libmodel.so inputs.npz -o logits=logits.pb")]
+  aotc run libmodel.so inputs.npz -o logits=logits.pb
+  aotc run libmodel.so --entry encoder ids.npy")]
 pub struct Run {
-    /// An ONNX file, or a shared library that aotc wrote, which takes no compilation flag but --prefix
+    /// An ONNX file, several as ENTRY=FILE, or a shared library that aotc wrote, which takes no compilation flag but --prefix
     model: PathBuf,
     /// .npy, .npz or .pb files. Tensors without a name go to the remaining inputs in order
     #[arg(value_name = "[INPUT=]FILE")]
@@ -31,6 +32,9 @@ pub struct Run {
     /// Save an output as .npy or .pb, by name or in order, or save all as .npz
     #[arg(short, long = "output", value_name = "[OUTPUT=]FILE")]
     outputs: Vec<String>,
+    /// Which of several entries to run
+    #[arg(long)]
+    entry: Option<String>,
     /// How many threads run the model; 0 means the fast physical cores
     #[arg(long, default_value_t = 0)]
     threads: usize,
@@ -39,27 +43,30 @@ pub struct Run {
 }
 
 pub fn run(arguments: &Run) -> Result<String, Error> {
-    let (library, mut sources) = model_file::load(&arguments.model, &arguments.flags)?;
-    let inputs = read_inputs(&arguments.inputs, library.inputs())?;
-    sources.extend(files::paths(&arguments.inputs, library.inputs())?);
-    let mut destinations = Destinations::new(sources);
-    let wanted = files::destinations(&arguments.outputs, library.outputs())?;
+    let (sources, input_files) = sources::before_tensors(&arguments.model, &arguments.inputs)?;
+    let (library, mut read) = model_file::load(&sources, &arguments.flags)?;
+    let names = library.entries().iter().map(|entry| &entry.name);
+    let entry = &library.entries()[sources::the_chosen(names, arguments.entry.as_deref())?];
+    let inputs = read_inputs(input_files, &entry.inputs)?;
+    read.extend(files::paths(input_files, &entry.inputs)?);
+    let mut destinations = Destinations::new(read);
+    let wanted = files::destinations(&arguments.outputs, &entry.outputs)?;
     let mut pending = Vec::new();
     for (path, _) in &wanted {
         pending.push(destinations.open(path, Format::of(path)?.kind())?);
     }
     let mut context = library.context(arguments.threads)?;
-    let outputs = context.run(&inputs).map_err(|error| match error {
+    let outputs = context.run_entry(&entry.name, &inputs).map_err(|error| match error {
         aotc_loader::Error::Run { status: BAD_ARGUMENT, message } => {
             let given =
-                library.inputs().iter().zip(&inputs).map(|(port, input)| {
+                entry.inputs.iter().zip(&inputs).map(|(port, input)| {
                     [format!("{:?}", port.name), format!("expects {port}"), format!("got {input}")]
                 });
             Error::Data(format!("{message}\n{}", table::columns("  ", given).trim_end()))
         }
         other => other.into(),
     })?;
-    let named: Vec<(&str, &Tensor)> = library.outputs().iter().map(|port| &*port.name).zip(&outputs).collect();
+    let named: Vec<(&str, &Tensor)> = entry.outputs.iter().map(|port| &*port.name).zip(&outputs).collect();
     for (file, (path, positions)) in pending.iter_mut().zip(wanted) {
         file.write(&data::encode(path, &named[positions])?)?;
     }

@@ -2,7 +2,8 @@
 
 use super::flags::by_name;
 use crate::{Error, data::Array};
-use aotc_ir::{Dim, Var, program::Program};
+use aotc_ir::{Dim, Var};
+use aotc_runtime_stub::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Sizes {
@@ -17,10 +18,14 @@ fn names(vars: &BTreeSet<Var>) -> Vec<String> {
     vars.iter().map(Var::to_string).filter(|name| seen.insert(name.clone())).collect()
 }
 
+fn dimensions(entry: &Entry) -> impl Iterator<Item = Var> {
+    entry.all_inputs().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var())
+}
+
 impl Sizes {
-    pub fn new(program: &Program, named: &[(String, i64)]) -> Result<Self, Error> {
-        let extents = program.inputs.iter().flat_map(|input| &input.shape);
-        let vars = BTreeSet::from_iter(extents.filter_map(|extent| extent.as_var()));
+    /// Each name must be that of a dimension of some entry of the `library`.
+    pub fn new(entry: &Entry, library: &[Entry], named: &[(String, i64)]) -> Result<Self, Error> {
+        let vars = BTreeSet::from_iter(library.iter().flat_map(dimensions));
         let mut given = BTreeMap::new();
         for (name, size) in &by_name("--at", named)? {
             let mut namesakes = vars.iter().filter(|var| var.to_string() == *name).peekable();
@@ -32,12 +37,12 @@ impl Sizes {
             }
             given.extend(namesakes.map(|&var| (var, *size)));
         }
-        Ok(Self { missing: vars.into_iter().filter(|var| !given.contains_key(var)).collect(), given })
+        Ok(Self { missing: dimensions(entry).filter(|var| !given.contains_key(var)).collect(), given })
     }
 
     /// The sizes that these inputs have.
-    pub fn of(program: &Program, inputs: &[Array]) -> Self {
-        let extents = program.inputs.iter().zip(inputs).flat_map(|(port, input)| port.shape.iter().zip(input.shape()));
+    pub fn of(entry: &Entry, inputs: &[Array]) -> Self {
+        let extents = entry.all_inputs().zip(inputs).flat_map(|(port, input)| port.shape.iter().zip(input.shape()));
         let given = extents.filter_map(|(extent, &size)| Some((extent.as_var()?, size))).collect();
         Self { given, missing: BTreeSet::new() }
     }

@@ -1,8 +1,8 @@
 //! `aotc verify`: the golden-output test of a model folder.
 
-use super::{Report, flags::Flags, table};
+use super::{Report, flags::Flags, sources, table};
 use crate::{
-    Error,
+    Error, Options,
     data::{
         self, Array,
         compare::{Difference, Tolerance},
@@ -10,11 +10,12 @@ use crate::{
         padding::clear_padding,
         verdict::{Criteria, Diagnosis, Verdict, steps},
     },
-    pipeline::{self, Compiled},
+    pipeline::{self, Compiled, Source},
     progress::Progress,
-    runner::{self, Job},
+    runner::{self, Call, Job},
 };
 use aotc_frontend::Model;
+use aotc_runtime_stub::Entry;
 use clap::Args;
 use std::path::{Path, PathBuf};
 
@@ -22,10 +23,16 @@ use std::path::{Path, PathBuf};
 #[command(after_help = "Examples:
   aotc verify resnet
   aotc verify resnet --target aarch64
-  aotc verify detector --any-order --atol 1e-6")]
+  aotc verify detector --any-order --atol 1e-6
+  aotc verify encoder=first decoder=second")]
 pub struct Verify {
-    /// It holds model.onnx and test_data_set_K/{input,output}_I.pb, or .npy
-    folder: PathBuf,
+    /// It holds model.onnx and test_data_set_K/{input,output}_I.pb, or .npy. Several become the entries of one library,
+    /// and run in order in one context
+    #[arg(required = true, value_name = "[ENTRY=]FOLDER")]
+    folders: Vec<PathBuf>,
+    /// Run only this entry's data sets
+    #[arg(long)]
+    entry: Option<String>,
     /// How many threads run the model; 0 means the fast physical cores
     #[arg(long, default_value_t = 1)]
     threads: usize,
@@ -86,32 +93,54 @@ struct Trial {
     sets: Vec<(String, Result<Outcome, Error>)>,
 }
 
+/// A data set, if it could be read, and the entry that it is for.
+type Exercise<'a> = (&'a Entry, Result<DataSet, Error>);
+
 pub fn verify(arguments: &Verify) -> Result<Report, Error> {
-    let Verify { folder, leeway, flags, .. } = arguments;
-    let path = folder::model(folder)?;
-    let options = flags.options()?;
+    let folders = sources::parse(&arguments.folders)?;
+    let chosen = sources::chosen(sources::names(&folders), arguments.entry.as_deref())?;
+    let model_in = |folder: &Source| Ok(Source { entry: folder.entry.clone(), path: folder::model(&folder.path)? });
+    let sources = folders.iter().map(model_in).collect::<Result<Vec<_>, Error>>()?;
+    let options = arguments.flags.options()?;
+    let mut plans = Vec::new();
+    for at in chosen {
+        let folder = &folders[at].path;
+        plans.push((at, arguments.leeway.criteria(tolerance(folder, &options)?), folder::data_set_names(folder)?));
+    }
+    let progress = Progress::shown();
+    let compiled = pipeline::compile(&sources, &options)?;
+    let sets = plans.iter().flat_map(|(at, _, names)| exercises(&compiled, *at, &folders[*at].path, names));
+    let mut outcomes = run(sets.collect(), &compiled, arguments, &progress)?.into_iter();
+
+    let level = if compiled.levels.is_empty() { compiled.target.cpu.name() } else { "the best level that runs here" };
+    let mut whole = Report::from(String::new());
+    for (at, criteria, names) in plans {
+        let sets = names.into_iter().zip(&mut outcomes).collect();
+        let report = Trial::new(&sources[at].path, &compiled.entries[at], sets)?.report(criteria, level);
+        whole.text += &(sources::heading(&sources[at]) + &report.text);
+        whole.has_passed &= report.has_passed;
+    }
+    Ok(whole)
+}
+
+fn tolerance(folder: &Path, options: &Options) -> Result<Tolerance, Error> {
     let tolerance = folder::tolerance(folder)?;
     let tolerance = if options.reduced_precision { tolerance.for_reduced_precision() } else { tolerance };
-    let criteria = leeway.criteria(options.weights.map_or(tolerance, |weights| tolerance.for_weights(weights)));
-    let names = folder::data_set_names(folder)?;
-    let progress = Progress::shown();
-    let compiled = pipeline::compile(&path, &options)?;
+    Ok(options.weights.map_or(tolerance, |weights| tolerance.for_weights(weights)))
+}
+
+/// The data sets of these `names`, for the entry at this position.
+fn exercises<'a>(compiled: &'a Compiled, at: usize, folder: &Path, names: &[String]) -> Vec<Exercise<'a>> {
+    let entry = &compiled.entries[at];
     let ports = Ports {
-        inputs: compiled.program.inputs.iter().map(|port| port.name.clone()).collect(),
-        outputs: compiled.program.outputs.iter().map(|port| port.name.clone()).collect(),
+        inputs: entry.program.inputs.iter().map(|port| port.name.clone()).collect(),
+        outputs: entry.program.outputs.iter().map(|port| port.name.clone()).collect(),
     };
     let mut sets = Vec::from_iter(names.iter().map(|name| read(&folder.join(name), &ports)));
-    if let Some(mask) = &options.padding {
-        sets.iter_mut().flatten().for_each(|set| clear_padding(set, &compiled.program, mask));
+    if let Some(mask) = &compiled.details[at].options.padding {
+        sets.iter_mut().flatten().for_each(|set| clear_padding(set, &entry.program, mask));
     }
-    let outcomes = run(sets, &compiled, arguments, &progress)?;
-
-    let model = Model::open(&path).map_err(|cause| Error::cannot_read(&path, cause))?;
-    let outputs = compiled.program.outputs.iter();
-    let step_sizes = outputs.map(|port| steps::step_size(&model, &port.name, data::dtype(port.element.code))).collect();
-    let trial = Trial { outputs: ports.outputs, step_sizes, sets: names.into_iter().zip(outcomes).collect() };
-    let level = if compiled.levels.is_empty() { compiled.target.cpu.name() } else { "the best level that runs here" };
-    Ok(trial.report(criteria, level))
+    sets.into_iter().map(|set| (entry, set)).collect()
 }
 
 fn read(path: &Path, ports: &Ports) -> Result<DataSet, Error> {
@@ -131,21 +160,22 @@ fn read(path: &Path, ports: &Ports) -> Result<DataSet, Error> {
 
 /// Runs the sets that could be read in one context or, if one of them fails, each in its own.
 fn run(
-    sets: Vec<Result<DataSet, Error>>,
+    sets: Vec<Exercise>,
     compiled: &Compiled,
     Verify { threads, sysroot, .. }: &Verify,
     progress: &Progress,
 ) -> Result<Vec<Result<Outcome, Error>>, Error> {
-    let together = |inputs: Vec<&[Array]>| {
-        runner::run(&Job { compiled, inputs, threads: *threads, sysroot: sysroot.as_deref() }, progress)
+    let together = |calls: Vec<Call>| {
+        runner::run(&Job { compiled, calls, threads: *threads, sysroot: sysroot.as_deref() }, progress)
     };
-    let inputs: Vec<&[Array]> = sets.iter().flatten().map(|set| &set.inputs[..]).collect();
-    let results: Vec<Result<Vec<Array>, Error>> = match together(inputs.clone()) {
+    let calls = sets.iter().filter_map(|(entry, set)| Some(Call { entry, inputs: &set.as_ref().ok()?.inputs }));
+    let calls = Vec::from_iter(calls);
+    let results: Vec<Result<Vec<Array>, Error>> = match together(calls.clone()) {
         Ok(results) => results.into_iter().map(Ok).collect(),
         Err(error @ Error::Data(_)) => {
             // What fails with no data, such as a missing emulator, is no set's fault.
             together(Vec::new())?;
-            let apart: Vec<_> = inputs.iter().map(|&set| Ok(together(vec![set])?.remove(0))).collect();
+            let apart: Vec<_> = calls.iter().map(|&call| Ok(together(vec![call])?.remove(0))).collect();
             if apart.iter().all(Result::is_ok) {
                 return Err(error);
             }
@@ -154,7 +184,7 @@ fn run(
         Err(error) => return Err(error),
     };
     let mut results = results.into_iter();
-    let outcome = |set: Result<DataSet, Error>| {
+    let outcome = |(_, set): Exercise| {
         let expected = set?.outputs;
         Ok(Outcome { actual: results.next().expect("each set that was read has run")?, expected })
     };
@@ -162,6 +192,13 @@ fn run(
 }
 
 impl Trial {
+    fn new(path: &Path, entry: &Entry, sets: Vec<(String, Result<Outcome, Error>)>) -> Result<Self, Error> {
+        let model = Model::open(path).map_err(|cause| Error::cannot_read(path, cause))?;
+        let ports = entry.program.outputs.iter();
+        let step_sizes = ports.clone().map(|port| steps::step_size(&model, &port.name, data::dtype(port.element.code)));
+        Ok(Self { outputs: ports.map(|port| port.name.clone()).collect(), step_sizes: step_sizes.collect(), sets })
+    }
+
     fn judge(&self, outcome: &Outcome, criteria: Criteria) -> Vec<Verdict> {
         criteria.judge(&outcome.actual, &outcome.expected, &self.step_sizes)
     }

@@ -20,9 +20,11 @@ function tensor({ file, dtype, shape }, port) {
 
 try {
   const model = await load(readFileSync("model.wasm"), { threads });
-  for (const set of JSON.parse(readFileSync("sets.json"))) {
-    const outputs = model.run(Object.fromEntries(model.inputs.map((port, at) => [port.name, tensor(set[at], port)])));
-    for (const { data, shape } of model.outputs.map(({ name }) => outputs[name])) {
+  for (const { entry, tensors } of JSON.parse(readFileSync("sets.json"))) {
+    const ports = entry ? model.entries[entry] : model;
+    const inputs = Object.fromEntries(ports.inputs.map((port, at) => [port.name, tensor(tensors[at], port)]));
+    const outputs = model.run(inputs, { entry });
+    for (const { data, shape } of ports.outputs.map(({ name }) => outputs[name])) {
       process.stdout.write(new Uint8Array(Uint32Array.of(shape.length).buffer));
       process.stdout.write(new Uint8Array(BigInt64Array.from(shape, BigInt).buffer));
       process.stdout.write(new Uint8Array(data.buffer));

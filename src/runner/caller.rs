@@ -3,12 +3,11 @@
 //! It is written in the loop IR and linked by aotc, and its "weights" are the inputs. It runs every data set, writes
 //! each output's rank, shape and bytes to a file in its folder, and exits.
 
-use super::job::{Job, MODEL_FAILED, take_outputs};
+use super::job::{Call, Job, MODEL_FAILED, take_outputs};
 use crate::{Error, data::Array};
 use aotc_codegen::FileKind;
 use aotc_ir::{
     DType,
-    graph::Port,
     loops::{Builder, Callee, Int, Module, Op, Type, Value},
     program::ALIGNMENT,
 };
@@ -26,8 +25,8 @@ pub fn write(job: &Job, path: &Path) -> Result<(), Error> {
     let outputs = caller.open(OUTPUTS_FILE);
     let threads = caller.code.int(job.threads.min(i32::MAX as usize) as i64);
     let context = caller.call_model("create", &[threads]);
-    for inputs in &job.inputs {
-        caller.run(context, inputs, &job.compiled.program.outputs, outputs);
+    for &call in &job.calls {
+        caller.run(context, call, outputs);
     }
     caller.call_model("destroy", &[context]);
     caller.exit(0);
@@ -102,7 +101,8 @@ impl Caller {
         self.call("calloc", &arguments)
     }
 
-    fn run(&mut self, context: Value, inputs: &[Array], ports: &[Port], outputs: Value) {
+    fn run(&mut self, context: Value, Call { entry, inputs }: Call, outputs: Value) {
+        let ports = &entry.program.outputs;
         let field = |tensor: usize, offset: usize| (tensor * size_of::<RawTensor>() + offset) as i32;
         let [given, results] = [inputs.len(), ports.len()].map(|count| self.tensors(count));
         for (at, input) in inputs.iter().enumerate() {
@@ -118,7 +118,7 @@ impl Caller {
         }
         let arguments =
             [context, given, self.code.int(inputs.len() as i64), results, self.code.int(ports.len() as i64)];
-        let status = self.call_model("run", &arguments);
+        let status = self.call_model(&entry.function_name("run"), &arguments);
         Builder::when(self, status, |this| {
             let arguments = [this.call_model("error", &[context]), this.open(ERROR_FILE)];
             this.call("fputs", &arguments);

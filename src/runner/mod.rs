@@ -6,7 +6,7 @@ mod node;
 mod qemu;
 mod wine;
 
-pub use job::Job;
+pub use job::{Call, Job};
 
 use crate::{Error, data::Array, naming, output, pipeline::Compiled, progress::Progress, temporary::Temporary};
 use aotc_loader::{Library, Tensor};
@@ -22,7 +22,7 @@ thread_local! {
     static LOADED_FOLDERS: RefCell<Vec<Temporary>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The outputs for each set of inputs.
+/// The outputs of each call.
 pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
     let target = job.compiled.target;
     let needs_glibc = matches!(target.system(), System::Linux | System::Android) && !target.is_host();
@@ -46,7 +46,11 @@ pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
 fn in_process(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
     let mut context = load(job.compiled, progress)?.context(job.threads)?;
     progress.stage("running");
-    job.inputs.iter().map(|inputs| Ok(context.run(inputs)?.into_iter().map(Tensor::into_owned).collect())).collect()
+    let outputs = |call: &Call| {
+        let outputs = context.run_entry(&call.entry.name, call.inputs)?;
+        Ok(outputs.into_iter().map(Tensor::into_owned).collect())
+    };
+    job.calls.iter().map(outputs).collect()
 }
 
 /// Loads a model that was compiled for this machine.

@@ -17,13 +17,14 @@ pub fn run(job: &Job, progress: &Progress) -> Result<Vec<Vec<Array>>, Error> {
         fs::write(&path, bytes).map_err(|error| Error::cannot_write(&path, error))
     };
     let mut sets = Vec::new();
-    for (set, inputs) in job.inputs.iter().enumerate() {
+    for (set, call) in job.calls.iter().enumerate() {
         let describe = |(position, input): (usize, &Array)| {
             let file = format!("{set}.{position}.bin");
             write(&file, input.bytes())?;
             Ok(json!({"file": file, "dtype": input.dtype().code(), "shape": input.shape()}))
         };
-        sets.push(inputs.iter().enumerate().map(describe).collect::<Result<Value, Error>>()?);
+        let tensors = call.inputs.iter().enumerate().map(describe).collect::<Result<Value, Error>>()?;
+        sets.push(json!({"entry": call.entry.name, "tensors": tensors}));
     }
     write("sets.json", Value::from(sets).to_string().as_bytes())?;
     write(CALLER_FILE, CALLER.as_bytes())?;

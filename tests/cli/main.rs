@@ -4,6 +4,7 @@ mod bench;
 mod board_check;
 mod build_script;
 mod cancel;
+mod entries;
 mod inspect;
 mod levels;
 mod loader;

@@ -101,8 +101,9 @@ impl BackEnd {
     fn interpret(self, cpu: Cpu, options: Options, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
         let panel_columns = (self == Self::Shared(cpu)).then_some(pipeline::SHARED_PANEL_COLUMNS);
         let machine = Machine { panel_columns, ..cpu.machine() };
-        let compiled = pipeline::for_one_level(model, &options, cpu.into(), machine, None);
-        let program = compiled.map_err(|error| error.to_string())?.program;
+        let compiled =
+            pipeline::for_one_level(&[pipeline::Source::unnamed(model)], &options, cpu.into(), machine, None);
+        let program = compiled.map_err(|error| error.to_string())?.into_program();
         let functions = program.module.functions.iter().map(|each| &each.function);
         let code: Vec<_> = functions
             .map(|each| (self == Self::Emulated(cpu) && aotc_codegen::is_wide(each)).then(|| x86::Routine::new(each)))

@@ -12,7 +12,10 @@ fn measure<T: Send>(model: &Path, cpu: &str, dims: &[(&str, i64)], measure: fn(&
     let mut options = Options::default();
     options.cpu = Some(cpu.into());
     options.dims = dims.iter().map(|&(name, size)| (name.into(), size)).collect();
-    pipeline::isolated(|| Ok(measure(&pipeline::compile(model, &options)?.program))).unwrap()
+    pipeline::isolated(|| {
+        Ok(measure(&pipeline::compile(&[pipeline::Source::unnamed(model)], &options)?.into_program()))
+    })
+    .unwrap()
 }
 
 #[track_caller]

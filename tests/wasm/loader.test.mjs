@@ -159,3 +159,21 @@ test("an input of strings takes an array of them", async () => {
   assert.deepEqual(model.run({ x: tensor(["cat", "dog", "emu"]) }).y.data, Float32Array.of(-3, 0.5, 7));
   assert.throws(() => model.run({ x: tensor(["cat", 1]) }), /must be strings/);
 });
+
+test("outputs go to the arrays of out, and one that is too small changes no state", async () => {
+  const graph = `g (float[n] x, float[1] sum_in) => (float[n] y, float[n] z, float[1] sum_out) {
+    total = ReduceSum(x) sum_out = Add(sum_in, total) y = Neg(x) z = Add(x, sum_in) }`;
+  const { load, path } = await compile(await onnx(graph), "--state", "sum_in=sum_out");
+  const model = await load(path);
+  const inputs = { x: tensor(Float32Array.of(1, -2, 4)) };
+  const whole = new Float32Array(6).fill(9);
+  assert.throws(() => model.run(inputs, { out: { z: whole.subarray(4) } }), /capacity of the output "z"/);
+  const { y, z } = model.run(inputs, { out: { z: whole.subarray(1) } });
+  assert.deepEqual([y, z], [tensor(Float32Array.of(-1, 2, -4)), inputs.x]);
+  assert.deepEqual(whole, Float32Array.of(9, 1, -2, 4, 9, 9));
+  assert.equal(z.data.buffer, whole.buffer);
+  assert.throws(() => model.run(inputs, { out: { w: whole } }), /no output "w"/);
+  for (const y of [new Int32Array(3), new Float32Array(0), [0, 0, 0]]) {
+    assert.throws(() => model.run(inputs, { out: { y } }), /must be a Float32Array that is not empty/);
+  }
+});

@@ -54,6 +54,8 @@ pub struct Port {
     /// The bytes, which have another type and shape if the graph has no arithmetic for the element.
     /// The output of a paged state has its input's.
     pub storage: Tensor,
+    /// The number of the library's state that this input reads, or this output writes.
+    pub state: Option<usize>,
     /// Set on the input of a state whose storage is pages.
     pub paging: Option<Paging>,
     pub legend: Option<Legend>,
@@ -122,10 +124,15 @@ impl Graph {
 
     /// Lets proofs rely on the graph's facts: the checks of its outermost region, unless a loop changes their symbols.
     pub fn assume_facts(&self) -> Facts {
-        let loops = self.all_steps().into_iter().filter(|step| matches!(step, Step::While(..)));
+        Self::assume_facts_of(std::slice::from_ref(self))
+    }
+
+    /// Likewise for graphs that share no symbol.
+    pub fn assume_facts_of(graphs: &[Self]) -> Facts {
+        let loops = graphs.iter().flat_map(Self::all_steps).filter(|step| matches!(step, Step::While(..)));
         let changing: rustc_hash::FxHashSet<Var> = loops.flat_map(Step::all_bound_symbols).collect();
         let facts = Facts::none();
-        for step in &self.steps {
+        for step in graphs.iter().flat_map(|graph| &graph.steps) {
             if let Step::Check(check) = step
                 && !check.holds.vars().iter().any(|var| changing.contains(&var))
             {

@@ -38,7 +38,8 @@ struct Lowering<'a> {
     computed: FxHashSet<Var>,
 }
 
-pub fn lower(schedule: &Schedule, machine: &Machine) -> Program {
+/// Adds to `module`, which may have other programs' functions. Those that are alike are then shared.
+pub fn lower(schedule: &Schedule, machine: &Machine, module: Module) -> Program {
     let graph = &schedule.graph;
     let unplaced = Some(graph.outputs.iter().map(|output| output.storage).collect());
     let mut lowering = Lowering {
@@ -46,7 +47,7 @@ pub fn lower(schedule: &Schedule, machine: &Machine) -> Program {
         inputs: &graph.inputs,
         routine_chains: schedule.routine_chains,
         stages: Stages::default(),
-        module: Module::default(),
+        module,
         memory: Memory::new(graph),
         unplaced,
         computed: FxHashSet::default(),

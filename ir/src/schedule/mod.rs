@@ -43,8 +43,6 @@ use shape::Shapes;
 /// What the scheduler may do.
 #[derive(Clone, Default)]
 pub struct Policy {
-    /// How many of the last inputs and outputs are the two ends of states.
-    pub states: usize,
     /// Whether convolutions may use Winograd's algorithm, which rounds a little more.
     pub winograd: bool,
     /// Whether Winograd's weights are left for each context to compute, as copies that outgrow the model's are.
@@ -58,15 +56,26 @@ pub struct Policy {
 }
 
 pub fn schedule(graph: &Graph, machine: &Machine, policy: &Policy) -> Schedule {
-    let chooser = &Chooser::new(*machine, policy);
+    schedule_together(std::slice::from_ref(graph), machine, policy).remove(0)
+}
 
+/// The graphs of one library agree on the pages of each state, and on the panels of each weight.
+pub fn schedule_together(graphs: &[Graph], machine: &Machine, policy: &Policy) -> Vec<Schedule> {
+    let choosers = Vec::from_iter(graphs.iter().map(|_| Chooser::new(*machine, policy)));
+    let mut packings = layout::Packings::default();
+    let mut laid_out = Vec::new();
     // These decisions rewrite the graph.
-    let graph = paging::page_states(graph, policy.states, chooser);
-    // Winograd's transforms are ordinary maps, which want layouts too.
-    let graph = if policy.winograd { winograd::winograd(&graph, chooser) } else { graph };
-    let graph = layout::with_long_output_rows(&graph, machine.lanes);
-    let (graph, packings) = layout::choose_layouts(&graph, chooser);
-    let graph = packings.shared_with_all_readers(graph);
+    for (graph, chooser) in paging::page_states(graphs, &choosers).into_iter().zip(&choosers) {
+        // Winograd's transforms are ordinary maps, which want layouts too.
+        let graph = if policy.winograd { winograd::winograd(&graph, chooser) } else { graph };
+        let graph = layout::with_long_output_rows(&graph, machine.lanes);
+        laid_out.push(layout::choose_layouts(&graph, chooser, &mut packings));
+    }
+    let graphs = laid_out.into_iter().map(|graph| packings.shared_with_all_readers(graph));
+    graphs.zip(&choosers).map(|(graph, chooser)| after_layout(graph, machine, policy, chooser)).collect()
+}
+
+fn after_layout(graph: Graph, machine: &Machine, policy: &Policy, chooser: &Chooser) -> Schedule {
     // Layout has settled which contractions multiply in 16 bits.
     let graph = if policy.reduced_precision { layout::with_rounded_operands(&graph) } else { graph };
     let graph = if policy.reduced_precision { layout::with_f16_tables(&graph) } else { graph };

@@ -50,6 +50,7 @@ fn port(name: &str, storage: Tensor) -> Port {
         shape,
         presence,
         storage,
+        state: None,
         paging: None,
         legend: None,
     }

@@ -19,6 +19,7 @@ pub struct Case<'a> {
     passes: Vec<&'a str>,
     pub machine: Machine,
     policy: Policy,
+    states: usize,
     shown: String,
     runs: Vec<Sizes<'a>>,
     noise: Noise<'a>,
@@ -38,6 +39,7 @@ impl<'a> Case<'a> {
         let mut passes = Vec::new();
         let mut cpu = None;
         let mut policy = Policy { winograd: true, ..Policy::default() };
+        let mut states = 0;
         let mut shown = String::new();
         let mut runs = Vec::new();
         let mut noise = Noise::default();
@@ -46,7 +48,7 @@ impl<'a> Case<'a> {
                 ["passes", ref names @ ..] => passes.extend(names),
                 ["cpu", name] => cpu = Some(Cpu::named(name)),
                 ["show", ref kind @ ..] => shown = kind.join(" "),
-                ["states", count] => policy.states = integer(count)? as usize,
+                ["states", count] => states = integer(count)? as usize,
                 ["precision", "reduced"] => policy.reduced_precision = true,
                 ["pin", ref decision @ ..] => policy.pinned.0.extend(decision.join(" ").parse::<Decisions>()?.0),
                 ["run", ref sizes @ ..] => runs.push(sizes.iter().copied().map(size).collect::<Result<_, _>>()?),
@@ -63,7 +65,15 @@ impl<'a> Case<'a> {
         if runs.is_empty() {
             runs.push(Sizes::new());
         }
-        Ok(Self { passes, machine: cpu.ok_or("the header names no cpu")?.machine(), policy, shown, runs, noise })
+        Ok(Self {
+            passes,
+            machine: cpu.ok_or("the header names no cpu")?.machine(),
+            policy,
+            states,
+            shown,
+            runs,
+            noise,
+        })
     }
 
     /// The text that the passes make of `source`, if they keep its values.
@@ -72,7 +82,7 @@ impl<'a> Case<'a> {
         if self.passes.last() == Some(&"schedule") {
             let schedule = self.schedule(&before)?;
             // Only a runtime keeps pages, so `tests/differential/state` checks their values.
-            if self.policy.states == 0 {
+            if self.states == 0 {
                 self.compare_scheduled(&before, &schedule)?;
             }
             self.replay(&before)?;
@@ -95,7 +105,11 @@ impl<'a> Case<'a> {
     }
 
     pub fn read(&self, source: &str) -> Result<Graph, String> {
-        text::read(source, |name, dtype, count| self.noise.elements(name, dtype, count).into())
+        let mut graph = text::read(source, |name, dtype, count| self.noise.elements(name, dtype, count).into())?;
+        for ports in [&mut graph.inputs, &mut graph.outputs] {
+            (0..self.states).zip(ports.iter_mut().rev()).for_each(|(number, port)| port.state = Some(number));
+        }
+        Ok(graph)
     }
 
     /// Applies all the passes, of which the scheduler is the last.
@@ -131,7 +145,7 @@ impl<'a> Case<'a> {
 
     fn compare_scheduled(&self, before: &Graph, schedule: &Schedule) -> Result<(), String> {
         schedule.verify(&self.machine)?;
-        let program = lower(schedule, &self.machine);
+        let program = lower(schedule, &self.machine, Default::default());
         self.compare(before, |inputs| run_program(&program, inputs, None))
     }
 

@@ -36,12 +36,22 @@ export interface Metadata {
   properties: Readonly<Record<string, string>>;
 }
 
-export interface Model {
+export interface Entry {
   readonly inputs: readonly Port[];
   readonly outputs: readonly Port[];
+  readonly metadata: Metadata;
+}
+
+export interface RunOptions<Results> {
+  /** Arrays to write outputs to, which spares allocating large ones. Each result is then a view of its array's start. */
+  out?: { [Name in keyof Results]?: Results[Name] extends Tensor<infer Data> ? Data : never };
+}
+
+export interface Model extends Entry {
+  /** The named models of the module. If it has any, the ports and the metadata are theirs. */
+  readonly entries: Readonly<Record<string, Entry>>;
   /** The inputs that --state keeps in the model, each with the output that is its next value. */
   readonly state: readonly (Port & { output: string })[];
-  readonly metadata: Metadata;
   /** The size of the model's memory, weights included. It only grows. */
   readonly memoryBytes: number;
   /** How many threads a run uses, the caller included. */
@@ -51,7 +61,7 @@ export interface Model {
   /** Ends the workers now, rather than when the model is collected. It cannot run afterwards. */
   close(): void;
   /** The caller owns the outputs. Throws an Error on bad input, after which the model is still usable. */
-  run(inputs: Inputs): Outputs;
+  run: Run;
   /** Restarts the random operators, so that the same seed and calls give the same numbers. */
   seed(seed: number | bigint): void;
   /** Starts the state again. */

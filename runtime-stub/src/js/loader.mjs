@@ -81,6 +81,19 @@ function tensorsFor(ports, role, given) {
   return tensors;
 }
 
+/** The caller's array for each output, or undefined. The module says if one is too small. */
+function destinationsFor(ports, out) {
+  if (typeof out !== "object" || out === null) throw new Error("out must be an object of typed arrays by name");
+  for (const [name, array] of Object.entries(out)) {
+    const port = ports.find((each) => each.name === name);
+    if (!port) throw new Error(`the model has no output ${JSON.stringify(name)}`);
+    if (!ArrayBuffer.isView(array) || !holds(array, port.dtype) || !array.length) {
+      throw new Error(`out[${JSON.stringify(name)}] must be a ${arrayOf(port.dtype).name} that is not empty`);
+    }
+  }
+  return ports.map(({ name }) => (Object.hasOwn(out, name) ? out[name] : undefined));
+}
+
 const terminate = (workers) => workers.splice(0).forEach((worker) => worker.terminate());
 // Workers would keep the memory of a model that was dropped without being closed.
 const abandoned = new FinalizationRegistry(terminate);
@@ -99,7 +112,8 @@ class Model {
     this.threads = 1 + workers.length;
     this.whyFewerThreads = whyFewerThreads;
     abandoned.register(this, workers);
-    const { inputs, outputs, state = [], metadata } = JSON.parse(this.#string(exports.info()));
+    const { inputs = [], outputs = [], entries = [], state = [], metadata } = JSON.parse(this.#string(exports.info()));
+    this.entries = Object.fromEntries(entries.map(({ name, ...entry }) => [name, entry]));
     this.inputs = inputs;
     this.outputs = outputs;
     this.state = state;
@@ -115,11 +129,20 @@ class Model {
     terminate(this.#workers);
   }
 
-  run(inputs) {
-    const first = this.#stage(tensorsFor(this.inputs, "input", inputs), this.outputs.length);
-    const results = first + TENSOR_BYTES * this.inputs.length;
-    this.#call("run", first, this.inputs.length, results, this.outputs.length);
-    return this.#readAll(this.outputs, results);
+  run(inputs, { entry = "", out } = {}) {
+    const ports = this.#portsOf(entry);
+    const destinations = out === undefined ? [] : destinationsFor(ports.outputs, out);
+    const first = this.#stage(tensorsFor(ports.inputs, "input", inputs), ports.outputs.length, destinations);
+    const results = first + TENSOR_BYTES * ports.inputs.length;
+    this.#call(entry ? `run_${entry}` : "run", first, ports.inputs.length, results, ports.outputs.length);
+    return this.#readAll(ports.outputs, results, destinations);
+  }
+
+  #portsOf(entry) {
+    if (!entry && this.#exports.run) return this;
+    if (Object.hasOwn(this.entries, entry)) return this.entries[entry];
+    const names = JSON.stringify(Object.keys(this.entries));
+    throw new Error(`entry must be one of the model's entries ${names}, not ${JSON.stringify(entry)}`);
   }
 
   seed(seed) {
@@ -177,8 +200,8 @@ class Model {
     return this.#staging.address;
   }
 
-  /** Writes the tensors, followed by empty ones for the results, and gives their address. */
-  #stage(tensors, resultCount) {
+  /** Writes the tensors, then those for the results with room for any destinations, and gives their address. */
+  #stage(tensors, resultCount, destinations = []) {
     let end = 0;
     const take = (bytes) => {
       const offset = end;
@@ -188,6 +211,7 @@ class Model {
     const tensorBytes = TENSOR_BYTES * (tensors.length + resultCount);
     take(tensorBytes);
     const offsets = tensors.map(({ shape, bytes }) => [take(8 * shape.length), take(bytes.length)]);
+    const rooms = destinations.map((array) => array && take(array.byteLength));
     const start = this.#reserve(end);
 
     // Growing the memory detaches its buffer, so no view of it is kept.
@@ -205,23 +229,32 @@ class Model {
       view.setInt32(tensor + RANK, shape.length, true);
       view.setInt32(tensor + DTYPE, dtype, true);
     });
+    destinations.forEach((array, at) => {
+      if (!array) return;
+      const tensor = start + TENSOR_BYTES * (tensors.length + at);
+      setWord(tensor + DATA, start + rooms[at]);
+      setWord(tensor + CAPACITY, array.byteLength);
+    });
     return start;
   }
 
-  #readAll(ports, first) {
-    return Object.fromEntries(ports.map(({ name }, at) => [name, this.#read(first + TENSOR_BYTES * at)]));
+  #readAll(ports, first, destinations = []) {
+    const named = ({ name }, at) => [name, this.#read(first + TENSOR_BYTES * at, destinations[at])];
+    return Object.fromEntries(ports.map(named));
   }
 
-  #read(tensor) {
+  #read(tensor, destination) {
     const { buffer } = this.#exports.memory;
     const view = new DataView(buffer);
     const word = (address) => Number(view.getBigInt64(address, true));
     const [rank, dtype] = [RANK, DTYPE].map((field) => view.getInt32(tensor + field, true));
     const [data, extents] = [DATA, SHAPE].map((field) => word(tensor + field));
     const shape = Array.from({ length: rank }, (_, axis) => word(extents + 8 * axis));
+    const bytes = new Uint8Array(buffer, data, byteLength(dtype, shape));
     // Not a slice of the buffer, which would be shared if that is.
-    const copy = new Uint8Array(buffer, data, byteLength(dtype, shape)).slice();
-    return { data: new (arrayOf(dtype))(copy.buffer), shape };
+    if (!destination) return { data: new (arrayOf(dtype))(bytes.slice().buffer), shape };
+    bytesOf(destination).set(bytes);
+    return { data: destination.subarray(0, bytes.length / destination.BYTES_PER_ELEMENT), shape };
   }
 }
 

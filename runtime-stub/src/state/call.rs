@@ -1,29 +1,35 @@
 //! What `model_run` does with the state: before the plan, where that places its outputs, and after it.
 
-use super::record::{Record, records};
+use super::{
+    pages::Extents,
+    record::{Record, records},
+};
 use crate::{
-    context::Status,
+    context::{ADDRESS, Status},
     driver::Driver,
-    pairs::State,
+    page_copies::Direction,
     tensors::{self, Origins},
     words::Words,
 };
 use aotc_ir::{
     Var,
-    loops::Value,
+    graph::Port,
+    loops::{Builder, Value},
     lower::Integers,
     program::{Action, Program},
 };
 
 /// What a state that has not started has along this axis: the size that its name has in this call, or else 0.
-fn first_extent(driver: &mut Driver, state: &State, axis: usize, origins: &Origins) -> Value {
-    let extent = state.input.shape[axis];
+fn first_extent(driver: &mut Driver, input: &Port, axis: usize, origins: &Origins) -> Value {
+    let entry = driver.shared.entry;
+    let extent = input.shape[axis];
     let Some(var) = extent.as_var() else { return driver.integer(extent) };
     let itself = origins.keys().find(|&&known| known == var);
-    match itself.copied().or(namesake(driver.shared.program, var)) {
+    match itself.copied().or(namesake(&entry.program, var)) {
         Some(known) => driver.variable(known),
-        None if refuses_zero(driver.shared.program, var) => {
-            let later = state.output.shape[axis].constant();
+        None if refuses_zero(&entry.program, var) => {
+            let output = entry.state_outputs.iter().find(|output| output.state == input.state);
+            let later = output.and_then(|output| output.shape[axis].constant());
             driver.code.int(later.unwrap_or(0))
         }
         None => driver.code.int(0),
@@ -44,33 +50,34 @@ fn refuses_zero(program: &Program, var: Var) -> bool {
     })
 }
 
-/// Makes each state an input of the plan. `origins` has the symbols of the caller's inputs.
+/// Makes each state that the entry reads an input of the plan. `origins` has the symbols of the caller's inputs.
 pub fn accept(driver: &mut Driver, origins: &mut Origins) {
     for record in records(driver) {
-        let port = &record.state.input;
-        let extents =
-            Vec::from_iter((0..port.shape.len()).map(|axis| first_extent(driver, record.state, axis, origins)));
+        let Some((input, port)) = driver.shared.entry.reader(record.number) else { continue };
+        let extents = Vec::from_iter((0..port.shape.len()).map(|axis| first_extent(driver, port, axis, origins)));
         record.shape_unless_started(driver, &extents);
         let shape = driver.code.field(driver.context, record.shape);
         let name = format!("{}, which only a call or a reset changes,", record.name());
         tensors::accept_shape(driver, shape, port, &name, origins);
         let bytes = driver.sizes(|driver| tensors::bytes_of(driver, port));
         let data = record.data(driver, bytes);
-        driver.code.set(driver.context, record.input, data);
+        driver.code.set(driver.context, driver.shared.layout.input(input), data);
         driver.code.set(driver.context, record.has_next, 0);
     }
 }
 
 /// Has the plan write each state's output to its next buffer.
 pub fn place_outputs(driver: &mut Driver) {
-    for record in records(driver).into_iter().filter(|record| !record.is_paged()) {
-        let port = &record.state.output;
+    let entry = driver.shared.entry;
+    // An entry that reads pages also extends them itself.
+    for record in records(driver).iter().filter(|record| !record.is_paged() || entry.reader(record.number).is_none()) {
+        let Some((output, port)) = entry.writer(record.number) else { continue };
         let bytes = driver.sizes(|driver| tensors::bytes_of(driver, port));
         let shape = driver.code.field(driver.context, record.next_shape);
         let rank = tensors::write_shape(driver, port, shape);
-        let has_next = check_next(driver, &record, rank, bytes);
+        let has_next = check_next(driver, record, rank, bytes);
         let data = record.reserve(driver, record.next, bytes);
-        driver.code.set(driver.context, record.output, data);
+        driver.code.set(driver.context, driver.shared.layout.output(output), data);
         driver.code.set(driver.context, record.has_next, has_next);
     }
 }
@@ -88,13 +95,14 @@ pub(super) fn check_next(driver: &mut Driver, record: &Record, rank: Value, byte
         if let Some(size) = extent.constant() {
             let differs = driver.code.ne(found, size);
             breaks_type = driver.code.or(breaks_type, differs);
-        } else if let Some(given) = extent.as_var().and_then(|var| namesake(driver.shared.program, var)) {
+        } else if let Some(given) = extent.as_var().and_then(|var| namesake(&driver.shared.entry.program, var)) {
             let size = driver.variable(given);
             let differs = driver.code.ne(found, size);
             contradicts_call = driver.code.or(contradicts_call, differs);
         }
     }
-    let output = &record.state.output.name;
+    let (_, output) = driver.shared.entry.writer(record.number).expect("the entry writes the state");
+    let output = &output.name;
     let message = format!("the output {output:?} does not fit {}, which is {}", record.name(), tensors::type_of(input));
     let fails = driver.code.select(bytes, breaks_type, 0);
     driver.fail_if(fails, Status::BadValue, &message);
@@ -103,10 +111,45 @@ pub(super) fn check_next(driver: &mut Driver, record: &Record, rank: Value, byte
     driver.code.not(is_marker)
 }
 
-/// After a plan that succeeded.
+/// After a plan that succeeded. No state changes until all have room.
 pub fn advance(driver: &mut Driver) {
-    for record in records(driver) {
-        record.advance(&mut driver.code, driver.context);
-        driver.code.set(driver.context, record.is_started, 1);
+    let context = driver.context;
+    let entry = driver.shared.entry;
+    let (read, others): (Vec<_>, Vec<_>) =
+        records(driver).into_iter().partition(|it| entry.reader(it.number).is_some());
+    let replaced = Vec::from_iter(others.iter().filter(|record| entry.writer(record.number).is_some()));
+    for record in &replaced {
+        with_next_pages(driver, record, |driver, extents| _ = record.reserve_pages(driver, extents));
     }
+    for record in &replaced {
+        with_next_pages(driver, record, |driver, extents| fill_pages(driver, record, extents));
+        record.advance(&mut driver.code, context);
+        let has_next = driver.code.get(context, record.has_next);
+        Builder::when(&mut driver.code, has_next, |code| code.set(context, record.is_started, 1));
+    }
+    for record in &read {
+        record.advance(&mut driver.code, context);
+        driver.code.set(context, record.is_started, 1);
+    }
+}
+
+/// Runs `then` if the state is paged and has a next value.
+fn with_next_pages(driver: &mut Driver, record: &Record, then: impl FnOnce(&mut Driver, Extents)) {
+    if !record.is_paged() {
+        return;
+    }
+    let has_next = driver.code.get(driver.context, record.has_next);
+    Builder::when(driver, has_next, |driver| {
+        let extents = Extents::at(driver, record.state, record.next_shape).expect("the state is paged");
+        then(driver, extents);
+    });
+}
+
+/// Copies in the plain tensor that the next buffer holds.
+fn fill_pages(driver: &mut Driver, record: &Record, extents: Extents) {
+    let pages = driver.code.get(driver.context, record.current + ADDRESS);
+    let plain = driver.code.get(driver.context, record.next + ADDRESS);
+    let first_row = driver.code.int(0);
+    extents.copy(driver, Direction::IntoPages, pages, plain, first_row);
+    driver.code.set(driver.context, record.tagged_pages, 0);
 }

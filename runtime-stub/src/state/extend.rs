@@ -21,7 +21,9 @@ use aotc_ir::{
 /// `rows` is the address of the new ones. A value with no elements leaves the pages alone.
 pub fn extend(driver: &mut Driver, new: &NewRows, rows: Value) {
     let context = driver.context;
-    let record = records(driver).swap_remove(new.input - driver.shared.layout.first_state_input);
+    let entry = driver.shared.entry;
+    let input = &entry.state_inputs[new.input - entry.first_state_input()];
+    let record = records(driver).swap_remove(input.state.expect("only a state is extended"));
     let kept = driver.integer(new.kept);
     for (axis, &extent) in (0..).zip(&new.shape) {
         let extent = driver.integer(extent);
@@ -37,7 +39,7 @@ pub fn extend(driver: &mut Driver, new: &NewRows, rows: Value) {
         let pages = record.reserve_pages(driver, extents);
         save_replaced(driver, &record, pages, kept);
         extents.copy(driver, Direction::IntoPages, pages, rows, kept);
-        driver.code.set(context, record.input, pages);
+        driver.code.set(context, driver.shared.layout.input(new.input), pages);
         let untouched = extents.pages_before(driver, kept);
         let tagged = driver.code.get(context, record.tagged_pages);
         let still_tagged = driver.code.min(tagged, untouched);

@@ -1,6 +1,6 @@
 //! The sizes of a paged state at run time.
 
-use crate::{driver::Driver, page_copies::Direction, pairs::State, words::Words};
+use crate::{driver::Driver, page_copies::Direction, states::State, words::Words};
 use aotc_ir::{
     graph::Paging,
     loops::{Callee, Value},

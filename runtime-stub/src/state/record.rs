@@ -4,14 +4,15 @@ use super::pages::Extents;
 use crate::{
     context::{ADDRESS, BUFFER_BYTES, CAPACITY},
     driver::Driver,
-    pairs::State,
+    states::State,
     words::Words,
 };
 use aotc_ir::loops::{Builder, Value};
 
-/// All but `state` are offsets in the context.
+/// All but the first two are offsets in the context.
 pub struct Record<'a> {
     pub state: &'a State,
+    pub number: usize,
     /// Until this is set, the current buffer and its shape mean nothing: the state is zeros of a size yet to be known.
     pub is_started: i32,
     /// Whether the next buffer and its shape are to become the current ones.
@@ -28,32 +29,24 @@ pub struct Record<'a> {
     pub tagged_pages: i32,
     pub shape: i32,
     pub next_shape: i32,
-    /// Where the plan looks for the addresses of the input and the output.
-    pub input: i32,
-    pub output: i32,
 }
 
 pub fn records<'a>(driver: &Driver<'a>) -> Vec<Record<'a>> {
-    let program = driver.shared.program;
     let layout = driver.shared.layout;
-    let record = |(number, state)| {
-        let output = program.outputs.len() + number;
-        Record {
-            state,
-            is_started: layout.state_flags(number),
-            has_next: layout.state_flags(number) + 8,
-            saved_from: layout.state_flags(number) + 16,
-            saved_bytes: layout.state_flags(number) + 24,
-            tagged_pages: layout.state_flags(number) + 32,
-            plain: layout.state_buffers(number),
-            tags: layout.state_buffers(number) + BUFFER_BYTES,
-            current: layout.output_buffers(output),
-            next: layout.output_buffers(output) + BUFFER_BYTES,
-            shape: layout.state_shapes[number],
-            next_shape: layout.output_shapes[output],
-            input: layout.input(layout.first_state_input + number),
-            output: layout.output(output),
-        }
+    let record = |(number, state)| Record {
+        state,
+        number,
+        is_started: layout.state_flags(number),
+        has_next: layout.state_flags(number) + 8,
+        saved_from: layout.state_flags(number) + 16,
+        saved_bytes: layout.state_flags(number) + 24,
+        tagged_pages: layout.state_flags(number) + 32,
+        current: layout.state_buffers(number),
+        next: layout.state_buffers(number) + BUFFER_BYTES,
+        plain: layout.state_buffers(number) + 2 * BUFFER_BYTES,
+        tags: layout.state_buffers(number) + 3 * BUFFER_BYTES,
+        shape: layout.state_shapes[number][0],
+        next_shape: layout.state_shapes[number][1],
     };
     driver.shared.state.iter().enumerate().map(record).collect()
 }

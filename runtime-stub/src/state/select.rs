@@ -9,7 +9,7 @@ use crate::{
     context::{ADDRESS, CAPACITY, Status},
     driver::{Driver, Shared},
     error_text::ErrorText,
-    pairs::State,
+    states::State,
     words::Words,
 };
 use aotc_ir::{
@@ -28,7 +28,7 @@ fn named_axes(state: &State) -> Vec<(usize, String)> {
 /// The first dimension of the inputs that a state has too, unless a later such one calls itself a batch.
 fn batch_name(shared: &Shared) -> Option<String> {
     let in_states = Vec::from_iter(shared.state.iter().flat_map(named_axes).map(|(_, name)| name));
-    let extents = shared.program.inputs.iter().flat_map(|input| &input.shape);
+    let extents = shared.entries.iter().flat_map(|entry| &entry.program.inputs).flat_map(|input| &input.shape);
     let names = extents.filter_map(|extent| Some(extent.as_var()?.to_string()));
     names.filter(|name| in_states.contains(name)).min_by_key(|name| !name.to_lowercase().contains("batch"))
 }
@@ -43,6 +43,9 @@ fn batched<'a>(driver: &Driver<'a>) -> Result<Vec<(Record<'a>, usize)>, String> 
             [] if axes.is_empty() => {}
             [_] if record.state.input.element.bits < 8 => {
                 return Err(format!("the items of {} cannot be selected, since they share bytes", record.name()));
+            }
+            [&(axis, _)] if record.state.input.paging.is_some_and(|paging| paging.axis == axis) => {
+                return Err(format!("the items of {} cannot be selected, since they share pages", record.name()));
             }
             [&(axis, _)] => batched.push((record, axis)),
             _ => return Err(format!("{} must have one axis named {batch:?}, which is the batch", record.name())),
@@ -61,27 +64,37 @@ pub fn function(module: &mut Module, shared: &Shared) -> Function {
         Err(cause) => return access::refuse(driver, &cause),
     };
     let greatest = greatest_item(&mut driver, items, count);
-    for (record, axis) in &batched {
-        let batch = record.extent(&mut driver, *axis);
+    let mut has_started = driver.code.int(0);
+    for (record, _) in &batched {
         let is_started = driver.code.get(context, record.is_started);
-        driver.fail_unless(is_started, Status::BadArgument, "the state has not started, so it has no items");
+        has_started = driver.code.or(has_started, is_started);
+    }
+    driver.fail_unless(has_started, Status::BadArgument, "the state has not started, so it has no items");
+    for_each_started(&mut driver, &batched, |driver, record, axis| {
+        let batch = record.extent(driver, axis);
         let is_outside = driver.code.le(batch, greatest);
         let text = ErrorText::new(&format!("{} has a batch of ", record.name())).number(batch);
         driver.fail_with(is_outside, Status::BadArgument, &text.text(", so it has no item ").number(greatest));
-    }
-    for (record, axis) in &batched {
-        reserve(&mut driver, record, *axis, count);
-    }
+    });
+    for_each_started(&mut driver, &batched, |driver, record, axis| reserve(driver, record, axis, count));
     let reorder = driver.module.add("stub.reorder", reorder::function(shared.platform));
     let job_memory = driver.code.frame(Job::BYTES);
-    for (record, axis) in &batched {
-        let job = job(&mut driver, record, *axis);
+    for_each_started(&mut driver, &batched, |driver, record, axis| {
+        let job = job(driver, record, axis);
         job.store(&mut driver.code, job_memory);
         driver.code.call(Callee::Function(reorder), &[job_memory, items, count]);
         driver.code.set(context, record.tagged_pages, job.pages);
-        driver.code.set(context, record.shape + 8 * *axis as i32, count);
-    }
+        driver.code.set(context, record.shape + 8 * axis as i32, count);
+    });
     access::end(driver)
+}
+
+/// The entries that write the others have yet to run.
+fn for_each_started(driver: &mut Driver, batched: &[(Record, usize)], body: impl Fn(&mut Driver, &Record, usize)) {
+    for (record, axis) in batched {
+        let is_started = driver.code.get(driver.context, record.is_started);
+        Builder::when(driver, is_started, |driver| body(driver, record, *axis));
+    }
 }
 
 /// Checks the array. With no items the result is -1.

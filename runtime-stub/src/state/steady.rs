@@ -1,27 +1,49 @@
 //! Finds the states that take no part in a stream's history, such as a decoder's keys of its encoder's result.
 //!
-//! Such a state is *steady*: some calls leave it as it is, and the others compute it without reading any state.
+//! Such a state is *steady*: some calls leave it as it is, and the others compute it from the caller's inputs and
+//! other steady states.
 
 use aotc_ir::{
     Definition, Dim, Node, Tensor, Var,
-    graph::{Graph, Step},
+    graph::{Graph, Port, Step},
 };
 use std::collections::{HashMap, HashSet};
 
-/// Which of the last `count` pairs are steady. The graph must be fused, and not yet paged.
-pub fn steady_states(graph: &Graph, count: usize) -> Vec<bool> {
-    let inputs = &graph.inputs[graph.inputs.len() - count..];
-    let outputs = &graph.outputs[graph.outputs.len() - count..];
-    let mut flow = Flow { states: inputs.iter().map(|port| port.storage).collect(), ..Flow::default() };
-    for step in &graph.steps {
-        step.walk(&mut |step| flow.note(step));
+/// Which of the `count` states of a library are steady. Its graphs must be fused, and not yet paged.
+pub fn steady_states(graphs: &[Graph], count: usize) -> Vec<bool> {
+    let mut flows = Vec::from_iter(graphs.iter().map(Flow::of));
+    let mut steady = vec![false; count];
+    loop {
+        let found = Vec::from_iter((0..count).map(|state| steady[state] || is_steady(state, graphs, &flows)));
+        if found == steady {
+            return steady;
+        }
+        steady = found;
+        for (flow, graph) in flows.iter_mut().zip(graphs) {
+            let is_steady = |input: &&Port| input.state.is_some_and(|state| steady[state]);
+            graph.inputs.iter().filter(is_steady).for_each(|input| _ = flow.states.remove(&input.storage));
+        }
     }
-    let ends = inputs.iter().zip(outputs).map(|(input, output)| (input.storage, output.storage));
-    ends.map(|(old, new)| flow.may_stay(old, new) && flow.is_same_or_fresh(old, new)).collect()
+}
+
+fn is_steady(state: usize, graphs: &[Graph], flows: &[Flow]) -> bool {
+    let end = |ports: &[Port]| ports.iter().find(|port| port.state == Some(state)).map(|port| port.storage);
+    let mut may_stay = false;
+    for (graph, flow) in graphs.iter().zip(flows) {
+        match (end(&graph.inputs), end(&graph.outputs)) {
+            (Some(old), Some(new)) if flow.is_same_or_fresh(old, new) => may_stay |= flow.may_stay(old, new),
+            (Some(_), None) => may_stay = true,
+            (None, Some(new)) if !flow.may_read_state(new) => {}
+            (None, None) => {}
+            _ => return false,
+        }
+    }
+    may_stay
 }
 
 #[derive(Default)]
 struct Flow {
+    /// Those that are not known to be steady.
     states: HashSet<Tensor>,
     /// For each cell of an `If`, what its branches give.
     results: HashMap<Tensor, Vec<Tensor>>,
@@ -30,6 +52,13 @@ struct Flow {
 }
 
 impl Flow {
+    fn of(graph: &Graph) -> Self {
+        let states = graph.inputs.iter().filter(|input| input.state.is_some()).map(|input| input.storage).collect();
+        let mut flow = Self { states, ..Self::default() };
+        graph.steps.iter().for_each(|step| step.walk(&mut |step| flow.note(step)));
+        flow
+    }
+
     fn note(&mut self, step: &Step) {
         match step {
             Step::Routine(_) => self.updated.extend(step.operands().into_iter().filter(|tensor| tensor.is_buffer())),

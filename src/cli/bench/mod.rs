@@ -8,6 +8,7 @@ use super::{
     files::read_inputs,
     flags::{Flags, named_size},
     sizes::Sizes,
+    sources,
 };
 use crate::{
     Error, Options,
@@ -17,7 +18,7 @@ use crate::{
     runner,
 };
 use aotc_ir::graph::Port;
-use aotc_loader::{DType, Tensor};
+use aotc_loader::{DType, Library, Tensor};
 use clap::Args;
 use report::{Profile, SpeedUp};
 use std::{num::NonZero, path::PathBuf, thread};
@@ -30,14 +31,17 @@ const MOST_ROWS: usize = 25;
     after_help = "Examples:\n  aotc bench model.onnx --at batch=1 --threads 4\n  aotc bench detector.onnx image.npy"
 )]
 pub struct Bench {
-    /// The ONNX file
+    /// The ONNX file, or several as ENTRY=FILE
     model: PathBuf,
     /// .npy, .npz or .pb files, as for `run`. Without them the inputs are made up
-    #[arg(value_name = "[INPUT=]FILE", conflicts_with = "sizes")]
+    #[arg(value_name = "[INPUT=]FILE")]
     inputs: Vec<String>,
     /// Run at this size of a named dimension, which stays dynamic in the library
     #[arg(long = "at", value_name = "NAME=N", value_parser = named_size)]
     sizes: Vec<(String, i64)>,
+    /// Which of several entries to time
+    #[arg(long)]
+    entry: Option<String>,
     /// How many threads run the model; 0 means every core. With several, the speed-up is given too
     #[arg(long, default_value_t = 1)]
     threads: usize,
@@ -55,32 +59,40 @@ pub struct Bench {
 }
 
 pub fn bench(arguments: &Bench) -> Result<String, Error> {
+    let (sources, files) = sources::before_tensors(&arguments.model, &arguments.inputs)?;
+    let chosen = sources::the_chosen(sources::names(&sources), arguments.entry.as_deref())?;
+    if !files.is_empty() && !arguments.sizes.is_empty() {
+        return Err(Error::Usage("--at cannot be used with input files, which have their own sizes".into()));
+    }
     let progress = Progress::shown();
-    let mut compiled = pipeline::compile(&arguments.model, &Options { profile: true, ..arguments.flags.options()? })?;
+    let compiled = pipeline::compile(&sources, &Options { profile: true, ..arguments.flags.options()? })?;
     let library = runner::load(&compiled, &progress)?;
+    let entry = &compiled.entries[chosen];
+    let read_states = Vec::from_iter(entry.state_inputs.iter().filter_map(|port| port.state));
     // The state is made up or read like the inputs, and has sizes like theirs.
-    compiled.program.inputs.extend(compiled.stub.state_ports());
-    let program = &compiled.program;
-    let (inputs, sizes) = if arguments.inputs.is_empty() {
-        let sizes = Sizes::new(program, &arguments.sizes)?;
+    let (mut inputs, sizes) = if files.is_empty() {
+        let sizes = Sizes::new(entry, &compiled.entries, &arguments.sizes)?;
         if !sizes.missing.is_empty() {
             return Err(Error::Usage(format!("give a size with {}, or give input files", sizes.missing_flags())));
         }
-        (program.inputs.iter().map(|port| sample(port, &sizes)).collect::<Result<_, _>>()?, sizes)
+        (entry.all_inputs().map(|port| sample(port, &sizes)).collect::<Result<_, _>>()?, sizes)
     } else {
-        let inputs = read_inputs(&arguments.inputs, &[library.inputs(), library.state()].concat())?;
-        let sizes = Sizes::of(program, &inputs);
+        let mut ports = library.entries()[chosen].inputs.clone();
+        ports.extend(read_states.iter().map(|&state| library.state()[state].clone()));
+        let inputs = read_inputs(files, &ports)?;
+        let sizes = Sizes::of(entry, &inputs);
         (inputs, sizes)
     };
-    let (inputs, state) = inputs.split_at(library.inputs().len());
+    let state = whole_state(&library, &read_states, inputs.split_off(entry.program.inputs.len()))?;
     // Its drawing would disturb the measurement.
     drop(progress);
 
     let threads =
         NonZero::new(arguments.threads).or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from);
-    let measure = |threads: usize| Laps::measure(&mut library.context(threads)?, inputs, state, arguments.seconds);
+    let measure =
+        |threads: usize| Laps::measure(&mut library.context(threads)?, &entry.name, &inputs, &state, arguments.seconds);
     let laps = measure(threads)?;
-    let launches = program.launches();
+    let launches = entry.program.launches();
     let alone = (threads > 1).then(|| measure(1)).transpose()?;
     let speed_up = alone.map(|alone| SpeedUp {
         measured: alone.median() / laps.median(),
@@ -94,6 +106,13 @@ pub fn bench(arguments: &Bench) -> Result<String, Error> {
         Bench { all: true, .. } => profile.text(usize::MAX),
         _ => profile.text(MOST_ROWS),
     })
+}
+
+/// The states with these `numbers` get the `values`, and the others have not started.
+fn whole_state(library: &Library, numbers: &[usize], values: Vec<Array>) -> Result<Vec<Array>, Error> {
+    let mut state = Vec::from_iter(library.context(1)?.state()?.into_iter().map(Tensor::into_owned));
+    numbers.iter().zip(values).for_each(|(&number, value)| state[number] = value);
+    Ok(state)
 }
 
 /// Floats are noise in ±1. Other types are 0, which is a valid index and token.

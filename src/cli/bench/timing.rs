@@ -18,14 +18,20 @@ pub struct Laps(Vec<Lap>);
 
 impl Laps {
     /// Each call starts from `state`, so that a cache does not grow from one to the next.
-    pub fn measure(context: &mut Context, inputs: &[Array], state: &[Array], seconds: f32) -> Result<Self, Error> {
+    pub fn measure(
+        context: &mut Context,
+        entry: &str,
+        inputs: &[Array],
+        state: &[Array],
+        seconds: f32,
+    ) -> Result<Self, Error> {
         let mut laps = Vec::new();
         let began = Instant::now();
         while laps.len() < LEAST_RUNS || began.elapsed().as_secs_f32() < seconds {
             context.set_state(state)?;
             let before = context.profile().to_vec();
             let start = Instant::now();
-            context.run(inputs)?;
+            context.run_entry(entry, inputs)?;
             let total = start.elapsed().as_secs_f64();
             let kernels = context.profile().iter().zip(before).map(|(after, before)| (after - before) as f64 / 1e9);
             laps.push(Lap { total, kernels: kernels.collect() });

@@ -26,6 +26,7 @@ mod summed;
 
 pub use long_rows::with_long_output_rows;
 pub use outputs::with_outputs_in_place;
+pub use packings::Packings;
 pub use precision::with_f16_tables;
 pub use rounded_operands::with_rounded_operands;
 
@@ -47,7 +48,6 @@ use borders::with_padded_copies;
 use contraction::Columns;
 use depth::in_depth_blocks;
 use diagonals::with_diagonal_weights;
-use packings::Packings;
 use strides::{from_earlier_copies, load_cycles, with_contiguous_loads, with_contiguous_terms};
 use summed::SummedAxes;
 
@@ -67,12 +67,11 @@ enum Lanes {
     Terms,
 }
 
-/// The graph in its layouts, and how its weights have been packed.
-pub fn choose_layouts(graph: &Graph, chooser: &Chooser) -> (Graph, Packings) {
-    let mut packings = Packings::default();
+/// The graph in its layouts. `packings` learns how its weights have been packed.
+pub fn choose_layouts(graph: &Graph, chooser: &Chooser, packings: &mut Packings) -> Graph {
     let summed = SummedAxes::of(graph);
     let mut pairwise = Pairwise::default();
-    let graph = rewrite_maps(graph, |tensor, body, output| {
+    rewrite_maps(graph, |tensor, body, output| {
         let body = axes::order_reductions(from_earlier_copies(body, output));
         // Copies for it would be made in every call.
         if body.partial_condition().is_some() {
@@ -101,7 +100,7 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser) -> (Graph, Packings) {
         let order = split.order(&lanes, summed.of_map(tensor));
         split.body = match &lanes {
             Lanes::Columns(columns) => {
-                let body = columns.packed(split.body, &order, chooser, &mut packings, output);
+                let body = columns.packed(split.body, &order, chooser, packings, output);
                 let body = body.without_contractions();
                 // Scores exist a few rows at a time in any case.
                 if scores.is_empty() { in_depth_blocks(body, &order, chooser, output) } else { body }
@@ -119,8 +118,7 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser) -> (Graph, Packings) {
         }
         let replacement = split.store(tensor, &order, output);
         output.finish(tensor, replacement)
-    });
-    (graph, packings)
+    })
 }
 
 /// A digit, as decisions name it.

@@ -22,32 +22,44 @@ use crate::{
 };
 use readers::{Readers, StepPath};
 use rustc_hash::FxHashMap;
-use state::PagedState;
+use state::{PagedState, StateUse};
+use std::collections::BTreeSet;
 
-/// The last `count` inputs and outputs are the two ends of states.
-pub fn page_states(graph: &Graph, count: usize, chooser: &Chooser) -> Graph {
-    if count == 0 {
-        return graph.clone();
+/// Every graph that reads a state uses the same pages. One that only writes it gives a plain tensor.
+pub fn page_states(graphs: &[Graph], choosers: &[Chooser]) -> Vec<Graph> {
+    let numbers = BTreeSet::from_iter(graphs.iter().flat_map(|graph| &graph.inputs).filter_map(|input| input.state));
+    if numbers.is_empty() {
+        return graphs.to_vec();
     }
-    let readers = Readers::of(graph);
+    let readers = Vec::from_iter(graphs.iter().map(Readers::of));
+    let mut paged = Vec::from_iter(graphs.iter().map(|_| Vec::new()));
+    for number in numbers {
+        let reads = |&at: &usize| graphs[at].inputs.iter().any(|input| input.state == Some(number));
+        let reading = Vec::from_iter((0..graphs.len()).filter(reads));
+        let uses: Option<Vec<_>> = reading.iter().map(|&at| StateUse::of(&graphs[at], number, &readers[at])).collect();
+        let states = uses.and_then(|uses| PagedState::for_all(&uses, &choosers[reading[0]]));
+        reading.into_iter().zip(states.into_iter().flatten()).for_each(|(at, state)| paged[at].push(state));
+    }
+    (0..graphs.len()).map(|at| with_pages(&graphs[at], &paged[at], &readers[at])).collect()
+}
+
+fn with_pages(graph: &Graph, states: &[PagedState], readers: &Readers) -> Graph {
+    let by_input: FxHashMap<Tensor, &PagedState> = states.iter().map(|state| (state.input, state)).collect();
     let mut graph = graph.clone();
-    let mut states = Vec::new();
-    for (input, output) in graph.inputs.iter_mut().rev().zip(graph.outputs.iter().rev()).take(count) {
-        if let Some(state) = PagedState::find(input, output, &readers, chooser) {
+    for input in &mut graph.inputs {
+        if let Some(state) = by_input.get(&input.storage) {
             input.storage = state.pages;
             input.paging = Some(state.paging);
-            states.push(state);
         }
     }
     let mut values = FxHashMap::default();
     // The copies that led to the outputs, each with what takes its place.
     let mut copies = FxHashMap::default();
-    for state in &states {
+    for state in states {
         values.extend(state.sources.iter().map(|&source| (source.map, (state, source))));
         copies.extend(state.results.iter().map(|&result| (result, None)));
-        copies.insert(state.output, Some(state.pages));
+        copies.extend(state.output.map(|output| (output, Some(state.pages))));
     }
-    let by_input: FxHashMap<Tensor, &PagedState> = states.iter().map(|state| (state.input, state)).collect();
     let mut counts = RowCounts::default();
     rewrite_maps(&graph, |old, body, output| {
         let body = body.rewrite_loads(|source, index| by_input.get(&source).map(|state| state.element(index)));

@@ -7,7 +7,7 @@ use crate::{
         growth::{growing_axis, old_rows, same_element},
         panels::usual_panel_columns,
     },
-    graph::{Paging, Port},
+    graph::{Graph, Paging, Port},
     schedule::chooser::Chooser,
     tuning::{MANY_ROWS, RUN_BYTES},
 };
@@ -17,7 +17,8 @@ pub struct PagedState {
     /// The input as the graph has it, and its pages.
     pub input: Tensor,
     pub pages: Tensor,
-    pub output: Tensor,
+    /// A graph that only reads the state has none.
+    pub output: Option<Tensor>,
     /// The buffers that carry its next value out of branches.
     pub results: Vec<Tensor>,
     /// A run computes at most one of these. With none, it leaves the state as it is.
@@ -68,33 +69,71 @@ impl Origins {
     }
 }
 
-impl PagedState {
-    pub fn find(input: &Port, output: &Port, readers: &Readers, chooser: &Chooser) -> Option<Self> {
+/// What one graph does with a state that it reads, if pages would allow that.
+pub struct StateUse<'a> {
+    input: Tensor,
+    output: Option<Tensor>,
+    origins: Origins,
+    readers: &'a Readers,
+}
+
+impl<'a> StateUse<'a> {
+    pub fn of(graph: &Graph, state: usize, readers: &'a Readers) -> Option<Self> {
+        let input = graph.inputs.iter().find(|port| port.state == Some(state))?;
+        let output = graph.outputs.iter().find(|port| port.state == Some(state));
         let is_plain = |port: &Port| *port.storage.shape() == port.shape && port.presence.iter().all(|is| is.is(1));
-        if !is_plain(input) || !is_plain(output) || !readers.is_read_only_by_maps(input.storage) {
+        if !is_plain(input) || !output.is_none_or(is_plain) || !readers.is_read_only_by_maps(input.storage) {
             return None;
         }
-        let input = input.storage;
-        let mut origins = Origins::default();
-        origins.follow(output.storage, input, readers)?;
-        let growth = |map: Tensor| growing_axis(map, &|element| same_element(map, element) == Some(input));
-        let has_columns = |axis: usize| {
-            origins.maps.iter().chain([&input]).any(|&tensor| {
-                readers.maps(tensor).filter_map(Tensor::body).any(|formula| wants_panels(formula, tensor, axis))
-            })
-        };
-        let steady_axis = || (0..input.rank()).find(|&axis| origins.may_stay && has_columns(axis));
-        let axis = origins.maps.iter().find_map(|&map| growth(map)).or_else(steady_axis)?;
+        let mut origins = Origins { may_stay: output.is_none(), ..Origins::default() };
+        if let Some(output) = output {
+            origins.follow(output.storage, input.storage, readers)?;
+        }
+        Some(Self { input: input.storage, output: output.map(|port| port.storage), origins, readers })
+    }
 
-        let panels = has_columns(axis).then(|| usual_panel_columns(&chooser.cost.machine) as i64);
+    fn growth(&self, map: Tensor) -> Option<usize> {
+        growing_axis(map, &|element| same_element(map, element) == Some(self.input))
+    }
+
+    fn growing_axis(&self) -> Option<usize> {
+        self.origins.maps.iter().find_map(|&map| self.growth(map))
+    }
+
+    fn steady_axis(&self) -> Option<usize> {
+        // A batch is the likelier to come first.
+        (0..self.input.rank()).rfind(|&axis| self.origins.may_stay && self.has_columns(axis))
+    }
+
+    fn has_columns(&self, axis: usize) -> bool {
+        self.origins.maps.iter().chain([&self.input]).any(|&tensor| {
+            self.readers.maps(tensor).filter_map(Tensor::body).any(|formula| wants_panels(formula, tensor, axis))
+        })
+    }
+
+    fn paged(&self, paging: Paging) -> Option<PagedState> {
+        let &Self { input, output, ref origins, readers } = self;
+        let pages = Tensor::new(input.dtype(), &paging.shape(&input.shape()), Definition::Pages, input.origin());
+        let source = |&map: &Tensor| Source { map, grows: self.growth(map) == Some(paging.axis) };
+        let sources = origins.maps.iter().map(source).collect();
+        let state = PagedState { paging, input, pages, output, results: origins.results.clone(), sources };
+        let spoils_a_read = |source: &Source| !state.keeps_all(source.map) && readers.is_read_after(input, source.map);
+        (!state.sources.iter().any(spoils_a_read)).then_some(state)
+    }
+}
+
+impl PagedState {
+    /// One paging for all the `uses` of a state, if it gains from that.
+    pub fn for_all(uses: &[StateUse], chooser: &Chooser) -> Option<Vec<Self>> {
+        let input = uses.first()?.input;
+        let steady_axis = || uses.iter().find_map(StateUse::steady_axis);
+        let axis = uses.iter().find_map(StateUse::growing_axis).or_else(steady_axis)?;
+        let has_columns = uses.iter().any(|each| each.has_columns(axis));
+        let panels = has_columns.then(|| usual_panel_columns(&chooser.cost.machine) as i64);
         let label = |&lanes: &i64| if lanes > 1 { "panels" } else { "rows" }.into();
         let lanes = chooser.about(input).preferred("paging", panels.into_iter().chain([1]).collect(), label)?;
         let paging = Paging { axis, rows: page_rows(input, axis).max(lanes), lanes };
-        let pages = Tensor::new(input.dtype(), &paging.shape(&input.shape()), Definition::Pages, input.origin());
-        let sources = origins.maps.iter().map(|&map| Source { map, grows: growth(map) == Some(axis) }).collect();
-        let state = Self { paging, input, pages, output: output.storage, results: origins.results, sources };
-        let spoils_a_read = |source: &Source| !state.keeps_all(source.map) && readers.is_read_after(input, source.map);
-        (!state.sources.iter().any(spoils_a_read)).then_some(state)
+        uses.iter().map(|each| each.paged(paging)).collect()
     }
 
     /// The input's element at `index`.
@@ -126,7 +165,8 @@ fn page_rows(state: Tensor, axis: usize) -> i64 {
     1 << rows.log2() as u32
 }
 
-/// Whether `formula` contracts `tensor` along a later axis, with `axis` as their columns.
+/// Whether `formula` contracts `tensor` along a later axis, with `axis` as their columns. Beside a weight, it
+/// is the weight that has the columns.
 fn wants_panels(formula: Expr, tensor: Tensor, axis: usize) -> bool {
     formula.nodes().into_iter().any(|sum| {
         let Node::Contraction(Contraction { depth, factors: [left, right], .. }) = sum.node() else { return false };
@@ -134,6 +174,7 @@ fn wants_panels(formula: Expr, tensor: Tensor, axis: usize) -> bool {
             let Node::Load(source, index) = factor.without_cast().node() else { return false };
             let is_summed = |at: &Dim| depth.iter().any(|&step| at.uses(step));
             source == tensor
+                && !other.is_constant()
                 && sum.dtype() == DType::F32
                 && (tensor.dtype() == DType::F32 || tensor.dtype().is_narrow_float())
                 && index[axis].as_var().is_some_and(|column| !other.uses(column) && !depth.contains(&column))
