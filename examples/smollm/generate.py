@@ -1,4 +1,4 @@
-"""Continue a text with SmolLM2-135M: write it as ONNX, compile it with its cache as state, and call it from C."""
+"""Continue a text with SmolLM2-135M: write it as ONNX, compile it with 8-bit weights, and call it from C."""
 
 import argparse
 import json
@@ -14,12 +14,13 @@ import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from llama import Llama
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HERE = Path(__file__).resolve().parent
-# As in generate.c.
-END_OF_TEXT = 2
+# What 8-bit weights may do to the logarithm of a token's probability, on average.
+MOST_MEAN_ERROR = 0.15
 
 
 def write_model(path: Path) -> None:
@@ -31,29 +32,23 @@ def write_model(path: Path) -> None:
 def build(model: Path, aotc: str) -> Path:
     """Compiles the model and links it into a program beside it, whose path it returns."""
     out = model.parent
-    subprocess.run([aotc, model, "--state", "past_key_values.*=present.*", "-o", out / "libmodel.so"], check=True)
+    flags = ["--state=past_key_values.*=present.*", "--weights=int8", "--slice=logits[:,-1]"]
+    subprocess.run([aotc, model, *flags, "-o", out / "libmodel.so"], check=True)
     program = out / "generate"
-    link = [f"-L{out}", "-lmodel", "-Wl,-rpath,$ORIGIN"]
+    link = [f"-L{out}", "-lmodel", "-lm", "-Wl,-rpath,$ORIGIN"]
     subprocess.run(["cc", "-O2", HERE / "generate.c", "-I", out, "-o", program, *link], check=True)
     return program
 
 
-def tokens_of_onnxruntime(model: Path, prompt: list[int], most: int) -> list[int]:
-    """The same search, with the cache carried by hand."""
+def scores_of_onnxruntime(model: Path, prompt: list[int], tokens: list[int]) -> NDArray[np.float64]:
+    """The logarithm of each token's probability after those before it, with the weights in float32."""
     session = onnxruntime.InferenceSession(model)
     pasts = [port for port in session.get_inputs() if port.name.startswith("past_key_values.")]
     cache = {port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in pasts}
-    tokens: list[int] = []
-    while len(tokens) < most:
-        mask = np.ones((1, len(prompt) + len(tokens)), np.int64)
-        inputs = {"input_ids": np.array([tokens[-1:] or prompt]), "attention_mask": mask}
-        logits, *presents = session.run(None, inputs | cache)
-        cache = dict(zip(cache, presents, strict=True))
-        token = int(logits.argmax())
-        if token == END_OF_TEXT:
-            break
-        tokens.append(token)
-    return tokens
+    ids = np.array([prompt + tokens[:-1]])
+    (logits,) = session.run(["logits"], {"input_ids": ids, "attention_mask": np.ones_like(ids)} | cache)
+    logits = logits[0, -len(tokens) :].astype(np.float64)
+    return np.asarray(logits[range(len(tokens)), tokens] - np.logaddexp.reduce(logits, axis=1))
 
 
 def main() -> None:
@@ -61,26 +56,30 @@ def main() -> None:
     parser.add_argument("prompt", help="the text to continue")
     parser.add_argument("out", type=Path, help="where to write the model, the library and the program")
     parser.add_argument("--tokens", type=int, default=40, help="the most to add (default: 40)")
+    parser.add_argument("--seed", type=int, default=1, help="of the sampling (default: 1)")
     parser.add_argument("--aotc", default="aotc", help="the compiler (default: the one on the PATH)")
     options = parser.parse_args()
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     prompt = tokenizer.encode(options.prompt).ids
-    if not prompt:
-        parser.error("the prompt is empty")
+    if not prompt or options.tokens < 1:
+        parser.error("there must be a prompt, and a token to add")
     options.out.mkdir(parents=True, exist_ok=True)
 
     model = options.out.resolve() / "model.onnx"
     write_model(model)
     program = build(model, options.aotc)
-    ended = subprocess.run([program, *map(str, [options.tokens, *prompt])], stdout=subprocess.PIPE, check=False)
+    arguments = map(str, [options.seed, options.tokens, *prompt])
+    ended = subprocess.run([program, *arguments], stdout=subprocess.PIPE, check=False)
     if ended.returncode:
         raise SystemExit(ended.returncode)
-    tokens = list(map(int, ended.stdout.split()))
+    words = ended.stdout.split()
+    tokens = list(map(int, words[::2]))
     print(tokenizer.decode(prompt + tokens))
 
-    if tokens != tokens_of_onnxruntime(model, prompt, options.tokens):
-        raise SystemExit("ONNX Runtime gives other tokens.")
-    print("ONNX Runtime agrees.")
+    error = np.abs(scores_of_onnxruntime(model, prompt, tokens) - list(map(float, words[1::2]))).mean()
+    print(f"ONNX Runtime's log-probabilities in float32 differ by {error:.3f} on average.")
+    if not error <= MOST_MEAN_ERROR:
+        raise SystemExit("That is more than quantizing explains.")
 
 
 if __name__ == "__main__":

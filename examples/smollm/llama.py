@@ -23,7 +23,7 @@ class Llama:
         shape = ["batch", "count"]
         self.graph.input.append(helper.make_tensor_value_info("input_ids", TensorProto.INT64, shape))
         self.graph.input.append(helper.make_tensor_value_info("attention_mask", TensorProto.INT64, ["batch", "total"]))
-        logits: list[str | int] = ["batch", 1, config["vocab_size"]]
+        logits: list[str | int] = ["batch", "count", config["vocab_size"]]
         self.graph.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, logits))
 
     def constant(self, value: ArrayLike) -> str:
@@ -76,7 +76,7 @@ class Llama:
         return self.linear(gated, f"layers.{layer}.mlp.down_proj")
 
     def model(self) -> onnx.ModelProto:
-        """It gives the logits of the last token alone, and its output layer is the embedding."""
+        """Its output layer is the embedding."""
         embedding = self.weight("embed_tokens")
         positions = self.positions()
         x = self.node("Gather", embedding, "input_ids")
@@ -85,8 +85,7 @@ class Llama:
             x = self.node("Add", x, self.attention(normed, layer, positions))
             normed = self.norm(x, f"layers.{layer}.post_attention_layernorm")
             x = self.node("Add", x, self.feed_forward(normed, layer))
-        last = self.norm(self.node("Gather", x, self.constant([-1]), axis=1), "norm")
-        self.node("MatMul", last, self.node("Transpose", embedding))
+        self.node("MatMul", self.norm(x, "norm"), self.node("Transpose", embedding))
         self.graph.node[-1].output[0] = "logits"
         opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(self.graph, opset_imports=opsets, ir_version=11)

@@ -1,4 +1,4 @@
-"""Transcribe English speech with Whisper tiny: compile its encoder and its merged decoder, and call them from C."""
+"""Transcribe English speech with Whisper tiny: compile its encoder and decoder to one library, and call it from C."""
 
 import argparse
 import json
@@ -26,6 +26,7 @@ FRAMES = 3000
 PROMPT = [50258, 50259, 50359, 50363]
 END_OF_TEXT = 50257
 MOST_TOKENS = 224
+BEAMS = 4
 
 
 def read_sound(path: Path) -> NDArray[np.float64]:
@@ -57,13 +58,19 @@ def spectrogram(sound: NDArray[np.float64]) -> NDArray[np.float32]:
 
 
 def build(encoder: str, decoder: str, out: Path, aotc: str) -> Path:
-    """Compiles both models and links them into a program, whose path it returns."""
-    encoder_flags = ["--input-shape", f"input_features=1x{BANDS}x{FRAMES}", "--to", "last_hidden_state"]
-    decoder_flags = ["--dim", "batch_size=1", "--state", "past_key_values.*=present.*"]
-    for name, model, flags in [("encoder", encoder, encoder_flags), ("decoder", decoder, decoder_flags)]:
-        subprocess.run([aotc, model, *flags, "--prefix", name, "-o", out / f"lib{name}.so"], check=True)
+    """Compiles both models to one library and links it into a program, whose path it returns."""
+    flags = [
+        f"--input-shape=input_features=1x{BANDS}x{FRAMES}",
+        # Without the attention weights, which the file also gives.
+        "--to=last_hidden_state",
+        "--state=encoder_hidden_states=last_hidden_state",
+        "--state=past_key_values.*=present.*",
+        "--slice=logits[:,-1]",
+        "--prefix=whisper",
+    ]
+    subprocess.run([aotc, f"encoder={encoder}", f"decoder={decoder}", *flags, "-o", out / "libwhisper.so"], check=True)
     program = out / "transcribe"
-    link = [f"-L{out}", "-lencoder", "-ldecoder", "-Wl,-rpath,$ORIGIN"]
+    link = [f"-L{out}", "-lwhisper", "-lm", "-Wl,-rpath,$ORIGIN"]
     subprocess.run(["cc", "-O2", HERE / "transcribe.c", "-I", out, "-o", program, *link], check=True)
     return program
 
@@ -85,22 +92,34 @@ def tokens_of_onnxruntime(encoder: str, decoder: str, features: NDArray[np.float
     pasts = [port.name for port in session.get_inputs() if port.name.startswith("past_key_values.")]
     wanted = ["logits", *(name.replace("past_key_values", "present") for name in pasts)]
     cache = {name: np.zeros((1, 6, 0, 64), np.float32) for name in pasts}
-    tokens: list[int] = []
-    while len(tokens) < MOST_TOKENS:
-        inputs = {"input_ids": np.array([tokens[-1:] or PROMPT]), "use_cache_branch": np.array([bool(tokens)])}
-        logits, *presents = session.run(wanted, inputs | cache | {"encoder_hidden_states": sound})
+    beams: list[tuple[float, list[int]]] = [(0, [])]
+    ended: list[tuple[float, list[int]]] = []
+    while beams:
+        ids = np.array([tokens[-1:] or PROMPT for _, tokens in beams])
+        inputs = {"input_ids": ids, "use_cache_branch": np.array([bool(beams[0][1])])}
+        logits, *presents = session.run(wanted, inputs | cache | {"encoder_hidden_states": sound.repeat(len(ids), 0)})
         cache |= {name: present for name, present in zip(pasts, presents, strict=True) if present.size}
-        token = int(logits[0, -1, : END_OF_TEXT + 1].argmax())
-        if token == END_OF_TEXT:
-            break
-        tokens.append(token)
-    return tokens
+        logits = logits[:, -1, : END_OF_TEXT + 1].astype(np.float64)
+        scores = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True) + [[score] for score, _ in beams]
+        alive, parents = [], []
+        for position in np.argsort(-scores, axis=None)[: BEAMS - len(ended)]:
+            parent, token = divmod(int(position), END_OF_TEXT + 1)
+            beam = (scores[parent, token], [*beams[parent][1], token])
+            if token == END_OF_TEXT or len(beam[1]) == MOST_TOKENS:
+                ended.append(beam)
+            else:
+                alive.append(beam)
+                parents.append(parent)
+        beams = alive
+        cache = {name: value[parents] for name, value in cache.items()}
+    _, tokens = max(ended, key=lambda beam: beam[0] / len(beam[1]))
+    return [token for token in tokens if token != END_OF_TEXT]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sound", type=Path, help="a 16-bit WAV file")
-    parser.add_argument("out", type=Path, help="where to write the libraries and the program")
+    parser.add_argument("out", type=Path, help="where to write the library and the program")
     parser.add_argument("--aotc", default="aotc", help="the compiler (default: the one on the PATH)")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
