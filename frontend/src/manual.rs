@@ -22,9 +22,16 @@ fn plain(operators: &[&Operator]) -> String {
     list(operators.iter().filter(|operator| operator.limits.is_empty()).map(|operator| name(operator)))
 }
 
+/// Operators with the same limit share a row.
 fn limited(operators: &[&Operator]) -> String {
-    let limited = operators.iter().filter(|operator| !operator.limits.is_empty());
-    Vec::from_iter(limited.map(|operator| format!("| {} | {} |", name(operator), operator.limits))).join("\n")
+    let mut rows: Vec<(&str, Vec<&str>)> = Vec::new();
+    for operator in operators.iter().filter(|operator| !operator.limits.is_empty()) {
+        match rows.iter_mut().find(|(limits, _)| *limits == operator.limits) {
+            Some((_, names)) => names.push(name(operator)),
+            None => rows.push((operator.limits, vec![name(operator)])),
+        }
+    }
+    Vec::from_iter(rows.iter().map(|(limits, names)| format!("| {} | {limits} |", names.join(", ")))).join("\n")
 }
 
 pub fn operator_manual() -> String {
