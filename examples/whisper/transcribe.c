@@ -42,11 +42,11 @@ static void encode(whisper_context *model, const float *spectrogram) {
 /* Feeds `length` tokens to each of `beams`. Gives the logits of the next token, a row for each beam. */
 static aotc_tensor decode(whisper_context *model, const int64_t *tokens, int beams, int length, bool has_cache) {
     const int64_t shape[] = {beams, length}, one = 1;
-    aotc_tensor in[WHISPER_DECODER_INPUT_COUNT], logits = {0};
+    aotc_tensor in[WHISPER_DECODER_INPUT_COUNT], out[WHISPER_DECODER_OUTPUT_COUNT] = {0};
     in[WHISPER_DECODER_INPUT_INPUT_IDS] = (aotc_tensor){tokens, beams * length * sizeof *tokens, shape, 2, AOTC_INT64};
     in[WHISPER_DECODER_INPUT_USE_CACHE_BRANCH] = (aotc_tensor){&has_cache, 1, &one, 1, AOTC_BOOL};
-    check(model, whisper_run_decoder(model, in, WHISPER_DECODER_INPUT_COUNT, &logits, 1));
-    return logits;
+    check(model, whisper_run_decoder(model, in, WHISPER_DECODER_INPUT_COUNT, out, WHISPER_DECODER_OUTPUT_COUNT));
+    return out[WHISPER_DECODER_OUTPUT_LOGITS];
 }
 
 /* What turns logits into the logarithms of probabilities. Only text and its end count, and no timestamps. */
