@@ -204,6 +204,7 @@ impl<'m> ModelPart<'m> {
                 storage,
                 state: None,
                 paging: None,
+                items_differ: None,
                 legend: self.string_inputs.legend(name),
             });
         }
@@ -306,6 +307,7 @@ fn output_port(importer: &mut Importer, name: &str, value: Value) -> Result<Port
         storage: element.encode(&mut importer.state.graph, tensor),
         state: None,
         paging: None,
+        items_differ: None,
         legend,
     })
 }

@@ -34,6 +34,7 @@ impl RandomKeys {
             storage,
             state: None,
             paging: None,
+            items_differ: None,
             legend: None,
         })
     }

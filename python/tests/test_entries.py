@@ -1,6 +1,7 @@
 """Several models in one library, and the state that they share."""
 
 import pickle
+import subprocess
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from support import NEGATE, NOISE, InFolder, parse
 
 import aotc
+from aotc._compiler import executable
 
 WIDTH = 24
 ENCODER = "g (float[b, s, 24] source) => (float[b, s, 24] encoded) { mixed = MatMul(source, w)  encoded = Tanh(mixed) }"
@@ -121,6 +123,26 @@ class Entries(InFolder):
                     select()
             for name, value in model.get_state().items():
                 np.testing.assert_allclose(value, reference.state[name], rtol=1e-3, atol=1e-4)
+
+    def test_forked_items_read_one_copy_until_they_are_written(self) -> None:
+        keep = self.save("g (float[b, s, 3] x) => (float[b, s, 3] kept) { kept = Neg(x) }", "keep.onnx")
+        use = self.save("g (float[b, 1, s] x, float[b, s, 3] values) => (float[b, 1, 3] y) { y = MatMul(x, values) }")
+        command: list[Any] = [executable(), f"keep={keep}", f"use={use}", "--state=values=kept", "--emit=graph"]
+        self.assertIn("items_differ", subprocess.check_output(command, text=True))
+        model = self.load({"keep": keep, "use": use}, state={"values": "kept"})
+        distinct = np.stack([NOISE, 2 + NOISE[::-1]])
+        x = distinct[:, None, :, 0]
+        writers: list[Any] = [
+            lambda: model.run({"x": -distinct}, entry="keep"),
+            lambda: model.set_state({"values": distinct}),
+        ]
+        for write in writers * 2:
+            write()
+            values = distinct
+            for items in [0, 1], [1, 0], [1, 1], [1, 0]:
+                np.testing.assert_allclose(model.run({"x": x}, entry="use")["y"], x @ values, atol=1e-5)
+                model.select_state(items)
+                values = values[items]
 
     def test_inputs_of_one_name_are_one_state_unless_the_flag_names_their_entries(self) -> None:
         x = {"x": np.array([1, -2], np.float32)}

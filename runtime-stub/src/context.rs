@@ -62,6 +62,7 @@ pub const CAPACITY: i32 = 8;
 
 /// For each state: its current value, the next, one to hand it out in, and the tags of its pages.
 const STATE_BUFFERS: usize = 4;
+const STATE_FLAGS: usize = 6;
 
 /// The room for a message that holds numbers, and how many it can hold.
 pub const MESSAGE_BYTES: usize = 1024;
@@ -125,10 +126,11 @@ impl Offsets {
     }
 }
 
-/// The symbols that an input's shape or an action gives a value.
+/// The symbols that an input or an action gives a value.
 fn symbols(entry: &Entry) -> Vec<Var> {
     let extents = entry.all_inputs().flat_map(|input| &input.shape);
     let mut symbols: Vec<Var> = extents.filter_map(|extent| extent.as_var()).collect();
+    symbols.extend(entry.state_inputs.iter().filter_map(|input| input.items_differ));
     for action in &entry.program.plan {
         action.walk(&mut |action| match action {
             Action::Bind(var, _) => symbols.push(*var),
@@ -182,7 +184,7 @@ impl Layout {
             inputs: next.words(most(|entry| entry.first_state_input() + entry.state_inputs.len())),
             random_keys: entries.iter().any(|entry| entry.is_random).then(|| next.words(2)),
             outputs: next.words(most(|entry| entry.program.outputs.len() + entry.state_outputs.len())),
-            state_flags: next.words(5 * state.len()),
+            state_flags: next.words(STATE_FLAGS * state.len()),
             state_shapes: ranks.map(|rank| [next.words(rank), next.words(rank)]).collect(),
             symbols: entries.iter().flat_map(symbols).map(|var| (var, next.words(1))).collect(),
             arguments: next.words(most(|entry| most_arguments(&entry.program))),
@@ -218,9 +220,8 @@ impl Layout {
         self.state_buffers + BUFFER_BYTES * (STATE_BUFFERS * number) as i32
     }
 
-    /// Five words.
     pub fn state_flags(&self, number: usize) -> i32 {
-        self.state_flags + 40 * number as i32
+        self.state_flags + 8 * (STATE_FLAGS * number) as i32
     }
 
     pub fn symbol(&self, var: Var) -> i32 {

@@ -58,6 +58,9 @@ pub struct Port {
     pub state: Option<usize>,
     /// Set on the input of a state whose storage is pages.
     pub paging: Option<Paging>,
+    /// On the input of a state: a symbol that the runtime sets to 1, or to 0 if it knows that all items along the first
+    /// axis are equal. Inputs may share one, which is then 0 only if that holds of them all.
+    pub items_differ: Option<Var>,
     pub legend: Option<Legend>,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! - A tensor is defined, in the same or an enclosing region, before a step reads it.
 //! - A formula has its tensor's type, and no free index but its tensor's axes.
-//! - Every symbol is an input's extent or has been bound.
+//! - Every symbol comes with an input or has been bound.
 //! - Whatever leaves a region or the graph is a buffer, or is the pages of a state.
 
 use super::{Graph, Step};
@@ -73,6 +73,7 @@ impl Graph {
         let mut scope = Scope::default();
         scope.tensors.extend(self.inputs.iter().map(|input| input.storage));
         scope.symbols.extend(self.inputs.iter().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var()));
+        scope.symbols.extend(self.inputs.iter().filter_map(|input| input.items_differ));
         scope.region(&self.steps)?;
         let is_stored = |tensor: Tensor| (tensor.is_buffer() || tensor.is_pages()) && scope.tensors.contains(&tensor);
         match self.outputs.iter().find(|output| !is_stored(output.storage)) {

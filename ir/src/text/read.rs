@@ -52,6 +52,7 @@ fn port(name: &str, storage: Tensor) -> Port {
         storage,
         state: None,
         paging: None,
+        items_differ: None,
         legend: None,
     }
 }

@@ -64,6 +64,21 @@ pub fn accept(driver: &mut Driver, origins: &mut Origins) {
         driver.code.set(driver.context, driver.shared.layout.input(input), data);
         driver.code.set(driver.context, record.has_next, 0);
     }
+    compare_items(driver);
+}
+
+/// Sets the symbol that lets kernels read one item for all.
+fn compare_items(driver: &mut Driver) {
+    let inputs = &driver.shared.entry.state_inputs;
+    let Some(items_differ) = inputs.iter().find_map(|input| input.items_differ) else { return };
+    let records = records(driver);
+    let mut are_uniform = driver.code.int(1);
+    for state in inputs.iter().filter(|input| input.items_differ.is_some()).filter_map(|input| input.state) {
+        let is_uniform = driver.code.get(driver.context, records[state].is_uniform);
+        are_uniform = driver.code.and(are_uniform, is_uniform);
+    }
+    let differ = driver.code.not(are_uniform);
+    driver.set_symbol(items_differ, differ);
 }
 
 /// Has the plan write each state's output to its next buffer.

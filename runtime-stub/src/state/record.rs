@@ -27,6 +27,8 @@ pub struct Record<'a> {
     /// The buffer of the pages' tags, and for how many pages those hold; see [`super::reorder`].
     pub tags: i32,
     pub tagged_pages: i32,
+    /// Whether a selection has made all items along the first axis equal, and none has been written since.
+    pub is_uniform: i32,
     pub shape: i32,
     pub next_shape: i32,
 }
@@ -41,6 +43,7 @@ pub fn records<'a>(driver: &Driver<'a>) -> Vec<Record<'a>> {
         saved_from: layout.state_flags(number) + 16,
         saved_bytes: layout.state_flags(number) + 24,
         tagged_pages: layout.state_flags(number) + 32,
+        is_uniform: layout.state_flags(number) + 40,
         current: layout.state_buffers(number),
         next: layout.state_buffers(number) + BUFFER_BYTES,
         plain: layout.state_buffers(number) + 2 * BUFFER_BYTES,
@@ -114,6 +117,7 @@ impl Record<'_> {
         code.set(context, self.saved_bytes, 0);
         let has_next = code.get(context, self.has_next);
         Builder::when(code, has_next, |code| {
+            code.set(context, self.is_uniform, 0);
             if !self.is_paged() {
                 for word in [ADDRESS, CAPACITY] {
                     let current = code.get(context, self.current + word);

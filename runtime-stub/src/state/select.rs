@@ -63,7 +63,7 @@ pub fn function(module: &mut Module, shared: &Shared) -> Function {
         Ok(batched) => batched,
         Err(cause) => return access::refuse(driver, &cause),
     };
-    let greatest = greatest_item(&mut driver, items, count);
+    let [least, greatest] = item_range(&mut driver, items, count);
     let mut has_started = driver.code.int(0);
     for (record, _) in &batched {
         let is_started = driver.code.get(context, record.is_started);
@@ -85,6 +85,10 @@ pub fn function(module: &mut Module, shared: &Shared) -> Function {
         driver.code.call(Callee::Function(reorder), &[job_memory, items, count]);
         driver.code.set(context, record.tagged_pages, job.pages);
         driver.code.set(context, record.shape + 8 * axis as i32, count);
+        if axis == 0 {
+            let repeats_one = driver.code.eq(least, greatest);
+            Builder::when(&mut driver.code, repeats_one, |code| code.set(context, record.is_uniform, 1));
+        }
     });
     access::end(driver)
 }
@@ -97,20 +101,20 @@ fn for_each_started(driver: &mut Driver, batched: &[(Record, usize)], body: impl
     }
 }
 
-/// Checks the array. With no items the result is -1.
-fn greatest_item(driver: &mut Driver, items: Value, count: Value) -> Value {
+/// Checks the array, and gives its least and greatest item. With no items the greatest is -1.
+fn item_range(driver: &mut Driver, items: Value, count: Value) -> [Value; 2] {
     let is_size = driver.code.unsigned(Binary::Le, count, SYMBOL_LIMIT);
     driver.fail_unless(is_size, Status::BadArgument, &format!("count must be at most {SYMBOL_LIMIT}"));
     let is_present = driver.code.select(count, items, 1);
     driver.fail_unless(is_present, Status::BadArgument, "items is NULL");
-    let initial = [driver.code.int(0), driver.code.int(-1)];
+    let initial = [driver.code.int(i64::MAX), driver.code.int(-1)];
     let range = Builder::count(&mut driver.code, count, &initial, |code, position, range| {
         let item = reorder::word_at(code, items, position);
         vec![code.min(range[0], item), code.max(range[1], item)]
     });
     let is_negative = driver.code.lt(range[0], 0);
     driver.fail_if(is_negative, Status::BadArgument, "an item must not be negative");
-    range[1]
+    [range[0], range[1]]
 }
 
 fn product(driver: &mut Driver, factors: &[Value]) -> Value {
