@@ -1,4 +1,4 @@
-//! Multiplies rows by weights before they are gathered, repeated or upsampled, where that leaves far fewer.
+//! Multiplies rows by weights before they are gathered, repeated or interpolated, where that leaves far fewer.
 //!
 //! ```text
 //! c[e, k] = if k < 64 then x[from[e], k] else z[e, k - 64]        p[n, j] = contract(k < 64: x[n, k] * w[k, j])
@@ -11,7 +11,7 @@
 
 use super::rewriter::{Output, rewrite_maps};
 use crate::{
-    Contraction, Definition, Dim, Expr, Node, Tensor, Var,
+    Binary, Contraction, Definition, Dim, Expr, Node, Tensor, Var,
     dim::Atom,
     graph::Graph,
     tuning::{GAIN, LONG_LOOP},
@@ -39,12 +39,14 @@ struct Product {
     weight: Expr,
 }
 
-/// Data that is `source` at `index`, perhaps under a lookup of its row.
+/// Data whose rows are linear in those of `source`, with coefficients that are the same at each step.
 struct Copy {
+    data: Expr,
     source: Tensor,
+    /// Where one of its loads reads. The others differ only along the `row_axes`.
     index: Vec<Dim>,
-    lookup: Option<Expr>,
-    /// The condition that it has far fewer rows than the product.
+    row_axes: Vec<usize>,
+    /// The condition that the source has far fewer rows than the product.
     is_shorter: Dim,
 }
 
@@ -52,13 +54,25 @@ fn count(vars: &[Var]) -> Dim {
     Dim::product(&Vec::from_iter(vars.iter().map(|var| var.extent())))
 }
 
-/// `data` with the formula of the map that it loads, if that has this form.
-fn through(data: Expr, is_copy: fn(&Node) -> bool) -> Expr {
-    let Node::Load(source, index) = data.node() else { return data };
-    if matches!(source.definition(), Definition::Map(body) if is_copy(&body.node())) {
-        source.inlined_at(&index)
-    } else {
-        data
+/// `data` with the formula of the map that it loads, unless that map must be stored.
+fn inlined(data: Expr) -> Option<Expr> {
+    let Node::Load(source, index) = data.node() else { return None };
+    matches!(source.definition(), Definition::Map(_)).then(|| source.inlined_at(&index))
+}
+
+/// Whether `value` is a sum of loads along `step`, each of which may be chosen or scaled by what does not depend on it.
+fn is_linear(value: Expr, step: Var) -> bool {
+    let linear = |operand: Expr| is_linear(operand, step);
+    let scaled = |a: Expr, b: Expr| if a.uses(step) { linear(a) && !b.uses(step) } else { linear(b) };
+    match value.node() {
+        Node::Const(bits) => bits == 0,
+        Node::Load(..) => value.uses(step),
+        Node::Binary(Binary::Add, a, b) => linear(a) && linear(b),
+        Node::Binary(Binary::Mul, a, b) => scaled(a, b),
+        Node::MulAdd(a, b, sum) => scaled(a, b) && linear(sum),
+        Node::Select(holds, a, b) => !holds.uses(step) && linear(a) && linear(b),
+        Node::Lookup { position, body, .. } => !position.uses(step) && linear(body),
+        _ => false,
     }
 }
 
@@ -68,7 +82,7 @@ impl Product {
         let [step] = depth[..] else { return None };
         let (columns, rows): (Vec<Var>, Vec<Var>) = map.axes().into_iter().partition(|&axis| weight.uses(axis));
         let is_plain = body.dtype().is_float() && weight.is_constant() && !columns.iter().any(|&it| data.uses(it));
-        let data = through(data, |node| matches!(node, Node::Guard(..)));
+        let data = inlined(data).filter(|data| matches!(data.node(), Node::Guard(..))).unwrap_or(data);
         (is_plain && step.extent().constant().is_some()).then_some(Self { rows, columns, step, data, weight })
     }
 
@@ -123,36 +137,43 @@ impl Product {
 
     /// Its data as a copy that is, or may be, worth making after the product.
     fn copy(&self) -> Option<Copy> {
-        let data = through(self.data, |node| matches!(node, Node::Lookup { .. } | Node::Load(..)));
-        let (load, position) = match data.node() {
-            Node::Lookup { position, body, .. } if !position.uses(self.step) => (body, Some(position)),
-            _ => (data, None),
-        };
-        let Node::Load(source, index) = load.node() else { return None };
-        let is_apart = |at: &Dim| !at.uses(self.step) || at.vars().iter().all(|it| it == self.step || !it.is_index());
-        if source.is_constant() || self.step.extent().estimate() < LONG_LOOP || !index.iter().all(is_apart) {
-            return None;
-        }
-        let own = Dim::product(&Vec::from_iter(self.row_axes(&index).map(|axis| source.dim(axis))));
-        let rows = count(&self.rows);
-        let is_multiple = rows.exact_quotient(own).is_some_and(|ratio| ratio.estimate() as f64 >= GAIN);
-        let is_shorter = if is_multiple { 1.into() } else { rows.at_least(own * GAIN as i64) };
-        // A row that is looked up by the one index of the rows can be looked up before the product just as well.
-        let can_choose = position.is_some() && self.rows.iter().filter(|row| !row.extent().is(1)).count() == 1;
-        let can_choose = can_choose && self.row_axes(&index).count() == 1 && !self.rows.iter().any(|&it| load.uses(it));
-        let lookup = position.map(|_| data);
-        (is_shorter.is(1) || (can_choose && !is_shorter.is(0))).then_some(Copy { source, index, lookup, is_shorter })
+        inlined(self.data).and_then(|data| self.as_copy(data)).or_else(|| self.as_copy(self.data))
     }
 
-    /// The axes of a load at `index` that differ between rows.
-    fn row_axes(&self, index: &[Dim]) -> impl Iterator<Item = usize> {
-        (0..index.len()).filter(|&axis| index[axis].has_index() && !index[axis].uses(self.step))
+    fn as_copy(&self, data: Expr) -> Option<Copy> {
+        let has_step = |index: &[Dim]| index.iter().any(|at| at.uses(self.step));
+        let loads = Vec::from_iter(data.loads().into_iter().filter(|(_, index)| has_step(index)));
+        let (source, index) = loads.first()?.clone();
+        let is_long = self.step.extent().estimate() >= LONG_LOOP * loads.len() as i64;
+        if source.is_constant() || !is_long || loads.iter().any(|(other, _)| *other != source) {
+            return None;
+        }
+        let is_fixed = |&axis: &usize| {
+            let is_same = loads.iter().all(|(_, other)| other[axis] == index[axis]);
+            is_same && index[axis].vars().iter().all(|var| var == self.step || !var.is_index())
+        };
+        let row_axes = Vec::from_iter((0..index.len()).filter(|axis| !is_fixed(axis)));
+        let is_apart = row_axes.iter().all(|&axis| loads.iter().all(|(_, index)| !index[axis].uses(self.step)));
+        if !is_apart || !is_linear(data, self.step) {
+            return None;
+        }
+        let own = source.extent_of(&row_axes);
+        let rows = count(&self.rows);
+        // Counts that follow the same sizes keep about the same ratio.
+        let is_in_ratio = rows.exact_quotient(own).is_some() || rows.vars().iter().eq(own.vars().iter());
+        let is_multiple = is_in_ratio && rows.estimate() as f64 >= GAIN * own.estimate() as f64;
+        let is_shorter = if is_multiple { 1.into() } else { rows.at_least(own * GAIN as i64) };
+        // A row that is looked up by the one index of the rows can be looked up before the product just as well.
+        let is_plain = |load: Expr| matches!(load.node(), Node::Load(..)) && !self.rows.iter().any(|&it| load.uses(it));
+        let is_gather = matches!(data.node(), Node::Lookup { body, .. } if is_plain(body)) && row_axes.len() == 1;
+        let can_choose = is_gather && self.rows.iter().filter(|row| !row.extent().is(1)).count() == 1;
+        let pays = is_shorter.is(1) || (can_choose && !is_shorter.is(0));
+        pays.then_some(Copy { data, source, index, row_axes, is_shorter })
     }
 
     /// Its value, as a copy of the product of the source's rows.
-    fn before(&self, Copy { source, index, lookup, is_shorter }: Copy, output: &mut Output) -> Expr {
-        if let Some(Node::Lookup { var, position, fault, body }) = lookup.filter(|_| !is_shorter.is(1)).map(Expr::node)
-        {
+    fn before(&self, Copy { data, source, mut index, row_axes, is_shorter }: Copy, output: &mut Output) -> Expr {
+        if let (Node::Lookup { var, position, fault, body }, false) = (data.node(), is_shorter.is(1)) {
             let row = *self.rows.iter().find(|row| !row.extent().is(1)).expect("there are rows");
             let own = Var::index("u", is_shorter.select(var.extent(), row.extent()));
             let first = Expr::guard(is_shorter, Expr::index(own), position.substitute(&[(row, own.into())]));
@@ -160,19 +181,17 @@ impl Product {
             let product = Self { rows: vec![own], data, ..self.clone() }.as_maps(output);
             return Expr::guard(is_shorter, position, Expr::index(row)).looked_up(own, fault, product);
         }
-        let mut own_index = index.clone();
-        let mut place = Vec::new();
-        for axis in self.row_axes(&index) {
-            let row = Var::index("u", source.dim(axis));
-            own_index[axis] = row.into();
-            place.push((row, index[axis]));
-        }
-        let rows = place.iter().map(|&(row, _)| row).collect();
-        let product =
-            Self { rows, data: source.stored_at(own_index), ..self.clone() }.as_maps(output).substitute(&place);
-        match lookup.map(Expr::node) {
-            Some(Node::Lookup { var, position, fault, .. }) => position.looked_up(var, fault, product),
-            _ => product,
-        }
+        let rows = Vec::from_iter(row_axes.iter().map(|&axis| Var::index("u", source.dim(axis))));
+        row_axes.iter().zip(&rows).for_each(|(&axis, &row)| index[axis] = row.into());
+        let of_source = Self { rows: rows.clone(), data: source.stored_at(index), ..self.clone() };
+        // An image is resized one axis at a time.
+        let product = of_source.in_parts(output).unwrap_or_else(|| of_source.as_maps(output));
+        let axes = [&rows[..], &self.columns].concat();
+        let product = output.map(&axes, product).element(&axes);
+        data.rewrite_loads(|_, index| {
+            let place =
+                Vec::from_iter(rows.iter().copied().zip(row_axes.iter().filter_map(|&it| index.get(it).copied())));
+            index.iter().any(|at| at.uses(self.step)).then(|| product.substitute(&place))
+        })
     }
 }

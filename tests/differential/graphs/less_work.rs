@@ -90,6 +90,19 @@ fn product_of_copies(g: &mut Generator) -> Option<Id> {
     linear(g, joined, 19)
 }
 
+/// A 1×1 convolution of images that have been resized to match, as in a decoder's head.
+fn product_of_resized(g: &mut Generator) -> Option<Id> {
+    let fine = g.operand(Float, &[1, 16, 9, 12], Data::Noise(1.0), 0);
+    let coarse = g.operand(Float, &[1, 64, 3, 5], Data::Noise(1.0), 0);
+    let nothing = g.constant(Float, &[0], Data::Noise(1.0));
+    let sizes = g.list(&[1, 64, 9, 12]);
+    let mode = g.one_of(&["linear", "linear", "cubic", "nearest"]);
+    let resized = g.rounded("Resize", &[coarse, nothing, nothing, sizes], vec![("mode", Text(mode))])?;
+    let joined = g.node("Concat", &[resized, fine], vec![("axis", Int(1))])?;
+    let w = g.constant(Float, &[19, 80, 1, 1], Data::Noise(0.3));
+    g.rounded("Conv", &[joined, w], vec![])
+}
+
 fn few_rows_of_a_network(g: &mut Generator) -> Option<Id> {
     let x = masked_attention(g)?;
     let hidden = linear(g, x, 24)?;
@@ -108,6 +121,7 @@ fn a_mask_is_a_bound() {
 #[test]
 fn rows_are_multiplied_before_they_are_copied() {
     agrees_in_all_forms(product_of_copies);
+    agrees_in_all_forms(product_of_resized);
 }
 
 #[test]
