@@ -367,6 +367,8 @@ fn combine(op: Binary, dtype: DType, a: &[Bits], b: &[Bits]) -> Values {
         (Binary::Add, DType::F32) => pairs.map(|(&a, &b)| (single(a) + single(b)).to_bits().into()).collect(),
         (Binary::Mul, DType::F32) => pairs.map(|(&a, &b)| (single(a) * single(b)).to_bits().into()).collect(),
         (Binary::Add, DType::F64) => pairs.map(|(&a, &b)| (f64::from_bits(a) + f64::from_bits(b)).to_bits()).collect(),
+        (Binary::Mul, DType::F64) => pairs.map(|(&a, &b)| (f64::from_bits(a) * f64::from_bits(b)).to_bits()).collect(),
+        (Binary::Div, DType::F32) => pairs.map(|(&a, &b)| (single(a) / single(b)).to_bits().into()).collect(),
         _ => pairs.map(|(&a, &b)| scalar::binary(op, dtype, a, b)).collect(),
     }
 }

@@ -62,8 +62,8 @@ pub const MOST_PREFETCHED_LINES: f64 = 4.0;
 pub const FEWEST_SKIPPED_STEPS: f64 = 32.0;
 /// Steps, or groups of them, per iteration: the lanes of one vector on a machine that multiplies by lane.
 pub const UNROLL: usize = 4;
-/// Steps per iteration where weights have four bits: the usual block of one scale.
-pub const NIBBLE_UNROLL: i64 = 32;
+/// Steps per iteration where weights are in scaled blocks: the usual block.
+pub const BLOCK_UNROLL: i64 = 32;
 /// How many totals of blocks are computed before the first is stored, which hides their latency on an in-order core.
 pub const WAITING_STORES: usize = 6;
 /// Winograd's algorithm costs code and rounding, so it must take at most this share of the direct sum's time.
@@ -107,9 +107,9 @@ pub const CHAINS: usize = 4;
 /// The most rows, vectors or scalars that one iteration has along one axis. On x86, each row takes a scarce register.
 pub const MOST_TOGETHER: usize = 8;
 /// An axis that only chooses between cases is written out if it has at most this many.
-pub const MOST_CASES: i64 = 6;
+pub const MOST_CASES: i64 = 9;
 /// The most copies of a loop's body, for all such axes together or for the runs of a copy.
-pub const MOST_COPIES: i64 = 64;
+pub const MOST_COPIES: i64 = 81;
 /// A reduction of at most this many steps is written out.
 pub const MOST_UNROLLED_TERMS: i64 = 12;
 /// Likewise for a window with a border, such as a 7×7 one.
@@ -144,6 +144,9 @@ pub mod cycles {
     pub const NIBBLE_ROW_OPERATIONS: f64 = 0.75;
     /// To transform and move one vector of a Winograd tile.
     pub const WINOGRAD_TRANSFORM: f64 = 4.5;
+    /// To find a row's scale for a 16-bit product, and what each of its vectors adds to that and to being rounded.
+    pub const ROW_NORM: f64 = 15.0;
+    pub const SCALED_VECTOR: f64 = 4.0;
     /// The work that hides the divisions by which a row's number becomes its indices.
     pub const HIDES_DIVISION: f64 = 150.0;
     /// Of arithmetic and memory traffic, the share of the shorter that does not hide behind the longer.

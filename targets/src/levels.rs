@@ -41,7 +41,7 @@ pub const LEVELS: &[Level] = &[
         architecture: Architecture::X86_64,
         extends: Some("x86-64-v3"),
         features: &[AVX_VNNI],
-        machine: Machine { dots: &[&FUSED, &PMADDWD, &VPDPBUSD], ..AVX2_MACHINE },
+        machine: Machine { dots: &[&FUSED, &VPDPWSSD, &VPDPBUSD], ..AVX2_MACHINE },
     },
     Level {
         name: "x86-64-v4",
@@ -66,7 +66,7 @@ pub const LEVELS: &[Level] = &[
         extends: Some("x86-64-v4+vnni"),
         features: &[AVX512_BF16],
         machine: Machine {
-            dots: &[&FUSED, &PMADDWD, &VPDPBUSD, &VDPBF16PS],
+            dots: &[&FUSED, &VPDPWSSD, &VPDPBUSD, &VDPBF16PS],
             narrowings: &[(F32, F16), (F32, Bf16)],
             ..AVX512_VNNI_MACHINE
         },
@@ -111,7 +111,7 @@ pub const LEVELS: &[Level] = &[
         extends: Some("armv8.2-a+i8mm"),
         features: &[BF16],
         machine: Machine {
-            dots: &[&FMLA, &PMADDWD, &SDOT, &SMMLA, &BFDOT, &BFMMLA],
+            dots: &[&FMLA, &SMULL_PAIRS, &SDOT, &SMMLA, &BFDOT, &BFMMLA],
             narrowings: &[(I32, I16), (F32, F16), (F32, Bf16)],
             ..I8MM_MACHINE
         },
@@ -199,11 +199,11 @@ const AVX512_MACHINE: Machine = Machine {
     ..AVX2_MACHINE
 };
 
-const AVX512_VNNI_MACHINE: Machine = Machine { dots: &[&FUSED, &PMADDWD, &VPDPBUSD], ..AVX512_MACHINE };
+const AVX512_VNNI_MACHINE: Machine = Machine { dots: &[&FUSED, &VPDPWSSD, &VPDPBUSD], ..AVX512_MACHINE };
 
 const NEON_MACHINE: Machine = Machine {
     vector_registers: 32,
-    dots: &[&FMLA, &PMADDWD, &SDOT],
+    dots: &[&FMLA, &SMULL_PAIRS, &SDOT],
     narrowings: &[(I32, I16), (F32, F16)],
     has_byte_shifts: true,
     l2_bytes: 512 << 10,
@@ -212,13 +212,13 @@ const NEON_MACHINE: Machine = Machine {
     ..SSE_MACHINE
 };
 
-const FP16_MACHINE: Machine = Machine { dots: &[&FMLA, &PMADDWD, &SDOT, &FMLA_8H], ..NEON_MACHINE };
+const FP16_MACHINE: Machine = Machine { dots: &[&FMLA, &SMULL_PAIRS, &SDOT, &FMLA_8H], ..NEON_MACHINE };
 
-const I8MM_MACHINE: Machine = Machine { dots: &[&FMLA, &PMADDWD, &SDOT, &SMMLA, &FMLA_8H], ..FP16_MACHINE };
+const I8MM_MACHINE: Machine = Machine { dots: &[&FMLA, &SMULL_PAIRS, &SDOT, &SMMLA, &FMLA_8H], ..FP16_MACHINE };
 
 /// The cores without `sdot`, such as the Cortex-A53 and A72, multiply half a vector in each of two pipes.
 const EARLY_NEON_MACHINE: Machine = Machine {
-    dots: &[&FMLA, &PMADDWD, &SMULL],
+    dots: &[&FMLA, &SMULL_PAIRS, &SMULL],
     speed: Speed {
         multiply_adds_per_cycle: 1.0,
         multiply_add_latency: 8.0,

@@ -99,6 +99,8 @@ fn only_reduced_precision_multiplies_halves() {
         (AARCH64, "armv8.2-a+fp16", ["faddp", "fcvtn"]),
         (AARCH64, "armv8.2-a+bf16", ["bfmmla", "bfcvtn"]),
         (AARCH64, "armv8-a", ["fcvtl", "fmla"]),
+        (X86_64, "x86-64-v3", ["vpmaddwd", "vpaddd"]),
+        (X86_64, "x86-64-v3+vnni", ["vpdpwssd", "vcvtdq2ps"]),
         (X86_64, "x86-64-v4+bf16", ["vdpbf16ps", "vcvtneps2bf16"]),
     ];
     let model = Onnx::default().input("x", "12, 96").weight("w", &[96, 48]).node("y", "MatMul", "x, w").outputs("y");

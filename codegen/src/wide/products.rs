@@ -18,6 +18,7 @@ const DOTS: &[(&str, Encoding)] = &[
     ("pmaddwd", PMADDWD),
     ("vpmaddubsw", (VEX_Vpmaddubsw_ymm_ymm_ymmm256, EVEX_Vpmaddubsw_zmm_k1z_zmm_zmmm512)),
     ("vpdpbusd", (VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32)),
+    ("vpdpwssd", (VEX_Vpdpwssd_ymm_ymm_ymmm256, EVEX_Vpdpwssd_zmm_k1z_zmm_zmmm512b32)),
     ("vdpbf16ps", (INVALID, EVEX_Vdpbf16ps_zmm_k1z_zmm_zmmm512b32)),
 ];
 

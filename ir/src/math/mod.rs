@@ -9,7 +9,8 @@ mod power;
 pub mod sine;
 
 use crate::{Binary, DType, Expr, Node, Operand, Unary, analysis::vectors::is_expanded};
-use polynomial::{ROUNDER, exponent_and_mantissa, polynomial};
+pub(crate) use polynomial::ROUNDER;
+use polynomial::{exponent_and_mantissa, polynomial};
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2};
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.

@@ -72,6 +72,12 @@ impl Output<'_> {
             .find(|map| !map.is_buffer() && map.shape() == wanted.shape() && map.body() == wanted.body())
     }
 
+    /// Like [`Output::stored`], unless a [recent](Output::recent) map is the same.
+    pub fn stored_once(&mut self, vars: &[Var], body: Expr) -> Expr {
+        let body = body.with_standard_indices();
+        self.recent(vars, body).unwrap_or_else(|| self.store(vars, body)).element(vars)
+    }
+
     /// `body` as a load from [`Output::store_or_fold`]. If it reads one slice of a constant that the run chooses, as
     /// of an expert's weights, all slices are folded and the load chooses.
     pub fn folded(&mut self, vars: &[Var], body: Expr) -> Expr {

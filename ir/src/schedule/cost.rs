@@ -3,7 +3,7 @@
 use crate::{
     Binary, DType, Dim, Dot, Expr, Machine, Node, Tensor, Var,
     analysis::vectors::{can_transpose, is_vectorizable, lane_bytes},
-    tuning::{FAR_MORE, USUAL_LENGTH, WORK_PER_FETCH, cycles},
+    tuning::{FAR_MORE, NEGLIGIBLE, USUAL_LENGTH, WORK_PER_FETCH, cycles},
 };
 use rustc_hash::FxHashSet;
 
@@ -110,6 +110,21 @@ impl CostModel {
         let splats = if dot.is_some() { rows * speed.integer_splat_cycles } else { 0.0 };
         let busiest = self.arithmetic(rows * vectors).max(loads).max(splats).max(speed.multiply_add_latency);
         busiest + cycles::TILE_ROW * (rows + FAR_MORE * vectors) + cycles::TILE_STEP
+    }
+
+    /// The best instruction of 16 bits for a product of so many steps and columns, if any is faster than floats are.
+    /// With it comes its share of their time.
+    pub fn reduced_product(&self, steps: f64, columns: f64) -> Option<(Dot, f64)> {
+        let results = self.vectors(columns);
+        let in_floats = self.arithmetic(steps * results);
+        let share = |dot: Dot| {
+            let scaling = cycles::ROW_NORM + cycles::SCALED_VECTOR * self.vectors(steps) + cycles::RESULT * results;
+            // bfloat16 has the range to need no scales, but it rounds far more.
+            let rounding = cycles::RESULT * self.vectors(steps) + NEGLIGIBLE * in_floats;
+            dot.step_cost + if dot.operands[0] == DType::Bf16 { rounding } else { scaling } / in_floats
+        };
+        let dots = self.machine.dots.iter().filter(|dot| dot.operands[0].bytes() == 2 && dot.m == 1);
+        dots.map(|&dot| (dot, share(dot))).filter(|&(_, share)| share < 1.0).min_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     /// The rows that must share a packed operand before fetching it costs little.

@@ -158,8 +158,11 @@ impl Cpu<'_> {
             Vpand | Vpandd => integers(|a, b| a & b),
             Vpor | Vpord => integers(|a, b| a | b),
             Vpxor | Vpxord => integers(|a, b| a ^ b),
-            Vpmaddwd => {
-                integers(|a, b| (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16)))
+            Vpmaddwd | Vpdpwssd => {
+                let sums = if mnemonic == Vpdpwssd { source(0)? } else { Vector::default() };
+                let products =
+                    integers(|a, b| (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16)));
+                from_fn(|lane| sums[lane].wrapping_add(products[lane]))
             }
             Vpmaddubsw => from_bytes(|at| {
                 let product = |at: usize| i16::from(byte(&a, at)) * i16::from(byte(&b, at) as i8);

@@ -5,6 +5,7 @@ use super::{
     label,
     packings::Packings,
     precision::{self, Precision},
+    scaling::{Scaled, scaled},
     strides::{domain_size, following_axis, transposed},
 };
 use crate::{
@@ -146,19 +147,51 @@ impl Columns {
         packings: &mut Packings,
         output: &mut Output,
     ) -> Expr {
+        let precision = precision::choose(&self.oriented(), chooser.cost.most_of(&[self.column]), chooser);
+        let Some(precision) = precision.filter(|precision| precision.needs_scales()) else {
+            return self.packed_in(precision, formula, order, chooser, packings, output);
+        };
+        let inner = self.contraction.inner();
+        let data = self.broadcast.rewrite_loads(|source, index| transposed(source, index, inner, output));
+        let contraction = Contraction::new(self.contraction.depth.clone(), [data, self.vector]);
+        let Scaled { contraction, column_scale, row_scale } = scaled(&contraction, precision.format, order, output);
+        let sum = Expr::from(contraction.clone()).cast(DType::F32) * column_scale * row_scale;
+        let formula = formula.replace(self.contraction.clone().into(), sum);
+        let precision = Some(precision).filter(|precision| precision.format.is_narrow_float());
+        let formula = self.of(contraction).packed_in(precision, formula, order, chooser, packings, output);
+        if let Some(packed) = formula.contraction().filter(|it| it.factors[1].is_constant()) {
+            packings.note_rounded(self.vector, packed.factors[1].cast(DType::F32) * column_scale);
+        }
+        formula
+    }
+
+    fn oriented(&self) -> Contraction {
+        Contraction { factors: [self.broadcast, self.vector], ..self.contraction.clone() }
+    }
+
+    /// The same columns of another contraction, whose factors are oriented.
+    fn of(&self, contraction: Contraction) -> Self {
+        let [broadcast, vector] = contraction.factors;
+        Self { contraction, broadcast, vector, blocks: self.blocks.clone(), ..*self }
+    }
+
+    fn packed_in(
+        &self,
+        precision: Option<Precision>,
+        formula: Expr,
+        order: &[Var],
+        chooser: &Chooser,
+        packings: &mut Packings,
+        output: &mut Output,
+    ) -> Expr {
         let &Self { mut broadcast, mut vector, column, rows, .. } = self;
         let cost = &chooser.cost;
         let inner = self.contraction.inner();
         let steps = cost.size(inner.extent());
-        let oriented = Contraction { factors: [broadcast, vector], ..self.contraction.clone() };
-        let precision = precision::choose(&oriented, chooser);
-        let reduced_dot = precision.and_then(|precision| precision.dot);
-        let mut panels = self.panels(reduced_dot, chooser);
-        if let Some(contraction) = panels.dot.and_then(|dot| with_whole_groups(&oriented, dot, output)) {
+        let mut panels = self.panels(precision.and_then(|precision| precision.dot), chooser);
+        if let Some(contraction) = panels.dot.and_then(|dot| with_whole_groups(&self.oriented(), dot, output)) {
             let formula = formula.replace(self.contraction.clone().into(), contraction.clone().into());
-            let [broadcast, vector] = contraction.factors;
-            let filled = Self { contraction, broadcast, vector, column, rows, blocks: self.blocks.clone() };
-            return filled.packed(formula, order, chooser, packings, output);
+            return self.of(contraction).packed_in(precision, formula, order, chooser, packings, output);
         }
         if vector.is_constant() {
             panels.columns = packings.width(vector, panels);

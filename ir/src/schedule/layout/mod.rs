@@ -21,6 +21,7 @@ mod outputs;
 mod packings;
 mod precision;
 mod rounded_operands;
+mod scaling;
 mod strides;
 mod summed;
 

@@ -46,6 +46,13 @@ impl Packings {
         }
     }
 
+    /// Notes that the `f32` formula `rounded` may stand for `factor`.
+    pub fn note_rounded(&mut self, factor: Expr, rounded: Expr) {
+        if let Node::Load(weight, index) = factor.without_cast().node() {
+            self.note_element(weight, &index, rounded.cast(weight.dtype()));
+        }
+    }
+
     /// Likewise for a factor that decodes narrow weights, which `packed` reads from panels of their own type.
     fn note_narrow(&mut self, factor: Expr, packed: Expr) {
         if let (Node::Load(weight, index), Node::Cast(_)) = (factor.node(), packed.node()) {

@@ -5,9 +5,10 @@
 //!                                                y[i, j] = contract(k: x[i, k] * f32(packed[j/16, k, j%16]))
 //! ```
 //!
+//! Where 16 bits multiply faster, `scaling.rs` first brings both factors into their range, unless they are bfloat16.
 //! A product of two run-time tensors, as in attention, stays as it is.
 
-use super::strides::following_axis;
+use super::{scaling::MOST_STEPS, strides::following_axis};
 use crate::{
     Contraction, DType, Dim, Dot, Expr, Node, Tensor, Var,
     analysis::axes::stride,
@@ -26,27 +27,30 @@ pub struct Precision {
     pub dot: Option<Dot>,
 }
 
-/// For a contraction whose second factor varies by column.
-pub fn choose(contraction: &Contraction, chooser: &Chooser) -> Option<Precision> {
+impl Precision {
+    pub fn needs_scales(self) -> bool {
+        self.dot.is_some() && self.format != DType::Bf16
+    }
+}
+
+/// For a contraction whose second factor varies along so many `columns`.
+pub fn choose(contraction: &Contraction, columns: f64, chooser: &Chooser) -> Option<Precision> {
     let weight = contraction.factors[1];
     let Node::Load(source, _) = weight.without_cast().node() else { return None };
-    let stored = Some(source.dtype()).filter(|dtype| dtype.is_narrow_float());
     let is_fixed = weight.vars().iter().all(|var| var.is_index() && var.extent().constant().is_some());
-    let is_single = weight.dtype() == DType::F32 && (stored.is_some() || source.dtype() == DType::F32);
+    let is_single = weight.dtype() == DType::F32 && (source.dtype().is_narrow_float() || source.dtype() == DType::F32);
     if !chooser.reduces_precision || !is_single || !source.is_constant() || !is_fixed {
         return None;
     }
-    let fits =
-        |format: DType| format == DType::Bf16 || stored.map_or_else(|| fits_float16(source), |stored| stored == format);
-    if let Some(dot) = chooser.reduced_dot()
+    if let Some((dot, _)) = chooser.cost.reduced_product(chooser.cost.domain(&contraction.depth), columns)
         && let Some(product) = Candidate::new(contraction, dot, &chooser.cost)
         && RULES.iter().all(|holds| holds(&product))
         && chooser.follows("16-bit products", true)
     {
-        return fits(dot.operands[0]).then_some(Precision { format: dot.operands[0], dot: Some(dot) });
+        return Some(Precision { format: dot.operands[0], dot: Some(dot) });
     }
-    let is_worth_it = stored.is_none() && source.estimated_count() > SMALL_WEIGHT;
-    (is_worth_it && fits(DType::F16)).then_some(Precision { format: DType::F16, dot: None })
+    let is_worth_it = source.dtype() == DType::F32 && source.estimated_count() > SMALL_WEIGHT;
+    (is_worth_it && fits_float16(source)).then_some(Precision { format: DType::F16, dot: None })
 }
 
 /// Whether the `f32` of `weights` are neither too large for float16 nor so small that it would blur them.
@@ -68,8 +72,12 @@ struct Candidate<'a> {
     border: Option<Dim>,
 }
 
-const RULES: [fn(&Candidate) -> bool; 4] =
-    [|it| it.is_long_enough(), |it| it.loads_groups(), |it| it.has_whole_groups(), |it| it.reads_most_of_its_data()];
+const RULES: [fn(&Candidate) -> bool; 4] = [
+    |it| it.is_long_enough(),
+    |it| it.loads_groups(),
+    |it| if it.dot.operands[0] == DType::Bf16 { it.has_whole_groups() } else { it.has_rows_to_scale() },
+    |it| it.reads_most_of_its_data(),
+];
 
 impl<'a> Candidate<'a> {
     fn new(contraction: &'a Contraction, dot: Dot, cost: &'a CostModel) -> Option<Self> {
@@ -101,6 +109,15 @@ impl<'a> Candidate<'a> {
         let filled = (steps as usize).next_multiple_of(self.dot.k) as f64;
         let can_fill = self.border.is_none() && following_axis(&self.index, inner) == Some(self.index.len() - 1);
         (inner.extent() % self.dot.k).is(0) || (can_fill && GOOD_FILL * filled <= steps)
+    }
+
+    /// Each is copied, with all the taps of its window.
+    fn has_rows_to_scale(&self) -> bool {
+        let copied = Vec::from_iter(self.contraction.factors[0].vars().iter().filter(|var| var.is_index()));
+        let growth = self.cost.domain(&copied) / self.cost.domain(&self.data.axes());
+        let run = self.cost.size(self.contraction.inner().extent());
+        let long = LONG_LOOP as f64;
+        run >= long && growth <= long && self.cost.domain(&self.contraction.depth) <= MOST_STEPS
     }
 
     /// All of it will be rounded, perhaps in each iteration of a loop that reads one slice.
