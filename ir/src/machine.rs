@@ -68,9 +68,9 @@ impl Machine {
         self.fastest_dot(|dot| dot.sum == DType::I32 && dot.m == 1 && suits(dot))
     }
 
-    /// Likewise for 16-bit floats.
-    pub fn narrow_float_dot(&self) -> Option<Dot> {
-        self.fastest_dot(|dot| dot.operands[0].is_narrow_float() && dot.m == 1)
+    /// Whether it multiplies 16-bit integers faster than floats.
+    pub fn has_fast_fixed_point(&self) -> bool {
+        self.integer_dot(|dot| dot.operands[0] == DType::I16 && dot.step_cost < 1.0).is_some()
     }
 
     /// Its multiply-add of floats that rounds once.

@@ -50,8 +50,9 @@ impl Lowering<'_> {
         let tasks = Dim::product(&kernel.tile_counts()) * written.at_least(1) * kernel.condition();
         let locals = kernel.stages.iter().filter(|stage| stage.is_local && scratch.bytes.constant().is_none());
         let whole: Dim = locals.map(|stage| stage.tensor.bytes()).sum();
-        let ample_scratch = whole.smaller(self.machine.l2_bytes) * kernel.condition();
-        Launch { function, arguments, tasks, scratch: scratch.bytes * kernel.condition(), ample_scratch, summary }
+        let has_memory = Dim::all(super::memory::row_conditions(&kernel.conditions));
+        let ample_scratch = whole.smaller(self.machine.l2_bytes) * has_memory;
+        Launch { function, arguments, tasks, scratch: scratch.bytes * has_memory, ample_scratch, summary }
     }
 
     pub(super) fn routine(&mut self, routine: &Routine) -> Launch {

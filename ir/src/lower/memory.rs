@@ -83,6 +83,12 @@ fn limits(holds: Dim) -> Vec<(Var, Dim)> {
     slack.vars().iter().filter(|_| most > 0).map(|size| (size, Dim::from(size).smaller(most))).collect()
 }
 
+/// Those of `conditions` that tell few rows from many. Whatever else a variant depends on, it keeps its memory, so
+/// that a smaller call needs no more than a larger.
+pub fn row_conditions(conditions: &[Dim]) -> Vec<Dim> {
+    conditions.iter().copied().filter(|&holds| !limits(holds).is_empty() || !limits(holds.not()).is_empty()).collect()
+}
+
 impl Arena {
     pub fn new() -> Self {
         Self { blocks: vec![Block::default()], tenants: FxHashMap::default() }
@@ -113,7 +119,9 @@ impl Arena {
         let limits = Vec::from_iter(few.into_iter().flat_map(limits));
         let at_limits: Size = size_if(others).into_iter().map(|factor| factor.substitute(&limits)).collect();
         if !memory.places.contains_key(&tensor) {
-            self.find_slot(tensor, &size, memory);
+            let at_most =
+                tensor.shape().iter().map(|extent| extent.substitute(&limits).estimate() as f64).product::<f64>();
+            self.find_slot(tensor, &size, at_most * tensor.dtype().bytes() as f64, memory);
         }
         let Some(&(block, position)) = self.tenants.get(&tensor) else { return };
         let slot = &mut self.blocks[block].slots[position];
@@ -124,15 +132,15 @@ impl Arena {
         }
     }
 
-    fn find_slot(&mut self, tensor: Tensor, size: &Size, memory: &mut Memory) {
+    fn find_slot(&mut self, tensor: Tensor, size: &Size, bytes: f64, memory: &mut Memory) {
         let is_needed = |block: &Block| block.symbols.iter().any(|&var| size.iter().any(|factor| factor.uses(var)));
         let which = self.blocks.iter().rposition(is_needed).unwrap_or(0);
-        let bytes = tensor.estimated_bytes();
         let block = &mut self.blocks[which];
-        // The slot freed last is the likeliest to be in cache, but a small tensor must not tie up a large one.
-        let suits = |slot: &usize| (bytes..=SLOT_RATIO * bytes).contains(&block.slots[*slot].estimate);
-        let nearly = |slot: &usize| (bytes / SLOT_RATIO..=bytes).contains(&block.slots[*slot].estimate);
-        let reused = block.free.iter().rposition(suits).or_else(|| block.free.iter().rposition(nearly));
+        // Of those that fit best, the slot freed last is the likeliest to be in cache.
+        let estimate = |at: usize| block.slots[block.free[at]].estimate;
+        let near =
+            (0..block.free.len()).rev().filter(|&at| (bytes / SLOT_RATIO..=SLOT_RATIO * bytes).contains(&estimate(at)));
+        let reused = near.min_by_key(|&at| (estimate(at) < bytes, (estimate(at) - bytes).abs() as u64));
         let position = reused.map(|at| block.free.remove(at)).unwrap_or_else(|| {
             block.slots.push(Slot { number: memory.counts.slots, sizes: Vec::new(), estimate: 0.0 });
             memory.counts.slots += 1;

@@ -141,7 +141,7 @@ impl Lowering<'_> {
         }
         for result in results {
             let host = kernel.placement(result).host;
-            arena.allocate(host, &kernel.conditions, &mut self.memory);
+            arena.allocate(host, &memory::row_conditions(&kernel.conditions), &mut self.memory);
             self.memory.alias(result, host);
         }
         if kernel.stages.iter().all(Stage::is_idle) {

@@ -5,7 +5,7 @@ use super::{
     cost::CostModel,
     decisions::{Decision, Decisions},
 };
-use crate::{Dim, Dot, Expr, Machine, Tensor, Var};
+use crate::{Dim, Expr, Machine, Tensor, Var};
 use rustc_hash::FxHashMap;
 use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
@@ -65,11 +65,6 @@ impl Chooser {
 
     pub fn decisions(&self) -> Decisions {
         self.record.take().made
-    }
-
-    /// The instruction of 16-bit floats that products with weights may be computed by.
-    pub fn reduced_dot(&self) -> Option<Dot> {
-        self.cost.machine.narrow_float_dot().filter(|_| self.reduces_precision)
     }
 
     /// The first of the candidates that take the fewest cycles. All of them must be legal.

@@ -8,6 +8,8 @@
 //! A few rows want one wide register tile, tasks along the columns and nothing copied at run time. Many want the
 //! opposite. A variant covers a *span*: consecutive maps whose contractions have the same rows, such as all of a
 //! decoder. Both variants read the same packed weights, and leave the same results.
+//!
+//! A map that chooses between contractions by the sizes alone has variants too, each with only the maps that it reads.
 
 use super::{
     chooser::Chooser,
@@ -21,6 +23,7 @@ use crate::{
     Dim, Expr, Node, Tensor, Var,
     analysis::vectors::lane_bytes,
     dim::Atom,
+    expr::certain_nodes,
     tuning::{FEW_ROWS, LIGHT_NODES, LONG_AXIS, MOST_TOGETHER, SMALL_WEIGHT, USUAL_LENGTH},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,15 +36,91 @@ type Sizes = Vec<(Var, Dim)>;
 /// The kernels for a run of maps. Those that `escapes` are also read by something else.
 pub fn kernels(maps: &[Tensor], escapes: &dyn Fn(Tensor) -> bool, chooser: &Chooser) -> Vec<Kernel> {
     let maps: Vec<Map> = maps.iter().map(|&map| (map, map.body().expect("a map has a formula"))).collect();
-    in_variants(&maps, escapes, &[], &chooser.assuming(long_operands(&maps, &chooser.cost)))
+    let chooser = &chooser.assuming(long_operands(&maps, &chooser.cost));
+    let last_read = last_reads(&maps);
+    let mut kernels = Vec::new();
+    for (span, condition) in choices(&maps) {
+        let escapes = |tensor: Tensor| escapes(tensor) || last_read.get(&tensor).is_some_and(|&at| at >= span.end);
+        let maps = &maps[span.clone()];
+        let Some(condition) = condition else {
+            kernels.extend(in_variants(maps, &escapes, &[], chooser));
+            continue;
+        };
+        for (holds, case) in [(true, condition), (false, condition.not())] {
+            let maps = only_read(maps, &escapes, |(_, body)| resolved(body, condition, holds));
+            kernels.extend(under(case, group::kernels(&maps, &escapes, chooser)));
+        }
+    }
+    kernels
 }
 
-/// Likewise, where the `settled` rows are known to be many.
-fn in_variants(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, settled: &[Dim], chooser: &Chooser) -> Vec<Kernel> {
-    let mut last_read = FxHashMap::default();
-    for (position, (_, body)) in maps.iter().enumerate() {
-        last_read.extend(body.loads().into_iter().map(|(source, _)| (source, position)));
+/// For each tensor, the position of the last of `maps` that reads it.
+fn last_reads(maps: &[Map]) -> FxHashMap<Tensor, usize> {
+    let reads = |(position, &(_, body)): (usize, &Map)| sources(body).map(move |source| (source, position));
+    maps.iter().enumerate().flat_map(reads).collect()
+}
+
+fn sources(formula: Expr) -> impl Iterator<Item = Tensor> {
+    formula.loads().into_iter().map(|(source, _)| source)
+}
+
+fn under(condition: Dim, mut kernels: Vec<Kernel>) -> Vec<Kernel> {
+    kernels.iter_mut().for_each(|kernel| kernel.conditions.insert(0, condition));
+    kernels
+}
+
+/// The condition on sizes under which `formula` reads the result of a contraction in place of something else.
+fn choice(formula: Expr) -> Option<Dim> {
+    certain_nodes(formula).into_iter().find_map(|expr| {
+        let Node::Guard(holds, taken, otherwise) = expr.node() else { return None };
+        let Node::Load(source, _) = taken.node() else { return None };
+        let is_product = !source.is_constant() && source.body()?.contraction().is_some();
+        (is_product && !holds.has_index() && !otherwise.is_constant()).then_some(holds)
+    })
+}
+
+/// `formula`, where it is known whether `condition` `holds`.
+fn resolved(formula: Expr, condition: Dim, holds: bool) -> Expr {
+    formula.rewrite(&mut |expr| match expr.node() {
+        Node::Guard(own, taken, otherwise) if own == condition => Some(if holds { taken } else { otherwise }),
+        _ => None,
+    })
+}
+
+/// Cuts `maps` into spans. One with a condition ends with the map that has this [`choice`], and starts with the first
+/// map of the same node.
+fn choices(maps: &[Map]) -> Vec<(Range<usize>, Option<Dim>)> {
+    let mut spans = Vec::new();
+    let mut done = 0;
+    for (position, &(map, body)) in maps.iter().enumerate() {
+        let Some(condition) = choice(body) else { continue };
+        let own = maps[done..position].iter().rev().take_while(|(other, _)| other.origin() == map.origin());
+        let start = position - own.count();
+        spans.extend([(done..start, None), (start..position + 1, Some(condition))]);
+        done = position + 1;
     }
+    spans.push((done..maps.len(), None));
+    spans
+}
+
+/// Those of `maps` that are read, once each has the formula that `change` gives it.
+fn only_read(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, change: impl Fn(Map) -> Expr) -> Vec<Map> {
+    let mut read = FxHashSet::default();
+    let mut kept = Vec::new();
+    for &(tensor, body) in maps.iter().rev() {
+        if escapes(tensor) || read.contains(&tensor) {
+            let body = change((tensor, body));
+            read.extend(sources(body));
+            kept.push((tensor, body));
+        }
+    }
+    kept.reverse();
+    kept
+}
+
+/// The kernels for few rows and for many, where the `settled` rows are known to be many.
+fn in_variants(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, settled: &[Dim], chooser: &Chooser) -> Vec<Kernel> {
+    let last_read = last_reads(maps);
     let mut kernels = Vec::new();
     for (span, rows) in spans(maps, settled, &chooser.cost) {
         let escapes = |tensor: Tensor| escapes(tensor) || last_read.get(&tensor).is_some_and(|&at| at >= span.end);
@@ -55,12 +134,9 @@ fn in_variants(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, settled: &[Dim], 
         let few = group::kernels(&without_copies(maps, &escapes, &for_few.cost), &escapes, &for_few);
         let for_many = chooser.assuming(many(rows, &chooser.cost));
         let many = in_variants(maps, &escapes, &[settled, &[rows]].concat(), &for_many);
-        for (variant, condition) in [(few, has_many.not()), (many, has_many)] {
-            for mut kernel in variant {
-                kernel.conditions.insert(0, condition);
-                kernels.push(kernel);
-            }
-        }
+        // A result has its memory from its first kernel on, so the variant with the large temporaries goes first.
+        kernels.extend(under(has_many, many));
+        kernels.extend(under(has_many.not(), few));
     }
     kernels
 }
@@ -165,17 +241,7 @@ fn without_copies(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, cost: &CostMod
     let copies: FxHashSet<Tensor> =
         maps.iter().filter(|&&(tensor, body)| !escapes(tensor) && is_light(body)).map(|&(tensor, _)| tensor).collect();
     let has_few_rows = |map: Map| rows_of(map).is_some_and(|rows| cost.size(rows) <= MOST_TOGETHER as f64);
-    let mut read = FxHashSet::default();
-    let mut kept = Vec::new();
-    for &(tensor, body) in maps.iter().rev() {
-        if escapes(tensor) || read.contains(&tensor) {
-            let body = if has_few_rows((tensor, body)) { unpacked(body, &copies).unwrap_or(body) } else { body };
-            read.extend(body.loads().into_iter().map(|(source, _)| source));
-            kept.push((tensor, body));
-        }
-    }
-    kept.reverse();
-    kept
+    only_read(maps, escapes, |map| has_few_rows(map).then(|| unpacked(map.1, &copies)).flatten().unwrap_or(map.1))
 }
 
 /// `formula` with its contraction as a plain sum over the source of its panels, if those are one of `copies`.

@@ -5,7 +5,7 @@ use super::{
     case::{Attribute::*, Case, Data, dtype},
     findings::agrees,
     generator::Generator,
-    layers::large_convolution,
+    layers::{large_convolution, strided_convolution},
 };
 use crate::{back_end::BackEnd, isolated};
 use aotc_frontend::proto::tensor_proto::DataType::Float;
@@ -57,10 +57,11 @@ pub fn outside_reach(case: &Case, clean: &[Array], spoiled: &[Vec<Array>], mut a
 #[test]
 fn winograd_spreads_no_hole() {
     let back_ends = BackEnd::available();
-    for seed in 0..16 {
+    for seed in 0..22 {
         let case = isolated(|| {
             let mut g = Generator::new(seed, 1 << 20);
-            let y = large_convolution(&mut g).expect("the importer takes a convolution");
+            let convolution = if seed < 16 { large_convolution } else { strided_convolution };
+            let y = convolution(&mut g).expect("the importer takes a convolution");
             g.with_outputs(vec![y])
         });
         let case = case.unwrap();

@@ -167,6 +167,18 @@ pub fn large_convolution(g: &mut Generator) -> Option<Id> {
     g.rounded("Conv", &[x, w, bias], vec![("pads", Ints(pads))])
 }
 
+/// One with a stride of 2 along some of its axes, likewise.
+pub fn strided_convolution(g: &mut Generator) -> Option<Id> {
+    let [channels, filters] = [g.one_of(&[48, 65]), g.one_of(&[96, 130])];
+    let strides = g.one_of(&[&[2, 2][..], &[2, 2], &[1, 2], &[2, 1]]).to_vec();
+    let lengths = Vec::from_iter(strides.iter().map(|stride| g.rng.i64(13..16) * stride + g.rng.i64(0..2)));
+    g.allow(80_000);
+    let x = g.operand(DataType::Float, &[&[1, channels], &lengths[..]].concat(), Data::Noise(2.0), 0);
+    let w = g.constant(DataType::Float, &[filters, channels, 3, 3], Data::Noise(0.5 / (channels as f64).sqrt()));
+    let pads = (0..4).map(|_| g.one_of(&[1, 1, 0])).collect();
+    g.rounded("Conv", &[x, w], vec![("pads", Ints(pads)), ("strides", Ints(strides))])
+}
+
 /// One with long or dilated filters, along one axis or two, likewise.
 pub fn long_convolution(g: &mut Generator) -> Option<Id> {
     let [channels, filters] = [g.one_of(&[16, 24]), g.one_of(&[48, 65])];

@@ -20,6 +20,7 @@ pub struct Slide {
     /// The map's own axis is `at × dilation + phase`.
     pub axis: Var,
     pub phase: Var,
+    pub stride: usize,
 }
 
 pub struct Convolution {
@@ -54,13 +55,18 @@ fn with_weights(body: Expr) -> Option<Contraction> {
     (matches!(data.dtype(), DType::F32 | DType::I32) && is_plain && is_constant).then_some(contraction)
 }
 
-/// `d`, if `data` depends on the two only through `at + d × tap`.
-fn dilation(data: Expr, at: Var, tap: Var) -> Option<i64> {
+/// The stride `s` and the dilation `d`, if `data` depends on the two only through `s × at + d × tap`. A stride of 2 gains
+/// only with three plain taps.
+fn stride_and_dilation(data: Expr, at: Var, tap: Var) -> Option<(usize, i64)> {
     let mut indices = data.loads().into_iter().flat_map(|(_, index)| index).filter(|index| index.uses(at));
     let dilation = indices.next()?.stride(tap).map_or(Some(1), Dim::constant).filter(|&dilation| dilation > 0)?;
     let taps = tap.extent().constant().filter(|&taps| taps >= TAPS)?;
-    let sum = Var::index("u", at.extent() + dilation * (taps - 1));
-    (!data.substitute(&[(at, Dim::from(sum) - Dim::from(tap) * dilation)]).uses(tap)).then_some(dilation)
+    let sum = |stride: i64| Dim::from(Var::index("u", (at.extent() - 1) * stride + dilation * (taps - 1) + 1));
+    if !data.substitute(&[(at, sum(1) - Dim::from(tap) * dilation)]).uses(tap) {
+        return Some((1, dilation));
+    }
+    let is_plain = (taps, dilation) == (TAPS, 1);
+    (is_plain && !data.substitute(&[(tap, sum(2) - Dim::from(at) * 2)]).uses(at)).then_some((2, 1))
 }
 
 impl Convolution {
@@ -79,10 +85,11 @@ impl Convolution {
         let mut slides = Vec::new();
         let mut channels = Vec::new();
         for &tap in &direct.depth {
-            match batch.iter().enumerate().find_map(|(position, &at)| Some((position, dilation(data, at, tap)?))) {
-                Some((position, dilation)) => {
+            let sliding = |(position, &at): (usize, &Var)| Some((position, stride_and_dilation(data, at, tap)?));
+            match batch.iter().enumerate().find_map(sliding) {
+                Some((position, (stride, dilation))) => {
                     let axis = batch.remove(position);
-                    slides.push(Slide { at: axis, tap, axis, phase: Var::index("p", dilation) });
+                    slides.push(Slide { at: axis, tap, axis, phase: Var::index("p", dilation), stride });
                 }
                 None => channels.push(tap),
             }
@@ -90,7 +97,8 @@ impl Convolution {
         let depth = (slides.len() == 3).then(|| slides.remove(0));
         let [channel] = channels[..] else { return None };
         let is_static = filters.extent().constant().is_some() && channel.extent().constant().is_some();
-        let has_slides = (1..=2).contains(&slides.len()) && depth.is_none_or(Slide::is_plain);
+        let has_slides =
+            (1..=2).contains(&slides.len()) && depth.is_none_or(|depth| depth.is_plain() && depth.stride == 1);
         let is_new_tap = 1.into();
         let found =
             Self { body, filters, group, filter, direct, data, weight, is_new_tap, slides, depth, channel, batch };
@@ -117,7 +125,8 @@ impl Convolution {
             place.extend([(slide.axis, position), (slide.tap, own_tap)]);
             self.is_new_tap = self.is_new_tap.and(own_tap.at_least(piece * TAPS));
             // The phases are all as long as the first.
-            exists = exists.and((position + dilation * own_tap).below(length + dilation * (taps - 1)));
+            let last = (length - 1) * slide.stride + dilation * (taps - 1);
+            exists = exists.and(last.at_least(position * slide.stride + dilation * own_tap));
             *slide = Slide { at, tap, ..*slide };
         }
         let data = Expr::guard(exists, self.data.substitute(&place), 0);
@@ -125,9 +134,9 @@ impl Convolution {
         Self { data, weight, channel, ..self }
     }
 
-    /// Whether it has three taps along each of two axes, with no dilation.
+    /// Whether it has three taps along each of two axes, with no stride or dilation.
     pub fn is_plain(&self) -> bool {
-        self.slides.len() == 2 && self.slides.iter().all(|slide| slide.at == slide.axis)
+        self.slides.len() == 2 && self.slides.iter().all(|slide| slide.at == slide.axis && slide.stride == 1)
     }
 
     /// The batch axes, then `depth` if there is a third axis, then `rest`.
@@ -143,11 +152,16 @@ impl Convolution {
     pub fn pixel(&self, plane: Option<Var>, position: &[Dim]) -> Expr {
         let positions =
             self.slides.iter().copied().zip(position.iter().copied()).chain(self.depth.zip(plane.map(Dim::from)));
-        self.data.substitute(&Vec::from_iter(positions.flat_map(|(slide, at)| [(slide.at, at), (slide.tap, 0.into())])))
+        self.data.substitute(&Vec::from_iter(positions.flat_map(|(slide, at)| [(slide.at, 0.into()), (slide.tap, at)])))
     }
 }
 
 impl Slide {
+    /// The length of the padded input.
+    pub fn span(self) -> Dim {
+        (self.at.extent() - 1) * self.stride + TAPS
+    }
+
     fn is_plain(self) -> bool {
         self.tap.extent().is(TAPS) && self.phase.extent().is(1)
     }

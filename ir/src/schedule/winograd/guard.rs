@@ -1,8 +1,8 @@
 //! Gives the direct sum to each tile in which Winograd's algorithm would spread a hole.
 //!
 //! The transforms mix all pixels of a tile, so a NaN, or the rounding of a no-data value, would reach outputs whose
-//! filters do not. Every 3×3 window holds one whole block of 2×2 pixels, and likewise along one axis. So if no block of a tile is far smaller than its
-//! largest, then no window is, and every output is as good as on ordinary data.
+//! filters do not. Every 3×3 window holds one whole block of 2×2 pixels, and likewise along one axis. So if no block of
+//! a tile is far smaller than its largest, then no window is, and every output is as good as on ordinary data.
 //!
 //! ```text
 //! peak[y, x]       = max(c: |the block at (y, x)| * gain[c])
@@ -15,8 +15,8 @@
 //! Magnitudes are compared as their bits, which orders NaN last and makes a ratio a difference.
 
 use super::{
-    Convolution, Slide, TAPS, Tiles,
-    transforms::{along_each, recover_filter},
+    Convolution, Slide, Tiles,
+    transforms::{Algorithm, along_each},
 };
 use crate::{
     Binary, Contraction, DType, Definition, Dim, Expr, Machine, Node, Panels, Tensor, Var,
@@ -62,7 +62,7 @@ impl Convolution {
         let panel = Var::index("p", self.filter.extent().div_ceil(columns));
         let lane = Var::index("l", columns);
         let filter = (Dim::from(panel) * columns + lane).smaller(self.filter.extent() - 1);
-        let weight = along_each(recover_filter, tiles, &taps, &|point| tiles.at_point(transformed, point));
+        let weight = along_each(Algorithm::recover_filter, tiles, &taps, &|point| tiles.at_point(transformed, point));
         let weight = any.rarely(weight.substitute(&[(self.filter, filter)]), None);
         let weight = output.stored(&[&[self.group, panel], &depth[..], &[lane]].concat(), weight);
         let filter = Dim::from(self.filter);
@@ -82,9 +82,9 @@ impl Convolution {
 
     /// The ratio of a tile's largest block to its least, in the worst of its planes.
     fn spread(&self, tiles: &Tiles, output: &mut Output) -> Expr {
-        let blocks_per_tile = tiles.side / 2;
-        let blocks =
-            Vec::from_iter(tiles.numbers.iter().map(|tile| Var::index("b", tile.extent() * blocks_per_tile + 1)));
+        let per_tile = Vec::from_iter(self.slides.iter().map(|slide| tiles.side * slide.stride / 2));
+        let block = |(tile, &count): (&Var, &usize)| Var::index("b", tile.extent() * count + 1);
+        let blocks = Vec::from_iter(tiles.numbers.iter().zip(&per_tile).map(block));
         let corners = (0..1 << blocks.len()).map(|corner: usize| {
             let along = |slide: usize| {
                 self.nearest_pixel(self.slides[slide], Dim::from(blocks[slide]) * 2 + (corner >> slide & 1))
@@ -95,8 +95,8 @@ impl Convolution {
         let peak = magnitude(largest.bitcast(DType::F32) * self.gain()).reduced(Binary::Max, vec![self.channel]);
         let peak = output.stored(&self.axes(tiles.plane, &[&blocks, &self.phases(), &[self.group]]), peak);
 
-        let steps = Vec::from_iter(blocks.iter().map(|_| Var::index("r", blocks_per_tile + 1)));
-        let in_tile = |slide: usize| (blocks[slide], Dim::from(tiles.numbers[slide]) * blocks_per_tile + steps[slide]);
+        let steps = Vec::from_iter(per_tile.iter().map(|count| Var::index("r", count + 1)));
+        let in_tile = |slide: usize| (blocks[slide], Dim::from(tiles.numbers[slide]) * per_tile[slide] + steps[slide]);
         let plane = tiles.plane.zip(self.depth.map(|depth| Dim::from(depth.at) + depth.tap));
         let peak = peak.substitute(&Vec::from_iter((0..blocks.len()).map(in_tile).chain(plane)));
         let [most, least] = [Binary::Max, Binary::Min].map(|op| peak.reduced(op, steps.clone()));
@@ -106,14 +106,14 @@ impl Convolution {
 
     /// `position` along `slide`, moved out of a padding of zeros, which is no hole.
     fn nearest_pixel(&self, slide: Slide, position: Dim) -> Dim {
-        let mut position = position.smaller(slide.at.extent() + (TAPS - 2));
+        let mut position = position.smaller(slide.span() - 1);
         let Node::Guard(holds, _, fill) = self.data.node() else { return position };
         let ([term], Some(0)) = (&holds.terms()[..], fill.as_constant()) else { return position };
         for &factor in &term.factors {
             let Atom::NonNegative(slack) = factor else { continue };
             let first = slack.substitute(&[(slide.at, 0.into()), (slide.tap, 0.into())]);
             let is_own = first.vars().iter().all(|var| !var.is_index() || var == slide.phase || var == self.channel);
-            match slack.stride(slide.at).and_then(Dim::constant).filter(|_| is_own) {
+            match slack.stride(slide.tap).and_then(Dim::constant).filter(|_| is_own) {
                 Some(step @ 1..) => position = position.larger((-first).div_ceil(step)),
                 Some(step @ ..=-1) => position = position.smaller(first / -step),
                 _ => {}

@@ -7,9 +7,9 @@
 //!      y'[th, i, tw, j, m]    = f((Aᵀ p A)[i, j])
 //! ```
 //!
-//! All three are ordinary maps. The weights must be constant, and the stride 1. `convolution.rs` says how longer and
-//! dilated filters take this form, `integers.rs` how sums of bytes stay exact, and `guard.rs` how a hole in floats is
-//! kept from spreading.
+//! All three are ordinary maps. The weights must be constant, and the stride 1 or 2. `convolution.rs` says how longer
+//! and dilated filters take this form, `integers.rs` how sums of bytes stay exact, and `guard.rs` how a hole in floats
+//! is kept from spreading. If a call may bring too few pixels to pay for the larger weights, it chooses the direct sum.
 
 mod convolution;
 mod guard;
@@ -19,20 +19,24 @@ mod transforms;
 use super::{
     chooser::Chooser,
     cost::{CostModel, Supply},
+    member::steps_of,
 };
 use crate::{
-    Binary, Contraction, DType, Dim, Expr, Machine, Tensor, Var,
+    Binary, Contraction, DType, Dim, Dot, Expr, Machine, Tensor, Var,
     analysis::vectors::lane_bytes,
     graph::Graph,
     passes::rewriter::{Output, Replacement, rewrite_maps},
-    tuning::{FEWEST_PACKED_ROWS, FEWEST_WINOGRAD_CYCLES, LONG_LOOP, MOST_TOGETHER, UNROLL, WINOGRAD_SHARE, cycles},
+    tuning::{
+        FAR_MORE, FEWEST_PACKED_ROWS, FEWEST_WINOGRAD_CYCLES, LONG_LOOP, MOST_TOGETHER, UNROLL, WINOGRAD_SHARE, cycles,
+    },
 };
-use convolution::{Convolution, Slide, TAPS};
-use transforms::{along_each, filter_matrix, transform_input, transform_output};
+use convolution::{Convolution, Slide};
+use transforms::{Algorithm, along_each};
 
 /// The output in tiles.
 struct Tiles {
     side: usize,
+    algorithms: Vec<Algorithm>,
     /// For each slide, which tile it is, the position within it, and the point that the transforms evaluate.
     numbers: Vec<Var>,
     positions: Vec<Var>,
@@ -60,7 +64,7 @@ pub fn winograd(graph: &Graph, chooser: &Chooser) -> Graph {
             return output.keep(tensor, body);
         };
         match convolution.best_tile(&chooser.about(tensor)) {
-            Some(side) => convolution.transform(tensor, side, &chooser.cost.machine, output),
+            Some(side) => convolution.transform(tensor, side, &chooser.about(tensor), output),
             None => output.keep(tensor, body),
         }
     })
@@ -77,12 +81,32 @@ impl Convolution {
         let machine = &chooser.cost.machine;
         match tile {
             _ if self.data.dtype().is_float() && chooser.reduces_precision => {
-                (chooser.reduced_dot().map_or(1.0, |dot| dot.step_cost), 2.0)
+                (self.reduced_product(tile, chooser).map_or(1.0, |(_, share)| share), 2.0)
             }
             _ if self.data.dtype().is_float() => (1.0, 4.0),
             Some(_) => (integers::operations_per_step(DType::I16, machine), 2.0),
             None => (integers::operations_per_step(self.data.without_cast().dtype(), machine), 1.0),
         }
+    }
+
+    /// How many steps each of its sums has.
+    fn steps(&self, tile: Option<usize>, cost: &CostModel) -> f64 {
+        cost.domain(&if tile.is_some() { self.transformed_depth() } else { self.direct.depth.clone() })
+    }
+
+    fn transformed_depth(&self) -> Vec<Var> {
+        self.depth.map(|depth| depth.tap).into_iter().chain([self.channel]).collect()
+    }
+
+    fn reduced_product(&self, tile: Option<usize>, chooser: &Chooser) -> Option<(Dot, f64)> {
+        let cost = &chooser.cost;
+        let best = cost.reduced_product(self.steps(tile, cost), cost.size(self.filter.extent()));
+        best.filter(|_| chooser.reduces_precision && self.data.dtype().is_float())
+    }
+
+    /// The products that a tile of this side takes for each step.
+    fn points(&self, side: usize) -> usize {
+        self.slides.iter().map(|slide| Algorithm { side, stride: slide.stride }.points()).product()
     }
 
     /// The side of the output tile, unless the direct sum is as good.
@@ -101,9 +125,11 @@ impl Convolution {
         let is_large = channels >= LONG_LOOP as f64 && direct > FEWEST_WINOGRAD_CYCLES && !is_mostly_padding;
         let [small, large] =
             [small, large].map(|cycles| if is_large { cycles / WINOGRAD_SHARE } else { f64::INFINITY });
-        // Large tiles magnify the rounding of their factors, of which bfloat16 has too much.
-        let is_coarse =
-            self.data.dtype().is_float() && chooser.reduced_dot().is_some_and(|dot| dot.operands[0] == DType::Bf16);
+        // Large tiles magnify the rounding of their factors, of which bfloat16 has too much. With a stride, even small
+        // ones gain too little for that.
+        let is_coarse = self.reduced_product(Some(4), chooser).is_some_and(|(dot, _)| dot.operands[0] == DType::Bf16);
+        let is_strided = self.slides.iter().any(|slide| slide.stride > 1);
+        let small = if is_coarse && is_strided { f64::INFINITY } else { small };
         let large_tile = (!is_coarse).then_some((Some(4), large));
         let label = |tile: &Option<usize>| {
             tile.map_or("direct".into(), |side| {
@@ -122,9 +148,8 @@ impl Convolution {
             None => size(slide.axis),
         };
         let rows = planes * self.slides.iter().map(along).product::<f64>();
-        let points = ((tile.unwrap_or(1) as i64 + TAPS - 1) as f64).powi(self.slides.len() as i32);
-        let transformed_steps = size(self.channel) * self.depth.map_or(1.0, |depth| size(depth.tap));
-        let steps = if tile.is_some() { transformed_steps } else { cost.domain(&self.direct.depth) / points };
+        let points = self.points(tile.unwrap_or(1)) as f64;
+        let steps = self.steps(tile, cost) / if tile.is_some() { 1.0 } else { points };
         let filter_vectors = cost.vectors(size(self.filter));
 
         // A register tile is seldom shorter than a few rows, and takes about one iteration to start and finish.
@@ -141,30 +166,51 @@ impl Convolution {
         size(self.group) * (product + transformed * cycles::WINOGRAD_TRANSFORM)
     }
 
+    /// The condition that a call had better take the direct sum, where sizes can decide that: its tiles would be mostly
+    /// empty, or too few to hide the time in which their weights arrive.
+    fn is_too_small(&self, tiles: &Tiles, chooser: &Chooser) -> Option<Dim> {
+        let cost = &chooser.cost;
+        let all = |vars: &[&[Var]]| steps_of(&self.axes(self.depth.map(|depth| depth.at), vars));
+        let rows = all(&[&tiles.numbers, &self.phases()]);
+        let pixels = all(&[&Vec::from_iter(self.slides.iter().map(|slide| slide.axis))]);
+        let steps = self.points(tiles.side) as f64 * self.steps(Some(tiles.side), cost);
+        let (operations, element_bytes) = self.step(Some(tiles.side), chooser);
+        let bytes = steps * element_bytes * cost.size(self.filters.extent());
+        let rows_per_fetch = cost.fetch(cost.lanes() * element_bytes, Supply::Memory) / cost.arithmetic(operations);
+        let transformed = rows.larger(rows_per_fetch as i64) * steps as i64;
+        let is_small = transformed.at_least(pixels * self.steps(None, cost) as i64);
+        let is_streamed = bytes > FAR_MORE * cost.machine.l2_bytes as f64;
+        (is_small.constant().is_none() && chooser.follows("direct sum for small calls", is_streamed))
+            .then_some(is_small)
+    }
+
     fn tiles(&self, side: usize) -> Tiles {
+        let algorithm = |slide: &Slide| Algorithm { side, stride: slide.stride };
         let each = |name: &str, extent: &dyn Fn(&Slide) -> Dim| {
             self.slides.iter().map(|it| Var::index(name, extent(it))).collect()
         };
         Tiles {
             side,
+            algorithms: self.slides.iter().map(algorithm).collect(),
             numbers: each("t", &|slide| slide.at.extent().div_ceil(side)),
             positions: each("i", &|_| side.into()),
-            points: each("a", &|_| Dim::from(side) + (TAPS - 1)),
-            plane: self.depth.map(|depth| Var::index("u", depth.at.extent() + (TAPS - 1))),
+            points: each("a", &|slide| algorithm(slide).points().into()),
+            plane: self.depth.map(|depth| Var::index("u", depth.span())),
         }
     }
 
     /// The element of the transformed input.
     fn transformed_input(&self, tiles: &Tiles, dtype: DType, output: &mut Output) -> Expr {
         let input = |offsets: &[usize]| {
-            let position = Vec::from_iter(offsets.iter().enumerate().map(|(slide, &offset)| tiles.at(slide, offset)));
-            let is_inside =
-                position.iter().zip(&self.slides).map(|(at, slide)| at.below(slide.at.extent() + (TAPS - 1)));
+            let along = |(slide, &offset): (usize, &usize)| tiles.at(slide, 0) * self.slides[slide].stride + offset;
+            let position = Vec::from_iter(offsets.iter().enumerate().map(along));
+            let is_inside = position.iter().zip(&self.slides).map(|(at, slide)| at.below(slide.span()));
             Expr::guard(Dim::all(is_inside), self.pixel(tiles.plane, &position), 0.0)
         };
         let axes =
             self.axes(tiles.plane, &[&tiles.numbers, &self.phases(), &tiles.points, &[self.group, self.channel]]);
-        let element = output.stored(&axes, along_each(transform_input, tiles, &tiles.points, &input).cast(dtype));
+        let element =
+            output.stored(&axes, along_each(Algorithm::transform_input, tiles, &tiles.points, &input).cast(dtype));
         let plane = tiles.plane.zip(self.depth.map(|depth| Dim::from(depth.at) + depth.tap));
         element.substitute(plane.as_slice())
     }
@@ -172,10 +218,10 @@ impl Convolution {
     /// The element of the transformed filter. It is transposed once, so that each sum reads its weights in order.
     fn transformed_weight(&self, tiles: &Tiles, dtype: DType, output: &mut Output) -> Expr {
         let others = [self.depth.map(|depth| depth.tap).as_slice(), &[self.group, self.channel, self.filter]].concat();
-        let matrix = filter_matrix(tiles.side, self.data.dtype());
         let mut axes = Vec::from_iter(self.slides.iter().map(|slide| slide.tap).chain(others));
         let mut weight = self.weight;
         for (position, (slide, &point)) in self.slides.iter().zip(&tiles.points).enumerate() {
+            let matrix = tiles.algorithms[position].filter_matrix(self.data.dtype());
             let terms = matrix.element(&[point, slide.tap]) * output.folded(&axes, weight);
             weight = terms.reduced(Binary::Add, vec![slide.tap]);
             axes[position] = point;
@@ -183,26 +229,31 @@ impl Convolution {
         output.folded(&axes, weight.cast(dtype))
     }
 
-    fn transform(&self, tensor: Tensor, side: usize, machine: &Machine, output: &mut Output) -> Replacement {
+    fn transform(&self, tensor: Tensor, side: usize, chooser: &Chooser, output: &mut Output) -> Replacement {
         let Self { filters, group, filter, .. } = *self;
         let tiles = &self.tiles(side);
         let dtype = self.data.dtype();
         let factor_dtype = if dtype.is_float() { dtype } else { DType::I16 };
         let input = self.transformed_input(tiles, factor_dtype, output);
         let weight = self.transformed_weight(tiles, factor_dtype, output);
-        let fallback = dtype.is_float().then(|| self.fallback(tiles, weight, machine, output));
+        let fallback = dtype.is_float().then(|| self.fallback(tiles, weight, &chooser.cost.machine, output));
 
         let plane = self.depth.map(|depth| depth.at);
-        let depth = Vec::from_iter(self.depth.map(|depth| depth.tap).into_iter().chain([self.channel]));
-        let products = Contraction::new(depth, [input, weight].map(|factor| factor.cast(dtype)));
+        let products = Contraction::new(self.transformed_depth(), [input, weight].map(|factor| factor.cast(dtype)));
         let axes = self.axes(plane, &[&tiles.numbers, &self.phases(), &tiles.points, &[group, filter]]);
         let products = output.stored(&axes, products.into());
 
-        let sum = along_each(transform_output, tiles, &tiles.positions, &|point| tiles.at_point(products, point));
+        let sum =
+            along_each(Algorithm::transform_output, tiles, &tiles.positions, &|point| tiles.at_point(products, point));
         let sum = match fallback {
             Some(fallback) => fallback.is_needed.rarely(fallback.sum, Some(sum)),
             None => integers::unscaled(sum, side),
         };
+        let sum = self.is_too_small(tiles, chooser).map_or(sum, |is_small| {
+            let pixel = Vec::from_iter(self.slides.iter().map(|slide| slide.axis));
+            let direct = output.stored(&self.axes(plane, &[&pixel, &[group, filter]]), self.direct.clone().into());
+            Expr::guard(is_small, direct, sum)
+        });
         let mut result = self.body.replace(self.direct.clone().into(), sum);
         let mut digits = Vec::new();
         let mut place = Vec::from_iter(
