@@ -137,9 +137,11 @@ fn with_producer(members: &[Member], mut producer: Member) -> Vec<Member> {
             })
         };
         let Some(axis) = (0..tensor.rank()).find(is_read_in_place) else { continue };
-        let can_cut = !must_stay_whole(&producer.map, axis)
-            && !members.iter().any(|member| must_stay_whole(&member.map, member.shared[shared]));
-        if can_cut {
+        let all = members.iter().map(|member| (&member.map, member.shared[shared])).chain([(&producer.map, axis)]);
+        let all = Vec::from_iter(all);
+        let width = |&(map, axis): &(&Rc<MapFacts>, usize)| map.tile_width().filter(|_| map.is_vectorized(axis));
+        let are_same_columns = width(&all[0]).is_some() && all.iter().all(|each| width(each) == width(&all[0]));
+        if are_same_columns || !all.iter().any(|&(map, axis)| must_stay_whole(map, axis)) {
             producer.shared.push(axis);
             kept.push(shared);
         }
@@ -147,7 +149,8 @@ fn with_producer(members: &[Member], mut producer: Member) -> Vec<Member> {
     [producer].into_iter().chain(members.iter().map(|member| member.keeping(&kept))).collect()
 }
 
-/// Cutting a vectorized axis shortens the innermost loop, which only a plain map can afford.
+/// Cutting a vectorized axis shortens the innermost loop, which only a plain map can afford. So can products
+/// that are side by side, as in a gated MLP, if nothing else is with them.
 fn must_stay_whole(map: &MapFacts, axis: usize) -> bool {
     Some(axis) == vector_axis(map.tensor) && (map.product.is_some() || map.has_borders || map.reduces_far_rows)
 }

@@ -106,6 +106,11 @@ impl MapFacts {
         self.product.as_ref().map(|product| product.tile)
     }
 
+    /// The columns of its register tile.
+    pub fn tile_width(&self) -> Option<usize> {
+        Some(self.tile()?.vectors * self.lanes)
+    }
+
     pub fn is_row(&self, axis: usize) -> bool {
         self.product.as_ref().is_some_and(|product| product.is_row[axis])
     }
@@ -152,7 +157,7 @@ impl MapFacts {
             self.is_row(axis) && (axis + 1..self.tensor.rank()).all(|it| !self.is_row(it) || self.tensor.dim(it).is(1))
         };
         match self.tile() {
-            Some(tile) if self.is_vectorized(axis) => Some(tile.vectors * self.lanes),
+            Some(_) if self.is_vectorized(axis) => self.tile_width(),
             Some(tile) if is_last_row() => Some(tile.rows),
             Some(_) => Some(1),
             None if self.case_axes.contains(&var) => None,

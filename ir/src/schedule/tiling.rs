@@ -105,6 +105,12 @@ impl<'a> Tiling<'a> {
         &self.members[self.members.len() - 1]
     }
 
+    /// Whether it has only contractions, whose columns are cut together.
+    fn cuts_columns(&self) -> bool {
+        let has_columns = |member: &Member| member.shared.iter().any(|&axis| member.map.is_vectorized(axis));
+        self.members.iter().all(|member| member.map.product.is_some() && has_columns(member))
+    }
+
     fn size(&self, dim: Dim) -> Dim {
         if self.is_assumed { (self.cost.size(dim) as i64).into() } else { dim }
     }
@@ -150,10 +156,10 @@ impl<'a> Tiling<'a> {
         self.members.iter().fold(0.into(), |sum, member| {
             let [rows, columns] = self.rows_and_columns(member);
             let written = columns * member.map.tensor.dtype().bytes();
-            match (&member.map.product, self.members) {
-                // Alone, it finishes with each line that it writes, but wide rows are best written together.
-                (Some(product), [_]) => rows * (self.size(product.row_bytes) + written.smaller(FAR_BYTES as i64)),
-                _ => sum + rows * written,
+            match member.map.product.as_ref().filter(|_| self.cuts_columns()) {
+                // It finishes with each line that it writes, but wide rows are best written together.
+                Some(product) => rows * (self.size(product.row_bytes) + written.smaller(FAR_BYTES as i64)),
+                None => sum + rows * written,
             }
         })
     }
@@ -192,7 +198,7 @@ impl<'a> Tiling<'a> {
     fn fewest_rows(&self) -> Dim {
         let packed_bytes = self.members.iter().fold(Dim::from(0), |sum, member| sum + self.packed_bytes(member));
         // Stages that share a kernel save traffic of their own, which pays for some of the operand's.
-        let discount = (self.members.len() as f64).min(STREAMING_DISCOUNT);
+        let discount = if self.cuts_columns() { 1.0 } else { (self.members.len() as f64).min(STREAMING_DISCOUNT) };
         let from_memory = self.cost.rows_to_hide(Supply::Memory).min(MANY_ROWS) / discount;
         let from_cache = self.cost.rows_to_hide(Supply::Cache);
         self.named(packed_bytes.at_least(self.cache_share() + 1).select(from_memory as i64, from_cache as i64))
@@ -224,13 +230,10 @@ impl<'a> Tiling<'a> {
         if let Some(member) = self.members.iter().find(|member| member.map.is_row(own(member))) {
             let [rows, columns] = self.rows_and_columns(member);
             // Where the columns are too few to make up the tasks, idle threads cost more than weights fetched again.
-            let panels = member.map.tile().map_or(columns, |tile| columns.div_ceil(tile.vectors * member.map.lanes));
+            let panels = columns.div_ceil(member.map.tile_width().unwrap_or(1));
             let needed = (threads / panels).smaller(rows / self.cost.rows_to_hide(Supply::Cache) as i64);
-            pieces = pieces.smaller((rows / self.fewest_rows()).larger(if self.members.len() == 1 {
-                needed
-            } else {
-                1.into()
-            }));
+            let needed = if self.cuts_columns() { needed } else { 1.into() };
+            pieces = pieces.smaller((rows / self.fewest_rows()).larger(needed));
         }
         let block = self.named(granules.div_ceil(self.named(pieces)).smaller(LARGEST_BLOCK / granule)) * granule;
         if extent.never_exceeds(block) { extent } else { block }
@@ -277,6 +280,9 @@ impl<'a> Tiling<'a> {
 /// Whether these members are better off under one tile loop than the first is in a kernel of its own.
 pub fn is_worth_sharing(members: &[Member], cost: &CostModel) -> bool {
     let tiling = Tiling::assumed(members, cost);
+    if tiling.cuts_columns() {
+        return members[0].is_local;
+    }
     let cache_bytes = cost.machine.l2_bytes as f64;
     let tasks = cost.size(tiling.tasks(tiling.axes.len()));
     let fits = cost.size(tiling.working_bytes()) <= MOST_CACHE_OVERFLOW * cache_bytes;
