@@ -149,7 +149,7 @@ fn optimize(graph: &Graph, options: &Options, machine: &Machine) -> Result<(Grap
     let graph = passes::multiply_first(&graph);
     // After the passes that move products, and before the one that chooses the types of integer factors.
     let (graph, quantized) = match options.weights {
-        Some(weights) => passes::quantize_weights(&graph, weights.bits()),
+        Some(weights) => passes::quantize_weights(&graph, weights.bits(), &machine),
         None => (graph, Vec::new()),
     };
     let graph = passes::byte_products(&graph, machine);
@@ -196,8 +196,9 @@ fn for_several_levels(sources: &[Source], options: &Options, targets: &[Target])
     let mut shared = SharedWeights::default();
     let mut variants = Vec::new();
     let mut lowest = None;
-    // Levels with the same vectors pack weights alike anyway.
-    let differ = targets.iter().any(|target| target.cpu.machine().lanes != targets[0].cpu.machine().lanes);
+    // Levels with the same register tiles pack weights alike anyway.
+    let tiles = |machine: Machine| (machine.lanes, machine.integer_dot(|_| true).map(|dot| dot.is_by_lane));
+    let differ = targets.iter().any(|target| tiles(target.cpu.machine()) != tiles(targets[0].cpu.machine()));
     // The same rates lead to the same choices, and so to the same weights.
     let speed = targets[targets.len() - 1].cpu.machine().speed;
     for &target in targets {

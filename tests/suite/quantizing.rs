@@ -116,6 +116,24 @@ fn filters_are_stored_as_codes() {
     }
 }
 
+/// Rounded each to its nearest, the nine taps would be three times as far off in sum as one is.
+#[test]
+fn the_errors_of_a_filters_taps_cancel_on_a_flat_image() {
+    let error_with = |side: i64| {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let weights = Vec::from_iter((0..96 * 64 * side * side).map(|_| rng.f32() - 0.5));
+        let model = Onnx::default().input("x", "1, 64, 3, 3").floats("w", &[96, 64, side, side], &weights);
+        let model = model.node("y", "Conv", "x, w").outputs("y");
+        let flat = Vec::from_iter(noise(&[64]).into_iter().flat_map(|value| [value; 9]));
+        let x = Tensor::floats(&[1, 64, 3, 3], &flat);
+        let sets = [DataSet { inputs: vec![x.clone()], outputs: vec![x] }];
+        let run = |flags: &[&str]| run_model(&model.compile(flags), HOST, 1, &sets).concat().remove(0);
+        error(&run(&["--weights", "int8"]), &run(&[]))
+    };
+    let [one_tap, nine_taps] = [1, 3].map(error_with);
+    assert!(nine_taps < 0.6 * one_tap, "{nine_taps} beside {one_tap}");
+}
+
 #[test]
 fn sensitive_weights_keep_more_bits() {
     assert_eq!(bits(&facts(&tied(), &["--weights", "int4"])), [8, 4, 5]);
@@ -129,6 +147,33 @@ fn sensitive_weights_keep_more_bits() {
     assert_eq!(first_of_two(|_, value| value * 1e-30), [4, 6]);
     assert_eq!(first_of_two(|at, value| if at / 96 % 32 == 0 { 8.0 } else { value }), [5, 6]);
     assert_eq!(first_of_two(|at, value| if at == 7 { f32::INFINITY } else { value }), [6]);
+}
+
+#[test]
+fn blocks_that_the_file_has_are_multiplied_as_integers() {
+    use aotc_test_onnx::messages::{floats, graph, input, int, model_at, node, raw, untyped};
+    let x = Tensor::floats(&[5, 128], &noise(&[5, 128]));
+    let sets = [DataSet { inputs: vec![x.clone()], outputs: vec![x] }];
+    let bytes = |count: usize| Vec::from_iter((0..count).map(|at| (at * at / 7 + at) as u8));
+    for (element, bits) in [(DataType::Int4, 4), (DataType::Uint4, 4), (DataType::Int8, 8), (DataType::Uint8, 8)] {
+        for inputs in ["codes, scales", "codes, scales, zeros"] {
+            let constants = vec![
+                raw("codes", element, &[128, 96], bytes(128 * 96 * bits / 8)),
+                raw("zeros", element, &[4, 96], bytes(4 * 96 * bits / 8)),
+                floats("scales", &[4, 96], &noise(&[4, 96])),
+            ];
+            let decoding = node("DequantizeLinear", inputs, "w", &[int("axis", 0), int("block_size", 32)]);
+            let mut graph = graph(vec![decoding, node("MatMul", "x, w", "y", &[])], constants);
+            graph.input = vec![input("x", DataType::Float, &[5, 128])];
+            graph.output = vec![untyped("y")];
+            let folder = scratch();
+            let path = folder.path().join("model.onnx");
+            std::fs::write(&path, prost::Message::encode_to_vec(&model_at(21, graph))).unwrap();
+            let run = |flags: &[&str]| run_model(&Library::compile(&path, flags), HOST, 1, &sets).concat().remove(0);
+            let error = error(&run(&["--weights", "int4"]), &run(&[]));
+            assert!((1e-4..0.01).contains(&error), "{element:?} with {inputs} is off by {error}");
+        }
+    }
 }
 
 #[test]

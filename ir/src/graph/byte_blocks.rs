@@ -4,7 +4,7 @@
 //! y[i, j] = sum(b: f32(sum(k: bytes[i, b, k] * code[j, b, k]) - zero * sum(k: bytes[i, b, k])) * t[j, b] * s[i, b])
 //! ```
 //!
-//! Each block of a row of activations becomes signed bytes with a scale `s` of its own.
+//! Each block of a row of activations becomes signed integers, usually bytes, with a scale `s` of its own.
 
 use crate::{Binary, Composite, DType, Dim, Expr, Operand, Tensor, analysis::dot::flipped};
 
@@ -19,6 +19,8 @@ pub struct BlockColumn<'a> {
     pub zero: Option<&'a dyn Fn(Dim) -> Expr>,
     pub scale: &'a dyn Fn(Dim) -> Expr,
     pub bits: i64,
+    /// What the activations that it multiplies are rounded to: `i8` or `i16`.
+    pub rounding: DType,
 }
 
 /// The result for the `row` of `activations`, whose last two axes are the blocks and their steps.
@@ -28,14 +30,15 @@ pub fn byte_block_product(map: &mut MapMaker, activations: Tensor, row: &[Dim], 
     let rank = per_block.len();
     let element = |x: Tensor, at: &[Dim], step: Dim| x.at(&[at, &[step]].concat());
     let largest = map(per_block, &|at| Expr::reduce(Binary::Max, &[block], |k| element(activations, at, k[0]).abs()));
-    let scales = map(per_block, &|at| largest.at(at) / 127.0);
+    let most = column.rounding.range().high as i64;
+    let scales = map(per_block, &|at| largest.at(at) / most);
     let inverses = map(per_block, &|at| {
         let largest = largest.at(at);
-        largest.equals(0).select(largest, 127.like(largest) / largest)
+        largest.equals(0).select(largest, most.like(largest) / largest)
     });
     let bytes = map(&shape, &|at| {
         let steps = activations.at(at) * inverses.at(&at[..rank]);
-        Composite::Quantize.of(&[steps, 0.like(steps), (-128).like(steps), 127.like(steps)]).cast(DType::I8)
+        Composite::Quantize.of(&[steps, 0.like(steps), (-most - 1).like(steps), most.like(steps)]).cast(column.rounding)
     });
     // As in every integer product, a pass chooses between these and the bytes.
     let halves = map(&shape, &|at| bytes.at(at).cast(DType::I16));

@@ -10,8 +10,8 @@ use crate::{
     analysis::{dot::as_stored, vectors::offset},
     program::ALIGNMENT,
     tuning::{
-        CACHE_SHARE, FAR_MORE, FEW_ROWS, FEWEST_PACKED_ROWS, FEWEST_SKIPPED_STEPS, MOST_PREFETCHED_LINES,
-        MOST_TOGETHER, MOST_UNROLLED_TERMS, NIBBLE_UNROLL, UNROLL, WAITING_STORES, cycles,
+        BLOCK_UNROLL, CACHE_SHARE, FAR_MORE, FEW_ROWS, FEWEST_PACKED_ROWS, FEWEST_SKIPPED_STEPS, MOST_PREFETCHED_LINES,
+        MOST_TOGETHER, MOST_UNROLLED_TERMS, UNROLL, WAITING_STORES, cycles,
     },
 };
 
@@ -103,11 +103,11 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
     let cost = &chooser.cost;
     let panels = contraction.panels.expect("layout has packed every contraction");
     let [broadcast, packed] = contraction.factors.map(as_stored);
-    let column = vector_axis(tensor).expect("a contraction has columns");
-    let columns = tensor.dim(column);
+    let column = tensor.axes()[vector_axis(tensor).expect("a contraction has columns")];
+    let columns = column.extent();
     let product = Product {
         rows: cost.most_of(&row_axes(tensor, contraction)),
-        columns: cost.most_of(&[tensor.axes()[column]]),
+        columns: cost.most_of(&[column]),
         dtype: contraction.factors[0].dtype(),
         dot: panels.dot,
         has_nibbles: panels.has_nibbles,
@@ -121,7 +121,9 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
 
     let cache_share = CACHE_SHARE * cost.machine.l2_bytes as f64;
     let streams_weights = matches!(packed.node(), Node::Load(source, _) if is_streamed(source, chooser));
-    let packed_bytes = column_bytes(tensor.body().expect("a map has a formula")) * columns;
+    let formula = tensor.body().expect("a map has a formula");
+    let has_blocks = formula.scaled_blocks().is_some();
+    let packed_bytes = column_bytes(formula) * columns;
     let stays_in_cache = packed_bytes.never_exceeds(cache_share as i64);
     let is_padded = matches!(broadcast.node(), Node::Guard(..));
     let has_long_taps = cost.size(contraction.inner().extent()) >= FEWEST_SKIPPED_STEPS;
@@ -129,20 +131,18 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
     let is_dynamic = row_axes(tensor, contraction).iter().any(|axis| axis.extent().constant().is_none());
     let may_have_two_heights = is_dynamic && rows as f64 > FEWEST_PACKED_ROWS;
     let tiles = (product.rows / rows as f64).ceil();
+    let tiles_to_hide = [if is_dynamic { 1.0 } else { tiles }, tiles];
     RegisterTile {
         rows,
         vectors,
-        unroll: unroll(contraction, &product),
+        unroll: unroll(contraction, &product, has_blocks),
         dot: panels.dot,
         streams_weights: chooser.follows("streams weights", streams_weights),
-        prefetch: prefetch(
-            contraction,
-            tensor.axes()[column],
-            [if is_dynamic { 1.0 } else { tiles }, tiles],
-            vectors,
-            cost.size(packed_bytes),
-            chooser,
-        ),
+        prefetch: match prefetch(contraction, column, tiles_to_hide, vectors, cost.size(packed_bytes), chooser) {
+            // A scaled block is a single iteration, which has time for all its lines.
+            Prefetch::NextPanel { elements, .. } if has_blocks => Prefetch::Ahead { elements },
+            prefetch => prefetch,
+        },
         fetches_results: cost.machine.has_prefetch
             && chooser.follows("prefetches results", cost.bytes(tensor) > cache_share),
         has_two_heights: may_have_two_heights && chooser.follows("two heights", tiles > 1.0),
@@ -170,7 +170,9 @@ fn prefetch(
 ) -> Prefetch {
     let machine = &chooser.cost.machine;
     let Node::Load(source, index) = as_stored(contraction.factors[1]).node() else { return Prefetch::Nothing };
-    let is_far = is_streamed(source, chooser) || bytes > machine.l2_bytes as f64;
+    // However small, weights that were worth quantizing are among many.
+    let is_narrow = source.is_constant() && source.dtype().bytes() == 1 && fewest_tiles <= FEW_ROWS as f64;
+    let is_far = is_streamed(source, chooser) || is_narrow || bytes > machine.l2_bytes as f64;
     let lines_per_iteration = (vectors * machine.lanes * UNROLL * source.dtype().bytes()) as f64 / ALIGNMENT as f64;
     match () {
         _ if !machine.has_prefetch => Prefetch::Nothing,
@@ -180,21 +182,18 @@ fn prefetch(
         _ if chooser.follows("prefetches", is_far) => {
             let lines = (lines_per_iteration / fewest_tiles).ceil().min(MOST_PREFETCHED_LINES) as usize;
             let at = |column_at: usize| offset(source, &index).substitute(&[(column, column_at.into())]);
-            let elements = at(vectors * machine.lanes) - at(0);
-            // A block of four bits is a single iteration, which has time for all its lines.
-            let has_nibbles = contraction.panels.is_some_and(|panels| panels.has_nibbles);
-            if has_nibbles { Prefetch::Ahead { elements } } else { Prefetch::NextPanel { lines, elements } }
+            Prefetch::NextPanel { lines, elements: at(vectors * machine.lanes) - at(0) }
         }
         _ => Prefetch::Nothing,
     }
 }
 
 /// How many steps of the innermost index one iteration takes.
-fn unroll(contraction: &Contraction, product: &Product) -> usize {
+fn unroll(contraction: &Contraction, product: &Product, has_blocks: bool) -> usize {
     match contraction.inner().extent().constant().filter(|&steps| steps > 0) {
-        Some(steps) if product.has_nibbles => steps.min(NIBBLE_UNROLL) as usize,
+        Some(steps) if product.has_nibbles || has_blocks => steps.min(BLOCK_UNROLL) as usize,
         Some(steps) if steps <= MOST_UNROLLED_TERMS => steps as usize,
-        _ if product.has_nibbles => NIBBLE_UNROLL as usize,
+        _ if product.has_nibbles => BLOCK_UNROLL as usize,
         _ => UNROLL * product.dot.map_or(1, |dot| dot.k),
     }
 }

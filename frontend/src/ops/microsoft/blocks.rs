@@ -84,6 +84,7 @@ impl Blocks {
             zero: zero.as_ref().map(|zero| zero as _),
             scale: &|b| scales.at(&in_column(b)),
             bits,
+            rounding: DType::I8,
         };
         let product = byte_block_product(&mut |shape, element| n.map(shape, element), a, &at[..last], &column);
         n.map(&shape, |_| product)

@@ -2,7 +2,7 @@
 
 use crate::{
     Dim, Expr, Tensor, Var,
-    analysis::dot::as_stored,
+    analysis::dot::{as_stored, nibble},
     loops::Statement,
     lower::formula::{Emitter, as_load},
     program::ALIGNMENT,
@@ -36,19 +36,33 @@ impl Fetcher {
                 (0..lines).for_each(|number| fetch(e, pointer, start + number * line));
             }
             Prefetch::Ahead { elements } => {
-                let at = |offset: Dim, step: usize| {
-                    offset.substitute(&[(lane, 0.into()), (inner, Dim::from(iteration) * self.unroll + step)])
-                };
-                let offsets = Vec::from_iter(vectors.iter().filter_map(|&vector| Some(as_load(as_stored(vector))?.1)));
-                let mut lines = FxHashSet::default();
-                for offset in (0..self.unroll).flat_map(|step| offsets.iter().map(move |&offset| at(offset, step))) {
-                    let distance = offset - at(first, 0);
-                    if lines.insert(distance / line) {
-                        fetch(e, pointer, offset + elements);
-                    }
-                }
+                self.fetch_ahead(
+                    e,
+                    &Vec::from_iter(vectors.iter().copied().map(as_stored)),
+                    inner,
+                    iteration,
+                    elements,
+                );
+                let Some((low, Some(high))) = nibble(vectors[0]) else { return };
+                let words = Vec::from_iter(vectors.iter().filter_map(|&it| Some(nibble(it)?.1?.word.without_cast())));
+                self.fetch_ahead(e, &words, inner, iteration, elements / (low.bits / high.bits) as usize);
             }
             Prefetch::Nothing => {}
+        }
+    }
+
+    /// Asks for each line that lies so many `elements` after one that this iteration `loads`.
+    fn fetch_ahead(&self, e: &mut Emitter, loads: &[Expr], inner: Var, iteration: Var, elements: Dim) {
+        let lane = e.lane.expect("a tile is vector code");
+        let at = |load: Expr, step: usize| {
+            as_load(load.substitute(&[(lane, 0.into()), (inner, Dim::from(iteration) * self.unroll + step)]))
+        };
+        let all = Vec::from_iter((0..self.unroll).flat_map(|step| loads.iter().filter_map(move |&it| at(it, step))));
+        let mut lines = FxHashSet::default();
+        for &(pointer, offset) in &all {
+            if lines.insert((offset - all[0].1) / (ALIGNMENT / pointer.dtype().bytes())) {
+                fetch(e, pointer, offset + elements);
+            }
         }
     }
 }

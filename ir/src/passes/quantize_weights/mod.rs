@@ -7,17 +7,20 @@
 //!
 //! Every reader of a weight reads the same codes, so a tied one is still stored once. Zeros fill a last, partial block.
 //! A convolution stays a product of floats: its filter becomes a constant formula of the codes, which the scheduler
-//! packs or transforms as usual, and has each context derive. A weight that is not finite stays as it is.
+//! packs or transforms as usual, and has each context derive. A weight that is not finite stays as it is. One that
+//! is in blocks already keeps its codes.
 
+mod given;
 mod search;
 mod selection;
 
 use super::rewriter::{Output, Replacement, rewrite_maps};
 use crate::{
-    DType, Definition, Dim, Expr, Tensor, Var,
+    DType, Definition, Dim, Expr, Machine, Tensor, Var,
     evaluate::Evaluator,
     graph::{BlockColumn, Graph, Step, byte_block_product},
 };
+use given::Given;
 use rustc_hash::FxHashMap;
 use search::{BLOCK, Codes, Matrix, plane_bits};
 use selection::{Selected, WeightProduct, select, wider};
@@ -37,7 +40,9 @@ pub struct QuantizedWeight {
 }
 
 /// Most weights get `bits`, which is 4, 5, 6 or 8. Sensitive ones get more.
-pub fn quantize_weights(graph: &Graph, bits: u32) -> (Graph, Vec<QuantizedWeight>) {
+pub fn quantize_weights(graph: &Graph, bits: u32, machine: &Machine) -> (Graph, Vec<QuantizedWeight>) {
+    // Beside weights of 8 bits, activations in bytes would cause most of the error.
+    let rounding = if bits == 8 && machine.has_fast_fixed_point() { DType::I16 } else { DType::I8 };
     let mut weights = FxHashMap::default();
     let mut filters = FxHashMap::default();
     let mut reports = Vec::new();
@@ -67,9 +72,24 @@ pub fn quantize_weights(graph: &Graph, bits: u32) -> (Graph, Vec<QuantizedWeight
         }
         for product in WeightProduct::all_in(old, body) {
             let blocks = weights.get(&product.weight).filter(|blocks| blocks.depth_axis == product.depth_axis);
-            if let Some(blocks) = blocks {
+            let mut multiply = |size: Dim, column: &BlockColumn| {
                 let known = known.entry(stretches[&old]).or_default();
-                body = body.replace(product.sum, blocks.multiply(&product, &old.axes(), known, output));
+                body = body.replace(product.sum, in_blocks(&product, &old.axes(), size, column, known, output));
+            };
+            if let Some(blocks) = blocks {
+                let mut column = product.index.clone();
+                column.remove(product.depth_axis);
+                let code = &|block, step| blocks.code(&column, block, step);
+                let scale = &|block| blocks.scale(&column, block);
+                multiply(BLOCK.into(), &BlockColumn { code, zero: None, scale, bits: blocks.bits.into(), rounding });
+            } else if let Some(given) = Given::of(&product) {
+                let code = &|block, step| given.code(block, step);
+                let zero = |block| given.zero(block);
+                let zero = given.has_zeros().then_some(&zero as _);
+                let scale = &|block| given.scale(block);
+                // Sums of longer blocks might overflow with 16 bits.
+                let rounding = if given.step.extent().never_exceeds(u8::MAX as i64 + 1) { rounding } else { DType::I8 };
+                multiply(given.step.extent(), &BlockColumn { code, zero, scale, bits: given.bits, rounding });
             }
         }
         let body = body.rewrite_loads(|source, index| match filters.get(&source) {
@@ -121,7 +141,9 @@ impl Blocks {
         let mut columns = weight.shape().to_vec();
         let depth = columns.remove(depth_axis);
         let inner = Dim::product(&columns[depth_axis..]);
-        let matrix = Matrix { values, depth: depth.estimate() as usize, inner: inner.estimate() as usize };
+        let inner = inner.estimate() as usize;
+        let taps = if selected.is_filter && depth_axis > 0 { inner } else { 1 };
+        let matrix = Matrix { values, depth: depth.estimate() as usize, inner, taps };
         let mut codes = Codes::of(matrix, bits);
         if bits < wider(bits) && codes.error() * f64::from(1 << bits) > MOST_ERROR {
             bits = wider(bits);
@@ -168,33 +190,32 @@ impl Blocks {
         let code = self.code(&column, step / BLOCK, step % BLOCK).cast(DType::I32);
         (code - (1i64 << (self.bits - 1))).cast(DType::F32) * self.scale(&column, step / BLOCK)
     }
+}
 
-    /// What stands for `product`, in a map with these `axes`.
-    fn multiply(&self, product: &WeightProduct, axes: &[Var], known: &mut KnownMaps, output: &mut Output) -> Expr {
-        let mut map = |shape: &[Dim], element: &dyn Fn(&[Dim]) -> Expr| {
-            let body = element(&Tensor::coordinates(shape));
-            *known.entry((shape.to_vec(), body.with_standard_indices())).or_insert_with(|| {
-                output.push(Tensor::new(body.dtype(), shape, Definition::Map(body), output.origin.clone()))
-            })
-        };
-        let &WeightProduct { activation, step, .. } = product;
-        let rows = Vec::from_iter(axes.iter().copied().filter(|&axis| activation.uses(axis)));
-        let mut shape = Vec::from_iter(rows.iter().map(|axis| axis.extent()));
-        shape.extend([step.extent().div_ceil(BLOCK), BLOCK.into()]);
-        let activations = map(&shape, &|at| {
-            let position = at[rows.len()] * BLOCK + at[rows.len() + 1];
-            let place = Vec::from_iter(rows.iter().copied().zip(at.iter().copied()).chain([(step, position)]));
-            Expr::guard(position.below(step.extent()), activation.substitute(&place), 0)
-        });
-        let mut column = product.index.clone();
-        column.remove(self.depth_axis);
-        let column = BlockColumn {
-            code: &|block, step| self.code(&column, block, step),
-            zero: None,
-            scale: &|block| self.scale(&column, block),
-            bits: self.bits.into(),
-        };
-        let row = Vec::from_iter(rows.iter().map(|&axis| Dim::from(axis)));
-        byte_block_product(&mut map, activations, &row, &column).with_contractions()
-    }
+/// What stands for `product`, in a map with these `axes`, if its weights are a `column` of blocks of this `size`.
+fn in_blocks(
+    product: &WeightProduct,
+    axes: &[Var],
+    size: Dim,
+    column: &BlockColumn,
+    known: &mut KnownMaps,
+    output: &mut Output,
+) -> Expr {
+    let mut map = |shape: &[Dim], element: &dyn Fn(&[Dim]) -> Expr| {
+        let body = element(&Tensor::coordinates(shape));
+        *known.entry((shape.to_vec(), body.with_standard_indices())).or_insert_with(|| {
+            output.push(Tensor::new(body.dtype(), shape, Definition::Map(body), output.origin.clone()))
+        })
+    };
+    let &WeightProduct { activation, step, .. } = product;
+    let rows = Vec::from_iter(axes.iter().copied().filter(|&axis| activation.uses(axis)));
+    let mut shape = Vec::from_iter(rows.iter().map(|axis| axis.extent()));
+    shape.extend([step.extent().div_ceil(size), size]);
+    let activations = map(&shape, &|at| {
+        let position = at[rows.len()] * size + at[rows.len() + 1];
+        let place = Vec::from_iter(rows.iter().copied().zip(at.iter().copied()).chain([(step, position)]));
+        Expr::guard(position.below(step.extent()), activation.substitute(&place), 0)
+    });
+    let row = Vec::from_iter(rows.iter().map(|&axis| Dim::from(axis)));
+    byte_block_product(&mut map, activations, &row, column).with_contractions()
 }

@@ -16,6 +16,15 @@ pub struct Matrix<'a> {
     pub values: &'a [[u8; 4]],
     pub depth: usize,
     pub inner: usize,
+    /// So many neighbouring columns are the taps of one filter.
+    pub taps: usize,
+}
+
+/// A block of a column in whole steps of its scale.
+struct Rounded {
+    weights: Block,
+    steps: Block,
+    scale: f32,
 }
 
 /// Each list goes by column, then by block. A weight is `(code − 2^(bits − 1)) × scale`.
@@ -38,10 +47,15 @@ impl Codes {
     /// The values must be finite.
     pub fn of(matrix: Matrix, bits: u32) -> Self {
         let columns = matrix.values.len() / matrix.depth;
-        let share = columns.div_ceil(thread::available_parallelism().map_or(1, usize::from));
+        let share =
+            columns.div_ceil(thread::available_parallelism().map_or(1, usize::from)).next_multiple_of(matrix.taps);
         let part = |first: usize| {
             let mut codes = Self::default();
-            (first..columns.min(first + share)).for_each(|column| codes.add_column(matrix, column, bits));
+            for start in (first..columns.min(first + share)).step_by(matrix.taps) {
+                let mut taps = Vec::from_iter((start..start + matrix.taps).map(|at| rounded(matrix, at, bits)));
+                balance(&mut taps, bits);
+                taps.iter().for_each(|column| codes.add_column(column, bits));
+            }
             codes
         };
         thread::scope(|scope| {
@@ -64,23 +78,15 @@ impl Codes {
         (errors / weights.max(f64::MIN_POSITIVE)).sqrt()
     }
 
-    fn add_column(&mut self, Matrix { values, depth, inner }: Matrix, column: usize, bits: u32) {
-        let start = column / inner * depth * inner + column % inner;
-        let weight = |step: usize| if step < depth { f32::from_le_bytes(values[start + step * inner]) } else { 0.0 };
-        let middle = (1 << (bits - 1)) as f32;
+    fn add_column(&mut self, column: &[Rounded], bits: u32) {
         let mut squares = [0.0; 2];
-        for first in (0..depth).step_by(BLOCK) {
-            let block: Block = array::from_fn(|step| weight(first + step));
-            let scale = best_scale(&block, middle);
-            self.scales.extend(scale.to_le_bytes());
-            let scale = scale.to_f32();
-            let steps = block.map(|weight| if scale == 0.0 { 0.0 } else { nearest(weight / scale, middle) });
-            for (&weight, &steps) in block.iter().zip(&steps) {
-                let error = f64::from(weight) - f64::from(steps) * f64::from(scale);
-                squares[0] += error * error;
-                squares[1] += f64::from(weight) * f64::from(weight);
+        for block in column {
+            self.scales.extend(bf16::from_f32(block.scale).to_le_bytes());
+            for step in 0..BLOCK {
+                squares[0] += f64::from(block.error(step)).powi(2);
+                squares[1] += f64::from(block.weights[step]).powi(2);
             }
-            self.add_codes(steps.map(|steps| (steps + middle) as u8), bits);
+            self.add_codes(block.steps.map(|steps| (steps + middle(bits)) as u8), bits);
         }
         self.squares.push(squares);
     }
@@ -92,6 +98,48 @@ impl Codes {
             let field = |code: u8| (u32::from(code) >> shift) & ((1 << width) - 1);
             let byte = |codes: &[u8]| codes.iter().rev().fold(0, |byte, &code| byte << width | field(code)) as u8;
             self.planes[plane].extend(codes.chunks(8 / width as usize).map(byte));
+        }
+    }
+}
+
+impl Rounded {
+    fn error(&self, step: usize) -> f32 {
+        self.weights[step] - self.steps[step] * self.scale
+    }
+}
+
+fn middle(bits: u32) -> f32 {
+    (1 << (bits - 1)) as f32
+}
+
+fn rounded(Matrix { values, depth, inner, .. }: Matrix, column: usize, bits: u32) -> Vec<Rounded> {
+    let start = column / inner * depth * inner + column % inner;
+    let weight = |step: usize| if step < depth { f32::from_le_bytes(values[start + step * inner]) } else { 0.0 };
+    let block = |first: usize| {
+        let weights: Block = array::from_fn(|step| weight(first + step));
+        let scale = best_scale(&weights, middle(bits)).to_f32();
+        let steps = weights.map(|weight| if scale == 0.0 { 0.0 } else { nearest(weight / scale, middle(bits)) });
+        Rounded { weights, steps, scale }
+    };
+    (0..depth).step_by(BLOCK).map(block).collect()
+}
+
+/// Rounds a few weights the other way, so that the errors of each channel's `taps` about cancel. Neighbouring pixels
+/// are alike, so it is mostly their sum that reaches a result. Zeros, and other weights that are exact, stay.
+fn balance(taps: &mut [Vec<Rounded>], bits: u32) {
+    let blocks = if taps.len() > 1 { taps[0].len() } else { 0 };
+    for (block, step) in (0..blocks).flat_map(|block| (0..BLOCK).map(move |step| (block, step))) {
+        for _ in 0..taps.len() {
+            let total: f32 = taps.iter().map(|tap| tap[block].error(step)).sum();
+            let moved = |tap: &Rounded| tap.steps[step] + total.signum() * tap.scale.signum();
+            let helps = |tap: &&mut Rounded| {
+                let has_code = moved(tap) == nearest(moved(tap), middle(bits));
+                has_code && tap.error(step) * total.signum() > 0.0 && tap.scale.abs() < 2.0 * total.abs()
+            };
+            let lean = |tap: &Rounded| (tap.error(step) / tap.scale).abs();
+            let candidates = taps.iter_mut().map(|tap| &mut tap[block]).filter(helps);
+            let Some(best) = candidates.max_by(|a, b| lean(a).total_cmp(&lean(b))) else { break };
+            best.steps[step] = moved(best);
         }
     }
 }
