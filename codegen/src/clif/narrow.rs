@@ -5,7 +5,7 @@ use crate::{
     aarch64::stand_in::{self, Instruction, product},
     encoding_of,
 };
-use Encoding::{ByLane, Patched, Selected};
+use Encoding::{ByLane, FromZero, Patched, Selected};
 use aotc_ir::{
     DType, Dot,
     loops::{self, Op},
@@ -19,6 +19,8 @@ enum Encoding {
     Patched(Instruction),
     /// Where one factor is a lane of a vector.
     ByLane(Instruction),
+    /// Where the sum is 0. It takes only the factors.
+    FromZero(Instruction),
 }
 
 const DOTS: &[(&str, &[Encoding])] = &[
@@ -28,7 +30,7 @@ const DOTS: &[(&str, &[Encoding])] = &[
     ("smmla", &[Patched(product(0x4e80_a400, "smmla vD.4s, vN.16b, vM.16b"))]),
     ("bfdot", &[ByLane(product(0x4f40_f000, "bfdot vD.4s, vN.8h, vM.2h[L]")), Patched(BFDOT)]),
     ("bfmmla", &[Patched(product(0x6e40_ec00, "bfmmla vD.4s, vN.8h, vM.8h"))]),
-    ("fmla.8h", &[Patched(product(0x4e40_0c00, "fmla vD.8h, vN.8h, vM.8h"))]),
+    ("fmla.8h", &[FromZero(stand_in::FMUL_F16), Patched(product(0x4e40_0c00, "fmla vD.8h, vN.8h, vM.8h"))]),
 ];
 const BFDOT: Instruction = product(0x6e40_fc00, "bfdot vD.4s, vN.8h, vM.8h");
 
@@ -45,18 +47,18 @@ impl Translator<'_> {
             Some(Op::SplatLane(lanes, lane)) => Some(([sum, other, lanes], lane)),
             _ => None,
         });
-        let only_multiplies = dot.sum == DType::F16 && self.definitions[sum] == Some(Op::Const(0));
+        let is_from_zero = self.definitions[sum] == Some(Op::Const(0));
         for encoding in *encoding_of(dot, DOTS) {
             let (instruction, operands) = match (encoding, by_lane) {
-                (ByLane(_), None) => continue,
                 (ByLane(instruction), Some((operands, lane))) => (instruction.for_lane(lane), self.all(&operands)),
-                (Patched(_), _) if only_multiplies => (stand_in::FMUL_F16, self.all(&[a, b])),
+                (FromZero(instruction), _) if is_from_zero => (*instruction, self.all(&[a, b])),
+                (ByLane(_) | FromZero(_), _) => continue,
                 (Patched(instruction), _) => (*instruction, self.all(&[sum, a, b])),
                 (Selected, _) => return self.signed_dot(dot, [a, b], sum),
             };
             return self.on_bytes(instruction, &operands, result);
         }
-        panic!("`{}` has an encoding only by lane", dot.name)
+        panic!("`{}` has no encoding for these operands", dot.name)
     }
 
     /// Cranelift has no such operation, but knows these trees as `pmaddwd` and `sdot`.

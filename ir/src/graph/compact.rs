@@ -31,11 +31,10 @@ impl RoutineBuilder {
             let word = Expr::sum(&[length], |at| holds(start + at[0]).select(bits.at(at), 0));
             word.cast(DType::I64) & i64::from(u32::MAX)
         };
-        self.for_each(&[count.div_ceil(WORD_BITS)], |r, at_word| {
-            let start = at_word[0] * WORD_BITS;
+        self.for_each(&[count.div_ceil(WORD_BITS)], |r, at| {
+            let start = at[0] * WORD_BITS;
             let last = gathered(start, count % WORD_BITS);
-            let word =
-                r.variable(Expr::guard(at_word[0].below(count / WORD_BITS), gathered(start, WORD_BITS.into()), last));
+            let word = r.variable(Expr::guard(at[0].below(count / WORD_BITS), gathered(start, WORD_BITS.into()), last));
             r.repeat_while(word.get().greater(0), |r| {
                 let offset = lowest_bit(r, word.get());
                 let position = r.index(offset + start, count);

@@ -262,7 +262,8 @@ impl Writer<'_> {
         if dot.is_by_lane && self.rng.bool() {
             b = self.code.pure(self.code.type_of(b), Op::SplatLane(b, self.rng.u8(..4)));
         }
-        let sum = self.exact_operand(dot, dot.sum);
+        let zero = self.code.pure(Type::Vector(dot.sum), Op::Const(0));
+        let sum = if self.rng.u8(..4) == 0 { zero } else { self.exact_operand(dot, dot.sum) };
         Op::Bitcast(self.code.dot(dot, [a, b], sum))
     }
 
