@@ -149,7 +149,7 @@ fn optimize(graph: &Graph, options: &Options, machine: &Machine) -> Result<(Grap
     let graph = passes::multiply_first(&graph);
     // After the passes that move products, and before the one that chooses the types of integer factors.
     let (graph, quantized) = match options.weights {
-        Some(weights) => passes::quantize_weights(&graph, weights.bits(), &machine),
+        Some(weights) => passes::quantize_weights(&graph, weights.bits(), machine),
         None => (graph, Vec::new()),
     };
     let graph = passes::byte_products(&graph, machine);

@@ -36,7 +36,7 @@ pub struct Derived {
 /// How many of each kind of memory the plan refers to.
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
-    pub blocks: usize,
+    pub chunks: usize,
     pub slots: usize,
     pub cells: usize,
 }
@@ -53,7 +53,7 @@ pub enum Place {
     Weight(u64),
     /// This many bytes into the context's [`Derived`] constants.
     Derived(u64),
-    /// A part of an arena block.
+    /// A part of an arena chunk.
     Slot(usize),
     /// A buffer that grows on demand.
     Cell(usize),
@@ -118,9 +118,9 @@ pub struct NewRows {
 pub enum Action {
     /// Fails the run unless the condition holds.
     Check(Check),
-    /// Grows a block to hold its slots, each as large as the largest of its sizes, and places them.
+    /// Grows a chunk to hold its slots, each as large as the largest of its sizes, and places them.
     Reserve {
-        block: usize,
+        chunk: usize,
         slots: Vec<(usize, Vec<Size>)>,
     },
     /// Reports the outputs' shapes and finds their memory.
@@ -162,7 +162,7 @@ impl Program {
             .collect()
     }
 
-    /// The bytes of all arena blocks together.
+    /// The bytes of all arena chunks together.
     pub fn arena_bytes(&self) -> Dim {
         let slots =
             self.actions().flat_map(|action| if let Action::Reserve { slots, .. } = action { &slots[..] } else { &[] });

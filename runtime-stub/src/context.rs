@@ -70,7 +70,7 @@ pub const MESSAGE_NUMBERS: usize = 48;
 
 /// The parts whose size depends on the models. One entry runs at a time, so they share the arena.
 pub struct Layout {
-    blocks: i32,
+    chunks: i32,
     cells: i32,
     state_buffers: i32,
     pub buffer_count: i32,
@@ -161,7 +161,7 @@ impl Layout {
     pub fn new(entries: &[Entry], state: &[State], is_profiled: bool) -> Self {
         let most = |count: fn(&Entry) -> usize| entries.iter().map(count).max().unwrap_or(0);
         let mut next = Offsets { end: SCRATCH + BUFFER_BYTES };
-        let blocks = next.buffers(most(|entry| entry.program.counts.blocks));
+        let chunks = next.buffers(most(|entry| entry.program.counts.chunks));
         let cells = next.buffers(most(|entry| entry.program.counts.cells));
         let state_buffers = next.buffers(STATE_BUFFERS * state.len());
         let own_buffers = |entry: &Entry| (next.buffers(2 * entry.program.outputs.len()), next.buffers(1));
@@ -175,7 +175,7 @@ impl Layout {
         };
         let ranks = state.iter().enumerate().map(|(number, each)| most_axes(number, each, entries));
         Self {
-            blocks,
+            chunks,
             cells,
             state_buffers,
             buffer_count,
@@ -195,8 +195,8 @@ impl Layout {
         }
     }
 
-    pub fn block(&self, number: usize) -> i32 {
-        self.blocks + BUFFER_BYTES * number as i32
+    pub fn chunk(&self, number: usize) -> i32 {
+        self.chunks + BUFFER_BYTES * number as i32
     }
 
     pub fn cell(&self, number: usize) -> i32 {

@@ -54,7 +54,7 @@ fn run_actions(driver: &mut Driver, actions: &[Action], earlier: &mut Earlier) {
 fn run_action(driver: &mut Driver, action: &Action, earlier: &mut Earlier) {
     match action {
         Action::Check(each) => check(driver, each, &earlier.symbols),
-        Action::Reserve { block, slots } => reserve(driver, *block, slots),
+        Action::Reserve { chunk, slots } => reserve(driver, *chunk, slots),
         Action::PlaceOutputs => {
             tensors::place_outputs(driver);
             state::call::place_outputs(driver);
@@ -137,7 +137,7 @@ fn slot_bytes(driver: &mut Driver, sizes: &[Size]) -> Value {
     driver.code.align(largest, ALIGNMENT as i64)
 }
 
-fn reserve(driver: &mut Driver, block: usize, slots: &[(usize, Vec<Size>)]) {
+fn reserve(driver: &mut Driver, chunk: usize, slots: &[(usize, Vec<Size>)]) {
     let layout = driver.shared.layout;
     let mut offsets = Vec::new();
     let mut end = driver.code.int(0);
@@ -149,7 +149,7 @@ fn reserve(driver: &mut Driver, block: usize, slots: &[(usize, Vec<Size>)]) {
             end = driver.code.min(sum, IMPOSSIBLE_BYTES);
         }
     });
-    let buffer = driver.code.field(driver.context, layout.block(block));
+    let buffer = driver.code.field(driver.context, layout.chunk(chunk));
     let start = driver.grow(buffer, end, 0);
     for (&(slot, _), offset) in slots.iter().zip(offsets) {
         let address = driver.code.add(start, offset);

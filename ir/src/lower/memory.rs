@@ -1,7 +1,7 @@
 //! Gives every tensor a place. Those that the program computes share slots of an arena by liveness.
 //!
-//! Each region has one block for the sizes that it knows on entry, and one more after each step
-//! that binds a symbol. A block is sized once per visit, before its first use, so nothing live moves.
+//! Each region has one chunk for the sizes that it knows on entry, and one more after each step
+//! that binds a symbol. A chunk is sized once per visit, before its first use, so nothing live moves.
 
 use crate::{
     Definition, Dim, Tensor, Var,
@@ -28,7 +28,7 @@ struct Slot {
 }
 
 #[derive(Default)]
-struct Block {
+struct Chunk {
     /// The position in the region's actions where it is reserved, and the symbols bound just before.
     position: usize,
     symbols: Vec<Var>,
@@ -37,9 +37,9 @@ struct Block {
     free: Vec<usize>,
 }
 
-/// The blocks of one region.
+/// The chunks of one region.
 pub struct Arena {
-    blocks: Vec<Block>,
+    chunks: Vec<Chunk>,
     tenants: FxHashMap<Tensor, (usize, usize)>,
 }
 
@@ -91,19 +91,19 @@ pub fn row_conditions(conditions: &[Dim]) -> Vec<Dim> {
 
 impl Arena {
     pub fn new() -> Self {
-        Self { blocks: vec![Block::default()], tenants: FxHashMap::default() }
+        Self { chunks: vec![Chunk::default()], tenants: FxHashMap::default() }
     }
 
     /// Notes that `symbols` have their values from the action at `position` on.
     pub fn bind(&mut self, symbols: Vec<Var>, position: usize) {
         if !symbols.is_empty() {
-            self.blocks.push(Block { position, symbols, ..Block::default() });
+            self.chunks.push(Chunk { position, symbols, ..Chunk::default() });
         }
     }
 
-    /// Moves the newest block behind a check that directly follows it, since its sizes rely on that.
+    /// Moves the newest chunk behind a check that directly follows it, since its sizes rely on that.
     pub fn after_check(&mut self, position: usize) {
-        let newest = self.blocks.last_mut().expect("there is always a block");
+        let newest = self.chunks.last_mut().expect("there is always a chunk");
         if newest.position + 1 == position {
             newest.position = position;
         }
@@ -123,8 +123,8 @@ impl Arena {
                 tensor.shape().iter().map(|extent| extent.substitute(&limits).estimate() as f64).product::<f64>();
             self.find_slot(tensor, &size, at_most * tensor.dtype().bytes() as f64, memory);
         }
-        let Some(&(block, position)) = self.tenants.get(&tensor) else { return };
-        let slot = &mut self.blocks[block].slots[position];
+        let Some(&(chunk, position)) = self.tenants.get(&tensor) else { return };
+        let slot = &mut self.chunks[chunk].slots[position];
         for size in [size, at_limits] {
             if !slot.sizes.contains(&size) {
                 slot.sizes.push(size);
@@ -133,20 +133,20 @@ impl Arena {
     }
 
     fn find_slot(&mut self, tensor: Tensor, size: &Size, bytes: f64, memory: &mut Memory) {
-        let is_needed = |block: &Block| block.symbols.iter().any(|&var| size.iter().any(|factor| factor.uses(var)));
-        let which = self.blocks.iter().rposition(is_needed).unwrap_or(0);
-        let block = &mut self.blocks[which];
+        let is_needed = |chunk: &Chunk| chunk.symbols.iter().any(|&var| size.iter().any(|factor| factor.uses(var)));
+        let which = self.chunks.iter().rposition(is_needed).unwrap_or(0);
+        let chunk = &mut self.chunks[which];
         // Of those that fit best, the slot freed last is the likeliest to be in cache.
-        let estimate = |at: usize| block.slots[block.free[at]].estimate;
+        let estimate = |at: usize| chunk.slots[chunk.free[at]].estimate;
         let near =
-            (0..block.free.len()).rev().filter(|&at| (bytes / SLOT_RATIO..=SLOT_RATIO * bytes).contains(&estimate(at)));
+            (0..chunk.free.len()).rev().filter(|&at| (bytes / SLOT_RATIO..=SLOT_RATIO * bytes).contains(&estimate(at)));
         let reused = near.min_by_key(|&at| (estimate(at) < bytes, (estimate(at) - bytes).abs() as u64));
-        let position = reused.map(|at| block.free.remove(at)).unwrap_or_else(|| {
-            block.slots.push(Slot { number: memory.counts.slots, sizes: Vec::new(), estimate: 0.0 });
+        let position = reused.map(|at| chunk.free.remove(at)).unwrap_or_else(|| {
+            chunk.slots.push(Slot { number: memory.counts.slots, sizes: Vec::new(), estimate: 0.0 });
             memory.counts.slots += 1;
-            block.slots.len() - 1
+            chunk.slots.len() - 1
         });
-        let slot = &mut block.slots[position];
+        let slot = &mut chunk.slots[position];
         slot.estimate = slot.estimate.max(bytes);
         memory.places.insert(tensor, Place::Slot(slot.number));
         self.tenants.insert(tensor, (which, position));
@@ -154,18 +154,18 @@ impl Arena {
 
     /// Frees the tensor's slot, if this region gave it one.
     pub fn release(&mut self, tensor: Tensor, memory: &mut Memory) {
-        if let Some((block, slot)) = self.tenants.remove(&tensor) {
-            self.blocks[block].free.push(slot);
+        if let Some((chunk, slot)) = self.tenants.remove(&tensor) {
+            self.chunks[chunk].free.push(slot);
             memory.places.remove(&tensor);
         }
     }
 
     /// Inserts the reservations into the region's actions.
     pub fn reserve(self, actions: &mut Vec<Action>, memory: &mut Memory) {
-        for block in self.blocks.into_iter().rev().filter(|block| !block.slots.is_empty()) {
-            let slots = block.slots.into_iter().map(|slot| (slot.number, slot.sizes)).collect();
-            actions.insert(block.position, Action::Reserve { block: memory.counts.blocks, slots });
-            memory.counts.blocks += 1;
+        for chunk in self.chunks.into_iter().rev().filter(|chunk| !chunk.slots.is_empty()) {
+            let slots = chunk.slots.into_iter().map(|slot| (slot.number, slot.sizes)).collect();
+            actions.insert(chunk.position, Action::Reserve { chunk: memory.counts.chunks, slots });
+            memory.counts.chunks += 1;
         }
     }
 }

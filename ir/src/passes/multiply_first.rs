@@ -50,10 +50,6 @@ struct Copy {
     is_shorter: Dim,
 }
 
-fn count(vars: &[Var]) -> Dim {
-    Dim::product(&Vec::from_iter(vars.iter().map(|var| var.extent())))
-}
-
 /// `data` with the formula of the map that it loads, unless that map must be stored.
 fn inlined(data: Expr) -> Option<Expr> {
     let Node::Load(source, index) = data.node() else { return None };
@@ -158,7 +154,7 @@ impl Product {
             return None;
         }
         let own = source.extent_of(&row_axes);
-        let rows = count(&self.rows);
+        let rows = Var::joint_extent(&self.rows);
         // Counts that follow the same sizes keep about the same ratio.
         let is_in_ratio = rows.exact_quotient(own).is_some() || rows.vars().iter().eq(own.vars().iter());
         let is_multiple = is_in_ratio && rows.estimate() as f64 >= GAIN * own.estimate() as f64;
