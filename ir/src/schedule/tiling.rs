@@ -105,10 +105,10 @@ impl<'a> Tiling<'a> {
         &self.members[self.members.len() - 1]
     }
 
-    /// Whether it has only contractions, whose columns are cut together.
+    /// Whether it has only contractions, which share all their axes.
     fn cuts_columns(&self) -> bool {
-        let has_columns = |member: &Member| member.shared.iter().any(|&axis| member.map.is_vectorized(axis));
-        self.members.iter().all(|member| member.map.product.is_some() && has_columns(member))
+        let shares_all = |member: &Member| member.map.tensor.extent_of(&member.shared) == member.map.tensor.count();
+        self.members.iter().all(|member| member.map.product.is_some() && shares_all(member))
     }
 
     fn size(&self, dim: Dim) -> Dim {

@@ -178,12 +178,14 @@ fn rows_of((tensor, body): Map) -> Option<Dim> {
     Some(steps_of(&row_axes(tensor, &body.contraction()?)))
 }
 
-/// `rows` without its constant factor, such as the heads that share their keys.
+/// `rows` without its small factors, such as the heads that share their keys, or what a slice leaves of a sequence.
 fn symbolic_part(rows: Dim) -> Dim {
-    match &rows.terms()[..] {
-        [term] if (1..=MOST_TOGETHER as i64).contains(&term.coefficient) => rows / term.coefficient,
-        _ => rows,
+    let [term] = &rows.terms()[..] else { return rows };
+    if !(1..=MOST_TOGETHER as i64).contains(&term.coefficient) {
+        return rows;
     }
+    let factors = term.factors.iter().map(|&factor| Dim::from(factor));
+    Dim::product(&Vec::from_iter(factors.filter(|factor| !factor.never_exceeds(1))))
 }
 
 /// Whether `rows` is a batch, a length or both. The rows of an image have two lengths, and are never few.
