@@ -10,8 +10,8 @@ use crate::{
     analysis::{dot::as_stored, vectors::offset},
     program::ALIGNMENT,
     tuning::{
-        BLOCK_UNROLL, CACHE_SHARE, FAR_MORE, FEW_ROWS, FEWEST_PACKED_ROWS, FEWEST_SKIPPED_STEPS, MOST_PREFETCHED_LINES,
-        MOST_TOGETHER, MOST_UNROLLED_TERMS, UNROLL, WAITING_STORES, cycles,
+        BLOCK_UNROLL, CACHE_SHARE, FAR_MORE, FEW_ROWS, FEWEST_PACKED_ROWS, FEWEST_SKIPPED_STEPS, LONGEST_BURST,
+        MOST_PREFETCHED_LINES, MOST_TOGETHER, MOST_UNROLLED_TERMS, UNROLL, WAITING_STORES, cycles,
     },
 };
 
@@ -114,15 +114,17 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
     };
     // A tile as wide as a panel reads it in order. Only very few rows, or shared panels, need another.
     let may_differ = product.rows <= FEWEST_PACKED_ROWS || cost.machine.panel_columns == Some(panels.columns);
+    let formula = tensor.body().expect("a map has a formula");
+    let has_blocks = formula.scaled_blocks().is_some();
+    let prefetches_bytes = has_blocks && !panels.has_nibbles && cost.machine.has_prefetch;
     let allows = |width: usize| {
-        width == panels.columns || (may_differ && stays_inside(width, panels.columns, columns.constant()))
+        let floods = prefetches_bytes && width * BLOCK_UNROLL as usize > LONGEST_BURST * ALIGNMENT;
+        width == panels.columns || (may_differ && !floods && stays_inside(width, panels.columns, columns.constant()))
     };
     let (rows, vectors) = product.best_tile("register tile", chooser, allows);
 
     let cache_share = CACHE_SHARE * cost.machine.l2_bytes as f64;
     let streams_weights = matches!(packed.node(), Node::Load(source, _) if is_streamed(source, chooser));
-    let formula = tensor.body().expect("a map has a formula");
-    let has_blocks = formula.scaled_blocks().is_some();
     let packed_bytes = column_bytes(formula) * columns;
     let stays_in_cache = packed_bytes.never_exceeds(cache_share as i64);
     let is_padded = matches!(broadcast.node(), Node::Guard(..));
