@@ -21,10 +21,15 @@ pub struct Memory {
     pub counts: Counts,
 }
 
+/// Whether two tensors that are both alive may have one slot, since no call needs both.
+pub type CanShare<'a> = &'a dyn Fn(Tensor, Tensor) -> bool;
+
+#[derive(Default)]
 struct Slot {
     number: usize,
     sizes: Vec<Size>,
     estimate: f64,
+    tenants: Vec<Tensor>,
 }
 
 #[derive(Default)]
@@ -34,7 +39,7 @@ struct Chunk {
     symbols: Vec<Var>,
     slots: Vec<Slot>,
     /// Positions in `slots`, the most recently freed last.
-    free: Vec<usize>,
+    order: Vec<usize>,
 }
 
 /// The chunks of one region.
@@ -111,7 +116,7 @@ impl Arena {
 
     /// Makes room for a tensor that is written under these conditions. A variant that does not run takes no memory,
     /// except that one for few rows keeps what those would take, so that a smaller call needs no more than a larger.
-    pub fn allocate(&mut self, tensor: Tensor, conditions: &[Dim], memory: &mut Memory) {
+    pub fn allocate(&mut self, tensor: Tensor, conditions: &[Dim], can_share: CanShare, memory: &mut Memory) {
         let size_if =
             |conditions: Vec<Dim>| [&[Dim::all(conditions) * tensor.dtype().bytes()], &tensor.shape()[..]].concat();
         let size: Size = size_if(conditions.to_vec());
@@ -121,7 +126,7 @@ impl Arena {
         if !memory.places.contains_key(&tensor) {
             let at_most =
                 tensor.shape().iter().map(|extent| extent.substitute(&limits).estimate() as f64).product::<f64>();
-            self.find_slot(tensor, &size, at_most * tensor.dtype().bytes() as f64, memory);
+            self.find_slot(tensor, &size, at_most * tensor.dtype().bytes() as f64, can_share, memory);
         }
         let Some(&(chunk, position)) = self.tenants.get(&tensor) else { return };
         let slot = &mut self.chunks[chunk].slots[position];
@@ -132,21 +137,24 @@ impl Arena {
         }
     }
 
-    fn find_slot(&mut self, tensor: Tensor, size: &Size, bytes: f64, memory: &mut Memory) {
+    fn find_slot(&mut self, tensor: Tensor, size: &Size, bytes: f64, can_share: CanShare, memory: &mut Memory) {
         let is_needed = |chunk: &Chunk| chunk.symbols.iter().any(|&var| size.iter().any(|factor| factor.uses(var)));
         let which = self.chunks.iter().rposition(is_needed).unwrap_or(0);
         let chunk = &mut self.chunks[which];
         // Of those that fit best, the slot freed last is the likeliest to be in cache.
-        let estimate = |at: usize| chunk.slots[chunk.free[at]].estimate;
-        let near =
-            (0..chunk.free.len()).rev().filter(|&at| (bytes / SLOT_RATIO..=SLOT_RATIO * bytes).contains(&estimate(at)));
-        let reused = near.min_by_key(|&at| (estimate(at) < bytes, (estimate(at) - bytes).abs() as u64));
-        let position = reused.map(|at| chunk.free.remove(at)).unwrap_or_else(|| {
-            chunk.slots.push(Slot { number: memory.counts.slots, sizes: Vec::new(), estimate: 0.0 });
+        let estimate = |at: usize| chunk.slots[at].estimate;
+        let is_near = |&at: &usize| (bytes / SLOT_RATIO..=SLOT_RATIO * bytes).contains(&estimate(at));
+        let is_free = |&at: &usize| chunk.slots[at].tenants.iter().all(|&tenant| can_share(tenant, tensor));
+        let candidates = chunk.order.iter().rev().copied().filter(is_near).filter(is_free);
+        let reused = candidates.min_by_key(|&at| (estimate(at) < bytes, (estimate(at) - bytes).abs() as u64));
+        let position = reused.unwrap_or_else(|| {
+            chunk.order.push(chunk.slots.len());
+            chunk.slots.push(Slot { number: memory.counts.slots, ..Slot::default() });
             memory.counts.slots += 1;
             chunk.slots.len() - 1
         });
         let slot = &mut chunk.slots[position];
+        slot.tenants.push(tensor);
         slot.estimate = slot.estimate.max(bytes);
         memory.places.insert(tensor, Place::Slot(slot.number));
         self.tenants.insert(tensor, (which, position));
@@ -155,7 +163,9 @@ impl Arena {
     /// Frees the tensor's slot, if this region gave it one.
     pub fn release(&mut self, tensor: Tensor, memory: &mut Memory) {
         if let Some((chunk, slot)) = self.tenants.remove(&tensor) {
-            self.chunks[chunk].free.push(slot);
+            let chunk = &mut self.chunks[chunk];
+            chunk.slots[slot].tenants.retain(|&tenant| tenant != tensor);
+            chunk.order.sort_by_key(|&other| other == slot);
             memory.places.remove(&tensor);
         }
     }

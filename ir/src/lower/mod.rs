@@ -3,6 +3,7 @@
 mod formula;
 mod integer;
 mod kernel;
+mod lifetimes;
 mod memory;
 mod nest;
 mod prologue;
@@ -20,10 +21,10 @@ use crate::{
     program::{Action, Copy, Derived, NewRows, Place, Program, aligned_bytes},
     schedule::{Item, Kernel, Schedule, Stage},
 };
-use memory::{Arena, Memory};
+use lifetimes::Lifetimes;
+use memory::{Arena, CanShare, Memory};
 use rustc_hash::FxHashSet;
 use stage::Stages;
-use std::collections::BTreeMap;
 
 struct Lowering<'a> {
     machine: &'a Machine,
@@ -67,35 +68,6 @@ pub fn lower(schedule: &Schedule, machine: &Machine, module: Module) -> Program 
     }
 }
 
-/// Every tensor whose memory `item` reads or writes.
-fn tensors_of(item: &Item) -> Vec<Tensor> {
-    match item {
-        Item::Kernel(kernel) => kernel.tensors().into_iter().map(|tensor| kernel.placement(tensor).host).collect(),
-        Item::Step(..) => item.reads(),
-    }
-}
-
-/// For each item, the tensors whose memory is free after it. What one variant leaves there, no other one reads.
-fn deaths(items: &[Item]) -> Vec<Vec<Tensor>> {
-    let conditions = |position: usize| items[position].as_kernel().map_or(&[][..], |kernel| &kernel.conditions);
-    let are_exclusive = |a: usize, b: usize| conditions(a).iter().any(|holds| conditions(b).contains(&holds.not()));
-    let mut uses: BTreeMap<Tensor, Vec<usize>> = BTreeMap::new();
-    for (position, item) in items.iter().enumerate() {
-        tensors_of(item).into_iter().for_each(|tensor| uses.entry(tensor).or_default().push(position));
-    }
-    let mut deaths = vec![Vec::new(); items.len()];
-    for (tensor, positions) in uses {
-        // The last use that can be in one run with any so far.
-        let mut needed_until = 0;
-        for &position in &positions {
-            let last = positions.iter().rfind(|&&later| !are_exclusive(position, later));
-            needed_until = needed_until.max(last.copied().unwrap_or(position));
-            deaths[position].extend((needed_until == position).then_some(tensor));
-        }
-    }
-    deaths
-}
-
 impl Lowering<'_> {
     fn derived(&mut self, kernels: &[Kernel]) -> Derived {
         let mut derived = Derived::default();
@@ -109,13 +81,15 @@ impl Lowering<'_> {
     }
 
     fn region(&mut self, items: &[Item]) -> Vec<Action> {
-        let deaths = deaths(items);
+        let lifetimes = Lifetimes::of(items);
         let mut actions = Vec::new();
         self.computed.clear();
         let mut arena = Arena::new();
         for (position, item) in items.iter().enumerate() {
             match item {
-                Item::Kernel(kernel) => self.launch(kernel, &mut arena, &mut actions),
+                Item::Kernel(kernel) => {
+                    self.launch(kernel, &|a, b| lifetimes.can_share(a, b, position), &mut arena, &mut actions)
+                }
                 Item::Step(step, regions) => {
                     actions.push(self.action(step, regions));
                     let symbols = step.all_bound_symbols();
@@ -128,20 +102,20 @@ impl Lowering<'_> {
                     }
                 }
             }
-            deaths[position].iter().for_each(|&tensor| arena.release(tensor, &mut self.memory));
+            lifetimes.deaths[position].iter().for_each(|&tensor| arena.release(tensor, &mut self.memory));
         }
         arena.reserve(&mut actions, &mut self.memory);
         actions
     }
 
-    fn launch(&mut self, kernel: &Kernel, arena: &mut Arena, actions: &mut Vec<Action>) {
+    fn launch(&mut self, kernel: &Kernel, can_share: CanShare, arena: &mut Arena, actions: &mut Vec<Action>) {
         let results: Vec<Tensor> = kernel.results().collect();
         if self.unplaced.take_if(|outputs| results.iter().any(|result| outputs.contains(result))).is_some() {
             actions.push(Action::PlaceOutputs);
         }
         for result in results {
             let host = kernel.placement(result).host;
-            arena.allocate(host, &memory::row_conditions(&kernel.conditions), &mut self.memory);
+            arena.allocate(host, &memory::row_conditions(&kernel.conditions), can_share, &mut self.memory);
             self.memory.alias(result, host);
         }
         if kernel.stages.iter().all(Stage::is_idle) {
