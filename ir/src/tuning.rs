@@ -107,7 +107,7 @@ pub const LONG_AXIS: i64 = 1024;
 /// Vectors that are computed side by side, when each is a long chain of dependent operations.
 pub const CHAINS: usize = 4;
 /// The most rows, vectors or scalars that one iteration has along one axis. On x86, each row takes a scarce register.
-pub const MOST_TOGETHER: usize = 8;
+pub const MOST_UNROLLED: usize = 8;
 /// An axis that only chooses between cases is written out if it has at most this many.
 pub const MOST_CASES: i64 = 9;
 /// The most copies of a loop's body, for all such axes together or for the runs of a copy.

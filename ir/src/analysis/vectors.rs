@@ -4,7 +4,7 @@ use super::axes::stride;
 use crate::{
     Binary, DType, Dim, Expr, Node, Tensor, Unary, Var,
     expr::certain_reductions,
-    tuning::{MOST_CASES, MOST_COPIES, MOST_TOGETHER, REPEATED_NODES},
+    tuning::{MOST_CASES, MOST_COPIES, MOST_UNROLLED, REPEATED_NODES},
     walk::post_order,
 };
 
@@ -173,6 +173,6 @@ pub fn vectors_of_whole_rows(formula: Expr, width: i64, lanes: usize) -> Option<
         Node::Reduce(_, vars, _) => vars.iter().all(|var| var.extent().constant().is_some()),
         node => !matches!(node, Node::Guard(..) | Node::Lookup { .. }),
     };
-    let unroll = (1..MOST_TOGETHER).find(|unroll| (unroll * lanes) as i64 % width.max(1) == 0)?;
+    let unroll = (1..MOST_UNROLLED).find(|unroll| (unroll * lanes) as i64 % width.max(1) == 0)?;
     (width < lanes as i64 && formula.nodes().iter().all(is_plain)).then_some(unroll)
 }

@@ -10,7 +10,7 @@ use crate::{
     analysis::vectors::offset,
     expr::certain_reductions,
     tuning::{
-        CHAINS, FAR_MORE, FEWEST_SHARED_LOADS, FEWEST_WINDOW_LOADS, MOST_REPEATED, MOST_TOGETHER, MOST_UNROLLED_TAPS,
+        CHAINS, FAR_MORE, FEWEST_SHARED_LOADS, FEWEST_WINDOW_LOADS, MOST_REPEATED, MOST_UNROLLED, MOST_UNROLLED_TAPS,
         USEFUL_FILL, USUAL_LENGTH, cycles,
     },
 };
@@ -61,12 +61,12 @@ impl Looped {
         let mut groups = vec![None];
         for &(axis, var) in outer {
             let tap = self.sliding_tap(var);
-            let counts = (2..MOST_TOGETHER).filter(|&count| count as f64 <= chooser.cost.size(var.extent()));
+            let counts = (2..MOST_UNROLLED).filter(|&count| count as f64 <= chooser.cost.size(var.extent()));
             groups.extend(counts.map(|count| Some((Jam { axis, count, tap, peels: false, prefetches: false }, var))));
         }
         let mut candidates = Vec::new();
         for group in groups {
-            for unroll in 1..=MOST_TOGETHER {
+            for unroll in 1..=MOST_UNROLLED {
                 let shape = Shape::Vectors { unroll, jam: group.map(|(jam, _)| jam) };
                 candidates.extend(self.cycles(lane, unroll, group, chooser).map(|cycles| (shape, cycles)));
             }

@@ -16,7 +16,7 @@ use crate::{
     },
     expr::certain_reductions,
     program::ALIGNMENT,
-    tuning::{CHAINS, FAR_BYTES, FAR_MORE, GAIN, LONG_LOOP, MOST_TOGETHER, USUAL_LENGTH},
+    tuning::{CHAINS, FAR_BYTES, FAR_MORE, GAIN, LONG_LOOP, MOST_UNROLLED, USUAL_LENGTH},
 };
 use std::rc::Rc;
 
@@ -163,7 +163,7 @@ impl MapFacts {
             None if self.case_axes.contains(&var) => None,
             None if self.is_vectorized(axis) => {
                 // A reduction shares its loop among many vectors.
-                let granule = self.lanes * if self.body.has_reduction() { MOST_TOGETHER } else { CHAINS / 2 };
+                let granule = self.lanes * if self.body.has_reduction() { MOST_UNROLLED } else { CHAINS / 2 };
                 extent.constant().is_none_or(|extent| extent as f64 > GAIN * granule as f64).then_some(granule)
             }
             None if self.reduces_along_lanes => Some(1),
@@ -199,7 +199,7 @@ fn multiples(formula: Expr, outer: &[Var], inner: Var, cost: &CostModel) -> Vec<
         let sharing = outer.iter().filter(|&&axis| looped.shares_along(axis, inner));
         let count = |axis: Var| {
             let covered = |&count: &usize| (axis.extent().estimate().max(1) as usize).next_multiple_of(count);
-            (MOST_TOGETHER - 2..MOST_TOGETHER).min_by_key(covered).expect("there are counts")
+            (MOST_UNROLLED - 2..MOST_UNROLLED).min_by_key(covered).expect("there are counts")
         };
         return sharing.map(|&axis| (axis, count(axis))).collect();
     }

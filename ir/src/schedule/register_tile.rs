@@ -11,7 +11,7 @@ use crate::{
     program::ALIGNMENT,
     tuning::{
         BLOCK_UNROLL, CACHE_SHARE, FAR_MORE, FEW_ROWS, FEWEST_PACKED_ROWS, FEWEST_SKIPPED_STEPS, LONGEST_BURST,
-        MOST_PREFETCHED_LINES, MOST_TOGETHER, MOST_UNROLLED_TERMS, UNROLL, WAITING_STORES, cycles,
+        MOST_PREFETCHED_LINES, MOST_UNROLLED, MOST_UNROLLED_TERMS, UNROLL, WAITING_STORES, cycles,
     },
 };
 
@@ -36,7 +36,7 @@ impl Product {
             let unpacking = if self.has_nibbles { cost.arithmetic(operations) } else { 0.0 };
             tiles * panels * (cost.tile_step(self.rows / tiles, vectors as f64, self.dot) + unpacking)
         };
-        let shapes = (1..=MOST_TOGETHER).flat_map(|vectors| (1..=MOST_TOGETHER).map(move |rows| (rows, vectors)));
+        let shapes = (1..=MOST_UNROLLED).flat_map(|vectors| (1..=MOST_UNROLLED).map(move |rows| (rows, vectors)));
         let legal = shapes.filter(|&(rows, vectors)| {
             allows(vectors * machine.lanes)
                 && registers(rows, vectors, self.dtype, self.dot, self.has_nibbles, machine) <= machine.vector_registers

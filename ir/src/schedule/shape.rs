@@ -21,7 +21,7 @@ use crate::{
     graph::Store,
     tables::temporarily,
     tuning::{
-        BRIEF_NODES, CHAINS, FAR_MORE, GAIN, LIGHT_NODES, LONG_LOOP, MOST_COPIES, MOST_NODES, MOST_TOGETHER,
+        BRIEF_NODES, CHAINS, FAR_MORE, GAIN, LIGHT_NODES, LONG_LOOP, MOST_COPIES, MOST_NODES, MOST_UNROLLED,
         SHORT_NODES, cycles,
     },
 };
@@ -80,7 +80,7 @@ fn version(nest: &Nest, shape: Shape, chooser: &Chooser) -> Option<Version> {
     let (vars, stores) = nest.arranged(&[], shape);
     let inner = *vars.last()?;
     // A long loop has the time to find its runs.
-    let is_faster = version != Version::Unclamped || inner.extent().never_exceeds(MOST_TOGETHER * lanes);
+    let is_faster = version != Version::Unclamped || inner.extent().never_exceeds(MOST_UNROLLED * lanes);
     (version.of(stores[0], inner, lanes).is_some() && chooser.follows("versioning", is_faster)).then_some(version)
 }
 
@@ -148,7 +148,7 @@ impl<'a> Map<'a> {
             extent = inner.extent();
             let bytes = value.dtype().bytes();
             if is_light(value) && !extent.never_exceeds(LONG_LOOP - 1) {
-                let unroll = MOST_TOGETHER;
+                let unroll = MOST_UNROLLED;
                 candidates.push((Shape::Scalars { unroll }, work + cycles::STEP / unroll as f64));
             }
             let fills_vector = !(extent * bytes).never_exceeds(cost.machine.vector_bytes() - 1);
@@ -284,5 +284,5 @@ fn vector_unroll(formula: Expr, copies: usize, extent: Dim, chooser: &Chooser) -
         let waiting = if are_bytes { FAR_MORE * work } else { work };
         (unroll, repeats * (work + waiting / unroll as f64))
     };
-    chooser.cheapest("vectors together", (1..=CHAINS / copies).map(cycles), usize::to_string).unwrap_or(1)
+    chooser.cheapest("unrolling", (1..=CHAINS / copies).map(cycles), usize::to_string).unwrap_or(1)
 }

@@ -24,7 +24,7 @@ use crate::{
     analysis::vectors::lane_bytes,
     dim::Atom,
     expr::certain_nodes,
-    tuning::{FEW_ROWS, LIGHT_NODES, LONG_AXIS, MOST_TOGETHER, SMALL_WEIGHT, USUAL_LENGTH},
+    tuning::{FEW_ROWS, LIGHT_NODES, LONG_AXIS, MOST_UNROLLED, SMALL_WEIGHT, USUAL_LENGTH},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
@@ -181,7 +181,7 @@ fn rows_of((tensor, body): Map) -> Option<Dim> {
 /// `rows` without its small factors, such as the heads that share their keys, or what a slice leaves of a sequence.
 fn symbolic_part(rows: Dim) -> Dim {
     let [term] = &rows.terms()[..] else { return rows };
-    if !(1..=MOST_TOGETHER as i64).contains(&term.coefficient) {
+    if !(1..=MOST_UNROLLED as i64).contains(&term.coefficient) {
         return rows;
     }
     let factors = term.factors.iter().map(|&factor| Dim::from(factor));
@@ -242,7 +242,7 @@ fn without_copies(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, cost: &CostMod
     let is_light = |body: Expr| body.nodes().len() < LIGHT_NODES && body.loads().len() == 1 && !body.has_reduction();
     let copies: FxHashSet<Tensor> =
         maps.iter().filter(|&&(tensor, body)| !escapes(tensor) && is_light(body)).map(|&(tensor, _)| tensor).collect();
-    let has_few_rows = |map: Map| rows_of(map).is_some_and(|rows| cost.size(rows) <= MOST_TOGETHER as f64);
+    let has_few_rows = |map: Map| rows_of(map).is_some_and(|rows| cost.size(rows) <= MOST_UNROLLED as f64);
     only_read(maps, escapes, |map| has_few_rows(map).then(|| unpacked(map.1, &copies)).flatten().unwrap_or(map.1))
 }
 

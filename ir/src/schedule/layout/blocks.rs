@@ -10,7 +10,7 @@ use crate::{
     expr::certain_reductions,
     passes::rewriter::Output,
     schedule::{chooser::Chooser, member::distance},
-    tuning::{FAR_BYTES, FAR_MORE, FEWEST_TASK_CYCLES, GAIN, LONG_LOOP, MANY_ROWS, MOST_TOGETHER, RUN_BYTES, THREADS},
+    tuning::{FAR_BYTES, FAR_MORE, FEWEST_TASK_CYCLES, GAIN, LONG_LOOP, MANY_ROWS, MOST_UNROLLED, RUN_BYTES, THREADS},
 };
 
 /// `formula`, whose results lie in `order`, with its long reductions in blocks. The last of `order` has the
@@ -42,7 +42,7 @@ pub fn in_blocks(
             let distance = distance(term, var);
             let is_far = inner.is_empty() && distance > FAR_BYTES && steps * distance > cost.machine.l2_bytes as f64;
             let vectors = cost.vectors(cost.domain(order));
-            let has_few_tasks = GAIN * vectors < (MOST_TOGETHER as i64 * THREADS) as f64;
+            let has_few_tasks = GAIN * vectors < (MOST_UNROLLED as i64 * THREADS) as f64;
             let has_work = vectors * steps * terms > FAR_MORE * FEWEST_TASK_CYCLES;
             let block = if is_far { LONG_LOOP } else { (MANY_ROWS / terms).ceil() as i64 };
             (block, (is_far || (has_few_tasks && has_work)) && is_read_once())

@@ -18,7 +18,7 @@ use crate::{
     },
     passes::rewriter::Output,
     schedule::{chooser::Chooser, cost::CostModel, register_tile::Product},
-    tuning::{FAR_MORE, FEWEST_PACKED_ROWS, GAIN, GOOD_FILL, LONG_LOOP, MANY_ROWS, MOST_TOGETHER, USEFUL_FILL, cycles},
+    tuning::{FAR_MORE, FEWEST_PACKED_ROWS, GAIN, GOOD_FILL, LONG_LOOP, MANY_ROWS, MOST_UNROLLED, USEFUL_FILL, cycles},
 };
 
 /// A contraction as `broadcast × vector`, in which only `vector` depends on `column`.
@@ -337,7 +337,7 @@ impl Columns {
             Node::Cast(narrow) => narrow.dtype() == DType::Bf16 || cost.machine.narrows(DType::F32, narrow.dtype()),
             _ => false,
         };
-        let widening = (self.rows / MOST_TOGETHER as f64).ceil() * cost.machine.speed.widening_cycles;
+        let widening = (self.rows / MOST_UNROLLED as f64).ceil() * cost.machine.speed.widening_cycles;
         self.rows < FEWEST_PACKED_ROWS || (is_one_instruction && widening <= cycles::RESULT + cost.vector_load())
     }
 }

@@ -27,7 +27,7 @@ use crate::{
     graph::Graph,
     passes::rewriter::{Output, Replacement, rewrite_maps},
     tuning::{
-        FAR_MORE, FEWEST_PACKED_ROWS, FEWEST_WINOGRAD_CYCLES, LONG_LOOP, MOST_TOGETHER, UNROLL, WINOGRAD_SHARE, cycles,
+        FAR_MORE, FEWEST_PACKED_ROWS, FEWEST_WINOGRAD_CYCLES, LONG_LOOP, MOST_UNROLLED, UNROLL, WINOGRAD_SHARE, cycles,
     },
 };
 use convolution::{Convolution, Slide};
@@ -120,7 +120,7 @@ impl Convolution {
         let channels = self.direct.depth.iter().map(|var| cost.size(var.extent())).fold(0.0, f64::max);
         // The direct sum skips the taps that meet only padding, as most of a widely dilated filter's do.
         let is_short =
-            |slide: &Slide| !slide.phase.extent().is(1) && cost.size(slide.at.extent()) < MOST_TOGETHER as f64;
+            |slide: &Slide| !slide.phase.extent().is(1) && cost.size(slide.at.extent()) < MOST_UNROLLED as f64;
         let is_mostly_padding = self.slides.iter().any(is_short);
         let is_large = channels >= LONG_LOOP as f64 && direct > FEWEST_WINOGRAD_CYCLES && !is_mostly_padding;
         let [small, large] =
