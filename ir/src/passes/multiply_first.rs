@@ -59,7 +59,12 @@ fn inlined(data: Expr) -> Option<Expr> {
 /// Whether `value` is a sum of loads along `step`, each of which may be chosen or scaled by what does not depend on it.
 fn is_linear(value: Expr, step: Var) -> bool {
     let linear = |operand: Expr| is_linear(operand, step);
-    let scaled = |a: Expr, b: Expr| if a.uses(step) { linear(a) && !b.uses(step) } else { linear(b) };
+    let scaled = |a: Expr, b: Expr| {
+        let [term, coefficient] = if a.uses(step) { [a, b] } else { [b, a] };
+        // A mask of data may multiply a no-data value by 0. Its product with the weights could overflow, and give NaN.
+        let drops_zeros = matches!(term.node(), Node::Select(holds, ..) if holds == coefficient.equals(0));
+        linear(term) && !coefficient.uses(step) && (coefficient.is_constant() || drops_zeros)
+    };
     match value.node() {
         Node::Const(bits) => bits == 0,
         Node::Load(..) => value.uses(step),
