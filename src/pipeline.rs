@@ -197,12 +197,15 @@ fn for_several_levels(sources: &[Source], options: &Options, targets: &[Target])
     let mut variants = Vec::new();
     let mut lowest = None;
     // Levels with the same register tiles pack weights alike anyway.
-    let tiles = |machine: Machine| (machine.lanes, machine.integer_dot(|_| true).map(|dot| dot.is_by_lane));
-    let differ = targets.iter().any(|target| tiles(target.cpu.machine()) != tiles(targets[0].cpu.machine()));
+    let machines = Vec::from_iter(targets.iter().map(|target| target.cpu.machine()));
+    let columns_if = |differs: &dyn Fn(&Machine) -> bool| machines.iter().any(differs).then_some(SHARED_PANEL_COLUMNS);
+    let is_by_lane = |machine: &Machine| machine.integer_dot(|dot| dot.is_by_lane).is_some();
+    let panel_columns = columns_if(&|machine| machine.lanes != machines[0].lanes);
+    let integer_panel_columns = columns_if(&|machine| is_by_lane(machine) != is_by_lane(&machines[0]));
     // The same rates lead to the same choices, and so to the same weights.
     let speed = targets[targets.len() - 1].cpu.machine().speed;
     for &target in targets {
-        let machine = Machine { panel_columns: differ.then_some(SHARED_PANEL_COLUMNS), speed, ..target.cpu.machine() };
+        let machine = Machine { panel_columns, integer_panel_columns, speed, ..target.cpu.machine() };
         let mut compiled = for_one_level(sources, options, target, machine, Some(&mut shared))?;
         let module = mem::take(&mut compiled.module);
         variants.push(Variant { target, module, stub: compiled.stub.clone() });

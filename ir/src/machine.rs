@@ -19,6 +19,8 @@ pub struct Machine {
     pub has_byte_shifts: bool,
     /// The width of packed weights, where other machines read them too. Otherwise it is that of a register tile.
     pub panel_columns: Option<usize>,
+    /// Likewise, where they differ only in how they multiply integers.
+    pub integer_panel_columns: Option<usize>,
     /// Bytes of data cache that one core can count on.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
@@ -47,6 +49,11 @@ impl Machine {
 
     pub fn vector_bytes(&self) -> usize {
         self.lanes * self.lane_bytes
+    }
+
+    /// The width that weights must have for `dot`, if other machines read them too.
+    pub fn shared_columns(&self, dot: Option<Dot>) -> Option<usize> {
+        self.panel_columns.or(self.integer_panel_columns.filter(|_| dot.is_some_and(|dot| dot.sum == DType::I32)))
     }
 
     pub fn narrows(&self, from: DType, to: DType) -> bool {

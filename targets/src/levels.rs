@@ -173,6 +173,7 @@ const SSE_MACHINE: Machine = Machine {
     has_prefetch: false,
     has_byte_shifts: false,
     panel_columns: None,
+    integer_panel_columns: None,
     l1_bytes: 32 << 10,
     l2_bytes: 256 << 10,
     // A product and a sum are two instructions, but they run on different ports.

@@ -82,7 +82,8 @@ fn a_tied_weight_is_stored_once() {
         .node("y", "Gemm", "x, table")
         .int("transB", 1)
         .outputs("y");
-    for cpu in ["x86-64-v2", "x86-64-v3", "x86-64-v4+vnni", "armv8.2-a+dotprod"] {
+    let all_of_arm = "armv8-a,armv8.2-a+dotprod,armv8.2-a+i8mm";
+    for cpu in ["x86-64-v2", "x86-64-v3", "x86-64-v4+vnni", "armv8.2-a+dotprod", all_of_arm] {
         for (weights, bits) in [("int8", 8.5), ("int4", 6.5)] {
             let bytes = facts(&model, &["--weights", weights, "--cpu", cpu])["weight_bytes"].as_f64().unwrap();
             let least = 960.0 * 128.0 * bits / 8.0;

@@ -113,7 +113,8 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
         has_nibbles: panels.has_nibbles,
     };
     // A tile as wide as a panel reads it in order. Only very few rows, or shared panels, need another.
-    let may_differ = product.rows <= FEWEST_PACKED_ROWS || cost.machine.panel_columns == Some(panels.columns);
+    let may_differ =
+        product.rows <= FEWEST_PACKED_ROWS || cost.machine.shared_columns(panels.dot) == Some(panels.columns);
     let formula = tensor.body().expect("a map has a formula");
     let has_blocks = formula.scaled_blocks().is_some();
     let prefetches_bytes = has_blocks && !panels.has_nibbles && cost.machine.has_prefetch;

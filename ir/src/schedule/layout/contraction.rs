@@ -254,7 +254,7 @@ impl Columns {
             .or(dot);
         let extent = self.column.extent();
         if let Some(columns) =
-            machine.panel_columns.filter(|_| self.vector.is_constant() && extent.constant().is_some())
+            machine.shared_columns(dot).filter(|_| self.vector.is_constant() && extent.constant().is_some())
         {
             return Panels { columns, dot, has_nibbles };
         }
