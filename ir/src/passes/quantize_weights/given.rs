@@ -7,7 +7,7 @@ use crate::{
 
 /// A weight that is `(code − zero) × scale`, with an unsigned code. Only that varies within a block.
 pub struct Given {
-    pub block: Var,
+    block: Var,
     pub step: Var,
     pub bits: i64,
     code: Expr,
@@ -17,9 +17,11 @@ pub struct Given {
 
 impl Given {
     pub fn of(product: &WeightProduct) -> Option<Self> {
-        let is_decoded = product.weight.is_constant() && product.weight.dtype() == DType::F32;
-        let element =
-            product.weight.body().filter(|_| is_decoded).map(|_| product.weight.inlined_at(&product.index))?;
+        let weight = product.weight;
+        if !weight.is_constant() || weight.dtype() != DType::F32 || weight.body().is_none() {
+            return None;
+        }
+        let element = weight.inlined_at(&product.index);
         let Node::Binary(Binary::Mul, centered, scale) = element.node() else { return None };
         let size = factor(scale.loads().into_iter().flat_map(|(_, index)| index), product.step)?;
         let block = Var::index("b", product.step.extent() / size);
