@@ -203,7 +203,7 @@ impl Kernel {
 
     pub fn reads(&self) -> impl Iterator<Item = Tensor> {
         let formulas = self.stages.iter().map(|stage| stage.body).chain(self.bounds.iter().flat_map(|it| it.ends));
-        formulas.flat_map(Expr::loads).map(|(source, _)| source)
+        formulas.flat_map(Expr::sources)
     }
 
     pub fn placement(&self, tensor: Tensor) -> Placement {

@@ -44,10 +44,6 @@ pub fn kernels(items: &[Item], compact: bool, chooser: &Chooser, shapes: &mut Sh
     recipes.into_iter().map(|(constant, formula)| kernel(constant, formula, chooser, shapes)).collect()
 }
 
-fn sources(formula: Expr) -> impl Iterator<Item = Tensor> {
-    formula.loads().into_iter().map(|(source, _)| source)
-}
-
 fn bytes(tensors: &BTreeSet<Tensor>) -> f64 {
     tensors.iter().map(|tensor| tensor.estimated_bytes()).sum()
 }
@@ -61,7 +57,7 @@ fn weights_of(constant: Tensor) -> BTreeSet<Tensor> {
     let mut seen = BTreeSet::from([constant]);
     let mut pending = vec![constant];
     while let Some(next) = pending.pop() {
-        pending.extend(next.body().into_iter().flat_map(sources).filter(|&source| seen.insert(source)));
+        pending.extend(next.body().into_iter().flat_map(Expr::sources).filter(|&source| seen.insert(source)));
     }
     seen.into_iter().filter(|tensor| tensor.body().is_none()).collect()
 }
@@ -78,7 +74,7 @@ fn best_recipes(family: &BTreeSet<Tensor>, chooser: &Chooser) -> Recipes {
         let derived = family.iter().filter(|&&constant| is_derived(constant));
         let recipes: Recipes = derived.filter_map(|&it| Some((it, recipe(it, is_derived)?))).collect();
         let kept = family.iter().copied().filter(|constant| !recipes.contains_key(constant));
-        let stored = bytes(&kept.chain(recipes.values().copied().flat_map(sources)).collect());
+        let stored = bytes(&kept.chain(recipes.values().copied().flat_map(Expr::sources)).collect());
         (label, recipes, stored.max(enough))
     });
     candidates.sort_by(|(.., a), (.., b)| a.total_cmp(b));
@@ -94,7 +90,7 @@ fn best_recipes(family: &BTreeSet<Tensor>, chooser: &Chooser) -> Recipes {
 /// The formula of `constant` over sources that are stored, if a kernel computes it quickly and cannot fail.
 fn recipe(constant: Tensor, is_derived: &dyn Fn(Tensor) -> bool) -> Option<Expr> {
     let mut formula = constant.body()?;
-    while sources(formula).any(is_derived) {
+    while formula.sources().any(is_derived) {
         formula = formula.rewrite_loads(|source, index| is_derived(source).then(|| source.inlined_at(index)));
         if formula.nodes().len() > MOST_NODES {
             return None;
@@ -111,7 +107,7 @@ fn recipe(constant: Tensor, is_derived: &dyn Fn(Tensor) -> bool) -> Option<Expr>
 
 /// `formula`, with the source that it sums over stored in the order in which it is read, if that takes no more room.
 fn with_source_in_order(constant: Tensor, formula: Expr) -> Expr {
-    let Some(source) = largest(sources(formula)) else { return formula };
+    let Some(source) = largest(formula.sources()) else { return formula };
     let loads = Vec::from_iter(formula.loads().into_iter().filter(|&(other, _)| other == source));
     let [(_, index)] = &loads[..] else { return formula };
     let element = source.stored_at(index.clone());
@@ -132,7 +128,7 @@ fn with_source_in_order(constant: Tensor, formula: Expr) -> Expr {
 
 /// Only axes along which the largest source varies are cut, so one task makes all that comes of a part of it.
 fn kernel(constant: Tensor, formula: Expr, chooser: &Chooser, shapes: &mut Shapes) -> Kernel {
-    let source = largest(sources(formula));
+    let source = largest(formula.sources());
     let loads = formula.loads().into_iter().filter(|&(other, _)| Some(other) == source);
     let index: Vec<Dim> = loads.flat_map(|(_, index)| index).collect();
     let axes = constant.axes();

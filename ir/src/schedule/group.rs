@@ -33,13 +33,7 @@ pub fn kernels(maps: &[(Tensor, Expr)], escapes: &dyn Fn(Tensor) -> bool, choose
     let facts: FxHashMap<Tensor, Rc<MapFacts>> =
         maps.iter().map(|&(tensor, body)| (tensor, Rc::new(MapFacts::new(tensor, body, chooser)))).collect();
     let sources = |map: Tensor| -> BTreeSet<Tensor> {
-        facts[&map]
-            .body
-            .loads()
-            .into_iter()
-            .map(|(source, _)| source)
-            .filter(|source| facts.contains_key(source))
-            .collect()
+        facts[&map].body.sources().filter(|source| facts.contains_key(source)).collect()
     };
     let mut readers: FxHashMap<Tensor, Vec<Tensor>> = FxHashMap::default();
     for &(map, _) in maps {

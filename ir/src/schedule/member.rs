@@ -80,7 +80,7 @@ impl MapFacts {
             ProductFacts { tile, is_row, row_bytes, column_bytes: register_tile::column_bytes(body) }
         });
         // With few rows, it is the weights that take the time.
-        let weights = body.loads().into_iter().map(|(source, _)| source).filter(|source| source.is_constant());
+        let weights = body.sources().filter(|source| source.is_constant());
         let is_streaming = product.as_ref().is_some_and(|product| product.tile.streams_weights);
         let streamed_bytes = if is_streaming { weights.map(|source| cost.bytes(source)).sum() } else { 0.0 };
         let terms = certain_reductions(body).first().map_or(1.into(), |sum| steps_of(sum.node().bound_vars()));

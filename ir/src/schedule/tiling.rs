@@ -252,7 +252,7 @@ impl<'a> Tiling<'a> {
     /// The whole kernel, with what it reads and writes outside its scratch.
     fn cycles(&self) -> f64 {
         let mut tensors: Vec<_> = self.members.iter().map(|member| member.map.tensor).collect();
-        tensors.extend(self.members.iter().flat_map(|member| member.map.body.loads()).map(|(source, _)| source));
+        tensors.extend(self.members.iter().flat_map(|member| member.map.body.sources()));
         tensors.sort();
         tensors.dedup();
         tensors.retain(|&tensor| !self.members.iter().any(|member| member.is_local && member.map.tensor == tensor));

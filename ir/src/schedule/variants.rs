@@ -56,12 +56,8 @@ pub fn kernels(maps: &[Tensor], escapes: &dyn Fn(Tensor) -> bool, chooser: &Choo
 
 /// For each tensor, the position of the last of `maps` that reads it.
 fn last_reads(maps: &[Map]) -> FxHashMap<Tensor, usize> {
-    let reads = |(position, &(_, body)): (usize, &Map)| sources(body).map(move |source| (source, position));
+    let reads = |(position, &(_, body)): (usize, &Map)| body.sources().map(move |source| (source, position));
     maps.iter().enumerate().flat_map(reads).collect()
-}
-
-fn sources(formula: Expr) -> impl Iterator<Item = Tensor> {
-    formula.loads().into_iter().map(|(source, _)| source)
 }
 
 fn under(condition: Dim, mut kernels: Vec<Kernel>) -> Vec<Kernel> {
@@ -110,7 +106,7 @@ fn only_read(maps: &[Map], escapes: &dyn Fn(Tensor) -> bool, change: impl Fn(Map
     for &(tensor, body) in maps.iter().rev() {
         if escapes(tensor) || read.contains(&tensor) {
             let body = change((tensor, body));
-            read.extend(sources(body));
+            read.extend(body.sources());
             kept.push((tensor, body));
         }
     }

@@ -87,7 +87,7 @@ fn is_float_weight(tensor: Tensor) -> bool {
     while let Some(next) = pending.pop() {
         match next.body() {
             _ if !seen.insert(next) => {}
-            Some(body) => pending.extend(body.loads().into_iter().map(|(source, _)| source)),
+            Some(body) => pending.extend(body.sources()),
             None if next.dtype().is_integer() => {}
             None => floats += next.estimated_count(),
         }

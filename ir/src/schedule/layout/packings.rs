@@ -20,7 +20,7 @@ pub struct Packings {
 impl Packings {
     /// The width in which the weights of `factor` have been packed before, or else that of `wanted`.
     pub fn width(&mut self, factor: Expr, wanted: Panels) -> usize {
-        let weights = factor.loads().into_iter().map(|(source, _)| source).collect();
+        let weights = factor.sources().collect();
         *self.widths.entry((weights, wanted.dot)).or_insert(wanted.columns)
     }
 

@@ -60,7 +60,7 @@ impl Readers {
             self.rounded.insert(data, format);
             rest = rest.replace(contraction.clone().into(), contraction.factors[1]);
         }
-        self.in_full.extend(rest.loads().into_iter().map(|(source, _)| source));
+        self.in_full.extend(rest.sources());
     }
 }
 
