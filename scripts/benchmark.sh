@@ -59,6 +59,7 @@ time_narrow_models() {
 
 model_arm() {
     install_packages gcc gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user llvm-19
+    use_python tools/arm/requirements.txt
     local floats=("$target"/models/{mobilenetv2,resnet50,minilm})
     local all=("${floats[@]}" "${quantized[@]/#/$target/models/}")
     python tools/fill_models.py "${all[@]}"
