@@ -7,7 +7,6 @@
 //! the result is used: by a check, or because it is a factor of the extent of an index. See [`Dim::can_divide`].
 
 use super::{Atom, Dim, Term};
-use std::ops;
 
 pub(super) fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
@@ -148,13 +147,8 @@ impl Dim {
         }
         self
     }
-}
 
-impl<T: Into<Dim>> ops::Div<T> for Dim {
-    type Output = Dim;
-
-    fn div(self, divisor: T) -> Dim {
-        let divisor = divisor.into();
+    pub(super) fn quotient(self, divisor: Dim) -> Dim {
         if divisor.range().high <= 1 {
             return self;
         }
@@ -184,13 +178,8 @@ impl<T: Into<Dim>> ops::Div<T> for Dim {
         }
         whole + Atom::Div(rest, divisor)
     }
-}
 
-impl<T: Into<Dim>> ops::Rem<T> for Dim {
-    type Output = Dim;
-
-    fn rem(self, divisor: T) -> Dim {
-        let divisor = divisor.into();
+    pub(super) fn remainder(self, divisor: Dim) -> Dim {
         if divisor.range().high <= 1 {
             return 0.into();
         }

@@ -23,7 +23,7 @@ pub(crate) struct Knowledge {
     /// What has been worked out from `assumed`.
     pub(super) ranges: FxHashMap<Dim, Range>,
     pub(super) proofs: FxHashMap<Dim, bool>,
-    /// Recent results, which hold whatever is assumed.
+
     pub(super) results: FxHashMap<Operation, Dim>,
 }
 
@@ -43,6 +43,7 @@ impl Knowledge {
     pub(super) fn forget_conclusions(&mut self) {
         self.ranges = FxHashMap::default();
         self.proofs = FxHashMap::default();
+        self.results.clear();
     }
 }
 

@@ -56,7 +56,11 @@ enum Operation {
     Constant(i64),
     Atom(Atom),
     Sum(Dim, Dim),
+    Difference(Dim, Dim),
     Product(Dim, Dim),
+    Quotient(Dim, Dim),
+    Remainder(Dim, Dim),
+    AtLeast(Dim, Dim),
 }
 
 /// Few enough that they stay in the second-level cache.
@@ -72,7 +76,13 @@ impl Operation {
             Self::Constant(coefficient) => Term { factors: smallvec![], coefficient }.into(),
             Self::Atom(atom) => Term { factors: smallvec![atom], coefficient: 1 }.into(),
             Self::Sum(a, b) => Dim::from_terms(a.terms().iter().chain(b.terms().iter()).cloned()),
+            Self::Difference(a, b) => {
+                Dim::from_terms(a.terms().iter().cloned().chain(b.terms().iter().map(|term| term.scaled(-1))))
+            }
             Self::Product(a, b) => Dim::from_terms(iproduct!(&*a.terms(), &*b.terms()).map(|(a, b)| a.times(b))),
+            Self::Quotient(a, b) => a.quotient(b),
+            Self::Remainder(a, b) => a.remainder(b),
+            Self::AtLeast(a, b) => a.compared(b),
         };
         facts::known(|known| {
             if known.results.len() == MOST_REMEMBERED {
@@ -130,6 +140,10 @@ impl Term {
         factors.sort_unstable();
         factors.dedup_by(|a, b| a == b && matches!(a, Atom::NonNegative(_)));
         Term { factors, coefficient: self.coefficient.wrapping_mul(other.coefficient) }
+    }
+
+    fn scaled(&self, factor: i64) -> Term {
+        Term { factors: self.factors.clone(), coefficient: self.coefficient.wrapping_mul(factor) }
     }
 
     /// This term with one of its factors left out.
@@ -304,9 +318,11 @@ impl Dim {
     pub fn map_factors(self, mut replace: impl FnMut(Atom) -> Dim) -> Dim {
         let mut sum = Vec::new();
         for term in self.terms().iter() {
-            let product =
-                term.factors.iter().fold(Dim::from(term.coefficient), |product, &atom| product * replace(atom));
-            sum.extend_from_slice(&product.terms());
+            let product = term.factors.iter().map(|&atom| replace(atom)).reduce(|a, b| a * b);
+            match product {
+                Some(product) => sum.extend(product.terms().iter().map(|part| part.scaled(term.coefficient))),
+                None => sum.push(term.clone()),
+            }
         }
         Self::from_terms(sum).recombined()
     }
@@ -448,7 +464,10 @@ impl Dim {
 
     /// The condition `self >= other`.
     pub fn at_least(self, other: impl Into<Dim>) -> Dim {
-        let other = other.into();
+        Operation::AtLeast(self, other.into()).result()
+    }
+
+    fn compared(self, other: Dim) -> Dim {
         if other.never_exceeds(self) {
             return 1.into();
         }
@@ -567,26 +586,19 @@ impl From<Var> for Dim {
     }
 }
 
-impl<T: Into<Dim>> ops::Add<T> for Dim {
-    type Output = Dim;
-    fn add(self, other: T) -> Dim {
-        Operation::Sum(self, other.into()).result()
-    }
+macro_rules! operators {
+    ($($trait:ident $method:ident $operation:ident),*) => {$(
+        impl<T: Into<Dim>> ops::$trait<T> for Dim {
+            type Output = Dim;
+
+            fn $method(self, other: T) -> Dim {
+                Operation::$operation(self, other.into()).result()
+            }
+        }
+    )*};
 }
 
-impl<T: Into<Dim>> ops::Sub<T> for Dim {
-    type Output = Dim;
-    fn sub(self, other: T) -> Dim {
-        self + -other.into()
-    }
-}
-
-impl<T: Into<Dim>> ops::Mul<T> for Dim {
-    type Output = Dim;
-    fn mul(self, other: T) -> Dim {
-        Operation::Product(self, other.into()).result()
-    }
-}
+operators!(Add add Sum, Sub sub Difference, Mul mul Product, Div div Quotient, Rem rem Remainder);
 
 impl std::iter::Sum for Dim {
     fn sum<I: Iterator<Item = Dim>>(dims: I) -> Dim {
