@@ -94,6 +94,24 @@ fn products_of_bytes_use_the_dot_instruction_of_their_level() {
 }
 
 #[test]
+fn a_padded_depthwise_layer_of_bytes_loads_none_alone() {
+    let model = Onnx::default()
+        .typed_input("x", DataType::Int8, "1, 32, 7, 7")
+        .weight("noise", &[32, 1, 3, 3])
+        .floats("scale", &[], &[0.01])
+        .node("codes", "QuantizeLinear", "noise, scale")
+        .node("w", "Cast", "codes")
+        .int("to", DataType::Int8 as i64)
+        .node("y", "ConvInteger", "x, w")
+        .int("group", 32)
+        .ints("pads", &[1; 4])
+        .outputs("y");
+    let library = model.compile(&["--cpu", "armv8.2-a+dotprod"]);
+    let disassembly = AARCH64.tool("objdump").arg("-d").arg(library.path()).succeeds();
+    assert!(disassembly.contains("sdot") && !disassembly.contains("ldrsb"));
+}
+
+#[test]
 fn only_reduced_precision_multiplies_halves() {
     let levels = [
         (AARCH64, "armv8.2-a+fp16", ["faddp", "fcvtn"]),

@@ -2,7 +2,7 @@
 
 use super::axes::stride;
 use crate::{
-    Binary, DType, Dim, Expr, Node, Tensor, Unary, Var,
+    Binary, Composite, DType, Dim, Expr, Node, Tensor, Unary, Var,
     expr::certain_reductions,
     tuning::{MOST_CASES, MOST_COPIES, MOST_UNROLLED, REPEATED_NODES},
     walk::post_order,
@@ -100,8 +100,13 @@ pub fn case_axes(vars: &[Var], formula: Expr) -> Vec<Var> {
         Node::Guard(holds, ..) => Some(holds),
         _ => None,
     };
-    let tested: Vec<Dim> =
-        formula.nodes().into_iter().filter_map(condition).flat_map(Dim::atoms).map(Dim::from).collect();
+    // The guards in a group of products are a window's borders.
+    let parts = |expr: Expr| match expr.node() {
+        Node::Composite(Composite::Dot, _) => Default::default(),
+        node => node.operands(),
+    };
+    let conditions = post_order([formula], parts).into_iter().filter_map(condition);
+    let tested: Vec<Dim> = conditions.flat_map(Dim::atoms).map(Dim::from).collect();
     let mut copies = 1;
     let is_case = |var: &Var| {
         let cases = var.extent().constant().filter(|&cases| cases <= MOST_CASES && copies * cases <= MOST_COPIES);

@@ -33,7 +33,7 @@ pub fn choose_pointers(e: &mut Emitter, formulas: &[Expr], inner: Var) -> Vec<Ex
     }
     loads.sort_by_key(|(_, (_, step))| step.constant_term());
     let mut firsts = FxHashMap::default();
-    let mut pointers = FxHashMap::default();
+    let mut lengths = FxHashMap::default();
     let mut plain = FxHashMap::default();
     for (expr, (stretch, step)) in loads {
         let width = stretch.source.dtype().bytes();
@@ -44,21 +44,24 @@ pub fn choose_pointers(e: &mut Emitter, formulas: &[Expr], inner: Var) -> Vec<Ex
             *first = step.constant_term();
         }
         if fits(*first) {
-            let length = pointers.entry((stretch, *first)).or_insert(64);
+            let length = lengths.entry((stretch, *first)).or_insert(64);
             *length = ((step - *first).range().high as usize + 1).next_power_of_two().max(*length);
             plain.insert(expr, (stretch, *first, step - *first));
         }
     }
+    let mut chosen = FxHashMap::default();
     let mut load = |expr: Expr| {
         let &(stretch, first, step) = plain.get(&expr)?;
-        let padding = stretch.fill.to_le_bytes()[..stretch.source.dtype().bytes()].repeat(pointers[&(stretch, first)]);
-        let padding = e.module.bytes(&padding);
-        let padding = e.code.pure(Type::Int, padding);
-        Some(Expr::load(e.pointer_or(stretch.holds, stretch.source, stretch.start + first, padding), vec![step]))
+        // Loads are known to be neighbours only if they have the same pointer.
+        let pointer = chosen.entry((stretch, first)).or_insert_with(|| {
+            let fill = &stretch.fill.to_le_bytes()[..stretch.source.dtype().bytes()];
+            let padding = e.module.bytes(&fill.repeat(lengths[&(stretch, first)]));
+            let padding = e.code.pure(Type::Int, padding);
+            e.pointer_or(stretch.holds, stretch.source, stretch.start + first, padding)
+        });
+        Some(Expr::load(*pointer, vec![step]))
     };
-    let mut chosen = FxHashMap::default();
-    let mut rule = |expr: Expr| *chosen.entry(expr).or_insert_with(|| load(expr));
-    formulas.iter().map(|formula| formula.rewrite(&mut rule)).collect()
+    formulas.iter().map(|formula| formula.rewrite(&mut load)).collect()
 }
 
 /// 0 if each of `formulas` is a padding of zeros all along `inner`, and otherwise 1.
