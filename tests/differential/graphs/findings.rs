@@ -6,7 +6,7 @@ use super::{
     generator::Generator,
 };
 use crate::{back_end::BackEnd, isolated};
-use aotc_frontend::proto::tensor_proto::DataType::{Bool, Double, Float, Int8, Int32, Uint8};
+use aotc_frontend::proto::tensor_proto::DataType::{Bool, Double, Float, Int8, Int32, Int64, Uint8};
 
 /// `build` gives the outputs.
 pub fn agrees(build: impl FnOnce(&mut Generator) -> Option<Vec<Id>> + Send) {
@@ -176,5 +176,16 @@ fn both_variants_of_a_product_agree() {
             g.make_dynamic(x, 0);
         }
         Some(outputs)
+    });
+}
+
+/// A routine's vectors compare them with one of its variables, which is no load.
+#[test]
+fn the_least_of_many_longs_are_found() {
+    agrees(|g| {
+        let x = g.input(Int64, &[70]);
+        g.make_dynamic(x, 0);
+        let count = g.list(&[2]);
+        Some(vec![g.node("TopK", &[x, count], vec![("largest", Int(0))])?])
     });
 }

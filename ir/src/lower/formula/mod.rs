@@ -78,9 +78,9 @@ impl Integers for Emitter<'_> {
     }
 }
 
-/// The tensor and offset of a flat load.
+/// The tensor and offset of a flat load. A routine's variable has no offset, and is none.
 pub fn as_load(expr: Expr) -> Option<(Tensor, Dim)> {
-    if let Node::Load(pointer, index) = expr.node() { Some((pointer, index[0])) } else { None }
+    if let Node::Load(pointer, index) = expr.node() { Some((pointer, *index.first()?)) } else { None }
 }
 
 impl<'a> Emitter<'a> {
