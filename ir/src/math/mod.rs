@@ -38,11 +38,17 @@ pub fn expand(formula: Expr) -> Expr {
                 Unary::Sin | Unary::Cos => sine::expand(op, done[&x]),
                 _ => erf(done[&x]),
             },
-            Node::Binary(Binary::Add, power, one)
-                if let Node::Unary(Unary::Exp, x) = power.node()
-                    && one == Expr::float(DType::F32, 1.0) =>
+            _ if let Some(x) = exponent_beside_one(expr) => {
+                let [mantissa, scale] = exp_beside_one(done[&x]);
+                mantissa.mul_add(scale, 1.0)
+            }
+            // Swish needs no product.
+            Node::Binary(Binary::Mul, x, sigmoid)
+                if let Node::Binary(Binary::Div, one, sum) = sigmoid.node()
+                    && one == 1.like(one)
+                    && exponent_beside_one(sum) == Some(-x) =>
             {
-                exp_beside_one(done[&x]) + one
+                done[&x] / done[&sum]
             }
             Node::Binary(Binary::Pow, x, y) if expr.dtype() == DType::F32 => power::pow(done[&x], done[&y]),
             node if node.operands().iter().all(|operand| done[operand] == *operand) => expr,
@@ -53,13 +59,21 @@ pub fn expand(formula: Expr) -> Expr {
     done[&formula]
 }
 
+/// `x`, if `sum` is `eˣ + 1` in `f32`.
+fn exponent_beside_one(sum: Expr) -> Option<Expr> {
+    let Node::Binary(Binary::Add, power, one) = sum.node() else { return None };
+    let Node::Unary(Unary::Exp, x) = power.node() else { return None };
+    (one == Expr::float(DType::F32, 1.0)).then_some(x)
+}
+
 /// `2ⁿ × eʳ`. No one `f32` can be every such scale, so it is applied in two halves.
 fn exp(x: Expr) -> Expr {
     if let Node::Binary(Binary::Min, _, limit) = x.node()
         && limit.as_constant() == Some(0)
     {
         // A softmax needs only the lower part of the range.
-        return scaled_exp(x.max(-105.4), 25);
+        let [mantissa, scale] = scaled_exp(x.max(-105.4), 25);
+        return mantissa * scale;
     }
     // At the lower limit the scale is 0, so a masked value never underflows, which some CPUs do slowly.
     let (shifted, r) = reduced(x.clamp(-176.0, 89.0), 254);
@@ -70,14 +84,14 @@ fn exp(x: Expr) -> Expr {
     polynomial(r, &EXP) * first * second
 }
 
-/// `eˣ` as `2ⁿ⁺ˢʰⁱᶠᵗ × (eʳ / 2ˢʰⁱᶠᵗ)`, for an `x` at which the first factor is normal or, just below that, 0.
-fn scaled_exp(x: Expr, shift: i32) -> Expr {
+/// The factors `eʳ / 2ˢʰⁱᶠᵗ` and `2ⁿ⁺ˢʰⁱᶠᵗ` of `eˣ`, for an `x` at which the second is normal or, just below that, 0.
+fn scaled_exp(x: Expr, shift: i32) -> [Expr; 2] {
     let (shifted, r) = reduced(x, 127 + shift);
-    polynomial(r, &EXP.map(|coefficient| coefficient / 2f64.powi(shift))) * (shifted << 23).bitcast(DType::F32)
+    [polynomial(r, &EXP.map(|coefficient| coefficient / 2f64.powi(shift))), (shifted << 23).bitcast(DType::F32)]
 }
 
-/// `eˣ`, or 0 where that is below 2⁻¹²⁵. This serves where it is added to 1, or 1 is taken from it.
-fn exp_beside_one(x: Expr) -> Expr {
+/// Those of `eˣ`, or of 0 where that is below 2⁻¹²⁵. This serves where it is added to 1, or 1 is taken from it.
+fn exp_beside_one(x: Expr) -> [Expr; 2] {
     scaled_exp(x.clamp(-87.6, 89.0), -1)
 }
 
@@ -92,7 +106,8 @@ fn reduced(x: Expr, bias: i32) -> (Expr, Expr) {
 /// Near 0, where subtracting 1 would cancel, the Taylor series.
 fn expm1(x: Expr) -> Expr {
     let series = x * polynomial(x, &[40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0].map(f64::recip));
-    x.abs().less(0.5).select(series, exp_beside_one(x) - 1.0)
+    let [mantissa, scale] = exp_beside_one(x);
+    x.abs().less(0.5).select(series, mantissa.mul_add(scale, -1.0))
 }
 
 /// `ln u / (u − 1)` changes so slowly that rounding `u = 1 + x` does it no harm.

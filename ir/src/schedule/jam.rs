@@ -14,6 +14,7 @@ use crate::{
         USEFUL_FILL, USUAL_LENGTH, cycles,
     },
 };
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 /// A reduction that stays a loop.
@@ -124,8 +125,9 @@ impl Looped {
 pub fn of_window(window: Expr, axis: usize, [across, inner]: [Var; 2], chooser: &Chooser) -> Option<Jam> {
     let machine = &chooser.cost.machine;
     let loads = window.loads();
-    let next = window.substitute(&[(across, Dim::from(across) + 1)]).loads();
-    let shared = Vec::from_iter(next.iter().filter(|load| loads.contains(load)));
+    // A dilated window shares with its second neighbour.
+    let neighbours = (1..=CHAINS / 2).map(|distance| window.substitute(&[(across, Dim::from(across) + distance)]));
+    let shared = neighbours.flat_map(Expr::loads).filter(|load| loads.contains(load)).unique().collect_vec();
     let sliding = shared.iter().filter(|(_, index)| index[0].uses(across)).count();
     // What a call makes too short for a group is left to the plain loop.
     let extent = across.extent().constant().unwrap_or(USUAL_LENGTH) as usize;
