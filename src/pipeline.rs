@@ -10,7 +10,7 @@ use aotc_ir::{
     loops::Module,
     lower,
     passes::{self, QuantizedWeight},
-    program::{Program, SharedWeights, Weights},
+    program::{Program, Weights},
     schedule::{Decisions, Policy, Schedule, schedule_together},
     size_rules::SizeRules,
 };
@@ -65,18 +65,21 @@ impl Compiled {
 
 pub fn compile(sources: &[Source], options: &Options) -> Result<Compiled, Error> {
     match Target::select(options.target.as_deref(), options.cpu.as_deref()).map_err(Error::Usage)?[..] {
-        [target] => for_one_level(sources, options, target, target.cpu.machine(), None),
+        [target] => {
+            let weights = if sources.len() > 1 { Weights::shared() } else { Weights::default() };
+            for_one_level(sources, options, target, target.cpu.machine(), weights)
+        }
         ref targets => for_several_levels(sources, options, targets),
     }
 }
 
-/// With `shared`, the weights are left there.
+/// Adds to `weights`, which may hold those of other levels.
 pub fn for_one_level(
     sources: &[Source],
     options: &Options,
     target: Target,
     machine: Machine,
-    shared: Option<&mut SharedWeights>,
+    mut weights: Weights,
 ) -> Result<Compiled, Error> {
     if options.profile && target.system() == System::Wasm {
         return Err(Error::Usage("only a native library can be timed kernel by kernel".into()));
@@ -105,11 +108,12 @@ pub fn for_one_level(
     let mut module = Module::default();
     let mut entries = Vec::new();
     for (at, size_rules) in size_rules.into_iter().enumerate() {
-        let mut program = lower::lower(&schedules[at], &machine, module);
+        let mut program = lower::lower(&schedules[at], &machine, module, weights);
+        weights = mem::take(&mut program.weights);
         module = mem::take(&mut program.module);
         entries.push(Entry::new(sources[at].entry.clone(), program, aotc_frontend::metadata(&models[at]), size_rules));
     }
-    let weights = take_weights(&mut entries, shared).map_err(refused)?;
+
     let settings = Settings {
         prefix: &prefix,
         target,
@@ -178,22 +182,11 @@ fn schedule(graphs: &[Graph], options: &Options, target: Target, machine: &Machi
     }
 }
 
-/// Finding equal weights takes computing them all once more, so one program alone keeps its own.
-fn take_weights(entries: &mut [Entry], shared: Option<&mut SharedWeights>) -> Result<Weights, String> {
-    if let ([only], None) = (&mut *entries, &shared) {
-        return Ok(mem::take(&mut only.program.weights));
-    }
-    let mut own = SharedWeights::default();
-    let store = shared.unwrap_or(&mut own);
-    entries.iter_mut().try_for_each(|entry| store.adopt(&mut entry.program))?;
-    Ok(own.weights)
-}
-
 fn for_several_levels(sources: &[Source], options: &Options, targets: &[Target]) -> Result<Compiled, Error> {
     if options.profile {
         return Err(Error::Usage("kernels are timed for one --cpu at a time".into()));
     }
-    let mut shared = SharedWeights::default();
+    let mut weights = Weights::shared();
     let mut variants = Vec::new();
     let mut lowest = None;
     // Levels with the same register tiles pack weights alike anyway.
@@ -206,7 +199,8 @@ fn for_several_levels(sources: &[Source], options: &Options, targets: &[Target])
     let speed = targets[targets.len() - 1].cpu.machine().speed;
     for &target in targets {
         let machine = Machine { panel_columns, integer_panel_columns, speed, ..target.cpu.machine() };
-        let mut compiled = for_one_level(sources, options, target, machine, Some(&mut shared))?;
+        let mut compiled = for_one_level(sources, options, target, machine, weights)?;
+        weights = mem::take(&mut compiled.weights);
         let module = mem::take(&mut compiled.module);
         variants.push(Variant { target, module, stub: compiled.stub.clone() });
         lowest.get_or_insert(compiled);
@@ -214,7 +208,7 @@ fn for_several_levels(sources: &[Source], options: &Options, targets: &[Target])
     let lowest = lowest.expect("there are several levels");
     let (module, stub) = levels::front(&mut variants, &lowest.prefix);
     let levels = variants.into_iter().map(|variant| (variant.target, variant.module)).collect();
-    Ok(Compiled { module, weights: shared.weights, stub, levels, ..lowest })
+    Ok(Compiled { module, weights, stub, levels, ..lowest })
 }
 
 fn refusal_of(source: &Source, refusal: impl Into<Refusal>) -> Error {

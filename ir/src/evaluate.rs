@@ -43,6 +43,13 @@ pub(crate) fn steps(formula: Expr) -> f64 {
     formula.nodes().iter().map(trips).fold(1.0, f64::max)
 }
 
+impl Tensor {
+    /// As [`Evaluator::tensor`], which keeps nothing for later.
+    pub(crate) fn evaluated(self) -> Result<Bytes> {
+        Evaluator::default().tensor(self)
+    }
+}
+
 impl Evaluator {
     /// See [`crate::graph::GraphBuilder::simplified`]. Loads that lead to run-time data stay as they are.
     pub fn simplified(&mut self, value: Expr) -> Expr {
@@ -349,13 +356,17 @@ impl<'a> Batch<'a> {
         let data = self.evaluator.data(tensor);
         let dtype = tensor.dtype();
         let offset = *self.offsets.entry(load).or_insert_with(|| Dim::flatten(index, &tensor.shape()));
+        let read = |at: usize| if at < data.len() / dtype.bytes() { scalar::read(dtype, &data, at) } else { 0 };
+        if let Some(at) = self.number(offset) {
+            return std::iter::repeat_n(read(at as usize), self.lanes).collect();
+        }
         let (base, offsets) = self.integer(offset);
         let positions = offsets.iter().map(|offset| base.wrapping_add(*offset) as usize);
         if dtype == DType::F32 {
             let (elements, _) = data.as_chunks::<4>();
             return positions.map(|at| elements.get(at).map_or(0, |bytes| u32::from_le_bytes(*bytes).into())).collect();
         }
-        positions.map(|at| if at < data.len() / dtype.bytes() { scalar::read(dtype, &data, at) } else { 0 }).collect()
+        positions.map(read).collect()
     }
 }
 

@@ -12,7 +12,7 @@ pub mod expr;
 pub mod graph;
 mod handle;
 mod intern;
-pub mod interpret;
+
 pub mod loops;
 pub mod lower;
 mod machine;
@@ -25,7 +25,7 @@ pub mod schedule;
 pub mod size_rules;
 mod tables;
 mod tensor;
-pub mod text;
+
 mod tuning;
 mod walk;
 

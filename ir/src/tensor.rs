@@ -5,6 +5,7 @@ use crate::{
     handle::{HandleTable, TableIndex},
     scalar,
     tables::TABLES,
+    walk::post_order,
 };
 use bytes::Bytes;
 use std::{fmt, rc::Rc};
@@ -47,7 +48,7 @@ pub(crate) struct Entry {
 pub(crate) type TensorTable = HandleTable<Rc<Entry>>;
 
 impl Tensor {
-    pub(crate) fn new(dtype: DType, shape: &[Dim], definition: Definition, origin: Origin) -> Self {
+    pub fn new(dtype: DType, shape: &[Dim], definition: Definition, origin: Origin) -> Self {
         let is_constant = match definition {
             Definition::Data(_) => true,
             Definition::Map(body) => {
@@ -172,6 +173,11 @@ impl Tensor {
         }
     }
 
+    /// All that its formula reads, however indirectly, and then itself.
+    pub(crate) fn parts(self) -> Vec<Tensor> {
+        post_order([self], |part| part.body().into_iter().flat_map(Expr::sources))
+    }
+
     /// The variables of the formula, one per axis.
     pub fn axes(self) -> Vec<Var> {
         self.shape().iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent)).collect()
@@ -217,7 +223,7 @@ impl Tensor {
     }
 
     /// A load from this very tensor, or the number that it would give.
-    pub(crate) fn stored_at(self, mut index: Vec<Dim>) -> Expr {
+    pub fn stored_at(self, mut index: Vec<Dim>) -> Expr {
         let entry = self.entry();
         for (at, _) in index.iter_mut().zip(entry.shape.iter()).filter(|(_, extent)| extent.is(1)) {
             *at = 0.into();

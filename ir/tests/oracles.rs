@@ -1,8 +1,8 @@
 //! The verifier and the interpreter's memory must notice what they are there to notice.
 
+use aotc_interpreter::Memory;
 use aotc_ir::{
     Binary,
-    interpret::Memory,
     loops::{Block, Function, Op, Statement, Type, Type::*, Value},
 };
 

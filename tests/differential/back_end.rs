@@ -7,10 +7,8 @@ use crate::{
 };
 use aotc::{Options, pipeline};
 use aotc_frontend::proto::tensor_proto::DataType;
-use aotc_ir::{
-    Machine,
-    interpret::{Array, Interpreter, Stop, Substitute, run_program},
-};
+use aotc_interpreter::{Array, Interpreter, Stop, Substitute, run_program};
+use aotc_ir::Machine;
 use aotc_targets::Cpu;
 use std::path::Path;
 
@@ -101,8 +99,13 @@ impl BackEnd {
     fn interpret(self, cpu: Cpu, options: Options, model: &Path, runs: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
         let panel_columns = (self == Self::Shared(cpu)).then_some(pipeline::SHARED_PANEL_COLUMNS);
         let machine = Machine { panel_columns, ..cpu.machine() };
-        let compiled =
-            pipeline::for_one_level(&[pipeline::Source::unnamed(model)], &options, cpu.into(), machine, None);
+        let compiled = pipeline::for_one_level(
+            &[pipeline::Source::unnamed(model)],
+            &options,
+            cpu.into(),
+            machine,
+            Default::default(),
+        );
         let program = compiled.map_err(|error| error.to_string())?.into_program();
         let functions = program.module.functions.iter().map(|each| &each.function);
         let code: Vec<_> = functions

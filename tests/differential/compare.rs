@@ -2,7 +2,7 @@
 
 use aotc::data::compare::{Bounds, Difference, Pair, Tolerance};
 use aotc_frontend::proto::tensor_proto::DataType;
-use aotc_ir::interpret::Array;
+use aotc_interpreter::Array;
 use aotc_loader::{DType, Tensor};
 
 /// Integers must be equal. Floats may differ by `tolerance` times the largest of their tensor, or times 1.

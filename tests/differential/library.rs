@@ -4,7 +4,7 @@
 
 use aotc::Options;
 use aotc_frontend::proto::tensor_proto::DataType;
-use aotc_ir::interpret::Array;
+use aotc_interpreter::Array;
 use aotc_targets::{Architecture, Cpu};
 use std::{
     fs::{self, File},

@@ -2,7 +2,7 @@
 
 use crate::back_end::BackEnd;
 use aotc_frontend::proto::{AttributeProto, GraphProto, NodeProto, TensorProto, tensor_proto::DataType};
-use aotc_ir::interpret::Array;
+use aotc_interpreter::Array;
 use aotc_test_onnx::messages::{self, DimParam, DimValue, floats, int, integers, ints, node, untyped};
 use prost::Message;
 

@@ -3,7 +3,7 @@
 use crate::{back_end::BackEnd, compare::same_outputs};
 use aotc::Options;
 use aotc_frontend::proto::{TensorProto, tensor_proto::DataType};
-use aotc_ir::interpret::Array;
+use aotc_interpreter::Array;
 use aotc_targets::Cpu;
 use prost::Message;
 use std::{fs, path::Path};

@@ -3,7 +3,7 @@
 use crate::{back_end::BackEnd, compare::same_outputs, library::can_run, seeds};
 use aotc::Options;
 use aotc_frontend::proto::tensor_proto::DataType;
-use aotc_ir::interpret::Array;
+use aotc_interpreter::Array;
 use aotc_targets::Cpu;
 use aotc_test_onnx::Onnx;
 use fastrand::Rng;

@@ -2,11 +2,8 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{GraphProto, tensor_proto::DataType, tensor_shape_proto::dimension::Value};
-use aotc_ir::{
-    graph::Graph,
-    interpret::{Array, run_graph},
-    passes::hoist_checks,
-};
+use aotc_interpreter::{Array, run_graph};
+use aotc_ir::{graph::Graph, passes::hoist_checks};
 use std::f64::consts::TAU;
 
 #[test]

@@ -2,10 +2,8 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{AttributeProto, GraphProto, attribute_proto::AttributeType, tensor_proto::DataType};
-use aotc_ir::{
-    graph::Step,
-    interpret::{Array, run_graph},
-};
+use aotc_interpreter::{Array, run_graph};
+use aotc_ir::graph::Step;
 use std::f64::consts::TAU;
 
 fn drawn(operator: &str, attributes: &[AttributeProto]) -> Vec<f64> {

@@ -2,7 +2,8 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{AttributeProto, TensorProto, tensor_proto::DataType};
-use aotc_ir::{interpret::run_graph, passes::hoist_checks};
+use aotc_interpreter::run_graph;
+use aotc_ir::passes::hoist_checks;
 
 /// The `float32` output named `y`, of one node whose inputs are all constants.
 pub fn result(

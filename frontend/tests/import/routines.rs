@@ -4,9 +4,9 @@ use crate::support::*;
 use aotc_frontend::proto::{
     AttributeProto, GraphProto, NodeProto, TensorProto, attribute_proto::AttributeType, tensor_proto::DataType,
 };
+use aotc_interpreter::{Array, run_graph};
 use aotc_ir::{
     graph::{Graph, Step},
-    interpret::{Array, run_graph},
     passes::{fuse, hoist_checks, update_in_place},
 };
 

@@ -2,11 +2,8 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{GraphProto, NodeProto, TensorProto, ValueInfoProto, tensor_proto::DataType};
-use aotc_ir::{
-    graph::Graph,
-    interpret::{Array, Stop, run_graph},
-    passes::hoist_checks,
-};
+use aotc_interpreter::{Array, Stop, run_graph};
+use aotc_ir::{graph::Graph, passes::hoist_checks};
 
 /// An input whose sizes are numbers and names, separated by commas.
 pub fn named_input(name: &str, element: DataType, shape: &str) -> ValueInfoProto {

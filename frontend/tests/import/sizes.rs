@@ -2,10 +2,10 @@
 
 use crate::support::*;
 use aotc_frontend::proto::{GraphProto, NodeProto, OperatorSetIdProto, TensorProto, tensor_proto::DataType};
+use aotc_interpreter::{Array, Stop, run_graph};
 use aotc_ir::{
     Node,
     graph::{Graph, Step},
-    interpret::{Array, Stop, run_graph},
     passes::hoist_checks,
 };
 

@@ -1,6 +1,6 @@
 //! Which instruction multiplies the factors of a contraction.
 
-use crate::{Binary, Composite, DType, Dot, Expr, Machine, Node, evaluate::Evaluator};
+use crate::{Binary, Composite, DType, Dot, Expr, Machine, Node};
 
 /// So many bits from a place in a word.
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ pub fn is_within_limit(dot: Dot, factor: Expr) -> bool {
     let Some(limit) = dot.limit else { return true };
     let Node::Load(source, _) = factor.node() else { return false };
     let fits = |bytes: bytes::Bytes| bytes.iter().all(|&byte| (byte as i8).unsigned_abs() <= limit);
-    source.dtype() == DType::I8 && source.is_constant() && Evaluator::default().tensor(source).is_ok_and(fits)
+    source.dtype() == DType::I8 && source.is_constant() && source.evaluated().is_ok_and(fits)
 }
 
 /// The fastest instruction for these integer factors, if there is one. Bytes can be widened as they are loaded.

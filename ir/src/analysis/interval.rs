@@ -1,6 +1,6 @@
 //! The values that a formula can have, from its types and its constants.
 
-use crate::{Binary, DType, Definition, Expr, Node, Tensor, evaluate::Evaluator, scalar};
+use crate::{Binary, DType, Definition, Expr, Node, Tensor, scalar};
 use rustc_hash::FxHashMap;
 
 /// How many stored tensors deep the formulas of integers are followed.
@@ -139,7 +139,7 @@ impl Analysis {
         match source.definition() {
             _ if dtype.bytes() == 1 => None,
             _ if source.is_constant() => {
-                let data = Evaluator::default().tensor(source).ok()?;
+                let data = source.evaluated().ok()?;
                 let element = |at: usize| scalar::to_f64(dtype, scalar::read(dtype, &data, at));
                 Interval::around((0..data.len() / dtype.bytes()).map(element))
             }

@@ -2,6 +2,7 @@
 
 pub mod axes;
 pub mod dot;
+pub mod embeddings;
 pub mod growth;
 pub mod interval;
 pub mod pairwise;

@@ -333,7 +333,7 @@ impl Expr {
         Expr::reduce(Binary::Add, extents, body)
     }
 
-    pub(crate) fn reduced(self, op: Binary, mut vars: Vec<Var>) -> Expr {
+    pub fn reduced(self, op: Binary, mut vars: Vec<Var>) -> Expr {
         vars.retain(|var| !var.extent().is(1));
         if vars.iter().any(|var| var.extent().is(0)) {
             return Expr::constant(self.dtype(), scalar::identity(op, self.dtype()));
@@ -347,7 +347,7 @@ impl Expr {
         self.cast(DType::I64).looked_up(var, fault.into(), body(var.into()))
     }
 
-    pub(crate) fn looked_up(self, var: Var, fault: Rc<str>, body: Expr) -> Expr {
+    pub fn looked_up(self, var: Var, fault: Rc<str>, body: Expr) -> Expr {
         // A body that holds a reduction over the position's range has to keep the variable.
         match self.as_dim() {
             Some(position) if position.within(var.extent()).is(1) && !body.has_extent_using(var) => {

@@ -12,8 +12,7 @@ mod rewrite;
 pub use build::Operand;
 pub use composite::Composite;
 pub use contraction::{Contraction, Panels};
-pub(crate) use print::SIGNS;
-pub use print::list;
+pub use print::{SIGNS, list};
 pub(crate) use rewrite::{certain_nodes, certain_reductions};
 
 use crate::{
@@ -143,6 +142,11 @@ impl Expr {
 
     pub fn uses(self, var: Var) -> bool {
         TABLES.with_borrow(|tables| tables.exprs.summary(self.0).vars.contains(var))
+    }
+
+    /// Those of `vars` that it uses, in their order.
+    pub(crate) fn used(self, vars: &[Var]) -> Vec<Var> {
+        vars.iter().copied().filter(|&var| self.uses(var)).collect()
     }
 
     /// The number of nodes when written out as a tree.

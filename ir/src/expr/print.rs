@@ -12,7 +12,7 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 #[rustfmt::skip]
-pub(crate) const SIGNS: [(&str, Binary); 13] = {
+pub const SIGNS: [(&str, Binary); 13] = {
     use Binary::*;
     [
         ("+", Add), ("-", Sub), ("*", Mul), ("/", Div), ("%", Rem), ("&", And), ("|", Or), ("^", Xor),

@@ -116,7 +116,7 @@ impl Graph {
     }
 
     /// What the printed graph calls each tensor.
-    pub(crate) fn tensor_names(&self) -> FxHashMap<Tensor, String> {
+    pub fn tensor_names(&self) -> FxHashMap<Tensor, String> {
         self.printed().names
     }
 }

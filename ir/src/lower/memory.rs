@@ -14,7 +14,6 @@ use rustc_hash::FxHashMap;
 /// The most that a tensor's size may differ from its slot's, which bounds what the arena wastes.
 const SLOT_RATIO: f64 = 4.0;
 
-#[derive(Default)]
 pub struct Memory {
     places: FxHashMap<Tensor, Place>,
     pub weights: Weights,
@@ -45,15 +44,16 @@ struct Chunk {
 /// The chunks of one region.
 pub struct Arena {
     chunks: Vec<Chunk>,
-    tenants: FxHashMap<Tensor, (usize, usize)>,
+    /// The chunk and the slot of each tensor that is alive.
+    homes: FxHashMap<Tensor, (usize, usize)>,
 }
 
 impl Memory {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &Graph, weights: Weights) -> Self {
         let inputs = graph.inputs.iter().enumerate().map(|(position, port)| (port.storage, Place::Input(position)));
         let outputs = graph.outputs.iter().enumerate().map(|(position, port)| (port.storage, Place::Output(position)));
         // A paged state is both, and stays where its input is.
-        Self { places: outputs.chain(inputs).collect(), ..Self::default() }
+        Self { places: outputs.chain(inputs).collect(), weights, counts: Counts::default() }
     }
 
     /// Gives `tensor` the place of `other`.
@@ -96,7 +96,7 @@ pub fn row_conditions(conditions: &[Dim]) -> Vec<Dim> {
 
 impl Arena {
     pub fn new() -> Self {
-        Self { chunks: vec![Chunk::default()], tenants: FxHashMap::default() }
+        Self { chunks: vec![Chunk::default()], homes: FxHashMap::default() }
     }
 
     /// Notes that `symbols` have their values from the action at `position` on.
@@ -128,7 +128,7 @@ impl Arena {
                 tensor.shape().iter().map(|extent| extent.substitute(&limits).estimate() as f64).product::<f64>();
             self.find_slot(tensor, &size, at_most * tensor.dtype().bytes() as f64, can_share, memory);
         }
-        let Some(&(chunk, position)) = self.tenants.get(&tensor) else { return };
+        let Some(&(chunk, position)) = self.homes.get(&tensor) else { return };
         let slot = &mut self.chunks[chunk].slots[position];
         for size in [size, at_limits] {
             if !slot.sizes.contains(&size) {
@@ -157,12 +157,12 @@ impl Arena {
         slot.tenants.push(tensor);
         slot.estimate = slot.estimate.max(bytes);
         memory.places.insert(tensor, Place::Slot(slot.number));
-        self.tenants.insert(tensor, (which, position));
+        self.homes.insert(tensor, (which, position));
     }
 
     /// Frees the tensor's slot, if this region gave it one.
     pub fn release(&mut self, tensor: Tensor, memory: &mut Memory) {
-        if let Some((chunk, slot)) = self.tenants.remove(&tensor) {
+        if let Some((chunk, slot)) = self.homes.remove(&tensor) {
             let chunk = &mut self.chunks[chunk];
             chunk.slots[slot].tenants.retain(|&tenant| tenant != tensor);
             chunk.order.sort_by_key(|&other| other == slot);

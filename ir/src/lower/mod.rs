@@ -18,7 +18,7 @@ use crate::{
     Dim, Machine, Tensor, Var,
     graph::{Assignment, Extension, Paging, Port, Step, replaced},
     loops::Module,
-    program::{Action, Copy, Derived, NewRows, Place, Program, aligned_bytes},
+    program::{Action, Copy, Derived, NewRows, Place, Program, Weights, aligned_bytes},
     schedule::{Item, Kernel, Schedule, Stage},
 };
 use lifetimes::Lifetimes;
@@ -39,8 +39,8 @@ struct Lowering<'a> {
     computed: FxHashSet<Var>,
 }
 
-/// Adds to `module`, which may have other programs' functions. Those that are alike are then shared.
-pub fn lower(schedule: &Schedule, machine: &Machine, module: Module) -> Program {
+/// Adds to `module` and `weights`, which may hold those of other programs. What is alike is then shared.
+pub fn lower(schedule: &Schedule, machine: &Machine, module: Module, weights: Weights) -> Program {
     let graph = &schedule.graph;
     let unplaced = Some(graph.outputs.iter().map(|output| output.storage).collect());
     let mut lowering = Lowering {
@@ -49,7 +49,7 @@ pub fn lower(schedule: &Schedule, machine: &Machine, module: Module) -> Program 
         routine_chains: schedule.routine_chains,
         stages: Stages::default(),
         module,
-        memory: Memory::new(graph),
+        memory: Memory::new(graph, weights),
         unplaced,
         computed: FxHashSet::default(),
     };

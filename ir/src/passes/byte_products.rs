@@ -12,9 +12,9 @@
 //!
 //! A zero point must not vary along the sum. This runs before fusion, which drops the forms that go unused.
 
-use super::rewriter::{Output, Replacement, rewrite_maps};
+use super::rewriter::{Output, rewrite_maps};
 use crate::{
-    Binary, Contraction, DType, Dim, Expr, Machine, Node, Tensor, Var,
+    Binary, Contraction, DType, Expr, Machine, Node, Tensor, Var,
     analysis::dot::{is_nibble, is_within_limit, unflipped},
     graph::Graph,
 };
@@ -31,26 +31,17 @@ struct Offset {
 type Forms = FxHashMap<(Tensor, DType), Offset>;
 
 pub fn byte_products(graph: &Graph, machine: &Machine) -> Graph {
-    let has_product =
-        |body: Expr| factors(body).is_some() || body.nodes().into_iter().any(|expr| block_product(expr).is_some());
-    if !graph.has_map(|_, body| has_product(body)) {
-        return graph.clone();
-    }
     let mut forms = Forms::default();
     rewrite_maps(graph, |old, body, output| {
         let body = without_zero_points(body, &old.axes(), machine, &forms, output).unwrap_or(body);
         let body = with_bytes_by_codes(body, &old.axes(), machine, &forms, output);
-        if old.is_buffer() {
-            return output.keep(old, body);
-        }
-        let new = output.map(&old.axes(), body);
+        let new = output.redefine(old, body);
         for dtype in [DType::I8, DType::U8] {
-            if let Some(Offset { code, zero }) = Offset::of(body, dtype, &forms) {
-                let code = output.map(&old.axes(), code).at(&Tensor::coordinates(&old.shape()));
-                forms.insert((new, dtype), Offset { code, zero });
+            if let Some(Offset { code, zero }) = Offset::of(body, dtype, &forms).filter(|_| !old.is_buffer()) {
+                forms.insert((new.tensor, dtype), Offset { code: output.mapped(&old.axes(), code), zero });
             }
         }
-        Replacement::same_layout(new)
+        new
     })
 }
 
@@ -99,8 +90,7 @@ impl Offset {
             _ if value.dtype() != DType::I16 => None,
             Node::Load(source, index) => {
                 let Self { code, zero } = forms.get(&(source, dtype))?;
-                let place = source.axes().into_iter().zip(index);
-                let place: Vec<(Var, Dim)> = place.collect();
+                let place = source.axes_at(&index);
                 Some(Self { code: code.substitute(&place), zero: zero.substitute(&place) })
             }
             Node::Guard(holds, inside, fill) if fill.as_constant() == Some(0) => {
@@ -157,10 +147,7 @@ fn without_zero_points(
     let a_code = a.code.cast(DType::I32);
     let b_code = b.code.cast(DType::I32);
     let mut result = Expr::from(Contraction::new(depth.clone(), [a_code, b_code]));
-    let mut as_map = |value: Expr| {
-        let used: Vec<Var> = axes.iter().copied().filter(|&axis| value.uses(axis)).collect();
-        output.map(&used, value).at(&used.iter().map(|&axis| axis.into()).collect::<Vec<_>>())
-    };
+    let mut as_map = |value: Expr| output.mapped(&value.used(axes), value);
     for (zero, term) in [(a.zero, b_code - b.zero), (b.zero, a_code)] {
         if zero.as_constant() != Some(0) {
             let correction = -zero * as_map(sum(term));

@@ -11,7 +11,7 @@
 //! the sum's range. This runs before fusion, which drops the forms that go unused.
 
 use super::rewriter::{Output, rewrite_maps};
-use crate::{Binary, Contraction, DType, Dim, Expr, Node, Operand, Tensor, Var, graph::Graph};
+use crate::{Binary, Contraction, DType, Expr, Node, Operand, Tensor, Var, graph::Graph};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -32,9 +32,6 @@ struct Scaled {
 type Forms = FxHashMap<Tensor, Scaled>;
 
 pub fn hoist_scales(graph: &Graph) -> Graph {
-    if !graph.has_map(|_, body| Scaled::new(body).is_some()) {
-        return graph.clone();
-    }
     let mut forms = Forms::default();
     rewrite_maps(graph, |old, body, output| {
         let axes = old.axes();
@@ -43,15 +40,10 @@ pub fn hoist_scales(graph: &Graph) -> Graph {
         let new = output.redefine(old, body);
         if let Some(Scaled { core, scale }) = form {
             let is_load = matches!(core.node(), Node::Load(..));
-            forms.insert(new.tensor, Scaled { core: if is_load { core } else { as_map(core, &axes, output) }, scale });
+            forms.insert(new.tensor, Scaled { core: if is_load { core } else { output.mapped(&axes, core) }, scale });
         }
         new
     })
-}
-
-/// Makes `value` a map over `axes`, and gives its element.
-fn as_map(value: Expr, axes: &[Var], output: &mut Output) -> Expr {
-    output.map(axes, value).at(&Vec::from_iter(axes.iter().map(|&axis| Dim::from(axis))))
 }
 
 /// The least and the greatest value of `integer`, if it is made of bytes and constants by subtraction.
@@ -124,7 +116,6 @@ fn with_scales_outside(formula: Expr, axes: &[Var], forms: &Forms, output: &mut 
         return None;
     }
     let cores = [0, 1].map(|side| parts[side].map_or(factors[side], |part| part.core.cast(dtype)));
-    let scaled_axes: Vec<Var> = axes.iter().copied().filter(|&axis| scale.uses(axis)).collect();
-    let sum = as_map(Contraction::new(depth, cores).into(), axes, output);
-    Some(sum.cast(scale.dtype()) * as_map(scale, &scaled_axes, output))
+    let sum = output.mapped(axes, Contraction::new(depth, cores).into());
+    Some(sum.cast(scale.dtype()) * output.mapped(&scale.used(axes), scale))
 }

@@ -5,9 +5,9 @@ use crate::{
     Definition, Dim, Expr, Node, Tensor, Var,
     graph::{Assignment, Extension, Graph, Port, Step},
     tensor::Origin,
-    tuning::MOST_STAGES,
 };
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 /// What stands for a tensor now: `index` is written in the axes of the old one.
 #[derive(Clone)]
@@ -29,23 +29,32 @@ impl Replacement {
 /// Where a pass puts the maps that replace one.
 pub struct Output<'a> {
     steps: &'a mut Vec<Step>,
+    /// By shape and formula, the maps since the last step that could change a tensor.
+    known: &'a mut FxHashMap<(Rc<[Dim]>, Expr), Tensor>,
     constants: &'a mut Constants,
     pub origin: Origin,
 }
 
 impl Output<'_> {
     pub fn push(&mut self, tensor: Tensor) -> Tensor {
+        self.known.extend(tensor.body().filter(|_| !tensor.is_buffer()).map(|body| ((tensor.shape(), body), tensor)));
         self.steps.push(Step::Map(tensor));
         tensor
     }
 
     pub fn step(&mut self, step: Step) {
+        self.known.clear();
         self.steps.push(step);
     }
 
     /// Adds a map whose axes are `vars`, in that order, for fusion to decide on.
     pub fn map(&mut self, vars: &[Var], body: Expr) -> Tensor {
         self.push(Tensor::over(vars, body, Definition::Map, self.origin.clone()))
+    }
+
+    /// Like [`Output::map`], and gives its element.
+    pub fn mapped(&mut self, vars: &[Var], body: Expr) -> Expr {
+        self.map(vars, body).at(&Vec::from_iter(vars.iter().map(|&var| Dim::from(var))))
     }
 
     /// Adds a stored map whose axes are `vars`, in that order.
@@ -64,18 +73,20 @@ impl Output<'_> {
         if folded.is_constant() { self.deduplicated(folded) } else { self.store(vars, body) }
     }
 
-    /// The map over `vars` with this formula, if it is among the last few and no other kind of step has come since.
-    pub fn recent(&self, vars: &[Var], body: Expr) -> Option<Tensor> {
-        let wanted = Tensor::over(vars, body, Definition::Stored, self.origin.clone());
-        let maps = self.steps.iter().rev().map_while(Step::as_map);
-        maps.take(MOST_STAGES)
-            .find(|map| !map.is_buffer() && map.shape() == wanted.shape() && map.body() == wanted.body())
+    /// An earlier map that is the same as `map`, and can stand for it.
+    pub fn earlier(&self, map: Tensor) -> Option<Tensor> {
+        self.known.get(&(map.shape(), map.body()?)).copied()
     }
 
-    /// Like [`Output::stored`], unless a [recent](Output::recent) map is the same.
+    /// Adds a map of this `kind` over `vars`, unless an [earlier](Output::earlier) one is the same.
+    pub fn once(&mut self, kind: fn(Expr) -> Definition, vars: &[Var], body: Expr) -> Tensor {
+        let map = Tensor::over(vars, body.with_standard_indices(), kind, self.origin.clone());
+        self.earlier(map).unwrap_or_else(|| self.push(map))
+    }
+
+    /// Like [`Output::stored`], [once](Output::once).
     pub fn stored_once(&mut self, vars: &[Var], body: Expr) -> Expr {
-        let body = body.with_standard_indices();
-        self.recent(vars, body).unwrap_or_else(|| self.store(vars, body)).element(vars)
+        self.once(Definition::Stored, vars, body).element(vars)
     }
 
     /// `body` as a load from [`Output::store_or_fold`]. If it reads one slice of a constant that the run chooses, as
@@ -116,6 +127,9 @@ impl Output<'_> {
 
     /// `old` with another formula, for fusion to decide on.
     pub fn redefine(&mut self, old: Tensor, body: Expr) -> Replacement {
+        if old.body() == Some(body) {
+            return Replacement::same_layout(self.push(old));
+        }
         if old.is_buffer() { self.keep(old, body) } else { Replacement::same_layout(self.map(&old.axes(), body)) }
     }
 
@@ -159,15 +173,20 @@ pub fn rewrite_formulas(
 impl<F: FnMut(Tensor, Expr, &mut Output) -> Replacement> Rewriter<F> {
     fn region(&mut self, steps: &[Step], formula: &dyn Fn(Tensor) -> Expr) -> Vec<Step> {
         let mut result = Vec::new();
+        let mut known = FxHashMap::default();
         for step in steps {
+            if !matches!(step, Step::Map(_) | Step::Check(_)) {
+                known.clear();
+            }
             let assignment = |each: &Assignment| Assignment { source: self.whole(each.source), ..each.clone() };
             let step = match step {
                 Step::Map(tensor) => {
                     let body = self.formula(formula(*tensor));
+                    let constants = &mut self.constants;
                     let mut output =
-                        Output { steps: &mut result, constants: &mut self.constants, origin: tensor.origin() };
+                        Output { steps: &mut result, known: &mut known, constants, origin: tensor.origin() };
                     let replacement = (self.replace)(*tensor, body, &mut output);
-                    self.replacements.insert(*tensor, replacement);
+                    self.replacements.extend((replacement.tensor != *tensor).then_some((*tensor, replacement)));
                     continue;
                 }
                 Step::Routine(routine) => Step::Routine(routine.map(|formula| self.formula(formula))),

@@ -28,8 +28,7 @@ fn separated(window: Expr, axes: &[Var], output: &mut Output) -> Expr {
     let row = Var::index("u", source.dim(axis));
     let position = std::mem::replace(&mut index[axis], row.into());
     let rest = source.stored_at(index).cast(term.dtype()).reduced(op, taps[1..].to_vec());
-    let row_axes: Vec<Var> =
-        axes.iter().map(|&var| if var == at { row } else { var }).filter(|&var| rest.uses(var)).collect();
+    let row_axes = rest.used(&Vec::from_iter(axes.iter().map(|&var| if var == at { row } else { var })));
     let rest = separated(rest, &row_axes, output);
     let place: Vec<Dim> = row_axes.iter().map(|&var| if var == row { position } else { var.into() }).collect();
     output.map(&row_axes, rest).stored_at(place).reduced(op, vec![tap])

@@ -6,9 +6,9 @@
 //! y = f(c);  output = f16(c)                  y = f(f32(c));  output = c
 //! ```
 //!
-//! That loses nothing for codes, which a product may want with another sign. A float16 cache is copied once and read
-//! at half the size, and its newest rows are read as the next call will find them. This runs after fusion, which would
-//! store both forms.
+//! That loses nothing for codes, which a product may want with another sign, nor if there is no other reader. A
+//! float16 cache is copied once and read at half the size, and its newest rows are read as the next call will find
+//! them. This runs after fusion, which would store both forms.
 
 use super::{
     requantize::shifted_code,
@@ -20,6 +20,7 @@ use crate::{
     expr::certain_nodes,
     graph::{Graph, Step},
 };
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A map that is its source in another type, plus an offset.
@@ -55,6 +56,7 @@ pub fn store_converted(graph: &Graph) -> Graph {
 fn conversions(graph: &Graph) -> FxHashMap<Tensor, Conversion> {
     let mut found = FxHashMap::default();
     let mut needed_as_they_are = FxHashSet::default();
+    let reads = graph.all_steps().into_iter().flat_map(Step::operands).counts();
     for step in graph.all_steps() {
         let &Step::Map(map) = step else {
             needed_as_they_are.extend(step.operands());
@@ -67,10 +69,11 @@ fn conversions(graph: &Graph) -> FxHashMap<Tensor, Conversion> {
         needed_as_they_are.extend(nested.filter(|source| !source.dtype().is_float()));
 
         let (load, offset) = shifted_code(body).unwrap_or((body.without_cast(), 0));
+        let is_only_rounded = |source: Tensor| map.dtype().is_narrow_float() && reads[&source] == 1;
         let is_whole = |source: &Tensor| source.shape() == map.shape();
         if let Some(source) = same_element(map, load).filter(is_whole)
             && matches!(source.definition(), Definition::Stored(_))
-            && (shifted_code(body).is_some() || is_narrowed_cache(source, map))
+            && (shifted_code(body).is_some() || is_narrowed_cache(source, map) || is_only_rounded(source))
         {
             found.insert(source, Conversion { map, offset });
         }

@@ -54,12 +54,7 @@ fn largest(tensors: impl IntoIterator<Item = Tensor>) -> Option<Tensor> {
 
 /// The model's own data that `constant` comes from.
 fn weights_of(constant: Tensor) -> BTreeSet<Tensor> {
-    let mut seen = BTreeSet::from([constant]);
-    let mut pending = vec![constant];
-    while let Some(next) = pending.pop() {
-        pending.extend(next.body().into_iter().flat_map(Expr::sources).filter(|&source| seen.insert(source)));
-    }
-    seen.into_iter().filter(|tensor| tensor.body().is_none()).collect()
+    constant.parts().into_iter().filter(|part| part.body().is_none()).collect()
 }
 
 /// What to derive of a `family`: the constants that kernels read of one weight.
@@ -113,7 +108,7 @@ fn with_source_in_order(constant: Tensor, formula: Expr) -> Expr {
     let element = source.stored_at(index.clone());
     let axes = constant.axes();
     let terms: Vec<Var> = element.vars().iter().filter(|var| !axes.contains(var)).collect();
-    let mut vars: Vec<Var> = axes.into_iter().filter(|&axis| element.uses(axis)).collect();
+    let mut vars = element.used(&axes);
     let lanes = vars.pop();
     vars.extend(terms.iter().copied().chain(lanes));
     if terms.is_empty() || terms.iter().any(|term| term.extent().constant().is_none()) {

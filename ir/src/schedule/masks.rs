@@ -208,7 +208,7 @@ impl Mask {
         let ends =
             [(Binary::Min, sees_any.select(first, 0)), (Binary::Max, sees_any.select(end, all))].map(|(op, end)| {
                 let end = end.substitute(&place);
-                end.reduced(op, axes.iter().copied().filter(|&axis| end.uses(axis)).collect())
+                end.reduced(op, end.used(&axes))
             });
         // A register tile starts at a whole panel.
         let Shape::Tiles(tile, _) = scores.loops.shape else { unreachable!("scores are a contraction") };

@@ -34,6 +34,7 @@ pub(crate) use jam::Looped;
 use crate::{
     Machine, Tensor,
     graph::{Graph, Step},
+    passes::store_converted,
     tuning::CHAINS,
 };
 use chooser::Chooser;
@@ -76,9 +77,8 @@ pub fn schedule_together(graphs: &[Graph], machine: &Machine, policy: &Policy) -
 }
 
 fn after_layout(graph: Graph, machine: &Machine, policy: &Policy, chooser: &Chooser) -> Schedule {
-    // Layout has settled which contractions multiply in 16 bits.
-    let graph = if policy.reduced_precision { layout::with_rounded_operands(&graph) } else { graph };
-    let graph = if policy.reduced_precision { layout::with_f16_tables(&graph) } else { graph };
+    // Layout has made rounded copies, which can often take the place of their sources.
+    let graph = if policy.reduced_precision { layout::with_f16_tables(&store_converted(&graph)) } else { graph };
     let graph = layout::with_outputs_in_place(graph);
 
     // These put its maps into kernels.

@@ -119,7 +119,7 @@ impl<'a> Keys<'a> {
             Vec::from_iter((0..steps.len()).map(|at| (self.bounds.positions[at], blocks[at] * tiles[at] + steps[at])));
         let over_tile = |op: Binary, end: Expr| {
             let end = end.substitute(&place);
-            end.reduced(op, steps.iter().copied().filter(|&step| end.uses(step)).collect()).cast(DType::I64)
+            end.reduced(op, end.used(&steps)).cast(DType::I64)
         };
         let [first, end] = self.bounds.ends;
         let skipped = over_tile(Binary::Min, first) / self.bounds.unit as i64;
@@ -192,7 +192,7 @@ impl Nest {
             keys.iter().zip(storage.keys).for_each(|(keys, axis)| index[axis] = index[axis] - keys.first());
             Some(Expr::load(pointers[position], vec![Dim::flatten(&index, &storage.shape) + storage.start]))
         };
-        let place: Vec<(Var, Dim)> = tensor.axes().into_iter().zip(index.iter().copied()).collect();
+        let place = tensor.axes_at(&index);
         let body = keys.as_ref().map_or(template.body, |keys| keys.within(template));
         let store = Store { place: Expr::load(tensor, index), value: body.substitute(&place) };
         let store = store.map(|formula| math::expand(formula.rewrite_loads(flat)));

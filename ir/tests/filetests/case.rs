@@ -1,17 +1,17 @@
 //! Does what the header of one file says.
 
+use crate::text;
 use crate::{
     decisions::decisions,
     values::{Noise, Sizes, agree},
 };
+use aotc_interpreter::{Array, run_graph, run_program};
 use aotc_ir::{
     Machine,
     graph::Graph,
-    interpret::{self, Array, run_graph, run_program},
     lower::lower,
     passes,
     schedule::{Decisions, Policy, Schedule, schedule},
-    text,
 };
 use aotc_targets::Cpu;
 
@@ -145,12 +145,16 @@ impl<'a> Case<'a> {
 
     fn compare_scheduled(&self, before: &Graph, schedule: &Schedule) -> Result<(), String> {
         schedule.verify(&self.machine)?;
-        let program = lower(schedule, &self.machine, Default::default());
+        let program = lower(schedule, &self.machine, Default::default(), Default::default());
         self.compare(before, |inputs| run_program(&program, inputs, None))
     }
 
     /// A run may fail a check if it does so both before and after, but at least one must give values.
-    fn compare(&self, before: &Graph, after: impl Fn(&[Array]) -> interpret::Result<Vec<Array>>) -> Result<(), String> {
+    fn compare(
+        &self,
+        before: &Graph,
+        after: impl Fn(&[Array]) -> aotc_interpreter::Result<Vec<Array>>,
+    ) -> Result<(), String> {
         let mut has_values = false;
         for sizes in &self.runs {
             let inputs = self.noise.inputs(before, sizes);
@@ -159,7 +163,7 @@ impl<'a> Case<'a> {
                     agree(before, &expected, &actual).map_err(|fault| format!("at {sizes:?}, {fault}"))?;
                     has_values = true;
                 }
-                (Err(interpret::Stop::Check(_)), Err(interpret::Stop::Check(_))) => {}
+                (Err(aotc_interpreter::Stop::Check(_)), Err(aotc_interpreter::Stop::Check(_))) => {}
                 (expected, actual) => {
                     return Err(format!("at {sizes:?}, it stops with {:?}, then {:?}", expected.err(), actual.err()));
                 }

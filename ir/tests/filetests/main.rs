@@ -11,7 +11,7 @@
 //! run n=1                                    the dynamic sizes of one run; there may be several
 //! values w1 -64..65                          the integers in a weight or an input, if not all of its type
 //! ---
-//! the graph, as `aotc_ir::text` reads it
+//! the graph, as `text/` reads it
 //! ---
 //! what is expected, or `unchanged`
 //! ```
@@ -22,6 +22,7 @@
 
 mod case;
 mod decisions;
+mod text;
 mod values;
 mod verifier;
 

@@ -1,9 +1,9 @@
 //! The data that a case runs on, and how its results are compared.
 
+use aotc_interpreter::Array;
 use aotc_ir::{
     DType, Var,
     graph::{Graph, Port},
-    interpret::Array,
     scalar,
 };
 use std::{collections::BTreeMap, ops::Range};

@@ -6,10 +6,8 @@ mod writer;
 
 use crate::{isolated, library, seeds, x86};
 use aotc_codegen::FileKind;
-use aotc_ir::{
-    interpret::Interpreter,
-    loops::{FunctionId, Module},
-};
+use aotc_interpreter::Interpreter;
+use aotc_ir::loops::{FunctionId, Module};
 use aotc_targets::{Architecture, Cpu};
 use fastrand::Rng;
 use std::{collections::BTreeSet, fs};

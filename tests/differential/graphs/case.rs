@@ -1,7 +1,8 @@
 //! A test case: a small ONNX graph, and the data to run it on.
 
 use aotc_frontend::proto::tensor_proto::DataType;
-use aotc_ir::{DType, interpret::Array, scalar};
+use aotc_interpreter::Array;
+use aotc_ir::{DType, scalar};
 use fastrand::Rng;
 use std::{fmt, ops::RangeInclusive};
 

@@ -7,7 +7,8 @@ use aotc_frontend::{
         AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto, ValueInfoProto, tensor_proto::DataType,
     },
 };
-use aotc_ir::{DType, graph::Graph, interpret::Array};
+use aotc_interpreter::Array;
+use aotc_ir::{DType, graph::Graph};
 use aotc_test_onnx::messages::{self, DimParam, DimValue};
 use prost::Message;
 use std::{fs, path::Path};

@@ -6,10 +6,8 @@ use super::{
     control, integers, layers, sizes, views,
 };
 use aotc_frontend::proto::tensor_proto::DataType::{self, *};
-use aotc_ir::{
-    interpret::{Stop, run_graph},
-    passes::hoist_checks,
-};
+use aotc_interpreter::{Stop, run_graph};
+use aotc_ir::passes::hoist_checks;
 use fastrand::Rng;
 
 /// Below, at and above the lane counts and the edges of register tiles.

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{back_end::BackEnd, isolated};
 use aotc_frontend::proto::tensor_proto::DataType::Float;
-use aotc_ir::{interpret::Array, scalar};
+use aotc_interpreter::Array;
+use aotc_ir::scalar;
 use fastrand::Rng;
 
 const VALUES: [f64; 8] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e20, -3.4e38, -32768.0, 9999.0, 1e-41];

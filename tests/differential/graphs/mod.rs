@@ -18,11 +18,8 @@ mod sizes;
 mod views;
 
 use crate::{back_end::BackEnd, compare::same_outputs, isolated, seeds};
-use aotc_ir::{
-    graph::Graph,
-    interpret::{Array, Stop, run_graph},
-    passes::hoist_checks,
-};
+use aotc_interpreter::{Array, Stop, run_graph};
+use aotc_ir::{graph::Graph, passes::hoist_checks};
 use aotc_targets::Cpu;
 use case::Case;
 use std::{collections::BTreeMap, fs, path::Path};

@@ -13,7 +13,7 @@ use crate::{
 };
 use aotc::data::compare::{Pair, Tolerance};
 use aotc_frontend::proto::tensor_proto::DataType;
-use aotc_ir::interpret::Array;
+use aotc_interpreter::Array;
 use aotc_loader::{DType, Tensor};
 use aotc_targets::{Architecture, Cpu};
 use decoder::{Cache, Decoder, SHARED_HEADS, Weights};

@@ -2,7 +2,7 @@
 
 use super::decoder::{Cache, Decoder, VOCABULARY, WIDTH};
 use crate::library::Call;
-use aotc_ir::interpret::Array;
+use aotc_interpreter::Array;
 use fastrand::Rng;
 
 /// What the state holds.

@@ -6,10 +6,8 @@
 mod scalar;
 mod vector;
 
-use aotc_ir::{
-    interpret::{Memory, Result, Stop},
-    loops::Function,
-};
+use aotc_interpreter::{Memory, Result, Stop};
+use aotc_ir::loops::Function;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use std::cell::OnceCell;
 

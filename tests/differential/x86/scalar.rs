@@ -1,7 +1,7 @@
 //! Instructions on the general registers.
 
 use super::{Cpu, Flags, fault};
-use aotc_ir::interpret::Result;
+use aotc_interpreter::Result;
 use iced_x86::{ConditionCode, Instruction, Mnemonic::*, OpKind, Register};
 
 const RAX: usize = 0;

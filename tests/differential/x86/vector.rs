@@ -2,7 +2,7 @@
 //! running the AVX2 forms natively also tests most of what the AVX-512 forms mean here.
 
 use super::{Cpu, Flags, fault};
-use aotc_ir::interpret::Result;
+use aotc_interpreter::Result;
 use iced_x86::{Instruction, Mnemonic::*, OpKind, Register, RoundingControl};
 use std::array::from_fn;
 

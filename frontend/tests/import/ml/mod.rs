@@ -7,11 +7,8 @@ mod trees;
 
 use crate::support::*;
 use aotc_frontend::proto::{AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, tensor_proto::DataType};
-use aotc_ir::{
-    DType,
-    interpret::{Array, run_graph},
-    scalar,
-};
+use aotc_interpreter::{Array, run_graph};
+use aotc_ir::{DType, scalar};
 
 const NAN: f64 = f64::NAN;
 

@@ -1,10 +1,9 @@
 //! Which constants are computed at compile time.
 
 use crate::{
-    DType, Expr, Tensor,
+    DType, Tensor,
     evaluate::steps,
     tuning::{MOST_FOLDED_STEPS, MOST_GROWN_BYTES, SMALL_WEIGHT},
-    walk::post_order,
 };
 
 /// Whether `tensor` is computed at compile time: it is constant, and neither grows nor widens much.
@@ -12,8 +11,8 @@ pub fn is_folded(tensor: Tensor) -> bool {
     if !tensor.is_constant() {
         return false;
     }
-    let parts = post_order([tensor], |part| part.body().into_iter().flat_map(Expr::sources));
-    let (maps, sources): (Vec<Tensor>, Vec<Tensor>) = parts.iter().partition(|part| part.body().is_some());
+
+    let (maps, sources): (Vec<Tensor>, Vec<Tensor>) = tensor.parts().iter().partition(|part| part.body().is_some());
     let largest = maps.iter().map(|map| map.estimated_bytes()).fold(0.0, f64::max);
     let work: f64 = maps.iter().filter_map(|map| Some(map.estimated_count() * (steps(map.body()?) - 1.0))).sum();
     let is_widened = |source: &Tensor| {

@@ -1,9 +1,7 @@
 //! Weights that a file has in quantized blocks already, as a DequantizeLinear with a `block_size` gives them.
 
 use super::selection::WeightProduct;
-use crate::{
-    Binary, DType, Dim, Expr, Node, Var, analysis::axes::factor, evaluate::Evaluator, scalar, tuning::LONG_LOOP,
-};
+use crate::{Binary, DType, Dim, Expr, Node, Var, analysis::axes::factor, scalar, tuning::LONG_LOOP};
 
 /// A weight that is `(code − zero) × scale`, with an unsigned code. Only that varies within a block.
 pub struct Given {
@@ -40,7 +38,7 @@ impl Given {
             return None;
         }
         // Codes of four bits have been imported as bytes.
-        let bytes = Evaluator::default().tensor(codes).ok()?;
+        let bytes = codes.evaluated().ok()?;
         let middle = |bits: i64| if codes.dtype().is_signed_integer() { 1 << (bits - 1) } else { 0 };
         let is_nibble = |at: usize| (0..16).contains(&(scalar::read(codes.dtype(), &bytes, at) as i64 + middle(4)));
         let bits = if (0..bytes.len()).all(is_nibble) { 4 } else { 8 };

@@ -17,8 +17,7 @@ mod selection;
 use super::rewriter::{Output, Replacement, rewrite_maps};
 use crate::{
     DType, Definition, Dim, Expr, Machine, Tensor, Var,
-    evaluate::Evaluator,
-    graph::{BlockColumn, Graph, Step, byte_block_product},
+    graph::{BlockColumn, Graph, byte_block_product},
 };
 use given::Given;
 use rustc_hash::FxHashMap;
@@ -61,10 +60,6 @@ pub fn quantize_weights(graph: &Graph, bits: u32, machine: &Machine) -> (Graph, 
             }
         }
     }
-    let mut stretches = FxHashMap::default();
-    number_stretches(&graph.steps, &mut 0, &mut stretches);
-    // Products of one activation, such as attention's three, round it once.
-    let mut known = FxHashMap::default();
     let graph = rewrite_maps(graph, |old, mut body, output| {
         if old.is_constant() {
             // It stays the same tensor, by which `weights` knows it.
@@ -73,8 +68,7 @@ pub fn quantize_weights(graph: &Graph, bits: u32, machine: &Machine) -> (Graph, 
         for product in WeightProduct::all_in(old, body) {
             let blocks = weights.get(&product.weight).filter(|blocks| blocks.depth_axis == product.depth_axis);
             let mut multiply = |size: Dim, column: &BlockColumn| {
-                let known = known.entry(stretches[&old]).or_default();
-                body = body.replace(product.sum, in_blocks(&product, &old.axes(), size, column, known, output));
+                body = body.replace(product.sum, in_blocks(&product, &old.axes(), size, column, output));
             };
             if let Some(blocks) = blocks {
                 let mut column = product.index.clone();
@@ -101,26 +95,6 @@ pub fn quantize_weights(graph: &Graph, bits: u32, machine: &Machine) -> (Graph, 
     (graph, reports)
 }
 
-/// Gives the same number to maps between which nothing can change a tensor.
-fn number_stretches(steps: &[Step], number: &mut usize, stretches: &mut FxHashMap<Tensor, usize>) {
-    for step in steps {
-        match step {
-            Step::Map(map) => _ = stretches.insert(*map, *number),
-            Step::Check(_) => {}
-            _ => {
-                for region in step.regions() {
-                    *number += 1;
-                    number_stretches(region, number, stretches);
-                }
-                *number += 1;
-            }
-        }
-    }
-}
-
-/// Maps by their shape and formula.
-type KnownMaps = FxHashMap<(Vec<Dim>, Expr), Tensor>;
-
 /// A weight in codes. Each tensor has its other axes, and then one for the blocks.
 struct Blocks {
     depth_axis: usize,
@@ -133,7 +107,7 @@ struct Blocks {
 impl Blocks {
     fn of(weight: Tensor, selected: &Selected) -> Option<(Self, QuantizedWeight)> {
         let &Selected { depth_axis, mut bits, ref origin, .. } = selected;
-        let data = Evaluator::default().tensor(weight).ok()?;
+        let data = weight.evaluated().ok()?;
         let (values, _) = data.as_chunks();
         if !values.iter().all(|&bytes| f32::from_le_bytes(bytes).is_finite()) {
             return None;
@@ -193,22 +167,14 @@ impl Blocks {
 }
 
 /// What stands for `product`, in a map with these `axes`, if its weights are a `column` of blocks of this `size`.
-fn in_blocks(
-    product: &WeightProduct,
-    axes: &[Var],
-    size: Dim,
-    column: &BlockColumn,
-    known: &mut KnownMaps,
-    output: &mut Output,
-) -> Expr {
+fn in_blocks(product: &WeightProduct, axes: &[Var], size: Dim, column: &BlockColumn, output: &mut Output) -> Expr {
+    // Products of one activation, such as attention's three, round it once.
     let mut map = |shape: &[Dim], element: &dyn Fn(&[Dim]) -> Expr| {
-        let body = element(&Tensor::coordinates(shape));
-        *known.entry((shape.to_vec(), body.with_standard_indices())).or_insert_with(|| {
-            output.push(Tensor::new(body.dtype(), shape, Definition::Map(body), output.origin.clone()))
-        })
+        let axes = Vec::from_iter(shape.iter().enumerate().map(|(axis, &extent)| Var::axis(axis, extent)));
+        output.once(Definition::Map, &axes, element(&Tensor::coordinates(shape)))
     };
     let &WeightProduct { activation, step, .. } = product;
-    let rows = Vec::from_iter(axes.iter().copied().filter(|&axis| activation.uses(axis)));
+    let rows = activation.used(axes);
     let mut shape = Vec::from_iter(rows.iter().map(|axis| axis.extent()));
     shape.extend([step.extent().div_ceil(size), size]);
     let activations = map(&shape, &|at| {

@@ -3,10 +3,11 @@
 use super::search::BLOCK;
 use crate::{
     DType, Dim, Expr, Node, Tensor, Var,
+    analysis::embeddings::embeddings,
     expr::certain_reductions,
     graph::{Graph, Step},
     tensor::Origin,
-    tuning::{FAR_MORE, SHORTEST_EMBEDDING, SMALL_WEIGHT},
+    tuning::{FAR_MORE, SMALL_WEIGHT},
 };
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -63,36 +64,13 @@ fn filters(body: Expr) -> Vec<(Tensor, usize)> {
     found
 }
 
-/// The tensors of which `body` looks up whole rows.
-fn tables(body: Expr) -> Vec<Tensor> {
-    let looked_up = |expr: Expr| if let Node::Lookup { var, .. } = expr.node() { Some(var) } else { None };
-    let positions: Vec<Var> = body.nodes().into_iter().filter_map(looked_up).collect();
-    let is_looked_up = |at: &Dim| positions.iter().any(|&var| at.uses(var));
-    let is_row = |index: &[Dim]| {
-        let [row, column] = index else { return false };
-        let is_long = column.as_var().is_some_and(|var| var.extent().estimate() >= SHORTEST_EMBEDDING);
-        is_long && is_looked_up(row) && !is_looked_up(column)
-    };
-    body.loads().into_iter().filter(|(_, index)| is_row(index)).map(|(table, _)| table).collect()
-}
-
 /// Whether `tensor` is a large constant that the file holds as floats. What was quantized or is generated stays as it is.
 fn is_float_weight(tensor: Tensor) -> bool {
     if !tensor.is_constant() || tensor.dtype() != DType::F32 || tensor.estimated_count() <= SMALL_WEIGHT {
         return false;
     }
-    let mut seen = FxHashSet::default();
-    let mut pending = vec![tensor];
-    let mut floats = 0.0;
-    while let Some(next) = pending.pop() {
-        match next.body() {
-            _ if !seen.insert(next) => {}
-            Some(body) => pending.extend(body.sources()),
-            None if next.dtype().is_integer() => {}
-            None => floats += next.estimated_count(),
-        }
-    }
-    floats >= tensor.estimated_count()
+    let floats = tensor.parts().into_iter().filter(|part| part.body().is_none() && !part.dtype().is_integer());
+    floats.map(Tensor::estimated_count).sum::<f64>() >= tensor.estimated_count()
 }
 
 pub struct Selected {
@@ -108,53 +86,37 @@ pub struct Selected {
 pub fn select(graph: &Graph, bits: u32) -> BTreeMap<Tensor, Selected> {
     let mut maps = Vec::new();
     let mut kept = FxHashSet::default();
-    for step in &graph.steps {
-        step.walk(&mut |step| match step {
+    for step in graph.all_steps() {
+        match step {
             Step::Map(map) => maps.extend(map.body().filter(|_| !map.is_constant()).map(|body| (*map, body))),
             _ => kept.extend(step.operands()),
-        });
+        }
     }
     let suits = |weight: Tensor, axis: usize| {
         is_float_weight(weight) && weight.dim(axis).estimate() >= BLOCK as i64 && !kept.contains(&weight)
     };
     let mut selected = BTreeMap::new();
-    let mut last_factor = None;
+    // The first reader decides.
+    let mut choose = |weight: Tensor, depth_axis: usize, is_filter: bool, reader: Tensor| {
+        selected.entry(weight).or_insert_with(|| Selected { depth_axis, bits, is_filter, origin: reader.origin() });
+        weight
+    };
+    let mut factors = Vec::new();
     for &(map, body) in &maps {
-        for WeightProduct { weight, depth_axis, .. } in WeightProduct::all_in(map, body) {
-            if suits(weight, depth_axis) {
-                selected.entry(weight).or_insert_with(|| Selected {
-                    depth_axis,
-                    bits,
-                    is_filter: false,
-                    origin: map.origin(),
-                });
-                last_factor = Some(weight);
-            }
-        }
+        let products = WeightProduct::all_in(map, body).into_iter().filter(|it| suits(it.weight, it.depth_axis));
+        factors.extend(products.map(|product| choose(product.weight, product.depth_axis, false, map)));
     }
-    let largest_factor = selected.keys().map(|weight| weight.estimated_count()).fold(0.0, f64::max);
     let mut looked_up = FxHashSet::default();
     for &(map, body) in &maps {
-        for table in tables(body).into_iter().filter(|&table| suits(table, 1)) {
-            selected.entry(table).or_insert_with(|| Selected {
-                depth_axis: 1,
-                bits,
-                is_filter: false,
-                origin: map.origin(),
-            });
-            looked_up.insert(table);
-        }
+        let tables = embeddings(body).into_iter().filter(|&table| table.rank() == 2 && suits(table, 1));
+        looked_up.extend(tables.map(|table| choose(table, 1, false, map)));
     }
     for &(map, body) in &maps {
         for (filter, depth_axis) in filters(body).into_iter().filter(|&(filter, axis)| suits(filter, axis)) {
-            selected.entry(filter).or_insert_with(|| Selected {
-                depth_axis,
-                bits,
-                is_filter: true,
-                origin: map.origin(),
-            });
+            choose(filter, depth_axis, true, map);
         }
     }
+    let largest_factor = factors.iter().map(|weight| weight.estimated_count()).fold(0.0, f64::max);
     let mean = selected.keys().map(|weight| weight.estimated_count()).sum::<f64>() / selected.len() as f64;
     for (weight, each) in &mut selected {
         let count = weight.estimated_count();
@@ -163,7 +125,7 @@ pub fn select(graph: &Graph, bits: u32) -> BTreeMap<Tensor, Selected> {
         // More bits for these cost little. A table that is no vocabulary may hold the likes of sines.
         let is_small = FAR_MORE * count <= mean || (is_table && count < largest_factor);
         // No later layer averages the errors of the last product, and a table's rows are not summed at all.
-        let is_at_an_end = is_table || last_factor == Some(*weight);
+        let is_at_an_end = is_table || factors.last() == Some(weight);
         // Its few results carry all that goes on, as in the second half of an MLP.
         let narrows = depth * depth > count;
         let rules = [(is_small, 8), (is_at_an_end, 6), (narrows, wider(bits))];

@@ -30,7 +30,7 @@ pub fn in_blocks(
         if term.has_reduction() || vars.iter().any(|var| var.extent().has_index()) {
             continue;
         }
-        let mut axes: Vec<Var> = order.iter().copied().filter(|&axis| term.uses(axis)).collect();
+        let mut axes = term.used(order);
         let steps = cost.size(var.extent());
         let is_read_once = || {
             let streams = term.loads().iter().filter(|(_, index)| index.iter().any(|at| at.uses(var))).count();

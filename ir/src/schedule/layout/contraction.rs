@@ -118,10 +118,11 @@ impl Columns {
         cost.arithmetic(self.reads(cost) * cost.vectors(cost.most_of(&[self.column])))
     }
 
-    /// With the lanes along the rows instead, which fills them however few the columns are.
+    /// With the lanes along the rows or the groups instead, which fills them however few the columns are.
     fn untiled_cycles(&self, vars: &[Var], cost: &CostModel) -> f64 {
         let [(source, ref index)] = self.broadcast.loads()[..] else { return f64::INFINITY };
-        let is_long_row = |var: &&Var| !self.vector.uses(**var) && cost.size(var.extent()) >= GAIN * cost.lanes();
+        let can_load = |var: Var| self.broadcast.uses(var) && (self.vector.is_constant() || !self.vector.uses(var));
+        let is_long_row = |var: &&Var| can_load(**var) && cost.size(var.extent()) >= GAIN * cost.lanes();
         let copy = |&var: &Var| match stride(source, index, var) {
             Some(1) => 0.0,
             _ if following_axis(index, var).is_some() => {
@@ -217,6 +218,9 @@ impl Columns {
         let loads_whole_groups = panels.dot.is_some_and(|dot| dot.needs_whole_groups());
         if loads_whole_groups || chooser.follows("contiguous rows", reads.floor() > GAIN && steps >= LONG_LOOP as f64) {
             broadcast = broadcast.rewrite_loads(|source, index| transposed(source, index, inner, output));
+        }
+        if let Some(format) = panels.dot.map(|dot| dot.operands[0]).filter(|format| format.is_narrow_float()) {
+            broadcast = precision::rounded(broadcast, format, output).cast(DType::F32);
         }
         let depth = self.contraction.depth.clone();
         let packed = Contraction { depth, factors: [broadcast, vector], panels: Some(panels) };

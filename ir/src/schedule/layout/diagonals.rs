@@ -59,8 +59,7 @@ impl Depthwise {
 
     /// The sum over `member` of `data` by `weights`, which are stored with their groups side by side.
     fn group(&self, data: Expr, weights: Expr, member: Var, output: &mut Output) -> Expr {
-        let mut vars: Vec<Var> = self.taps.iter().copied().filter(|&tap| weights.uses(tap)).collect();
-        vars.extend([self.lane, member]);
+        let vars = [&weights.used(&self.taps)[..], &[self.lane, member]].concat();
         let weights = output.folded(&vars, weights);
         let members = |factor: Expr| (0..GROUP).map(move |at| factor.substitute(&[(member, at.into())]));
         Composite::Dot.of(&Vec::from_iter(members(data).chain(members(weights))))

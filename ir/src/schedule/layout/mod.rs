@@ -16,20 +16,18 @@ mod contraction;
 mod depth;
 mod diagonals;
 mod groups;
-mod long_rows;
+
 mod outputs;
 mod packings;
 mod precision;
-mod rounded_operands;
+
 mod scaling;
 mod strides;
 mod summed;
 
-pub use long_rows::with_long_output_rows;
-pub use outputs::with_outputs_in_place;
+pub use outputs::{with_long_output_rows, with_outputs_in_place};
 pub use packings::Packings;
 pub use precision::with_f16_tables;
-pub use rounded_operands::with_rounded_operands;
 
 use super::chooser::Chooser;
 use crate::{

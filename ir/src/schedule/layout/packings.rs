@@ -126,7 +126,6 @@ impl Packings {
             let Node::Load(source, index) = is_copy.then(|| weight.inlined_at(index))?.node() else { return None };
             return self.element_in_panels(source, &index);
         };
-        let place: Vec<(Var, Dim)> = weight.axes().into_iter().zip(index.iter().copied()).collect();
-        Some(element.substitute(&place))
+        Some(element.substitute(&weight.axes_at(index)))
     }
 }

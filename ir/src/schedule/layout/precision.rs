@@ -10,13 +10,12 @@
 
 use super::{scaling::MOST_STEPS, strides::following_axis};
 use crate::{
-    Contraction, DType, Dim, Dot, Expr, Node, Tensor, Var,
-    analysis::axes::stride,
-    evaluate::Evaluator,
+    Contraction, DType, Definition, Dim, Dot, Expr, Node, Tensor, Var,
+    analysis::{axes::stride, embeddings::embeddings},
     graph::Graph,
-    passes::rewriter::rewrite_maps,
+    passes::rewriter::{Output, rewrite_maps},
     schedule::{chooser::Chooser, cost::CostModel},
-    tuning::{FAR_MORE, GOOD_FILL, LONG_LOOP, SHORTEST_EMBEDDING, SMALL_WEIGHT},
+    tuning::{FAR_MORE, GOOD_FILL, LONG_LOOP, SMALL_WEIGHT},
 };
 use half::f16;
 
@@ -55,7 +54,7 @@ pub fn choose(contraction: &Contraction, columns: f64, chooser: &Chooser) -> Opt
 
 /// Whether the `f32` of `weights` are neither too large for float16 nor so small that it would blur them.
 fn fits_float16(weights: Tensor) -> bool {
-    let Ok(bytes) = Evaluator::default().tensor(weights) else { return false };
+    let Ok(bytes) = weights.evaluated() else { return false };
     let values = || bytes.as_chunks().0.iter().map(|&bytes| f64::from(f32::from_le_bytes(bytes)));
     let mean_square = values().map(|value| value * value).sum::<f64>() / weights.estimated_count();
     values().all(|value| value.abs() <= f16::MAX.to_f64()) && mean_square.sqrt() >= f16::MIN_POSITIVE.to_f64()
@@ -131,21 +130,26 @@ impl<'a> Candidate<'a> {
 /// `graph` with its embeddings in float16: the large constants of which whole rows are looked up.
 pub fn with_f16_tables(graph: &Graph) -> Graph {
     rewrite_maps(graph, |tensor, body, output| {
-        let looked_up = |expr: Expr| if let Node::Lookup { var, .. } = expr.node() { Some(var) } else { None };
-        let positions: Vec<Var> = body.nodes().into_iter().filter_map(looked_up).collect();
-        let is_looked_up = |at: &Dim| positions.iter().any(|&var| at.uses(var));
+        let tables = embeddings(body);
         let body = body.rewrite_loads(|table, index| {
-            let (column, row) = index.split_last()?;
-            let is_long =
-                column.as_var().is_some_and(|var| var.is_index() && var.extent().estimate() >= SHORTEST_EMBEDDING);
-            let is_row = is_long && !is_looked_up(column) && row.iter().any(is_looked_up);
             let is_large = table.is_constant() && table.dtype() == DType::F32 && table.estimated_count() > SMALL_WEIGHT;
-            (is_row && is_large && fits_float16(table)).then(|| {
-                let element = table.stored_at(Tensor::coordinates(&table.shape()));
-                let bits = output.store_or_fold(&table.axes(), element.cast(DType::F16));
+            (is_large && tables.contains(&table) && fits_float16(table)).then(|| {
+                let bits = output.store_or_fold(&table.axes(), table.element(&table.axes()).cast(DType::F16));
                 bits.stored_at(index.to_vec()).cast(DType::F32)
             })
         });
         output.keep(tensor, body)
     })
+}
+
+/// The first factor of a product in `format`, which reads a rounded copy.
+pub fn rounded(data: Expr, format: DType, output: &mut Output) -> Expr {
+    match data.node() {
+        Node::Load(source, index) => {
+            let axes = source.axes();
+            output.once(Definition::Stored, &axes, source.element(&axes).cast(format)).stored_at(index)
+        }
+        Node::Guard(holds, load, fill) => Expr::guard(holds, rounded(load, format, output), fill.cast(format)),
+        _ => data.cast(format),
+    }
 }

@@ -31,7 +31,7 @@ pub struct Scaled {
 pub fn scaled(contraction: &Contraction, format: DType, order: &[Var], output: &mut Output) -> Scaled {
     let Contraction { depth, factors: [data, weight], .. } = contraction.clone();
     let [row_norm, column_norm] = if format == DType::I16 { FIXED_POINT_NORMS } else { FLOAT16_NORMS };
-    let axes_of = |factor: Expr| Vec::from_iter(order.iter().copied().filter(|&axis| factor.uses(axis)));
+
     let least = f64::from(f32::MIN_POSITIVE);
     // No square of an `f32` overflows or vanishes in `f64`.
     let scale = |factor: Expr, norm: f64| {
@@ -52,11 +52,11 @@ pub fn scaled(contraction: &Contraction, format: DType, order: &[Var], output: &
         }
     };
 
-    let rows = axes_of(data);
+    let rows = data.used(order);
     let row_scale = output.stored_once(&rows, exact(scale(data, row_norm)));
     let data = output.stored_once(&[&rows[..], &depth].concat(), divided(data, row_scale));
 
-    let columns = axes_of(weight);
+    let columns = weight.used(order);
     let for_largest = weight.abs().reduced(Binary::Max, depth.clone()) / FIXED_POINT_NORMS[0];
     let column_scale = output.folded(&columns, exact(scale(weight, column_norm).max(for_largest)));
     let weight = output.folded(&[&columns[..], &depth].concat(), divided(weight, column_scale));

@@ -1,7 +1,7 @@
 //! What a map's loads cost along each axis, and transposed copies that make them contiguous.
 
 use crate::{
-    Dim, Expr, Node, Tensor, Var,
+    Definition, Dim, Expr, Node, Tensor, Var,
     analysis::{axes, vectors::FEWEST_LANES},
     evaluate::steps,
     expr::certain_reductions,
@@ -38,16 +38,20 @@ pub fn domain_size(vars: &[Var]) -> f64 {
 
 /// The indices of a load that does not follow `var` one for one, with `var` last, if they have far
 /// fewer values than the map's `count`. A group's statistic is such a load; it is cheap to store per channel.
+/// So is a weight that is only read in another order.
 fn small_domain(source: Tensor, index: &[Dim], var: Var, formula: Expr, count: f64) -> Option<Vec<Var>> {
     let mut vars: Vec<Var> = source.stored_at(index.to_vec()).vars().iter().filter(|var| var.is_index()).collect();
     vars.sort_by_key(|&other| other == var);
     let is_irregular = vars.last() == Some(&var)
         && following_axis(index, var).is_none()
         && axes::stride(source, index, var) != Some(1);
-    let is_small = domain_size(&vars) * LONG_LOOP as f64 <= count;
+    let is_at_hand = |&var: &Var| formula.uses(var) && !var.extent().has_index();
+    let is_small = domain_size(&vars) * LONG_LOOP as f64 <= count && vars.iter().all(is_at_hand);
+    let is_fixed = |var: Var| var.is_index() && var.extent().constant().is_some();
+    let is_weight = source.is_constant() && index.iter().all(|at| at.vars().iter().all(is_fixed));
+    let is_reordered = is_weight && domain_size(&vars) == source.estimated_count();
     let is_safe = || index.iter().zip(source.shape().iter()).all(|(at, &extent)| at.within(extent).is(1));
-    (is_irregular && is_small && vars.iter().all(|&var| formula.uses(var) && !var.extent().has_index()) && is_safe())
-        .then_some(vars)
+    (is_irregular && (is_small || is_reordered) && is_safe()).then_some(vars)
 }
 
 /// What the loads of one vector of `formula` take, along `var`, in a map of `count` elements.
@@ -96,16 +100,16 @@ pub fn load_cycles(formula: Expr, var: Var, count: f64, cost: &CostModel) -> f64
 /// The same load from a copy of `source` that is contiguous along `var`, unless it is already.
 pub fn transposed(source: Tensor, index: &[Dim], var: Var, output: &mut Output) -> Option<Expr> {
     let axis = following_axis(index, var).filter(|_| axes::stride(source, index, var) != Some(1))?;
-    Some(load_from(transposed_copy(source, axis, output), source, index, axis))
+    let (axes, element) = transposition(source, axis);
+    let copy = match source.is_constant() {
+        true => output.store_or_fold(&axes, element),
+        false => output.once(Definition::Stored, &axes, element),
+    };
+    Some(load_from(copy, source, index, axis))
 }
 
 fn moved_last<T: Copy>(items: &[T], position: usize) -> Vec<T> {
     [&items[..position], &items[position + 1..], &[items[position]]].concat()
-}
-
-fn transposed_copy(source: Tensor, axis: usize, output: &mut Output) -> Tensor {
-    let (axes, element) = transposition(source, axis);
-    output.store_or_fold(&axes, element)
 }
 
 /// The axes and the formula of a copy of `source` that has `axis` last.
@@ -121,7 +125,7 @@ fn transposition(source: Tensor, axis: usize) -> (Vec<Var>, Expr) {
     (moved_last(&axes, axis), source.stored_at(index))
 }
 
-/// `formula`, whose reductions read the transposed copies that have just been made, where those are contiguous for them.
+/// `formula`, whose reductions read the transposed copies that have been made, where those are contiguous for them.
 pub fn from_earlier_copies(formula: Expr, output: &Output) -> Expr {
     let reductions = certain_reductions(formula).into_iter().filter_map(Expr::as_reduction);
     let terms: Vec<Var> = reductions.flat_map(|(_, vars, _)| vars).collect();
@@ -132,7 +136,8 @@ pub fn from_earlier_copies(formula: Expr, output: &Output) -> Expr {
         let strided = terms.iter().filter(|&&var| !source.is_constant() && axes::stride(source, index, var) != Some(1));
         strided.filter_map(|&var| following_axis(index, var)).find_map(|axis| {
             let (axes, element) = transposition(source, axis);
-            Some(load_from(output.recent(&axes, element)?, source, index, axis))
+            let copy = output.earlier(Tensor::over(&axes, element, Definition::Stored, source.origin()))?;
+            Some(load_from(copy, source, index, axis))
         })
     })
 }
@@ -156,7 +161,7 @@ fn load_from(copy: Tensor, source: Tensor, index: &[Dim], axis: usize) -> Expr {
 /// `formula` with constants, and data that is read often, transposed to be contiguous along `var`.
 pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut Output) -> Expr {
     let loads = weighted_loads(formula);
-    let mut copies = rustc_hash::FxHashMap::default();
+
     formula.rewrite_loads(|source, index| {
         if let Some(vars) = small_domain(source, index, var, formula, count) {
             let element = source.stored_at(index.to_vec());
@@ -165,14 +170,7 @@ pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut O
             let spread = if may_fold { output.store_or_fold(&vars, element) } else { output.store(&vars, element) };
             return Some(spread.element(&vars));
         }
-        let axis = following_axis(index, var)
-            .filter(|_| axes::stride(source, index, var) != Some(1) && is_worth_transposing(source, &loads, count))?;
-        Some(load_from(
-            *copies.entry((source, axis)).or_insert_with(|| transposed_copy(source, axis, output)),
-            source,
-            index,
-            axis,
-        ))
+        is_worth_transposing(source, &loads, count).then(|| transposed(source, index, var, output))?
     })
 }
 

@@ -5,10 +5,7 @@
 //! y[i, j] = contract(k: a[k/64, i, k%64] * w)    →    y[i, j] = contract(k: a'[i, k/64, k%64] * w)
 //! ```
 
-use crate::{
-    Dim, Node, Tensor,
-    graph::{Graph, Step},
-};
+use crate::{Dim, Node, Tensor, graph::Graph};
 use rustc_hash::FxHashMap;
 
 pub struct SummedAxes(FxHashMap<Tensor, Vec<usize>>);
@@ -16,21 +13,16 @@ pub struct SummedAxes(FxHashMap<Tensor, Vec<usize>>);
 impl SummedAxes {
     pub fn of(graph: &Graph) -> Self {
         let mut summed = FxHashMap::default();
-        let mut note = |step: &Step| {
-            let Step::Map(map) = step else { return };
-            let Some(contraction) = map.body().and_then(|body| body.contraction()) else { return };
+        for contraction in graph.all_steps().into_iter().filter_map(|step| step.as_map()?.body()?.contraction()) {
             let [left, right] = contraction.factors;
             let rows = if left.is_constant() { right } else { left };
             let (Node::Load(source, index), [depth]) = (rows.without_cast().node(), &contraction.depth[..]) else {
-                return;
+                continue;
             };
             let is_summed = |at: Dim| at.uses(*depth) && at.vars().iter().all(|var| var == *depth || !var.is_index());
             let axes = Vec::from_iter((0..index.len()).filter(|&axis| is_summed(index[axis])));
-            if axes.len() > 1 {
-                summed.insert(source, axes);
-            }
-        };
-        graph.steps.iter().for_each(|step| step.walk(&mut note));
+            summed.extend((axes.len() > 1).then_some((source, axes)));
+        }
         Self(summed)
     }
 

@@ -108,8 +108,7 @@ impl RowCounts {
             return rows.clamped(0, most);
         }
         let count = *self.0.entry((region, anonymous(rows), most)).or_insert_with(|| {
-            let varying = axes.iter().copied().filter(|&axis| rows.uses(axis)).collect();
-            let kept = rows.reduced(Binary::Min, varying).clamp(0, most);
+            let kept = rows.reduced(Binary::Min, rows.used(&axes)).clamp(0, most);
             let count = Var::size("new_rows");
             let value = output.buffer(&[], Expr::index(axis.extent()) - kept);
             output.step(Step::Bind(count, value));

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Binary, Contraction, DType, Definition, Dim, Expr, Machine, Node, Panels, Tensor, Var,
-    analysis::panels::usual_panel_columns, dim::Atom, evaluate::Evaluator, passes::rewriter::Output,
+    analysis::panels::usual_panel_columns, dim::Atom, passes::rewriter::Output,
 };
 
 /// A ratio of 32, as a difference of bits. Up to there, an output's error stays a few times under 1e-4 of its neighbours.
@@ -129,7 +129,7 @@ impl Convolution {
         let energy = (self.weight * self.weight).reduced(Binary::Add, taps).reduced(Binary::Max, vec![self.filter]);
         let axes = [self.group, self.channel];
         let norms = Tensor::over(&axes, energy.sqrt(), Definition::Map, [].into());
-        let bytes = norms.is_constant().then(|| Evaluator::default().tensor(norms).ok()).flatten();
+        let bytes = norms.is_constant().then(|| norms.evaluated().ok()).flatten();
         let Some(bytes) = bytes else { return Expr::float(DType::F32, 1.0) };
         let values = || bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
         let strongest = values().fold(0.0, f32::max);

@@ -1,6 +1,6 @@
 //! Reads integer expressions and formulas. They are simplified as they are built, like any others.
 
-use crate::{Binary, Composite, Contraction, DType, Dim, Expr, Tensor, Unary, Var, expr::SIGNS};
+use aotc_ir::{Binary, Composite, Contraction, DType, Dim, Expr, Tensor, Unary, Var, expr::SIGNS};
 use rustc_hash::FxHashMap;
 use std::{cell::RefCell, rc::Rc, str::FromStr};
 

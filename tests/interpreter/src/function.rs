@@ -1,8 +1,8 @@
 //! Runs the kernels of a loop-IR module, at any lane count. The runtime stub's calls to the system
 //! are beyond it.
 
-use super::{Memory, Result, Stop, undefined};
-use crate::{
+use crate::{Memory, Result, Stop, undefined};
+use aotc_ir::{
     Binary, DType, Dot,
     loops::{Address, Block, Callee, Function, FunctionId, Module, Op, PerValue, Statement, Type, Value},
     scalar::{self, Bits},

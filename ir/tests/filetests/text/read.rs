@@ -1,7 +1,7 @@
 //! Reads the steps of a graph, one a line.
 
 use super::formula::Names;
-use crate::{
+use aotc_ir::{
     DType, Definition, Dim, Tensor, Var,
     graph::{Assignment, Check, Element, Graph, Port, Step},
 };
@@ -80,7 +80,7 @@ impl Reader<'_> {
             }
             "check" => {
                 let [holds] = self.names.dims(rest)?[..] else { return Err("a check has one condition".into()) };
-                Step::Check(Check { holds, message: crate::message!("a check fails") })
+                Step::Check(Check { holds, message: aotc_ir::message!("a check fails") })
             }
             "bind" => {
                 let (name, tensor) = sides(rest, " = ")?;

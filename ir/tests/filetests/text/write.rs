@@ -1,6 +1,6 @@
 //! Adds to the printed graph the constants that it only names.
 
-use crate::{
+use aotc_ir::{
     Tensor,
     graph::{Graph, Step},
 };

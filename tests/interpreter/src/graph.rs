@@ -2,8 +2,8 @@
 //!
 //! Each step's formulas become closures first, since looking up interned nodes would take most of the time.
 
-use super::{Array, Result, Stop, input_sizes, undefined};
-use crate::{
+use crate::{Array, Result, Stop, input_sizes, undefined};
+use aotc_ir::{
     Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
     dim::Atom,
     graph::{Assignment, Graph, Routine, RoutineStatement, Step, Store},

@@ -1,7 +1,7 @@
 //! Runs a program's plan, as the runtime stub would, with every buffer an allocation of its own.
 
-use super::{Array, Interpreter, Result, Stop, Substitute, input_sizes, undefined};
-use crate::{
+use crate::{Array, Interpreter, Result, Stop, Substitute, input_sizes, undefined};
+use aotc_ir::{
     Dim, Var,
     program::{Action, Argument, Copy, Launch, Place, Program},
 };

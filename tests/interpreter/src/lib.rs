@@ -12,7 +12,7 @@ pub use graph::run_graph;
 pub use memory::Memory;
 pub use plan::run_program;
 
-use crate::{Var, graph::Port};
+use aotc_ir::{Var, graph::Port};
 use std::rc::Rc;
 
 /// An input or output: its elements are little-endian and in row-major order.

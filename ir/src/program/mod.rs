@@ -1,16 +1,14 @@
 //! A compiled model before it has a runtime: kernel functions, weights, and the plan that runs them.
 
-mod sharing;
+mod weights;
 
-pub use sharing::SharedWeights;
+pub use weights::Weights;
 
 use crate::{
     Dim, Tensor, Var,
-    evaluate::Evaluator,
     graph::{Check, Port},
     loops::{FunctionId, Module},
 };
-use bytes::Bytes;
 
 /// Every buffer and weight starts at a multiple of this, a cache line.
 pub const ALIGNMENT: usize = 64;
@@ -173,33 +171,4 @@ impl Program {
 /// The room that a constant takes.
 pub(crate) fn aligned_bytes(constant: Tensor) -> u64 {
     (constant.count().estimate() as u64 * constant.dtype().bytes() as u64).next_multiple_of(ALIGNMENT as u64)
-}
-
-/// The constants that kernels read. Each is computed only as it is written out.
-#[derive(Default)]
-pub struct Weights {
-    tensors: Vec<Tensor>,
-    bytes: u64,
-}
-
-impl Weights {
-    /// Gives the offset of the tensor.
-    pub(crate) fn add(&mut self, tensor: Tensor) -> u64 {
-        let offset = self.bytes;
-        self.tensors.push(tensor);
-        self.bytes += aligned_bytes(tensor);
-        offset
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    /// All [`Weights::bytes`] bytes, in pieces. Fails if a constant index is out of range.
-    pub fn pieces(&self) -> impl Iterator<Item = Result<Bytes, String>> {
-        self.tensors.iter().flat_map(|&tensor| match Evaluator::default().tensor(tensor) {
-            Ok(data) => vec![Ok(data.clone()), Ok(vec![0; data.len().next_multiple_of(ALIGNMENT) - data.len()].into())],
-            Err(fault) => vec![Err(fault.to_string())],
-        })
-    }
 }

@@ -1,6 +1,6 @@
 //! An address space whose allocations lie so far apart that no stray access reaches another.
 
-use super::{Result, undefined};
+use crate::{Result, undefined};
 
 /// An address holds the number of its allocation above this many bits.
 const OFFSET_BITS: u32 = 40;
@@ -73,6 +73,6 @@ impl Memory {
     }
 
     pub fn word(&self, address: u64) -> Result<u64> {
-        Ok(crate::scalar::read(crate::DType::U64, self.read(address, 8)?, 0))
+        Ok(aotc_ir::scalar::read(aotc_ir::DType::U64, self.read(address, 8)?, 0))
     }
 }
