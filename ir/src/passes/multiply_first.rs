@@ -8,21 +8,23 @@
 //! A contraction of a concatenation is a sum over its pieces, each of which is judged alone. Where only a call tells
 //! whether a table has fewer rows than are gathered from it, there is a gather on both sides of the product, and one
 //! of the two just copies.
+//!
+//! The rows may also be a product with weights themselves, of far fewer steps. The two weights are then multiplied
+//! first, at compile time.
 
-use super::rewriter::{Output, rewrite_maps};
+use super::{
+    fuse::is_folded,
+    rewriter::{Output, rewrite_maps},
+};
 use crate::{
-    Binary, Contraction, Definition, Dim, Expr, Node, Tensor, Var,
+    Binary, Contraction, Definition, Dim, Expr, Node, Operand, Tensor, Var,
     dim::Atom,
     graph::Graph,
-    tuning::{GAIN, LONG_LOOP},
+    tuning::{FAR_MORE, GAIN, LONG_LOOP},
 };
 use std::ops::Range;
 
 pub fn multiply_first(graph: &Graph) -> Graph {
-    let has_copy = |product: Product| product.ranges().into_iter().any(|steps| product.part(steps).copy().is_some());
-    if !graph.has_map(|map, body| Product::find(map, body).is_some_and(has_copy)) {
-        return graph.clone();
-    }
     rewrite_maps(graph, |old, body, output| {
         let parts = Product::find(old, body).and_then(|product| product.in_parts(output));
         output.redefine(old, parts.unwrap_or(body))
@@ -73,7 +75,20 @@ fn is_linear(value: Expr, step: Var) -> bool {
         Node::MulAdd(a, b, sum) => scaled(a, b) && linear(sum),
         Node::Select(holds, a, b) => !holds.uses(step) && linear(a) && linear(b),
         Node::Lookup { position, body, .. } => !position.uses(step) && linear(body),
+        Node::Reduce(Binary::Add, _, term) => linear(term),
         _ => false,
+    }
+}
+
+/// The contraction that `value` is, and the constant that is added to it.
+fn as_layer(value: Expr) -> Option<(Contraction, Expr)> {
+    match value.node() {
+        Node::Contraction(contraction) => Some((contraction, 0.like(value))),
+        Node::Binary(Binary::Add, a, b) => {
+            let (sum, bias) = [(a, b), (b, a)].into_iter().find(|(_, bias)| bias.is_constant())?;
+            as_layer(sum).map(|(contraction, earlier)| (contraction, earlier + bias))
+        }
+        _ => as_layer(inlined(value)?),
     }
 }
 
@@ -115,8 +130,9 @@ impl Product {
         let mut others: Vec<Range<i64>> = Vec::new();
         for steps in self.ranges() {
             let part = self.part(steps.clone());
-            match (part.copy(), others.last_mut()) {
-                (Some(copy), _) => terms.push(part.before(copy, output)),
+            let term = part.copy().map(|copy| part.before(copy, output)).or_else(|| part.folded(output));
+            match (term, others.last_mut()) {
+                (Some(term), _) => terms.push(term),
                 (None, Some(last)) if last.end == steps.start => last.end = steps.end,
                 (None, _) => others.push(steps),
             }
@@ -134,6 +150,24 @@ impl Product {
         }
         let axes = [&self.rows[..], &self.columns].concat();
         output.map(&axes, Contraction::new(vec![self.step], [data, self.weight]).into()).element(&axes)
+    }
+
+    /// Its value as one product, if its data is a layer that has far fewer inputs than outputs.
+    fn folded(&self, output: &mut Output) -> Option<Expr> {
+        let (Contraction { depth, factors: [data, first], .. }, bias) = as_layer(self.data)?;
+        let [step] = depth[..] else { return None };
+        let is_same_in_all_rows = (first + bias).vars().iter().all(|var| var == step || var == self.step);
+        let is_narrower = GAIN * step.extent().constant()? as f64 <= self.step.extent().estimate() as f64;
+        if !is_same_in_all_rows || !is_narrower || data.uses(self.step) {
+            return None;
+        }
+        let multiplied = |left: Expr| (left * self.weight).reduced(Binary::Add, vec![self.step]);
+        let axes = [&[step], &self.columns[..]].concat();
+        let weight = Some(Tensor::over(&axes, multiplied(first), Definition::Map, output.origin.clone()));
+        let weight = output.push(weight.filter(|&weight| is_folded(weight))?).element(&axes);
+        let product = Self { step, data, weight, ..self.clone() };
+        let sum = product.in_parts(output).unwrap_or_else(|| product.as_maps(output));
+        Some(sum + output.mapped(&self.columns, multiplied(bias)))
     }
 
     /// Its data as a copy that is, or may be, worth making after the product.
@@ -160,14 +194,16 @@ impl Product {
         }
         let own = source.extent_of(&row_axes);
         let rows = Var::joint_extent(&self.rows);
-        // Counts that follow the same sizes keep about the same ratio.
-        let is_in_ratio = rows.exact_quotient(own).is_some() || rows.vars().iter().eq(own.vars().iter());
-        let is_multiple = is_in_ratio && rows.estimate() as f64 >= GAIN * own.estimate() as f64;
-        let is_shorter = if is_multiple { 1.into() } else { rows.at_least(own * GAIN as i64) };
         // A row that is looked up by the one index of the rows can be looked up before the product just as well.
         let is_plain = |load: Expr| matches!(load.node(), Node::Load(..)) && !self.rows.iter().any(|&it| load.uses(it));
         let is_gather = matches!(data.node(), Node::Lookup { body, .. } if is_plain(body)) && row_axes.len() == 1;
         let can_choose = is_gather && self.rows.iter().filter(|row| !row.extent().is(1)).count() == 1;
+        // Counts that follow the same sizes keep about the same ratio. A wrong guess at others, as at a detector's
+        // regions, costs one product of the source.
+        let is_in_ratio = rows.exact_quotient(own).is_some() || rows.vars().iter().eq(own.vars().iter());
+        let ratio = rows.estimate() as f64 / own.estimate() as f64;
+        let is_multiple = if is_in_ratio { ratio >= GAIN } else { !can_choose && ratio >= GAIN * FAR_MORE };
+        let is_shorter = if is_multiple { 1.into() } else { rows.at_least(own * GAIN as i64) };
         let pays = is_shorter.is(1) || (can_choose && !is_shorter.is(0));
         pays.then_some(Copy { data, source, index, row_axes, is_shorter })
     }

@@ -103,6 +103,30 @@ fn product_of_resized(g: &mut Generator) -> Option<Id> {
     g.rounded("Conv", &[joined, w], vec![])
 }
 
+/// A 1×1 convolution of the regions that a detector has pooled.
+fn product_of_regions(g: &mut Generator) -> Option<Id> {
+    let image = g.operand(Float, &[1, 64, 3, 4], Data::Noise(1.0), 0);
+    let corners = g.operand(Float, &[7, 4], Data::Noise(4.0), 0);
+    let images = g.list(&[0; 7]);
+    let sampling = g.one_of(&[0, 2]);
+    let bins = vec![("output_height", Int(4)), ("output_width", Int(5)), ("sampling_ratio", Int(sampling))];
+    let pooled = g.rounded("RoiAlign", &[image, corners, images], bins)?;
+    let w = g.constant(Float, &[19, 64, 1, 1], Data::Noise(0.3));
+    g.rounded("Conv", &[pooled, w], vec![])
+}
+
+/// Two layers with no activation between them, of which the first may widen its rows or narrow them.
+fn two_layers(g: &mut Generator) -> Option<Id> {
+    let steps = g.one_of(&[3, 9, 50]);
+    let x = g.operand(Float, &[2, 7, steps], Data::Noise(1.0), 0);
+    g.make_dynamic(x, 1);
+    let hidden = linear(g, x, 21)?;
+    let bias = g.constant(Float, &[21], Data::Noise(1.0));
+    let hidden = g.rounded("Add", &[bias, hidden], vec![])?;
+    let joined = if g.chance(50) { g.node("Concat", &[x, hidden], vec![("axis", Int(2))])? } else { hidden };
+    linear(g, joined, 19)
+}
+
 fn few_rows_of_a_network(g: &mut Generator) -> Option<Id> {
     let x = masked_attention(g)?;
     let hidden = linear(g, x, 24)?;
@@ -122,6 +146,12 @@ fn a_mask_is_a_bound() {
 fn rows_are_multiplied_before_they_are_copied() {
     agrees_in_all_forms(product_of_copies);
     agrees_in_all_forms(product_of_resized);
+    agrees_in_all_forms(product_of_regions);
+}
+
+#[test]
+fn the_weights_of_two_layers_are_multiplied_first() {
+    agrees_in_all_forms(two_layers);
 }
 
 #[test]

@@ -14,13 +14,15 @@ mod folding;
 mod inlining;
 mod sites;
 
+pub(super) use folding::is_folded;
+
 use super::rewriter::rewrite_formulas;
 use crate::{
     Expr, Tensor,
     graph::{Graph, Step},
     tensor::Origin,
 };
-use folding::is_folded;
+
 use inlining::{CheapMaps, Inlining};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
