@@ -4,7 +4,7 @@
 //! a number, from the outer axes, plus a list of lane offsets that is computed once for all batches.
 
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    Binary, Contraction, DType, Definition, Dim, Expr, Node, Tensor, Var,
     dim::{Atom, Term},
     scalar::{self, Bits},
     walk::post_order,
@@ -17,8 +17,6 @@ use std::rc::Rc;
 const BATCH: i64 = 1024;
 /// The most work, in elements times reduction steps, that a question about a single value may cause.
 const MOST_EAGER_WORK: f64 = (1 << 20) as f64;
-/// The most terms of a sum that are added in `f32`.
-const MOST_SINGLE_STEPS: f64 = 64.0;
 /// How many tensors deep such a question is followed.
 const MOST_EAGER_DEPTH: usize = 512;
 
@@ -123,7 +121,7 @@ impl Evaluator {
     }
 
     fn compute(&self, tensor: Tensor) -> Result<Bytes> {
-        let mut body = tensor.body().expect("a pending tensor is a map");
+        let mut body = tensor.formula();
         let mut outer = tensor.axes();
         let width = tensor.dtype().bytes();
         let mut data = Vec::new();
@@ -312,10 +310,13 @@ impl<'a> Batch<'a> {
             }
             Node::Rarely(holds, a, b) => self.value(holds.select(a, b.unwrap_or(a)), active, done)?,
             Node::Contraction(contraction) => self.value(contraction.as_sum(), active, done)?,
-            // A long sum of `f32` is kept in `f64`, which bounds its error.
-            Node::Reduce(Binary::Add, vars, body) if dtype == DType::F32 && steps(expr) > MOST_SINGLE_STEPS => {
-                self.value(body.cast(DType::F64).reduced(Binary::Add, vars).cast(dtype), active, done)?
-            }
+            // A sum of `f32` is kept in `f64`, which bounds its error.
+            Node::Reduce(Binary::Add, vars, body) if dtype == DType::F32 => match expr.as_products() {
+                Some(products) if !vars.iter().any(|var| var.extent().has_index()) => {
+                    self.products(products, active)?
+                }
+                _ => self.value(body.cast(DType::F64).reduced(Binary::Add, vars).cast(dtype), active, done)?,
+            },
             Node::Reduce(op, vars, body) => {
                 let mut total: Values = std::iter::repeat_n(scalar::identity(op, dtype), lanes).collect();
                 let uneven = vars.iter().filter(|var| var.extent().has_index());
@@ -352,6 +353,19 @@ impl<'a> Batch<'a> {
         Ok(values)
     }
 
+    /// A sum of products of `f32`, as most of the work on weights is.
+    fn products(&mut self, Contraction { depth, factors, .. }: Contraction, active: Option<&[bool]>) -> Result<Values> {
+        let mut totals = vec![0.0; self.lanes];
+        self.for_each(&depth, &mut |batch| {
+            let [left, right] = factors.map(|factor| batch.value(factor, active, &mut FxHashMap::default()));
+            for (total, (&a, &b)) in totals.iter_mut().zip(left?.iter().zip(right?.iter())) {
+                *total += f64::from(single(a)) * f64::from(single(b));
+            }
+            Ok(())
+        })?;
+        Ok(totals.into_iter().map(|total| (total as f32).to_bits().into()).collect())
+    }
+
     fn load(&mut self, load: Expr, tensor: Tensor, index: &[Dim]) -> Values {
         let data = self.evaluator.data(tensor);
         let dtype = tensor.dtype();
@@ -370,10 +384,15 @@ impl<'a> Batch<'a> {
     }
 }
 
+#[inline(always)]
+fn single(bits: Bits) -> f32 {
+    f32::from_bits(bits as u32)
+}
+
 fn combine(op: Binary, dtype: DType, a: &[Bits], b: &[Bits]) -> Values {
     let pairs = a.iter().zip(b);
     // Spelling out the common cases lets the optimizer vectorize them.
-    let single = |bits: Bits| f32::from_bits(bits as u32);
+
     match (op, dtype) {
         (Binary::Add, DType::F32) => pairs.map(|(&a, &b)| (single(a) + single(b)).to_bits().into()).collect(),
         (Binary::Mul, DType::F32) => pairs.map(|(&a, &b)| (single(a) * single(b)).to_bits().into()).collect(),
