@@ -173,6 +173,11 @@ impl Tensor {
         }
     }
 
+    /// The body of a tensor that is known to be a map.
+    pub(crate) fn formula(self) -> Expr {
+        self.body().expect("a map has a formula")
+    }
+
     /// All that its formula reads, however indirectly, and then itself.
     pub(crate) fn parts(self) -> Vec<Tensor> {
         post_order([self], |part| part.body().into_iter().flat_map(Expr::sources))
@@ -214,7 +219,7 @@ impl Tensor {
 
     /// The formula of a map, at `index`.
     pub(crate) fn inlined_at(self, index: &[Dim]) -> Expr {
-        self.body().expect("only a map can be inlined").substitute(&self.axes_at(index))
+        self.formula().substitute(&self.axes_at(index))
     }
 
     /// Each of its axes with its entry of `index`, to be substituted in what is written in those axes.

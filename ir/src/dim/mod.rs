@@ -259,6 +259,12 @@ impl Dim {
         if let Some(Atom::Var(var)) = self.as_atom() { Some(var) } else { None }
     }
 
+    /// If this condition only demands that some expressions are at least 0: those.
+    pub(crate) fn slacks(self) -> Option<Vec<Dim>> {
+        let [Term { factors, coefficient: 1 }] = &self.terms()[..] else { return None };
+        factors.iter().map(|&atom| if let Atom::NonNegative(slack) = atom { Some(slack) } else { None }).collect()
+    }
+
     /// The term that has no factors.
     pub fn constant_term(self) -> i64 {
         self.terms().first().filter(|term| term.factors.is_empty()).map_or(0, |term| term.coefficient)

@@ -158,6 +158,12 @@ impl Var {
         indices.iter().fold(1.into(), |product: Dim, index| product * index.extent())
     }
 
+    /// Each of these indices with its value, where they count through `position` in row-major order.
+    pub(crate) fn digits_of(position: Dim, indices: &[Self]) -> Vec<(Self, Dim)> {
+        let extents = Vec::from_iter(indices.iter().map(|index| index.extent()));
+        indices.iter().copied().zip(position.unflatten(&extents)).collect()
+    }
+
     pub(super) fn range(self) -> Range {
         match self.kind() {
             Kind::Symbol(range, _) => range,

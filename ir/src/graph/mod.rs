@@ -194,10 +194,8 @@ impl Step {
 
     /// Likewise with those.
     pub fn all_bound_symbols(&self) -> Vec<Var> {
-        self.bound_symbols()
-            .into_iter()
-            .chain(self.regions().iter().flatten().flat_map(Self::all_bound_symbols))
-            .collect()
+        let nested = self.regions().iter().flatten().flat_map(Self::all_bound_symbols);
+        self.bound_symbols().into_iter().chain(nested).collect()
     }
 
     /// Calls `visit` on this step and on every step nested in it.

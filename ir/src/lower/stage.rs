@@ -8,7 +8,7 @@ use super::{
     prologue::{Parameter, Prologue, Written},
 };
 use crate::{
-    Dim, Machine,
+    Dim, Machine, Var,
     analysis::vectors::lane_bytes,
     loops::{Builder, Module, Statement},
     schedule::{
@@ -69,9 +69,8 @@ fn write(template: &Template, loops: &Loops, name: &str, module: &mut Module, ma
 
     let e = &mut prologue.emitter;
     let [_, task, _] = e.code.parameters();
-    let counts: Vec<Dim> = nest.tiles.iter().map(|tile| tile.extent()).collect();
-    let task = e.named(Dim::product(&counts), task);
-    for (&tile, position) in nest.tiles.iter().zip(task.unflatten(&counts)) {
+    let task = e.named(Var::joint_extent(&nest.tiles), task);
+    for (tile, position) in Var::digits_of(task, &nest.tiles) {
         let position = e.integer(position);
         e.bind(tile, position);
     }

@@ -36,12 +36,9 @@ pub fn summary(kernel: &Kernel) -> Summary {
     let touched = stages().flat_map(|stage| stage.body.sources().chain([stage.tensor])).unique();
     let busiest = stages().max_by_key(|stage| work(stage).estimate());
     let usually_runs = kernel.gate().is_none();
+    let nodes = stages().flat_map(|stage| stage.tensor.origin().to_vec()).unique();
     Summary {
-        nodes: stages()
-            .flat_map(|stage| stage.tensor.origin().to_vec())
-            .unique()
-            .map(|node| node.to_string())
-            .collect(),
+        nodes: nodes.map(|node| node.to_string()).collect(),
         stages: kernel.stages.len(),
         kind: busiest.unwrap_or(kernel.root()).loops.shape.kind(),
         operations: if usually_runs { stages().map(work).sum::<Dim>() * kernel.condition() } else { 0.into() },

@@ -152,7 +152,7 @@ struct Rewriter<F> {
 
 /// Calls `replace` with each map and its formula, in which earlier maps are already replaced.
 pub fn rewrite_maps(graph: &Graph, replace: impl FnMut(Tensor, Expr, &mut Output) -> Replacement) -> Graph {
-    rewrite_formulas(graph, &|tensor| tensor.body().expect("a map has a formula"), replace)
+    rewrite_formulas(graph, &Tensor::formula, replace)
 }
 
 /// Like [`rewrite_maps`], starting from other formulas.

@@ -7,7 +7,10 @@
 //! Beams that were forked from one source then find the keys of its encoder in the cache. The graph must be fused.
 
 use super::rewriter::rewrite_maps;
-use crate::{Contraction, Dim, Expr, Node, Tensor, Var, graph::Graph};
+use crate::{
+    Contraction, Dim, Expr, Node, Var,
+    graph::{Graph, replaced},
+};
 use rustc_hash::FxHashSet;
 
 /// `steady` says for each state whether calls tend to leave it as it is.
@@ -19,40 +22,28 @@ pub fn share_items(graph: &Graph, steady: &[bool]) -> Graph {
         return graph.clone();
     }
     let items_differ = Var::size("items_differ");
+    let stride = Dim::from(items_differ).smaller(1);
+    let mut shared = FxHashSet::default();
+    // The items must be a batch of both factors. Rows and columns keep their fixed strides.
+    let mut share = |factor: Expr, other: Expr| {
+        factor.rewrite_loads(|source, index| {
+            let item = index.first()?.as_var().filter(|&item| other.uses(item) && states.contains(&source))?;
+            shared.insert(source);
+            Some(Expr::load(source, replaced(index, 0, stride * item)))
+        })
+    };
+    let mut in_contraction = |expr: Expr| {
+        let Node::Contraction(contraction @ Contraction { factors: [left, right], .. }) = expr.node() else {
+            return None;
+        };
+        Some(Contraction { factors: [share(left, right), share(right, left)], ..contraction }.into())
+    };
+    // The verifier must know the symbol, which only the states that are read so then keep.
     let mut graph = graph.clone();
-    for input in graph.inputs.iter_mut().filter(|input| states.contains(&input.storage)) {
-        input.items_differ = Some(items_differ);
-    }
-    let mut sharing = Sharing { states, stride: Dim::from(items_differ).smaller(1), shared: FxHashSet::default() };
-    let mut graph =
-        rewrite_maps(&graph, |old, body, output| output.keep(old, body.rewrite(&mut |expr| sharing.contraction(expr))));
-    for input in graph.inputs.iter_mut().filter(|input| !sharing.shared.contains(&input.storage)) {
+    graph.inputs.iter_mut().for_each(|input| input.items_differ = Some(items_differ));
+    let mut graph = rewrite_maps(&graph, |old, body, output| output.keep(old, body.rewrite(&mut in_contraction)));
+    for input in graph.inputs.iter_mut().filter(|input| !shared.contains(&input.storage)) {
         input.items_differ = None;
     }
     graph
-}
-
-struct Sharing {
-    states: FxHashSet<Tensor>,
-    stride: Dim,
-    /// The states that some contraction now reads so.
-    shared: FxHashSet<Tensor>,
-}
-
-impl Sharing {
-    fn contraction(&mut self, expr: Expr) -> Option<Expr> {
-        let Node::Contraction(contraction) = expr.node() else { return None };
-        let [left, right] = contraction.factors;
-        let factors = [self.factor(left, right), self.factor(right, left)];
-        (factors != contraction.factors).then(|| Contraction { factors, ..contraction }.into())
-    }
-
-    /// The items must be a batch of both factors. Rows and columns keep their fixed strides.
-    fn factor(&mut self, factor: Expr, other: Expr) -> Expr {
-        factor.rewrite_loads(|source, index| {
-            let item = index.first()?.as_var().filter(|&item| other.uses(item) && self.states.contains(&source))?;
-            self.shared.insert(source);
-            Some(Expr::load(source, [&[self.stride * Dim::from(item)], &index[1..]].concat()))
-        })
-    }
 }

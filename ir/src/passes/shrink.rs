@@ -65,7 +65,7 @@ impl Demand {
             self.needs_all(map);
         }
         let Some(spans) = self.spans.remove(&map).filter(|_| !map.is_constant()) else { return };
-        let mut body = map.body().expect("a map has a formula");
+        let mut body = map.formula();
         let part = Vec::from_iter(map.axes().into_iter().zip(spans).map(|(axis, span)| {
             let span = span.filter(|span| self.is_known(span, map) && !body.has_extent_using(axis));
             span.and_then(|span| shrunk(axis, span)).unwrap_or((axis, 0.into()))

@@ -62,7 +62,7 @@ fn conversions(graph: &Graph) -> FxHashMap<Tensor, Conversion> {
             needed_as_they_are.extend(step.operands());
             continue;
         };
-        let body = map.body().expect("a map has a formula");
+        let body = map.formula();
         // Loops and padding need plain loads of integers.
         let is_nested = |expr: &Expr| !expr.node().bound_vars().is_empty() || matches!(expr.node(), Node::Guard(..));
         let nested = certain_nodes(body).into_iter().filter(is_nested).flat_map(Expr::sources);

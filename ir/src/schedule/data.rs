@@ -222,12 +222,8 @@ impl Kernel {
     /// The shape of what exists of `stage` at one time.
     pub fn stored_shape(&self, stage: &Stage) -> Vec<Dim> {
         let mut shape = self.placed_shape(stage.tensor);
-        if stage.is_local {
-            stage
-                .shared
-                .iter()
-                .zip(&self.blocks)
-                .for_each(|(axes, &block)| set_collapsed(&mut shape, axes, block, 1.into()));
+        for (axes, &block) in stage.shared.iter().zip(&self.blocks).filter(|_| stage.is_local) {
+            set_collapsed(&mut shape, axes, block, 1.into());
         }
         shape
     }

@@ -40,7 +40,7 @@ pub fn with_bounds(kernels: Vec<Kernel>, chooser: &Chooser) -> Vec<Kernel> {
                 Vec::from_iter(scores.tensor.axes().into_iter().filter(|&it| it != mask.key && mask.hides.uses(it)));
             let ends = mask.ends().map(|end| {
                 let fresh = Tensor::over(&rows, end, Definition::Stored, scores.tensor.origin());
-                let body = fresh.body().expect("a map has a formula");
+                let body = fresh.formula();
                 let map = known.entry((body, kernel.conditions.clone())).or_insert_with(|| {
                     let own = group::kernels(&[(fresh, body)], &|_| true, chooser);
                     all.extend(own.into_iter().map(|own| Kernel { conditions: kernel.conditions.clone(), ..own }));
@@ -49,10 +49,9 @@ pub fn with_bounds(kernels: Vec<Kernel>, chooser: &Chooser) -> Vec<Kernel> {
                 map.element(&rows)
             });
             kernel.bounds = Some(mask.bounds(scores, ends, chooser));
-            kernel
-                .stages
-                .iter_mut()
-                .for_each(|stage| stage.keys = mask.bounded.get(&stage.tensor).map(|&(axis, _)| axis));
+            for stage in &mut kernel.stages {
+                stage.keys = mask.bounded.get(&stage.tensor).map(|&(axis, _)| axis);
+            }
         }
         all.push(kernel);
     }
@@ -200,8 +199,7 @@ impl Mask {
         );
         let mut place = Vec::new();
         for (joined, &position) in scores.shared.iter().zip(&positions) {
-            let extents = Vec::from_iter(joined.iter().map(|&axis| scores.tensor.dim(axis)));
-            place.extend(joined.iter().map(|&axis| axes[axis]).zip(Dim::from(position).unflatten(&extents)));
+            place.extend(Var::digits_of(position.into(), &Vec::from_iter(joined.iter().map(|&axis| axes[axis]))));
         }
         let sees_any = end.greater(0);
         let all = Expr::index(self.key.extent()).cast(DType::I32);

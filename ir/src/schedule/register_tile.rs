@@ -115,7 +115,7 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
     // A tile as wide as a panel reads it in order. Only very few rows, or shared panels, need another.
     let may_differ =
         product.rows <= FEWEST_PACKED_ROWS || cost.machine.shared_columns(panels.dot) == Some(panels.columns);
-    let formula = tensor.body().expect("a map has a formula");
+    let formula = tensor.formula();
     let has_blocks = formula.scaled_blocks().is_some();
     let prefetches_bytes = has_blocks && !panels.has_nibbles && cost.machine.has_prefetch;
     let allows = |width: usize| {

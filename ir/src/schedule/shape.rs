@@ -16,6 +16,7 @@ use crate::{
             vectors_of_whole_rows,
         },
     },
+    dim::Term,
     evaluate::steps,
     expr::certain_reductions,
     graph::Store,
@@ -216,13 +217,8 @@ fn fills_lane_per_row(store: Store, row: Var, member: Var, chooser: &Chooser) ->
         && stride(pointer, &index, member) == Some(1)
         && stride(pointer, &index, row) == Some(count);
     // A clamp does no harm, since the loop is cut where it starts to act.
-    let follows_row = |(_, index): &(Tensor, Vec<Dim>)| {
-        index[0]
-            .terms()
-            .iter()
-            .filter(|term| term.uses(row))
-            .all(|term| term.coefficient == 1 && term.factors.len() == 1)
-    };
+    let is_plain = |term: &Term| !term.uses(row) || (term.coefficient == 1 && term.factors.len() == 1);
+    let follows_row = |(_, index): &(Tensor, Vec<Dim>)| index[0].terms().iter().all(is_plain);
     let is_long = machine.lane_bytes == 4 && chooser.cost.size(row.extent()) >= machine.lanes as f64;
     is_narrow && fills_words && is_long && !store.value.has_reduction() && store.value.loads().iter().all(follows_row)
 }

@@ -35,7 +35,7 @@ type Sizes = Vec<(Var, Dim)>;
 
 /// The kernels for a run of maps. Those that `escapes` are also read by something else.
 pub fn kernels(maps: &[Tensor], escapes: &dyn Fn(Tensor) -> bool, chooser: &Chooser) -> Vec<Kernel> {
-    let maps: Vec<Map> = maps.iter().map(|&map| (map, map.body().expect("a map has a formula"))).collect();
+    let maps: Vec<Map> = maps.iter().map(|&map| (map, map.formula())).collect();
     let chooser = &chooser.assuming(long_operands(&maps, &chooser.cost));
     let last_read = last_reads(&maps);
     let mut kernels = Vec::new();

@@ -130,9 +130,6 @@ fn register_tile(
     require(tile.dot == panels.dot, stage, "is packed for another instruction")?;
     require(stays_inside(width, panels.columns, stage.tensor.dim(column).constant()), stage, "reads past its panels")?;
     require(block.is_none_or(|block| (block % width).is(0)), stage, "is cut inside a register tile")?;
-    require(
-        !contraction.factors[0].uses(stage.tensor.axes()[column]),
-        stage,
-        "broadcasts a factor that varies by column",
-    )
+    let varies = contraction.factors[0].uses(stage.tensor.axes()[column]);
+    require(!varies, stage, "broadcasts a factor that varies by column")
 }

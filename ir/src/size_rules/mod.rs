@@ -68,9 +68,7 @@ impl SizeRules {
 
 /// Both sides, if the condition is that two sums of the inputs' sizes are equal.
 fn equation(holds: Dim, sources: &Sources) -> Option<(Dim, Dim)> {
-    let terms = holds.terms();
-    let [term] = &terms[..] else { return None };
-    let [Atom::NonNegative(difference), Atom::NonNegative(opposite)] = term.factors[..] else { return None };
+    let [difference, opposite] = holds.slacks()?[..] else { return None };
     let is_sum = difference.atoms().iter().all(|atom| matches!(*atom, Atom::Var(var) if sources.is_input(var)));
     let left = difference.filtered(|term| term.coefficient > 0);
     let right = left - difference;

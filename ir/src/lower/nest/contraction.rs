@@ -44,10 +44,9 @@ pub fn register_tiles(e: &mut Emitter, vars: &[Var], store: Store, shape: Regist
     let (&column, outer) = vars.split_last().expect("a contraction has columns");
     let [_, vector] = contraction_of(store).factors;
     let (batch, row_vars): (Vec<Var>, Vec<Var>) = outer.iter().partition(|&&var| vector.uses(var));
-    let extents: Vec<Dim> = row_vars.iter().map(|var| var.extent()).collect();
-    let row = Var::index("m", Dim::product(&extents));
-    let flattened: Vec<(Var, Dim)> = row_vars.iter().copied().zip(Dim::from(row).unflatten(&extents)).collect();
-    let store = store.substitute(&flattened);
+    let row = Var::index("m", Var::joint_extent(&row_vars));
+    let store = store.substitute(&Var::digits_of(row.into(), &row_vars));
+
     let width = shape.vectors * e.lanes();
     let panel = Var::index("p", column.extent().div_ceil(width));
     let (outside, inside): (&[Var], &[Var]) = if shape.keeps_rows { (&[], &[panel]) } else { (&[panel], &[]) };

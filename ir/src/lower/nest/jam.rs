@@ -1,7 +1,7 @@
 //! Unroll-and-jam: positions along an outer axis that are computed at once, so that they share their loads.
 
 use super::vectors::{fetching_groups, in_groups, overlapping, substituted, vector_loop};
-use crate::{Dim, Expr, Node, Var, dim::Atom, expr::certain_nodes, graph::Store, lower::formula::Emitter};
+use crate::{Dim, Expr, Node, Var, expr::certain_nodes, graph::Store, lower::formula::Emitter};
 use rustc_hash::FxHashSet;
 
 /// The loops over two axes. So many positions along `across`, and so many vectors along `inner`, are computed at once.
@@ -93,12 +93,8 @@ impl Interior {
 
     /// What `holds` demands to be at least 0, each as its first value and its change along `across`.
     fn slacks(&self, holds: Dim) -> Option<Vec<(Dim, i64)>> {
-        let [term] = &holds.terms()[..] else { return None };
-        let slack = |&factor: &Atom| {
-            let Atom::NonNegative(slack) = factor else { return None };
-            Some((slack.substitute(&[(self.across, 0.into())]), slack.stride(self.across)?.constant()?))
-        };
-        term.factors.iter().map(slack).collect()
+        let first = |slack: Dim| slack.substitute(&[(self.across, 0.into())]);
+        holds.slacks()?.into_iter().map(|slack| Some((first(slack), slack.stride(self.across)?.constant()?))).collect()
     }
 
     fn narrow(&mut self, (first, change): (Dim, i64)) {

@@ -36,13 +36,8 @@ impl Fetcher {
                 (0..lines).for_each(|number| fetch(e, pointer, start + number * line));
             }
             Prefetch::Ahead { elements } => {
-                self.fetch_ahead(
-                    e,
-                    &Vec::from_iter(vectors.iter().copied().map(as_stored)),
-                    inner,
-                    iteration,
-                    elements,
-                );
+                let stored = Vec::from_iter(vectors.iter().copied().map(as_stored));
+                self.fetch_ahead(e, &stored, inner, iteration, elements);
                 let Some((low, Some(high))) = nibble(vectors[0]) else { return };
                 let words = Vec::from_iter(vectors.iter().filter_map(|&it| Some(nibble(it)?.1?.word.without_cast())));
                 self.fetch_ahead(e, &words, inner, iteration, elements / (low.bits / high.bits) as usize);

@@ -43,7 +43,7 @@ impl Inlining {
         is_same_region: bool,
         is_cheap: bool,
     ) -> Self {
-        let body = tensor.body().expect("a map has a formula");
+        let body = tensor.formula();
         let sites = sites(host, tensor, elements(reader));
         let evaluations: f64 = sites.iter().map(|site| site.evaluations).sum();
         let is_only_use = readers == 1 && is_same_region && evaluations <= elements(tensor);

@@ -89,7 +89,7 @@ impl Fusion {
         }
         let readers = self.readers.remove(&tensor).unwrap_or_default();
         if tensor.is_buffer() || self.needed.contains(&tensor) || !self.is_worth_inlining(tensor, &readers, region) {
-            let body = tensor.body().expect("a map has a formula");
+            let body = tensor.formula();
             self.stored.insert(tensor, StoredMap { body, region, origin: vec![tensor.origin()] });
             self.note_reads(tensor, body);
             return true;

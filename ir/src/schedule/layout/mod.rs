@@ -90,11 +90,8 @@ pub fn choose_layouts(graph: &Graph, chooser: &Chooser, packings: &mut Packings)
         if tensor.is_buffer() && body.only_moves_data() && (has_known_rows || matches!(body.node(), Node::Load(..))) {
             return output.keep(tensor, body);
         }
-        let scores = Vec::from_iter(
-            body.nodes()
-                .into_iter()
-                .filter(|it| matches!(it.node(), Node::Load(source, _) if pairwise.contains(source))),
-        );
+        let mut scores = body.nodes();
+        scores.retain(|it| matches!(it.node(), Node::Load(source, _) if pairwise.contains(source)));
         let (mut split, lanes) = Digits::best(tensor, body, &scores, chooser);
         let order = split.order(&lanes, summed.of_map(tensor));
         split.body = match &lanes {
@@ -224,15 +221,8 @@ impl Digits {
     }
 
     fn store(&self, old: Tensor, order: &[Var], output: &mut Output) -> Replacement {
-        let mut positions = Vec::new();
-        for (digits, at) in self.digits.iter().zip(Tensor::coordinates(&old.shape())) {
-            positions.extend(
-                digits
-                    .iter()
-                    .copied()
-                    .zip(at.unflatten(&digits.iter().map(|digit| digit.extent()).collect::<Vec<_>>())),
-            );
-        }
+        let axes = self.digits.iter().zip(Tensor::coordinates(&old.shape()));
+        let positions = Vec::from_iter(axes.flat_map(|(digits, at)| Var::digits_of(at, digits)));
         let index = order.iter().map(|&var| Dim::from(var).substitute(&positions)).collect();
         Replacement { tensor: output.store(order, self.body), index }
     }

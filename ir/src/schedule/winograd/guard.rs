@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Binary, Contraction, DType, Definition, Dim, Expr, Machine, Node, Panels, Tensor, Var,
-    analysis::panels::usual_panel_columns, dim::Atom, passes::rewriter::Output,
+    analysis::panels::usual_panel_columns, passes::rewriter::Output,
 };
 
 /// A ratio of 32, as a difference of bits. Up to there, an output's error stays a few times under 1e-4 of its neighbours.
@@ -108,9 +108,7 @@ impl Convolution {
     fn nearest_pixel(&self, slide: Slide, position: Dim) -> Dim {
         let mut position = position.smaller(slide.span() - 1);
         let Node::Guard(holds, _, fill) = self.data.node() else { return position };
-        let ([term], Some(0)) = (&holds.terms()[..], fill.as_constant()) else { return position };
-        for &factor in &term.factors {
-            let Atom::NonNegative(slack) = factor else { continue };
+        for slack in holds.slacks().filter(|_| fill.as_constant() == Some(0)).unwrap_or_default() {
             let first = slack.substitute(&[(slide.at, 0.into()), (slide.tap, 0.into())]);
             let is_own = first.vars().iter().all(|var| !var.is_index() || var == slide.phase || var == self.channel);
             match slack.stride(slide.tap).and_then(Dim::constant).filter(|_| is_own) {

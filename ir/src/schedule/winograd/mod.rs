@@ -256,9 +256,7 @@ impl Convolution {
         });
         let mut result = self.body.replace(self.direct.clone().into(), sum);
         let mut digits = Vec::new();
-        let mut place = Vec::from_iter(
-            [group, filter].into_iter().zip(Dim::from(filters).unflatten(&[group.extent(), filter.extent()])),
-        );
+        let mut place = Var::digits_of(filters.into(), &[group, filter]);
         for (position, slide) in self.slides.iter().enumerate() {
             let own = [tiles.numbers[position], tiles.positions[position], slide.phase];
             let dilation = slide.phase.extent();
