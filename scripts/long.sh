@@ -1,5 +1,6 @@
 #!/bin/bash
-# The runs that are too long for CI. Run scripts/test.sh once before, which installs what they need.
+# The runs that are too long for CI, with the seeds in AOTC_SEEDS if that is set.
+# Run scripts/test.sh once before, which installs what they need.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
@@ -7,7 +8,7 @@ use_python tools/requirements.txt
 kept=$(mktemp --directory)
 trap 'rm -r "$kept"' EXIT
 
-AOTC_KEEP=$kept AOTC_SEEDS=0..10000 cargo test --test differential -- --nocapture random
+AOTC_KEEP=$kept AOTC_SEEDS=${AOTC_SEEDS:-0..10000} cargo test --workspace --test differential -- --nocapture random
 python tools/second_opinion.py "$kept"
 python -m tests.sweeps --aotc "$target/debug/aotc"
 
@@ -19,4 +20,4 @@ python examples/whisper/transcribe.py "$target/speech.wav" "$target/whisper" --a
 python examples/smollm/generate.py "The capital of France is" "$target/smollm" --aotc "$target/debug/aotc"
 
 scripts/fuzz.sh 1800
-cargo test --test suite -- --ignored limits
+cargo test --workspace --test suite -- --ignored limits
