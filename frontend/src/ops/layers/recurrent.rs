@@ -87,11 +87,12 @@ impl Step<'_> {
         })
     }
 
-    /// ONNX Runtime reads `h` from the last step's output, if there is one. A sample that had ended by
-    /// then has zeros there, and so no say in the range.
+    /// ONNX Runtime reads `h` from the last step's output, if there is one. A sample that had ended by then has zeros
+    /// there, and so no say in the range. Otherwise it reads the final state, which a sample of no steps never writes.
     fn quantized(&self, n: &mut OnnxNode, h: Tensor, quantize: Quantize) -> Tensor {
-        let Some(lengths) = self.lengths.filter(|_| n.has_output(0)) else { return quantize(n, h) };
-        let output = n.map(&self.shape, |at| lengths.at(&at[..1]).at_least(self.time).select(h.at(at), 0));
+        let Some(lengths) = self.lengths else { return quantize(n, h) };
+        let written = if n.has_output(0) { self.time } else { self.time.smaller(1) };
+        let output = n.map(&self.shape, |at| lengths.at(&at[..1]).at_least(written).select(h.at(at), 0));
         quantize(n, output)
     }
 
