@@ -50,10 +50,11 @@ impl BackEnd {
         levels.sort_by_key(|&cpu| Ok(cpu) != Cpu::native());
         let (runs, lacks): (Vec<Cpu>, Vec<Cpu>) = levels.into_iter().partition(|&cpu| is_tested_here(cpu));
         println!("skipped on this machine: {lacks:?}");
+        let is_beyond_avx2 = |&cpu: &Cpu| cpu.machine().lanes >= 8 && cpu != Cpu::named("x86-64-v3");
         runs.into_iter()
             .map(Self::Native)
             .chain(["x86-64-v2", "x86-64-v4"].map(Cpu::named).map(Self::Shared))
-            .chain(["x86-64-v4", "x86-64-v4+vnni", "x86-64-v4+bf16"].map(Cpu::named).map(Self::Emulated))
+            .chain(Cpu::all().filter(is_beyond_avx2).map(Self::Emulated))
             .collect()
     }
 
