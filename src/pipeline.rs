@@ -113,7 +113,6 @@ pub fn for_one_level(
         module = mem::take(&mut program.module);
         entries.push(Entry::new(sources[at].entry.clone(), program, aotc_frontend::metadata(&models[at]), size_rules));
     }
-
     let settings = Settings {
         prefix: &prefix,
         target,

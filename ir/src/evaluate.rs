@@ -392,7 +392,6 @@ fn single(bits: Bits) -> f32 {
 fn combine(op: Binary, dtype: DType, a: &[Bits], b: &[Bits]) -> Values {
     let pairs = a.iter().zip(b);
     // Spelling out the common cases lets the optimizer vectorize them.
-
     match (op, dtype) {
         (Binary::Add, DType::F32) => pairs.map(|(&a, &b)| (single(a) + single(b)).to_bits().into()).collect(),
         (Binary::Mul, DType::F32) => pairs.map(|(&a, &b)| (single(a) * single(b)).to_bits().into()).collect(),

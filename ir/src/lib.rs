@@ -12,7 +12,6 @@ pub mod expr;
 pub mod graph;
 mod handle;
 mod intern;
-
 pub mod loops;
 pub mod lower;
 mod machine;
@@ -25,7 +24,6 @@ pub mod schedule;
 pub mod size_rules;
 mod tables;
 mod tensor;
-
 mod tuning;
 mod walk;
 

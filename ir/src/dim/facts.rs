@@ -23,7 +23,6 @@ pub(crate) struct Knowledge {
     /// What has been worked out from `assumed`.
     pub(super) ranges: FxHashMap<Dim, Range>,
     pub(super) proofs: FxHashMap<Dim, bool>,
-
     pub(super) results: FxHashMap<Operation, Dim>,
 }
 

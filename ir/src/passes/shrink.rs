@@ -32,7 +32,6 @@ pub fn shrink(graph: &Graph) -> Graph {
     let mut demand = Demand { input_sizes, ..Demand::default() };
     graph.outputs.iter().for_each(|output| demand.needs_all(output.storage));
     demand.region(&graph.steps);
-
     rewrite_maps(graph, |old, body, output| {
         let Some(part) = demand.boxes.get(&old) else { return output.redefine(old, body) };
         let axes = Vec::from_iter(part.iter().map(|&(axis, _)| axis));

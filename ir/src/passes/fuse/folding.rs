@@ -11,7 +11,6 @@ pub fn is_folded(tensor: Tensor) -> bool {
     if !tensor.is_constant() {
         return false;
     }
-
     let (maps, sources): (Vec<Tensor>, Vec<Tensor>) = tensor.parts().iter().partition(|part| part.body().is_some());
     let largest = maps.iter().map(|map| map.estimated_bytes()).fold(0.0, f64::max);
     let work: f64 = maps.iter().filter_map(|map| Some(map.estimated_count() * (steps(map.body()?) - 1.0))).sum();

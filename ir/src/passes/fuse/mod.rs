@@ -22,7 +22,6 @@ use crate::{
     graph::{Graph, Step},
     tensor::Origin,
 };
-
 use inlining::{CheapMaps, Inlining};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;

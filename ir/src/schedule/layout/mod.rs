@@ -16,11 +16,9 @@ mod contraction;
 mod depth;
 mod diagonals;
 mod groups;
-
 mod outputs;
 mod packings;
 mod precision;
-
 mod scaling;
 mod strides;
 mod summed;

@@ -31,7 +31,6 @@ pub struct Scaled {
 pub fn scaled(contraction: &Contraction, format: DType, order: &[Var], output: &mut Output) -> Scaled {
     let Contraction { depth, factors: [data, weight], .. } = contraction.clone();
     let [row_norm, column_norm] = if format == DType::I16 { FIXED_POINT_NORMS } else { FLOAT16_NORMS };
-
     let least = f64::from(f32::MIN_POSITIVE);
     // No square of an `f32` overflows or vanishes in `f64`.
     let scale = |factor: Expr, norm: f64| {

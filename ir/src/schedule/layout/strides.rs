@@ -161,7 +161,6 @@ fn load_from(copy: Tensor, source: Tensor, index: &[Dim], axis: usize) -> Expr {
 /// `formula` with constants, and data that is read often, transposed to be contiguous along `var`.
 pub fn with_contiguous_loads(formula: Expr, var: Var, count: f64, output: &mut Output) -> Expr {
     let loads = weighted_loads(formula);
-
     formula.rewrite_loads(|source, index| {
         if let Some(vars) = small_domain(source, index, var, formula, count) {
             let element = source.stored_at(index.to_vec());
