@@ -1,6 +1,6 @@
 //! Sparse tensors, which are stored densely from here on.
 
-use crate::{ElementType, Model, RawTensor, limits, proto::SparseTensorProto};
+use crate::{Model, RawTensor, limits, proto::SparseTensorProto};
 use aotc_ir::{DType, graph::Result, scalar};
 
 /// A few bytes of a file can describe any number of zeros.
@@ -24,7 +24,7 @@ pub fn dense(model: &Model, sparse: &SparseTensorProto) -> Result<RawTensor> {
         let indices = model.tensor(sparse.indices.as_ref().ok_or("it has no indices")?)?;
         let dtype = indices.element.computed_as();
         let extents = if indices.shape.len() == 1 { &[count][..] } else { &sparse.dims };
-        let is_integer = dtype.is_signed_integer() && indices.element == ElementType::native(dtype);
+        let is_integer = dtype.is_signed_integer() && indices.element.is_native();
         if !is_integer || indices.data.len() != given * extents.len() * dtype.bytes() {
             return Err(format!("it must have one integer index for each of its {given} values"));
         }

@@ -92,6 +92,10 @@ impl ElementType {
         *TYPES.iter().find(|known| known.format == Format::Native(dtype)).expect("every DType is an ONNX type")
     }
 
+    pub(crate) fn is_native(self) -> bool {
+        matches!(self.format, Format::Native(_))
+    }
+
     pub(crate) fn all() -> &'static [Self] {
         TYPES
     }

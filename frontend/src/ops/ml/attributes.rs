@@ -1,6 +1,6 @@
 //! The lists in which these operators keep their parameters. A list that is left out is empty.
 
-use crate::{ElementType, RawTensor, node::OnnxNode, proto::attribute_proto::AttributeType};
+use crate::{RawTensor, node::OnnxNode, proto::attribute_proto::AttributeType};
 use aotc_ir::{
     Expr,
     graph::Result,
@@ -36,7 +36,7 @@ pub fn elements(tensor: &RawTensor) -> Result<Vec<Bits>> {
     }
     let stored = element.pattern_type();
     let patterns = (0..tensor.data.len() / stored.bytes()).map(|at| scalar::read(stored, &tensor.data, at));
-    if element == ElementType::native(stored) {
+    if element.is_native() {
         return Ok(patterns.collect());
     }
     let value = |pattern| element.value_of(Expr::constant(stored, pattern)).as_constant().expect("constants fold");

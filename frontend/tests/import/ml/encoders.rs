@@ -38,6 +38,20 @@ fn a_float_key_may_be_nan_or_either_zero() {
 }
 
 #[test]
+fn a_table_may_hold_floats_of_16_bits() {
+    for (element, patterns) in [(DataType::Float16, [0x3c00, 0xc000]), (DataType::Bfloat16, [0x3f80, 0xc000])] {
+        let table = |name, patterns: &[u16]| {
+            let data = patterns.iter().flat_map(|pattern| pattern.to_le_bytes()).collect();
+            tensor_attribute(raw(name, element, &[patterns.len() as i64], data))
+        };
+        let attributes =
+            [ints("keys_int64s", &[7, 8]), table("values_tensor", &patterns), table("default_tensor", &[0])];
+        let nodes = vec![ml("LabelEncoder", "narrow", &attributes), node("Cast", "narrow", "y", &[int("to", 1)])];
+        Pipeline::new(DType::I64, 1, nodes, Vec::new()).gives(&[8.0, 7.0, 9.0], &[&[-2.0, 1.0, 0.0]]);
+    }
+}
+
+#[test]
 fn an_unknown_category_gives_zeros_or_fails() {
     let encoder = |zeros| {
         Pipeline::of(DType::F32, 1, ml("OneHotEncoder", "y", &[ints("cats_int64s", &[4, -1]), int("zeros", zeros)]))
