@@ -6,7 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
@@ -17,12 +17,12 @@ from .run import Report, run
 
 
 def run_apart(command: Sequence[str], name: str, numbers: Sequence[int], forms: Sequence[str]) -> Report:
-    """In a process of its own, because native code can crash."""
+    """In a process of its own, because native code can crash or hang."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         try:
             return process.submit(run, command, name, numbers, forms).result()
         except BrokenProcessPool:
-            return Report(faults=[f"{name}: the process crashed"])
+            return Report(faults=[f"{name}: the process crashed, or passed its time limit"])
 
 
 def main() -> int:
@@ -37,16 +37,21 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
     command = [str(arguments.aotc.resolve()), f"--cpu={arguments.cpu}"]
+    chosen = arguments.form or (["symbolic", "parameters"] if arguments.quick else forms)
 
-    def job(selection: str) -> Report:
-        name, _, number = selection.partition("/")
-        count = SWEEPS[name].quick_count() if arguments.quick else max(1, round(SWEEPS[name].count * arguments.share))
-        chosen = arguments.form or (["symbolic", "parameters"] if arguments.quick else forms)
-        return run_apart(command, name, [int(number)] if number else range(count), chosen)
+    def numbers(name: str) -> range:
+        sweep = SWEEPS[name]
+        return range(sweep.quick_count() if arguments.quick else max(1, round(sweep.count * arguments.share)))
 
     counts = Counter[str]()
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        for selection, report in zip(arguments.sweeps, pool.map(job, arguments.sweeps), strict=True):
+    # Processes rather than threads, since a fork beside another thread can inherit a lock that nobody will release.
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        jobs = []
+        for selection in arguments.sweeps:
+            name, _, number = selection.partition("/")
+            jobs.append(pool.submit(run_apart, command, name, [int(number)] if number else numbers(name), chosen))
+        for selection, job in zip(arguments.sweeps, jobs, strict=True):
+            report = job.result()
             if report.counts["unjudged"] and not report.counts["cases"]:
                 report.faults.append(f"{selection}: no other implementation runs any of its cases")
             counts += report.counts + Counter(faults=len(report.faults))

@@ -1,5 +1,6 @@
 """Compiling the cases of one sweep, many to a library, and running them."""
 
+import faulthandler
 import subprocess
 import tempfile
 import warnings
@@ -17,7 +18,7 @@ from .case import SWEEPS, VARIANTS, Array, Case, Draw
 from .forms import FORMS, build, merged
 
 MODELS_PER_LIBRARY = 10
-TIME_LIMIT_S = 300
+TIME_LIMIT_S = 120
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,13 @@ class Fault(Exception):
         super().__init__(f"{text}\n    opset {trial.case.opset}: {source}\n    {' '.join(shown)}")
 
 
+def _restart_time_limit() -> None:
+    """Past it, the process prints where it is and ends. The compiler's own limit comes first."""
+    faulthandler.dump_traceback_later(2 * TIME_LIMIT_S, exit=True)
+
+
 def _subjects(name: str, number: int, forms: Sequence[str], counts: Counter[str]) -> list[Subject]:
+    _restart_time_limit()
     cases = [case for variant in range(VARIANTS) if (case := SWEEPS[name].draw(Draw(name, number, variant)))]
     judged = [(case, *verdict) for case in cases if (verdict := oracle.expected(case))]
     counts["unjudged"] += len(cases) - len(judged)
@@ -73,6 +80,7 @@ def _subjects(name: str, number: int, forms: Sequence[str], counts: Counter[str]
 
 def _check(command: Sequence[str], subjects: Sequence[Subject]) -> None:
     """Raises the first fault."""
+    _restart_time_limit()
     is_alone = len(subjects) == 1
     model = subjects[0].model if is_alone else merged([subject.model for subject in subjects])
     prefixes = [""] if is_alone else [f"{position}." for position in range(len(subjects))]
