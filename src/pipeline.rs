@@ -100,8 +100,7 @@ pub fn for_one_level(
     // After quantizing, so that equal codes are found too.
     let graphs = if has_entries { passes::share_weights(&graphs) } else { graphs };
     let steady_states = aotc_runtime_stub::steady_states(&graphs, state_names.len());
-    let graphs = graphs.iter().map(|graph| passes::share_items(graph, &steady_states));
-    let graphs = Vec::from_iter(graphs.map(|graph| passes::update_in_place(&graph)));
+    let graphs = Vec::from_iter(graphs.iter().map(passes::update_in_place));
     // After fusion, so that Winograd's output transform takes over the bias and the activation.
     let schedules = schedule(&graphs, options, target, &machine)?;
 

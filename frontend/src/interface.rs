@@ -203,8 +203,7 @@ impl<'m> ModelPart<'m> {
                 shape,
                 storage,
                 state: None,
-                paging: None,
-                items_differ: None,
+
                 legend: self.string_inputs.legend(name),
             });
         }
@@ -306,8 +305,7 @@ fn output_port(importer: &mut Importer, name: &str, value: Value) -> Result<Port
         presence,
         storage: element.encode(&mut importer.state.graph, tensor),
         state: None,
-        paging: None,
-        items_differ: None,
+
         legend,
     })
 }

@@ -33,8 +33,7 @@ impl RandomKeys {
             presence: vec![1.into(); storage.rank()],
             storage,
             state: None,
-            paging: None,
-            items_differ: None,
+
             legend: None,
         })
     }

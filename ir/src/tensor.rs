@@ -1,7 +1,7 @@
 //! Tensors: immutable definitions, referred to by small handles. All are dense and row-major.
 
 use crate::{
-    Binary, DType, Dim, Expr, Node, Var,
+    Binary, DType, Dim, Expr, Node, Paging, Var,
     handle::{HandleTable, TableIndex},
     scalar,
     tables::TABLES,
@@ -20,8 +20,8 @@ pub enum Definition {
     Input,
     /// Written by control flow: a loop's state, or the result of a branch.
     Cell,
-    /// The pages of a state, which its first axis counts. The runtime keeps them from call to call.
-    Pages,
+    /// The pages of a state. The runtime keeps them from call to call.
+    Pages(Paging),
     /// Little-endian elements, usually a slice of the mapped model file.
     Data(Bytes),
     /// Each element is a formula of its index, whose variables are [`Tensor::axes`].
@@ -156,8 +156,8 @@ impl Tensor {
         matches!(self.entry().definition, Definition::Buffer(_) | Definition::Blank)
     }
 
-    pub fn is_pages(self) -> bool {
-        matches!(self.entry().definition, Definition::Pages)
+    pub fn paging(self) -> Option<Paging> {
+        if let Definition::Pages(paging) = self.entry().definition { Some(paging) } else { None }
     }
 
     pub fn is_blank(self) -> bool {

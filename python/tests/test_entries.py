@@ -1,7 +1,6 @@
 """Several models in one library, and the state that they share."""
 
 import pickle
-import subprocess
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from onnx.reference import ReferenceEvaluator
 from support import NEGATE, NOISE, InFolder, parse
 
 import aotc
-from aotc._compiler import executable
 
 WIDTH = 24
 ENCODER = "g (float[b, s, 24] source) => (float[b, s, 24] encoded) { mixed = MatMul(source, w)  encoded = Tanh(mixed) }"
@@ -125,13 +123,11 @@ class Entries(InFolder):
                 np.testing.assert_allclose(value, reference.state[name], rtol=1e-3, atol=1e-4)
 
     def test_forked_items_read_one_copy_until_they_are_written(self) -> None:
-        keep = self.save("g (float[b, s, 3] x) => (float[b, s, 3] kept) { kept = Neg(x) }", "keep.onnx")
-        use = self.save("g (float[b, 1, s] x, float[b, s, 3] values) => (float[b, 1, 3] y) { y = MatMul(x, values) }")
-        command: list[Any] = [executable(), f"keep={keep}", f"use={use}", "--state=values=kept", "--emit=graph"]
-        self.assertIn("items_differ", subprocess.check_output(command, text=True))
+        keep = parse("g (float[b, s, 24] x) => (float[b, s, 24] kept) { kept = Neg(x) }")
+        use = parse("g (float[b, 1, s] x, float[b, s, 24] values) => (float[b, 1, 24] y) { y = MatMul(x, values) }")
         model = self.load({"keep": keep, "use": use}, state={"values": "kept"})
-        distinct = np.stack([NOISE, 2 + NOISE[::-1]])
-        x = distinct[:, None, :, 0]
+        distinct = np.random.default_rng(0).integers(-9, 9, (2, 100_000, WIDTH)).astype(np.float32)
+        x = np.sign(distinct[:, None, :, 0])
         writers: list[Any] = [
             lambda: model.run({"x": -distinct}, entry="keep"),
             lambda: model.set_state({"values": distinct}),
@@ -140,7 +136,9 @@ class Entries(InFolder):
             write()
             values = distinct
             for items in [0, 1], [1, 0], [1, 1], [1, 0]:
-                np.testing.assert_allclose(model.run({"x": x}, entry="use")["y"], x @ values, atol=1e-5)
+                np.testing.assert_array_equal(model.run({"x": x}, entry="use")["y"], x @ values)
+                # Copies would take two terabytes.
+                model.select_state([0, 1] * 100_000)
                 model.select_state(items)
                 values = values[items]
 
@@ -165,9 +163,9 @@ class Entries(InFolder):
         score = "g (float[n, 3] x, float[b, 3] rows) => (float[n, b] y) { y = Gemm<transB = 1>(x, rows) }"
         model = self.load({"keep": parse(keep), "score": parse(score)}, state={"rows": "kept"})
         model.run({"x": NOISE}, entry="keep")
-        with self.assertRaisesRegex(aotc.RunError, "share pages"):
-            model.select_state([1, 0])
-        np.testing.assert_allclose(model.run({"x": NOISE[:2]}, entry="score")["y"], -NOISE[:2] @ NOISE.T, atol=1e-6)
+        model.select_state([1, 0, 1])
+        scores = model.run({"x": NOISE[:2]}, entry="score")["y"]
+        np.testing.assert_allclose(scores, -NOISE[:2] @ NOISE[[1, 0, 1]].T, atol=1e-6)
 
     def test_a_cache_that_one_entry_cannot_read_in_pages_is_plain_for_all(self) -> None:
         count = """g (float[t] log) => (float[?] y, float[?] longer) <int64 axis = {0}> {

@@ -40,6 +40,20 @@ WITH_CACHE = """g (float[b, 2] x, bool first, float[b, t] log_in, float[b, 2] ot
 IF_FIRST = """other_out = If(first) <
     then_branch = t () => (float[?, ?] a) { a = %s },
     else_branch = e () => (float[?, ?] c) { c = Identity(other_in) }>"""
+# A sort reads the cache.
+RANKED = """g (float[b, n, 8] x, float[b, t, 8] log_in) => (float[b, 1, 8] y, float[b, ?, 8] log_out)
+    <int64[1] one = {1}> {
+    log_out = Concat<axis = 1>(log_in, x)  y, at = TopK<axis = 1>(log_out, one)
+}"""
+# The lookup fails after the state has been replaced.
+REPLACED = """g (float[b, s, 64] x, bool first, int64[1] at, float[b, t, 64] other_in)
+    => (float[b, 1, 64] y, float[b, ?, 64] other_out) {
+    y, other_out = If(first) <
+        then_branch = t () => (float[?, ?, ?] p, float[?, ?, ?] a) { a = Neg(x)  p = Gather<axis = 1>(a, at) },
+        else_branch = e () => (float[?, ?, ?] q, float[?, ?, ?] c) {
+            c = Identity(other_in)  q = Gather<axis = 1>(other_in, at)
+        }>
+}"""
 STEP = np.array([[1, -2], [3, 5]], np.float32)
 
 
@@ -112,6 +126,30 @@ class State(InFolder):
                 np.testing.assert_equal(model.get_state(), expected)
         model.select_state([])
         self.assertEqual(model.get_state()["sum_in"].shape, (2, 0, 3))
+
+    def test_forked_items_share_their_rows_and_add_their_own(self) -> None:
+        model = self.load(RANKED)
+        random = np.random.default_rng(0)
+        log = random.normal(size=(2, 20_001, 8)).astype(np.float32)
+        model.run({"x": log})
+        for items in [0, 0, 1], [2, 1, 0], [1, 1, 1], [2, 0]:
+            model.select_state(items)
+            x = random.normal(0, 3, (len(items), 50, 8)).astype(np.float32)
+            log = np.concatenate([log[items], x], axis=1)
+            np.testing.assert_array_equal(model.run({"x": x})["y"], log.max(axis=1, keepdims=True))
+        np.testing.assert_array_equal(model.get_state()["log_in"], log)
+
+    def test_a_call_that_fails_keeps_items_of_another_size(self) -> None:
+        model = self.load(REPLACED)
+        random = np.random.default_rng(0)
+        for length in 70, 20, 300, 299, 1, 90:
+            x = random.normal(size=(3, length, 64)).astype(np.float32)
+            model.run({"x": x, "first": True, "at": [0]})
+            model.select_state([2, 2, 1])
+            for other in 1, length // 2 + 1, 2 * length:
+                failing = {"x": np.ones((3, other, 64), np.float32), "first": True, "at": [other]}
+                self.assertRaises(aotc.RunError, model.run, failing)
+                np.testing.assert_array_equal(model.get_state()["other_in"], -x[[2, 2, 1]])
 
     def test_truncates_only_where_every_state_can_go_back(self) -> None:
         for other, can_go_back in (

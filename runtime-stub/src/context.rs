@@ -60,9 +60,9 @@ pub const BUFFER_BYTES: i32 = 16;
 pub const ADDRESS: i32 = 0;
 pub const CAPACITY: i32 = 8;
 
-/// For each state: its current value, the next, one to hand it out in, and the tags of its pages.
-const STATE_BUFFERS: usize = 4;
-const STATE_FLAGS: usize = 6;
+/// For each state: its current value and the next, their page tables, and one to hand it out in.
+const STATE_BUFFERS: usize = 5;
+const STATE_FLAGS: usize = 2;
 
 /// The room for a message that holds numbers, and how many it can hold.
 pub const MESSAGE_BYTES: usize = 1024;
@@ -130,7 +130,7 @@ impl Offsets {
 fn symbols(entry: &Entry) -> Vec<Var> {
     let extents = entry.all_inputs().flat_map(|input| &input.shape);
     let mut symbols: Vec<Var> = extents.filter_map(|extent| extent.as_var()).collect();
-    symbols.extend(entry.state_inputs.iter().filter_map(|input| input.items_differ));
+
     for action in &entry.program.plan {
         action.walk(&mut |action| match action {
             Action::Bind(var, _) => symbols.push(*var),

@@ -36,6 +36,8 @@ pub struct Shared<'a> {
     /// See [`crate::error_text::function`].
     pub write_error: FunctionId,
     pub page_copies: &'a PageCopies,
+    /// See [`crate::page_placement::function`].
+    pub place_pages: FunctionId,
     /// See [`crate::footprint::fixed_scratch`].
     pub fixed_scratch: i64,
     /// What times the launches, if they are timed.
@@ -193,6 +195,11 @@ impl<'a> Driver<'a> {
             let factor = self.integer(factor);
             self.multiply(product, factor)
         })
+    }
+
+    pub fn product_of(&mut self, factors: &[Value]) -> Value {
+        let one = self.code.int(1);
+        factors.iter().fold(one, |product, &factor| self.multiply(product, factor))
     }
 
     pub fn set_symbol(&mut self, var: Var, value: Value) {

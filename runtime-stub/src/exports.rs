@@ -9,7 +9,7 @@ use crate::{
     error_text, footprint, launch, libm,
     lifetime::Lifetime,
     page_copies::PageCopies,
-    plan,
+    page_placement, plan,
     platform::{self, Primitives},
     pool::Pool,
     random,
@@ -77,6 +77,7 @@ fn export(
     let cpu = settings.target.cpu.name();
     let layout = Layout::new(entries, &state, settings.is_profiled);
     let pool = Pool::new(module, platform, layout.arguments);
+    let grow = buffer::grow(module, platform);
     let shared = Shared {
         entry: &entries[0],
         own: &layout.entries[0],
@@ -84,21 +85,22 @@ fn export(
         state: &state,
         layout: &layout,
         platform,
-        grow: buffer::grow(module, platform),
+        grow,
         launch: launch::function(module, pool.as_ref(), layout.arguments),
         write_error: module.add("stub.write_error", error_text::function(&layout)),
         page_copies: &PageCopies::new(module, platform, &state),
+        place_pages: module.add("stub.place_pages", page_placement::function(platform, grow)),
         fixed_scratch: 0,
         clock: platform.nanoseconds.filter(|_| settings.is_profiled),
     };
     let cpu_check = cpu_check(module, platform);
     let lifetime = Lifetime { platform, layout: &layout, pool: pool.as_ref(), cpu_check };
-    let undo = state::extend::undo(module, &shared);
+
     let mut runs = Vec::new();
     for (entry, own) in entries.iter().zip(&layout.entries) {
         let fixed_scratch = footprint::fixed_scratch(&entry.program);
         let body = checked_run(module, &Shared { entry, own, fixed_scratch, ..shared }, cpu);
-        let run = run(module, body, undo);
+        let run = run(module, body);
         let run = module.add("stub.run_offering", run);
         runs.push((entry.function_name("run"), forward(run, 5)));
         runs.push((entry.function_name("run_offering"), forward(run, 6)));
@@ -160,7 +162,7 @@ fn checked_run(module: &mut Module, shared: &Shared, cpu: &str) -> FunctionId {
     driver.finish("stub.run")
 }
 
-fn run(module: &mut Module, body: FunctionId, undo: FunctionId) -> Function {
+fn run(module: &mut Module, body: FunctionId) -> Function {
     let mut code = Builder::new(6, 1);
     let [arguments @ .., offers] = code.parameters::<6>();
     let context = arguments[0];
@@ -173,7 +175,7 @@ fn run(module: &mut Module, body: FunctionId, undo: FunctionId) -> Function {
     let mode = code.call_for(Type::Int, Callee::Intrinsic(Intrinsic::EnterFloatMode), &[]);
     let status = code.call_for(Type::Int, Callee::Function(body), &arguments);
     code.call(Callee::Intrinsic(Intrinsic::RestoreFloatMode), &[mode]);
-    Builder::when(&mut code, status, |code| _ = code.call_for(Type::Int, Callee::Function(undo), &[context]));
+
     code.give(status);
     code.finish()
 }

@@ -58,7 +58,8 @@ fn allocations(entry: &Entry) -> Vec<Option<u64>> {
     allocations.extend(copies.into_iter().map(|(_, bytes)| bytes));
     // An output that is fed back as an input takes a second buffer.
     allocations.extend(program.outputs.iter().flat_map(|output| [port_bytes(output); 2]));
-    allocations.extend(entry.state_inputs.iter().map(|input| port_bytes(input).filter(|_| input.paging.is_none())));
+    allocations
+        .extend(entry.state_inputs.iter().map(|input| port_bytes(input).filter(|_| input.storage.paging().is_none())));
     allocations.extend(entry.state_outputs.iter().map(port_bytes));
     // A state's two buffers change places, so an entry that only writes it comes to fill both.
     let is_only_written = |output: &&Port| entry.state_inputs.iter().all(|input| input.state != output.state);

@@ -21,6 +21,7 @@ pub mod levels;
 mod libm;
 mod lifetime;
 mod page_copies;
+mod page_placement;
 mod pairs;
 mod plan;
 mod platform;

@@ -1,10 +1,10 @@
 //! The functions that copy rows between the pages of a state and a plain tensor.
 
-use crate::{platform::Primitives, states::State};
+use crate::{platform::Primitives, states::State, words::Words};
 use aotc_ir::{
-    DType,
-    graph::Paging,
+    DType, Paging,
     loops::{Builder, Function, FunctionId, Module, Value},
+    page_table,
 };
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ struct CopyKind {
     direction: Direction,
 }
 
-/// `(pages, plain, outer, first row, rows, inner)`, for each kind of copy that the model needs.
+/// `(page table, plain, slices, first row, rows, inner)`, for each kind of copy that the model needs.
 pub struct PageCopies(BTreeMap<CopyKind, FunctionId>);
 
 impl CopyKind {
@@ -33,13 +33,12 @@ impl CopyKind {
 
     fn function(self, platform: &Primitives) -> Function {
         let mut code = Builder::new(6, 1);
-        let [pages, plain, outer, first, rows, inner] = code.parameters();
+        let [table, plain, slices, first, rows, inner] = code.parameters();
         let row_bytes = code.mul(inner, self.element_bytes);
-        Builder::for_each(&mut code, outer, |code, slice| {
+        Builder::for_each(&mut code, slices, |code, slice| {
             Builder::for_each(code, rows, |code, position| {
                 let row = code.add(first, position);
-                let paged_offset = self.start_of(code, row, slice, outer, row_bytes);
-                let paged_row = code.add(pages, paged_offset);
+                let paged_row = self.address_of(code, table, [slice, row], slices, row_bytes);
                 let earlier_rows = code.mul(slice, rows);
                 let plain_position = code.add(earlier_rows, position);
                 let plain_offset = code.mul(plain_position, row_bytes);
@@ -55,18 +54,29 @@ impl CopyKind {
         code.finish()
     }
 
-    /// How many bytes into the pages a row starts.
-    fn start_of(self, code: &mut Builder, row: Value, slice: Value, outer: Value, row_bytes: Value) -> Value {
-        let page_start = code.and(row, -self.page_rows);
-        let earlier_pages = code.mul(page_start, outer);
-        let earlier_slices = code.mul(slice, self.page_rows);
+    /// Where a row starts.
+    fn address_of(
+        self,
+        code: &mut Builder,
+        table: Value,
+        [slice, row]: [Value; 2],
+        slices: Value,
+        row_bytes: Value,
+    ) -> Value {
+        let earlier_pages = code.shr(row, i64::from(self.page_rows.ilog2()));
+        let earlier_entries = code.mul(earlier_pages, slices);
+        let entry = code.add(earlier_entries, slice);
+        let entry = code.word(table, entry);
+        let page = code.get(entry, page_table::ENTRIES);
+        let page_start = code.mul(page, self.page_rows);
         let earlier_panels = code.and(row, self.page_rows - self.lanes);
-        let earlier_runs = code.add(earlier_pages, earlier_slices);
-        let earlier_rows = code.add(earlier_runs, earlier_panels);
+        let earlier_rows = code.add(page_start, earlier_panels);
         let panel = code.mul(earlier_rows, row_bytes);
         let lane = code.and(row, self.lanes - 1);
         let within = code.mul(lane, self.element_bytes);
-        code.add(panel, within)
+        let offset = code.add(panel, within);
+        let pages = code.get(table, page_table::PAGES);
+        code.add(pages, offset)
     }
 
     fn copy_lane(self, code: &mut Builder, paged_row: Value, plain_row: Value, inner: Value) {
@@ -95,7 +105,7 @@ impl PageCopies {
     pub fn new(module: &mut Module, platform: &Primitives, states: &[State]) -> Self {
         let mut functions = BTreeMap::new();
         for state in states {
-            let Some(paging) = state.input.paging else { continue };
+            let Some(paging) = state.paging() else { continue };
             for direction in [Direction::IntoPages, Direction::OutOfPages] {
                 let kind = CopyKind::new(paging, state.element_bytes(), direction);
                 functions.entry(kind).or_insert_with(|| module.add("stub.copy_rows", kind.function(platform)));

@@ -1,7 +1,7 @@
 //! What a library keeps in its context, for all the entries that read or write it.
 
 use crate::entry::Entry;
-use aotc_ir::{graph::Port, program::Action};
+use aotc_ir::{Paging, graph::Port, program::Action};
 
 #[derive(Clone)]
 pub struct State {
@@ -20,9 +20,13 @@ impl State {
         let (_, input) = entries.iter().find_map(|entry| entry.reader(number)).expect("a state has a reader");
         let (_, output) = entries.iter().find_map(|entry| entry.writer(number)).expect("a state has a writer");
         let grows = entries.iter().any(|entry| adds_rows(entry, number));
-        let paged_axis = input.paging.map(|paging| paging.axis);
+        let paged_axis = input.storage.paging().map(|paging| paging.axis);
         let row_axis = paged_axis.filter(|&axis| grows && input.shape[axis].constant().is_none());
         Self { input: Port { name: name.into(), ..input.clone() }, output: output.name.clone(), row_axis, is_steady }
+    }
+
+    pub fn paging(&self) -> Option<Paging> {
+        self.input.storage.paging()
     }
 
     pub fn element_bytes(&self) -> i64 {

@@ -9,6 +9,8 @@ use aotc_ir::{
 pub trait Words {
     fn get(&mut self, base: Value, offset: i32) -> Value;
     fn set(&mut self, base: Value, offset: i32, value: impl Int);
+    /// The address of the word at a position of an array of them.
+    fn word(&mut self, array: Value, position: Value) -> Value;
     /// The address of the word.
     fn field(&mut self, base: Value, offset: i32) -> Value;
     fn atomic_load(&mut self, word: Value) -> Value;
@@ -25,6 +27,11 @@ impl Words for Builder {
 
     fn set(&mut self, base: Value, offset: i32, value: impl Int) {
         self.store(DType::I64, base, offset, value);
+    }
+
+    fn word(&mut self, array: Value, position: Value) -> Value {
+        let offset = self.mul(position, 8);
+        self.add(array, offset)
     }
 
     fn field(&mut self, base: Value, offset: i32) -> Value {

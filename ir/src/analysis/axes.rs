@@ -50,19 +50,23 @@ pub fn joined(digits: &[Var]) -> Dim {
 /// How many elements a load moves when `var` grows by one, or `None` if that is not fixed.
 pub fn stride(tensor: crate::Tensor, index: &[Dim], var: Var) -> Option<i64> {
     let offset = Dim::flatten(index, &tensor.shape());
-    // Wrapping and clamping interrupt a stride only now and then.
-    let usual = |atom: Atom| match atom {
+    let smooth = |offset: Dim| offset.map_factors(|atom| usual(atom, var));
+    let smoothed = (0..3).fold(offset, |offset, _| if offset.stride(var).is_some() { offset } else { smooth(offset) });
+    smoothed.stride(var).map(Dim::estimate)
+}
+
+/// `atom` without its wrapping and clamping, which interrupt a stride along `var` only now and then.
+fn usual(atom: Atom, var: Var) -> Dim {
+    match atom {
         _ if !atom.uses(var) => atom.into(),
         Atom::NonNegative(_) => 0.into(),
         Atom::Min(a, _) | Atom::Max(a, _) if a.uses(var) => a,
         Atom::Min(_, b) | Atom::Max(_, b) => b,
         Atom::Mod(number, divisor) if divisor.estimate() >= LONG_LOOP => number,
         Atom::Div(_, divisor) if divisor.estimate() >= LONG_LOOP => 0.into(),
+        Atom::Page(..) => atom.rebuilt(|operand| operand.map_factors(|inner| usual(inner, var))),
         _ => atom.into(),
-    };
-    let smoothed =
-        (0..3).fold(offset, |offset, _| if offset.stride(var).is_some() { offset } else { offset.map_factors(usual) });
-    smoothed.stride(var).map(Dim::estimate)
+    }
 }
 
 /// Splits the indices of every reduction, and orders them so that its innermost loop takes the

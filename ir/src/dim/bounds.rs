@@ -1,6 +1,6 @@
 //! What is known about an expression's value: numeric ranges, symbolic bounds and assumed facts.
 
-use super::{Atom, Dim, Term, Var, facts::known};
+use super::{Atom, Dim, SYMBOL_LIMIT, Term, Var, facts::known};
 use crate::tuning::USUAL_LENGTH;
 
 /// An inclusive interval. The ends saturate far outside 64 bits, where they mean "unbounded".
@@ -43,6 +43,7 @@ impl Atom {
             Self::Min(a, b) => a.range().combine(b.range(), i128::min),
             Self::Max(a, b) => a.range().combine(b.range(), i128::max),
             Self::NonNegative(_) => Range::new(0, 1),
+            Self::Page(..) => Range::new(0, SYMBOL_LIMIT),
         };
         match known(|known| known.assumed.ranges.get(&self).copied()) {
             Some(assumed) => Range { low: derived.low.max(assumed.low), high: derived.high.min(assumed.high) },
@@ -73,6 +74,7 @@ impl Atom {
             }
             Self::Min(a, b) => Some(a.bound(upper)?.smaller(b.bound(upper)?)),
             Self::Max(a, b) => Some(a.bound(upper)?.larger(b.bound(upper)?)),
+            Self::Page(..) => None,
         }
     }
 }

@@ -35,6 +35,9 @@ pub enum Atom {
     Max(Dim, Dim),
     /// 1 if the operand is at least 0, else 0.
     NonNegative(Dim),
+    /// What the [page table](crate::Paging) at an address has at a position. Only the flat loads of a stage have
+    /// this, and cost models take it for the position.
+    Page(Dim, Dim),
 }
 
 /// A coefficient times a sorted product of atoms.
@@ -100,7 +103,7 @@ impl Atom {
         match self {
             Self::Var(_) => smallvec![],
             Self::NonNegative(a) => smallvec![a],
-            Self::Div(a, b) | Self::Mod(a, b) | Self::Min(a, b) | Self::Max(a, b) => smallvec![a, b],
+            Self::Div(a, b) | Self::Mod(a, b) | Self::Min(a, b) | Self::Max(a, b) | Self::Page(a, b) => smallvec![a, b],
         }
     }
 
@@ -117,6 +120,7 @@ impl Atom {
             Self::Min(a, b) => operand(a).smaller(operand(b)),
             Self::Max(a, b) => operand(a).larger(operand(b)),
             Self::NonNegative(a) => operand(a).at_least(0),
+            Self::Page(table, entry) => Self::Page(operand(table), operand(entry)).into(),
         }
     }
 
@@ -129,6 +133,7 @@ impl Atom {
             Self::Min(..) => a.min(b),
             Self::Max(..) => a.max(b),
             Self::NonNegative(_) => i64::from(a >= 0),
+            Self::Page(..) => b,
         }
     }
 }

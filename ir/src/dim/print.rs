@@ -27,6 +27,7 @@ impl Printer {
             Atom::Mod(a, b) => format!("{}%{}", self.operand(a), self.operand(b)),
             Atom::Min(a, b) => format!("min({}, {})", self.dim(a), self.dim(b)),
             Atom::Max(a, b) => format!("max({}, {})", self.dim(a), self.dim(b)),
+            Atom::Page(table, entry) => format!("{}[{}]", self.dim(table), self.dim(entry)),
             Atom::NonNegative(a) => {
                 let positive = a.filtered(|term| term.coefficient > 0);
                 format!("[{} >= {}]", self.dim(positive), self.dim(positive - a))

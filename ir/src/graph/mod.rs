@@ -25,7 +25,7 @@ pub use control::{Branch, LoopBody, LoopResults};
 pub use equivalence::Case;
 pub use routine::{INTERNAL, Routine, RoutineBuilder, RoutineStatement, Store, Variable};
 pub use sort::{MOST_SORTED, Precedes, SortList};
-pub use state::{Extension, Paging};
+pub use state::Extension;
 pub use views::replaced;
 
 use crate::{
@@ -56,11 +56,6 @@ pub struct Port {
     pub storage: Tensor,
     /// The number of the library's state that this input reads, or this output writes.
     pub state: Option<usize>,
-    /// Set on the input of a state whose storage is pages.
-    pub paging: Option<Paging>,
-    /// On the input of a state: a symbol that the runtime sets to 1, or to 0 if it knows that all items along the first
-    /// axis are equal. Inputs may share one, which is then 0 only if that holds of them all.
-    pub items_differ: Option<Var>,
     pub legend: Option<Legend>,
 }
 

@@ -73,9 +73,9 @@ impl Graph {
         let mut scope = Scope::default();
         scope.tensors.extend(self.inputs.iter().map(|input| input.storage));
         scope.symbols.extend(self.inputs.iter().flat_map(|input| &input.shape).filter_map(|extent| extent.as_var()));
-        scope.symbols.extend(self.inputs.iter().filter_map(|input| input.items_differ));
         scope.region(&self.steps)?;
-        let is_stored = |tensor: Tensor| (tensor.is_buffer() || tensor.is_pages()) && scope.tensors.contains(&tensor);
+        let is_stored =
+            |tensor: Tensor| (tensor.is_buffer() || tensor.paging().is_some()) && scope.tensors.contains(&tensor);
         match self.outputs.iter().find(|output| !is_stored(output.storage)) {
             Some(output) => Err(format!("the output {:?} is not stored", output.name)),
             None => Ok(()),

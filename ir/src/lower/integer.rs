@@ -1,9 +1,10 @@
 //! Integer expressions as loop-IR arithmetic, for kernels and for the code that launches them.
 
 use crate::{
-    Binary, Dim, Var,
+    Binary, DType, Dim, Var,
     dim::{Atom, Range, Term},
-    loops::{Builder, Value},
+    loops::{Address, Builder, Op, Type, Value},
+    page_table,
 };
 
 /// A context that can give a value to each variable of an expression.
@@ -85,7 +86,21 @@ fn atom<C: Integers + ?Sized>(context: &mut C, atom: Atom) -> Value {
             let builder = context.as_mut();
             if is_negated { builder.le(varying, offset) } else { builder.le(offset.wrapping_neg(), varying) }
         }
+        Atom::Page(table, entry) => {
+            let table = context.integer(table);
+            let entry = context.integer(entry);
+            page_number(context.as_mut(), table, entry)
+        }
     }
+}
+
+/// The entry is clamped, because addresses are also computed for prefetches and ahead of the guards of their loads.
+fn page_number(builder: &mut Builder, table: Value, entry: Value) -> Value {
+    let last = builder.pure(Type::Int, Op::Load(DType::I64, Address::new(table, page_table::LAST)));
+    let at_most_last = builder.min(entry, last);
+    let entry = builder.max(at_most_last, 0);
+    let index = Some(builder.mul(entry, 8));
+    builder.pure(Type::Int, Op::Load(DType::I64, Address { base: table, index, offset: page_table::ENTRIES }))
 }
 
 fn divide<C: Integers + ?Sized>(context: &mut C, number: Dim, divisor: Dim) -> Value {

@@ -16,7 +16,7 @@ pub use integer::Integers;
 
 use crate::{
     Dim, Machine, Tensor, Var,
-    graph::{Assignment, Extension, Paging, Port, Step, replaced},
+    graph::{Assignment, Extension, Step, replaced},
     loops::Module,
     program::{Action, Copy, Derived, NewRows, Place, Program, Weights, aligned_bytes},
     schedule::{Item, Kernel, Schedule, Stage},
@@ -28,7 +28,7 @@ use stage::Stages;
 
 struct Lowering<'a> {
     machine: &'a Machine,
-    inputs: &'a [Port],
+
     routine_chains: usize,
     stages: Stages,
     module: Module,
@@ -45,7 +45,7 @@ pub fn lower(schedule: &Schedule, machine: &Machine, module: Module, weights: We
     let unplaced = Some(graph.outputs.iter().map(|output| output.storage).collect());
     let mut lowering = Lowering {
         machine,
-        inputs: &graph.inputs,
+
         routine_chains: schedule.routine_chains,
         stages: Stages::default(),
         module,
@@ -150,7 +150,7 @@ impl Lowering<'_> {
 
     fn new_rows(&mut self, &Extension { state, kept, rows, extended }: &Extension) -> NewRows {
         let Place::Input(input) = self.memory.place(state) else { unreachable!("a state is an input") };
-        let Paging { axis, .. } = self.inputs[input].paging.expect("only pages are extended");
+        let axis = state.paging().expect("only pages are extended").axis;
         self.memory.alias(extended, state);
         let shape = replaced(&rows.shape(), axis, kept + rows.dim(axis));
         NewRows { input, kept, rows: self.memory.place(rows), shape }

@@ -4,14 +4,15 @@ use super::formula::Emitter;
 use crate::{
     DType, Dim, Expr, Node, Tensor, Var,
     loops::{Address, FunctionId, Op, Type, Value},
-    math,
+    math, page_table,
+    schedule::nest::Pointer,
 };
 use rustc_hash::FxHashMap;
 
 /// What one argument of a function stands for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Parameter {
-    /// Its address or, if it is local, its offset in scratch.
+    /// Its address, that of its page table or, if it is local, its offset in scratch.
     Tensor(Tensor),
     Symbol(Var),
     Fault,
@@ -25,7 +26,7 @@ pub struct Prologue<'m> {
     /// Symbols that the function gives values to, and so is not given.
     pub computed: Vec<Var>,
     parameters: Vec<Parameter>,
-    pointers: FxHashMap<Tensor, Tensor>,
+    pointers: FxHashMap<Tensor, Pointer>,
 }
 
 impl<'m> Prologue<'m> {
@@ -49,18 +50,28 @@ impl<'m> Prologue<'m> {
         }
     }
 
-    /// The address of `tensor`, which is in scratch if it is local.
-    pub fn address(&mut self, tensor: Tensor, is_local: bool) -> Value {
+    /// Has `pointer` lead to `tensor`, which is in scratch if it is local.
+    pub fn locate(&mut self, pointer: Pointer, tensor: Tensor, is_local: bool, is_written: bool) {
         let [_, _, scratch] = self.emitter.code.parameters();
-        let value = self.argument(Parameter::Tensor(tensor));
-        if is_local { self.emitter.code.add(scratch, value) } else { value }
+        let given = self.argument(Parameter::Tensor(tensor));
+        let address = match pointer.table {
+            Some((_, table)) => {
+                self.computed.push(table);
+                self.emitter.bind(table, given);
+                self.emitter.code.read(Type::Int, Op::Load(DType::I64, Address::new(given, page_table::PAGES)))
+            }
+            None if is_local => self.emitter.code.add(scratch, given),
+            None => given,
+        };
+        self.emitter.locate(pointer.flat, address, is_written);
     }
 
-    /// The flat tensor through which a routine reaches `tensor`.
-    pub fn pointer(&mut self, tensor: Tensor, is_local: bool, is_written: bool) -> Tensor {
+    /// The pointer through which a routine reaches `tensor`.
+    pub fn pointer(&mut self, tensor: Tensor, is_local: bool, is_written: bool) -> Pointer {
         if !self.pointers.contains_key(&tensor) {
-            let address = self.address(tensor, is_local);
-            self.pointers.insert(tensor, self.emitter.pointer(tensor.dtype(), address, is_written));
+            let pointer = Pointer::new(tensor.dtype(), tensor.paging());
+            self.locate(pointer, tensor, is_local, is_written);
+            self.pointers.insert(tensor, pointer);
         }
         self.pointers[&tensor]
     }

@@ -88,7 +88,7 @@ fn flattened(routine: &Routine, prologue: &mut Prologue) -> Routine {
                 return source.at(&[]);
             }
             let pointer = prologue.pointer(source, is_local, is_local || written.contains(&source));
-            Expr::load(pointer, vec![Dim::flatten(index, &source.shape())])
+            pointer.load(index, &source.shape(), 0)
         })
     });
     prologue.expect_faults();

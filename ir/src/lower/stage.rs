@@ -60,12 +60,11 @@ fn write(template: &Template, loops: &Loops, name: &str, module: &mut Module, ma
     let symbols = nest.axes.iter().flat_map(|axis| axis.extent().vars().iter());
     let lengths = Vec::from_iter(symbols.filter_map(|it| Some((it, it.definition().filter(|it| it.has_index())?))));
     prologue.computed = lengths.iter().map(|&(length, _)| length).chain(nest.bounds.iter().map(|it| it.0)).collect();
+    for ((tensor, storage), &pointer) in template.tensors.iter().zip(&nest.pointers) {
+        prologue.locate(pointer, *tensor, storage.is_local(), false);
+    }
     let formulas = nest.bounds.iter().map(|&(_, value)| value).chain([nest.store.place, nest.store.value]);
     formulas.for_each(|formula| prologue.provide_for(formula));
-    for ((tensor, storage), &pointer) in template.tensors.iter().zip(&nest.pointers) {
-        let address = prologue.address(*tensor, storage.is_local());
-        prologue.emitter.locate(pointer, address, false);
-    }
 
     let e = &mut prologue.emitter;
     let [_, task, _] = e.code.parameters();

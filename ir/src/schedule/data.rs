@@ -154,9 +154,13 @@ pub enum Prefetch {
         lines: usize,
         elements: Dim,
     },
-    /// What it loads itself, but so many elements further on: in a state's next page, or for the next columns.
+    /// What it loads itself, but so many elements further on, for the next columns.
     Ahead {
         elements: Dim,
+    },
+    /// What it loads itself, but from the page so many entries further on in the table, which has the next rows.
+    NextPage {
+        entries: Dim,
     },
 }
 

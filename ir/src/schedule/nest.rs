@@ -2,7 +2,7 @@
 
 use super::data::{Bounds, Kernel, Shape, Stage, set_collapsed};
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    Binary, DType, Definition, Dim, Expr, Node, Paging, Tensor, Var,
     graph::Store,
     math,
     tuning::{MOST_UNROLLED_NODES, MOST_UNROLLED_TAPS, MOST_UNROLLED_TERMS},
@@ -31,6 +31,7 @@ pub struct Storage {
     tiled: Option<Vec<Vec<usize>>>,
     /// Its axis that holds only the keys within the bounds.
     keys: Option<usize>,
+    paging: Option<Paging>,
 }
 
 impl Storage {
@@ -41,6 +42,7 @@ impl Storage {
             start: kernel.placement(tensor).start,
             tiled: local.map(|stage| stage.shared.clone()),
             keys: local.and_then(|stage| stage.keys),
+            paging: tensor.paging(),
         }
     }
 
@@ -91,6 +93,29 @@ impl Placeholders {
 /// A fresh tensor for flat loads.
 pub fn flat_pointer(dtype: DType) -> Tensor {
     Tensor::new(dtype, &[i64::MAX.into()], Definition::Input, Rc::new([]))
+}
+
+/// What the flat loads of one tensor go through.
+#[derive(Clone, Copy)]
+pub struct Pointer {
+    pub flat: Tensor,
+    /// For pages, also the symbol that holds the address of their table.
+    pub table: Option<(Paging, Var)>,
+}
+
+impl Pointer {
+    pub fn new(dtype: DType, paging: Option<Paging>) -> Self {
+        Self { flat: flat_pointer(dtype), table: paging.map(|paging| (paging, Var::size("table"))) }
+    }
+
+    /// The flat load of `index` in `shape`, which lies from the element `start` on.
+    pub fn load(self, index: &[Dim], shape: &[Dim], start: i64) -> Expr {
+        let offset = match self.table {
+            Some((paging, table)) => paging.offset(table, index, shape),
+            None => Dim::flatten(index, shape),
+        };
+        Expr::load(self.flat, vec![offset + start])
+    }
 }
 
 /// The keys of one tile, as symbols.
@@ -146,7 +171,7 @@ pub struct Nest {
     /// For each axis, the position within the tile.
     pub axes: Vec<Var>,
     /// For each tensor of the template.
-    pub pointers: Vec<Tensor>,
+    pub pointers: Vec<Pointer>,
     /// The symbols that a task computes first, in this order, for the keys that it needs.
     pub bounds: Vec<(Var, Expr)>,
     /// With functions expanded into polynomials, and *flat* loads: their tensor is a pointer, and their index an offset.
@@ -181,7 +206,9 @@ impl Nest {
             axes[axis] = Var::index("j", keys.count);
             index[axis] = keys.first() + axes[axis];
         }
-        let pointers: Vec<Tensor> = template.tensors.iter().map(|(tensor, _)| flat_pointer(tensor.dtype())).collect();
+        let pointers = Vec::from_iter(
+            template.tensors.iter().map(|(tensor, storage)| Pointer::new(tensor.dtype(), storage.paging)),
+        );
         let flat = |source: Tensor, index: &[Dim]| {
             let position = template.tensors.iter().position(|(known, _)| *known == source)?;
             let storage = &template.tensors[position].1;
@@ -190,7 +217,7 @@ impl Nest {
                 set_collapsed(&mut index, joined, position.into(), 0.into());
             }
             keys.iter().zip(storage.keys).for_each(|(keys, axis)| index[axis] = index[axis] - keys.first());
-            Some(Expr::load(pointers[position], vec![Dim::flatten(&index, &storage.shape) + storage.start]))
+            Some(pointers[position].load(&index, &storage.shape, storage.start))
         };
         let place = tensor.axes_at(&index);
         let body = keys.as_ref().map_or(template.body, |keys| keys.within(template));

@@ -102,7 +102,8 @@ impl fmt::Display for Shape {
                 words.extend(tile.dot.map(|dot| dot.name.into()));
                 words.extend(tile.streams_weights.then(|| "streams weights".into()));
                 words.extend(
-                    matches!(tile.prefetch, Prefetch::Ahead { .. }).then(|| "prefetches its next loads".into()),
+                    matches!(tile.prefetch, Prefetch::Ahead { .. } | Prefetch::NextPage { .. })
+                        .then(|| "prefetches its next loads".into()),
                 );
                 words.extend(tile.fetches_results.then(|| "prefetches results".into()));
                 words.extend(tile.has_two_heights.then(|| "two heights".into()));

@@ -6,7 +6,7 @@ use super::{
     member::steps_of,
 };
 use crate::{
-    Contraction, DType, Definition, Dim, Dot, Expr, Machine, Node, Tensor, Var,
+    Contraction, DType, Definition, Dim, Dot, Expr, Machine, Node, Paging, Tensor, Var,
     analysis::{dot::as_stored, vectors::offset},
     program::ALIGNMENT,
     tuning::{
@@ -179,8 +179,10 @@ fn prefetch(
     let lines_per_iteration = (vectors * machine.lanes * UNROLL * source.dtype().bytes()) as f64 / ALIGNMENT as f64;
     match () {
         _ if !machine.has_prefetch => Prefetch::Nothing,
-        _ if source.is_pages() && chooser.follows("prefetches pages", tiles <= FEW_ROWS as f64) => {
-            Prefetch::Ahead { elements: Dim::product(&source.shape()[1..]) }
+        _ if let Some(paging) = source.paging().filter(|&paging| paging != Paging::ITEMS)
+            && chooser.follows("prefetches pages", tiles <= FEW_ROWS as f64) =>
+        {
+            Prefetch::NextPage { entries: paging.slices(&source.shape()) }
         }
         _ if chooser.follows("prefetches", is_far) => {
             let lines = (lines_per_iteration / fewest_tiles).ceil().min(MOST_PREFETCHED_LINES) as usize;

@@ -1,13 +1,9 @@
 //! `model_reset`, `model_get_state` and `model_set_state`.
 
-use super::{
-    pages::Extents,
-    record::{Record, records},
-};
+use super::record::{Record, records};
 use crate::{
-    context::{ADDRESS, ERROR, Status},
+    context::{ERROR, Status},
     driver::{Driver, Shared},
-    page_copies::Direction,
     tensors::{self, Origins},
     words::{Words, give_unless, string},
 };
@@ -20,7 +16,6 @@ pub fn reset(module: &mut Module, shared: &Shared) -> Function {
     Builder::when(&mut driver.code, context, |code| {
         for record in &records {
             code.set(context, record.is_started, 0);
-            code.set(context, record.tagged_pages, 0);
         }
     });
     driver.code.finish()
@@ -78,20 +73,15 @@ fn hand_out(driver: &mut Driver, record: &Record, tensor: Value) {
     let shape = driver.code.field(driver.context, record.shape);
     let bytes = driver.sizes(|driver| tensors::bytes_at(driver, &record.state.input, shape));
     let data = record.data(driver, bytes);
-    let pages = Extents::at(driver, record.state, record.shape);
     let capacity = driver.code.get(tensor, tensors::DATA_CAPACITY);
     let buffer = Builder::branch(driver, capacity, |driver, is_callers| {
-        vec![match pages {
+        vec![match record.is_paged() {
             _ if is_callers => tensors::callers_buffer(driver, tensor, bytes, &record.name()),
-            Some(_) => record.reserve(driver, record.plain, bytes),
-            None => data,
+            true => record.reserve(driver, record.outgoing, bytes),
+            false => data,
         }]
     })[0];
-    let first_row = driver.code.int(0);
-    match pages {
-        Some(extents) => extents.copy(driver, Direction::OutOfPages, data, buffer, first_row),
-        None => driver.shared.platform.copy(&mut driver.code, buffer, data, bytes),
-    }
+    record.copy_out(driver, data, buffer, bytes);
     driver.code.set(tensor, tensors::DATA, buffer);
 }
 
@@ -103,20 +93,14 @@ pub fn set(module: &mut Module, shared: &Shared) -> Function {
     for (record, &tensor) in records.iter().zip(&given) {
         take_in(&mut driver, record, tensor);
     }
-    let paged = records.iter().zip(&given).filter(|(record, _)| record.is_paged());
-    let extents =
-        Vec::from_iter(paged.clone().flat_map(|(record, _)| Extents::at(&mut driver, record.state, record.next_shape)));
-    for ((record, &tensor), extents) in paged.zip(extents) {
-        let pages = driver.code.get(driver.context, record.current + ADDRESS);
-        let data = driver.code.get(tensor, tensors::DATA);
-        let first_row = driver.code.int(0);
-        extents.copy(&mut driver, Direction::IntoPages, pages, data, first_row);
-    }
-    for record in &records {
+    for (record, &tensor) in records.iter().zip(&given) {
+        if let Some(pages) = record.pages_of(&mut driver, record.next_shape) {
+            let data = driver.code.get(tensor, tensors::DATA);
+            pages.fill(&mut driver, data);
+        }
         record.advance(&mut driver.code, driver.context);
         let is_started = has_started(&mut driver, record);
         driver.code.set(driver.context, record.is_started, is_started);
-        driver.code.set(driver.context, record.tagged_pages, 0);
     }
     end(driver)
 }
@@ -131,14 +115,13 @@ fn take_in(driver: &mut Driver, record: &Record, tensor: Value) {
         let extent = driver.code.get(shape, 8 * axis);
         driver.code.set(driver.context, record.next_shape + 8 * axis, extent);
     }
-    if let Some(extents) = Extents::at(driver, record.state, record.next_shape) {
-        record.reserve_pages(driver, extents);
+    if record.is_paged() {
+        record.place_next(driver);
     } else {
         let bytes = tensors::bytes_of(driver, port);
         let next = record.reserve(driver, record.next, bytes);
         driver.shared.platform.copy(&mut driver.code, next, data, bytes);
     }
-    driver.code.set(driver.context, record.has_next, 1);
 }
 
 /// A state that has not started is handed out with 0 along every dynamic axis, so that is how it comes back.

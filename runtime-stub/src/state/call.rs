@@ -1,13 +1,9 @@
 //! What `model_run` does with the state: before the plan, where that places its outputs, and after it.
 
-use super::{
-    pages::Extents,
-    record::{Record, records},
-};
+use super::record::{Record, records};
 use crate::{
-    context::{ADDRESS, Status},
+    context::Status,
     driver::Driver,
-    page_copies::Direction,
     tensors::{self, Origins},
     words::Words,
 };
@@ -64,21 +60,6 @@ pub fn accept(driver: &mut Driver, origins: &mut Origins) {
         driver.code.set(driver.context, driver.shared.layout.input(input), data);
         driver.code.set(driver.context, record.has_next, 0);
     }
-    compare_items(driver);
-}
-
-/// Sets the symbol that lets kernels read one item for all.
-fn compare_items(driver: &mut Driver) {
-    let inputs = &driver.shared.entry.state_inputs;
-    let Some(items_differ) = inputs.iter().find_map(|input| input.items_differ) else { return };
-    let records = records(driver);
-    let mut are_uniform = driver.code.int(1);
-    for state in inputs.iter().filter(|input| input.items_differ.is_some()).filter_map(|input| input.state) {
-        let is_uniform = driver.code.get(driver.context, records[state].is_uniform);
-        are_uniform = driver.code.and(are_uniform, is_uniform);
-    }
-    let differ = driver.code.not(are_uniform);
-    driver.set_symbol(items_differ, differ);
 }
 
 /// Has the plan write each state's output to its next buffer.
@@ -91,7 +72,7 @@ pub fn place_outputs(driver: &mut Driver) {
         let shape = driver.code.field(driver.context, record.next_shape);
         let rank = tensors::write_shape(driver, port, shape);
         let has_next = check_next(driver, record, rank, bytes);
-        let data = record.reserve(driver, record.next, bytes);
+        let data = record.reserve_next(driver, bytes);
         driver.code.set(driver.context, driver.shared.layout.output(output), data);
         driver.code.set(driver.context, record.has_next, has_next);
     }
@@ -133,38 +114,23 @@ pub fn advance(driver: &mut Driver) {
     let (read, others): (Vec<_>, Vec<_>) =
         records(driver).into_iter().partition(|it| entry.reader(it.number).is_some());
     let replaced = Vec::from_iter(others.iter().filter(|record| entry.writer(record.number).is_some()));
-    for record in &replaced {
-        with_next_pages(driver, record, |driver, extents| _ = record.reserve_pages(driver, extents));
+    for record in replaced.iter().filter(|record| record.is_paged()) {
+        with_next(driver, record, |driver| record.place_next(driver));
     }
     for record in &replaced {
-        with_next_pages(driver, record, |driver, extents| fill_pages(driver, record, extents));
-        record.advance(&mut driver.code, context);
-        let has_next = driver.code.get(context, record.has_next);
-        Builder::when(&mut driver.code, has_next, |code| code.set(context, record.is_started, 1));
+        with_next(driver, record, |driver| {
+            record.fill_next(driver);
+            record.advance(&mut driver.code, context);
+            driver.code.set(context, record.is_started, 1);
+        });
     }
     for record in &read {
-        record.advance(&mut driver.code, context);
+        with_next(driver, record, |driver| record.advance(&mut driver.code, context));
         driver.code.set(context, record.is_started, 1);
     }
 }
 
-/// Runs `then` if the state is paged and has a next value.
-fn with_next_pages(driver: &mut Driver, record: &Record, then: impl FnOnce(&mut Driver, Extents)) {
-    if !record.is_paged() {
-        return;
-    }
+fn with_next(driver: &mut Driver, record: &Record, then: impl FnOnce(&mut Driver)) {
     let has_next = driver.code.get(driver.context, record.has_next);
-    Builder::when(driver, has_next, |driver| {
-        let extents = Extents::at(driver, record.state, record.next_shape).expect("the state is paged");
-        then(driver, extents);
-    });
-}
-
-/// Copies in the plain tensor that the next buffer holds.
-fn fill_pages(driver: &mut Driver, record: &Record, extents: Extents) {
-    let pages = driver.code.get(driver.context, record.current + ADDRESS);
-    let plain = driver.code.get(driver.context, record.next + ADDRESS);
-    let first_row = driver.code.int(0);
-    extents.copy(driver, Direction::IntoPages, pages, plain, first_row);
-    driver.code.set(driver.context, record.tagged_pages, 0);
+    Builder::when(driver, has_next, then);
 }

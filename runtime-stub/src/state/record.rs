@@ -1,9 +1,10 @@
 //! Where one state is in the context, and the steps that every function on it shares.
 
-use super::pages::Extents;
+use super::pages::{Buffers, Pages};
 use crate::{
     context::{ADDRESS, BUFFER_BYTES, CAPACITY},
     driver::Driver,
+    page_copies::Direction,
     states::State,
     words::Words,
 };
@@ -17,18 +18,13 @@ pub struct Record<'a> {
     pub is_started: i32,
     /// Whether the next buffer and its shape are to become the current ones.
     pub has_next: i32,
-    /// The part of the pages that the next buffer holds the old contents of, in bytes.
-    pub saved_from: i32,
-    pub saved_bytes: i32,
+    /// The two buffers that change places, which hold the tensor or its page table.
     pub current: i32,
     pub next: i32,
-    /// The buffer in which pages are handed out as a plain tensor.
-    pub plain: i32,
-    /// The buffer of the pages' tags, and for how many pages those hold; see [`super::reorder`].
-    pub tags: i32,
-    pub tagged_pages: i32,
-    /// Whether a selection has made all items along the first axis equal, and none has been written since.
-    pub is_uniform: i32,
+    /// Only a paged state uses these. The last two are for plain tensors on their way in and out.
+    pub pages: i32,
+    pub incoming: i32,
+    pub outgoing: i32,
     pub shape: i32,
     pub next_shape: i32,
 }
@@ -40,14 +36,11 @@ pub fn records<'a>(driver: &Driver<'a>) -> Vec<Record<'a>> {
         number,
         is_started: layout.state_flags(number),
         has_next: layout.state_flags(number) + 8,
-        saved_from: layout.state_flags(number) + 16,
-        saved_bytes: layout.state_flags(number) + 24,
-        tagged_pages: layout.state_flags(number) + 32,
-        is_uniform: layout.state_flags(number) + 40,
         current: layout.state_buffers(number),
         next: layout.state_buffers(number) + BUFFER_BYTES,
-        plain: layout.state_buffers(number) + 2 * BUFFER_BYTES,
-        tags: layout.state_buffers(number) + 3 * BUFFER_BYTES,
+        pages: layout.state_buffers(number) + 2 * BUFFER_BYTES,
+        incoming: layout.state_buffers(number) + 3 * BUFFER_BYTES,
+        outgoing: layout.state_buffers(number) + 4 * BUFFER_BYTES,
         shape: layout.state_shapes[number][0],
         next_shape: layout.state_shapes[number][1],
     };
@@ -60,7 +53,12 @@ impl Record<'_> {
     }
 
     pub fn is_paged(&self) -> bool {
-        self.state.input.paging.is_some()
+        self.state.paging().is_some()
+    }
+
+    /// Those of `self.shape` or of `self.next_shape`, if the state is paged.
+    pub fn pages_of(&self, driver: &mut Driver, shape: i32) -> Option<Pages> {
+        Pages::at(driver, self.state, Buffers { pages: self.pages, table: self.current, next_table: self.next }, shape)
     }
 
     /// The present size of a dynamic axis, which is 0 until the state has started.
@@ -80,15 +78,33 @@ impl Record<'_> {
         });
     }
 
-    /// Gives the address of the current data, which is zeros unless the state has started. `bytes` are those of a
-    /// plain tensor.
+    /// Gives the address of the current tensor or page table. The state is zeros unless it has started. `bytes` are
+    /// those of a plain tensor.
     pub fn data(&self, driver: &mut Driver, bytes: Value) -> Value {
+        let Some(pages) = self.pages_of(driver, self.shape) else {
+            self.unless_started(driver, |driver| {
+                let data = self.reserve(driver, self.current, bytes);
+                (driver.shared.platform.clear)(&mut driver.code, data, bytes);
+            });
+            return driver.code.get(driver.context, self.current + ADDRESS);
+        };
         self.unless_started(driver, |driver| {
-            let bytes = Extents::at(driver, self.state, self.shape).map_or(bytes, |extents| extents.bytes(driver));
-            let data = self.reserve(driver, self.current, bytes);
-            (driver.shared.platform.clear)(&mut driver.code, data, bytes);
+            pages.place(driver);
+            self.swap(&mut driver.code, driver.context);
+            let bytes = pages.bytes(driver);
+            let data = driver.code.get(driver.context, self.pages + ADDRESS);
+            Builder::when(driver, bytes, |driver| (driver.shared.platform.clear)(&mut driver.code, data, bytes));
         });
-        driver.code.get(driver.context, self.current + ADDRESS)
+        pages.table(driver, self.current)
+    }
+
+    /// Copies the state to a plain tensor of so many bytes, from what [`Record::data`] gave.
+    pub fn copy_out(&self, driver: &mut Driver, data: Value, plain: Value, bytes: Value) {
+        let first_row = driver.code.int(0);
+        match self.pages_of(driver, self.shape) {
+            Some(pages) => pages.copy(driver, Direction::OutOfPages, data, plain, first_row),
+            None => driver.shared.platform.copy(&mut driver.code, plain, data, bytes),
+        }
     }
 
     fn unless_started(&self, driver: &mut Driver, then: impl FnOnce(&mut Driver)) {
@@ -103,34 +119,41 @@ impl Record<'_> {
         driver.grow_ahead(buffer, bytes)
     }
 
-    /// Makes room for pages of these extents, keeps those that there are, and gives their address.
-    pub fn reserve_pages(&self, driver: &mut Driver, extents: Extents) -> Value {
-        let bytes = extents.bytes(driver);
-        let bytes = driver.code.max(bytes, 1);
-        let buffer = driver.code.field(driver.context, self.current);
-        let all = driver.code.get(buffer, CAPACITY);
-        driver.grow(buffer, bytes, all)
+    /// Makes room for the next value as a plain tensor, and gives its address.
+    pub fn reserve_next(&self, driver: &mut Driver, bytes: Value) -> Value {
+        self.reserve(driver, if self.is_paged() { self.incoming } else { self.next }, bytes)
     }
 
-    /// Makes the next value the current one, if there is one. It cannot fail.
+    /// Finds the pages for the next value, if the state has those. The current value stays until they are filled.
+    pub fn place_next(&self, driver: &mut Driver) {
+        if let Some(pages) = self.pages_of(driver, self.next_shape) {
+            pages.place(driver);
+        }
+    }
+
+    /// Fills those pages from what [`Record::reserve_next`] gave. It cannot fail.
+    pub fn fill_next(&self, driver: &mut Driver) {
+        if let Some(pages) = self.pages_of(driver, self.next_shape) {
+            let plain = driver.code.get(driver.context, self.incoming + ADDRESS);
+            pages.fill(driver, plain);
+        }
+    }
+
+    fn swap(&self, code: &mut Builder, context: Value) {
+        for word in [ADDRESS, CAPACITY] {
+            let current = code.get(context, self.current + word);
+            let next = code.get(context, self.next + word);
+            code.set(context, self.current + word, next);
+            code.set(context, self.next + word, current);
+        }
+    }
+
+    /// Makes the next value the current one. It cannot fail.
     pub fn advance(&self, code: &mut Builder, context: Value) {
-        code.set(context, self.saved_bytes, 0);
-        let has_next = code.get(context, self.has_next);
-        Builder::when(code, has_next, |code| {
-            code.set(context, self.is_uniform, 0);
-            if !self.is_paged() {
-                for word in [ADDRESS, CAPACITY] {
-                    let current = code.get(context, self.current + word);
-                    let next = code.get(context, self.next + word);
-                    code.set(context, self.current + word, next);
-                    code.set(context, self.next + word, current);
-                }
-                code.set(context, self.tagged_pages, 0);
-            }
-            for axis in 0..self.state.input.shape.len() as i32 {
-                let extent = code.get(context, self.next_shape + 8 * axis);
-                code.set(context, self.shape + 8 * axis, extent);
-            }
-        });
+        self.swap(code, context);
+        for axis in 0..self.state.input.shape.len() as i32 {
+            let extent = code.get(context, self.next_shape + 8 * axis);
+            code.set(context, self.shape + 8 * axis, extent);
+        }
     }
 }

@@ -1,22 +1,24 @@
-//! `model_select_state`: finds each state's batch, checks the items, makes room, and has the items moved.
+//! `model_select_state`: finds each state's batch, checks the items, and gathers them into its next value.
 
 use super::{
     access,
     record::{Record, records},
-    reorder::{self, Job},
 };
 use crate::{
-    context::{ADDRESS, CAPACITY, Status},
+    context::{ADDRESS, Status},
     driver::{Driver, Shared},
     error_text::ErrorText,
+    page_placement::table_bytes,
+    platform::Primitives,
     states::State,
+    tensors,
     words::Words,
 };
 use aotc_ir::{
     Binary,
     dim::SYMBOL_LIMIT,
-    loops::{Builder, Callee, Function, Module, Value},
-    lower::Integers,
+    loops::{Builder, Callee, Function, FunctionId, Module, Value},
+    page_table,
 };
 
 /// The axes of a state whose size the call decides, but for that of its rows, each with its name.
@@ -44,9 +46,6 @@ fn batched<'a>(driver: &Driver<'a>) -> Result<Vec<(Record<'a>, usize)>, String> 
             [_] if record.state.input.element.bits < 8 => {
                 return Err(format!("the items of {} cannot be selected, since they share bytes", record.name()));
             }
-            [&(axis, _)] if record.state.input.paging.is_some_and(|paging| paging.axis == axis) => {
-                return Err(format!("the items of {} cannot be selected, since they share pages", record.name()));
-            }
             [&(axis, _)] => batched.push((record, axis)),
             _ => return Err(format!("{} must have one axis named {batch:?}, which is the batch", record.name())),
         }
@@ -63,7 +62,7 @@ pub fn function(module: &mut Module, shared: &Shared) -> Function {
         Ok(batched) => batched,
         Err(cause) => return access::refuse(driver, &cause),
     };
-    let [least, greatest] = item_range(&mut driver, items, count);
+    let greatest = greatest_item(&mut driver, items, count);
     let mut has_started = driver.code.int(0);
     for (record, _) in &batched {
         let is_started = driver.code.get(context, record.is_started);
@@ -76,19 +75,14 @@ pub fn function(module: &mut Module, shared: &Shared) -> Function {
         let text = ErrorText::new(&format!("{} has a batch of ", record.name())).number(batch);
         driver.fail_with(is_outside, Status::BadArgument, &text.text(", so it has no item ").number(greatest));
     });
-    for_each_started(&mut driver, &batched, |driver, record, axis| reserve(driver, record, axis, count));
-    let reorder = driver.module.add("stub.reorder", reorder::function(shared.platform));
-    let job_memory = driver.code.frame(Job::BYTES);
+    let gather = driver.module.add("stub.gather", gather_function(shared.platform));
+    let selection = Selection { gather, items, count };
+    for_each_started(&mut driver, &batched, |driver, record, axis| selection.make_next(driver, record, axis));
     for_each_started(&mut driver, &batched, |driver, record, axis| {
-        let job = job(driver, record, axis);
-        job.store(&mut driver.code, job_memory);
-        driver.code.call(Callee::Function(reorder), &[job_memory, items, count]);
-        driver.code.set(context, record.tagged_pages, job.pages);
-        driver.code.set(context, record.shape + 8 * axis as i32, count);
-        if axis == 0 {
-            let repeats_one = driver.code.eq(least, greatest);
-            Builder::when(&mut driver.code, repeats_one, |code| code.set(context, record.is_uniform, 1));
+        if table_axis(record.state, axis).is_none() {
+            record.fill_next(driver);
         }
+        record.advance(&mut driver.code, context);
     });
     access::end(driver)
 }
@@ -101,88 +95,107 @@ fn for_each_started(driver: &mut Driver, batched: &[(Record, usize)], body: impl
     }
 }
 
-/// Checks the array, and gives its least and greatest item. With no items the greatest is -1.
-fn item_range(driver: &mut Driver, items: Value, count: Value) -> [Value; 2] {
+/// Checks the array, and gives its greatest item, which is -1 if it has none.
+fn greatest_item(driver: &mut Driver, items: Value, count: Value) -> Value {
     let is_size = driver.code.unsigned(Binary::Le, count, SYMBOL_LIMIT);
     driver.fail_unless(is_size, Status::BadArgument, &format!("count must be at most {SYMBOL_LIMIT}"));
     let is_present = driver.code.select(count, items, 1);
     driver.fail_unless(is_present, Status::BadArgument, "items is NULL");
     let initial = [driver.code.int(i64::MAX), driver.code.int(-1)];
     let range = Builder::count(&mut driver.code, count, &initial, |code, position, range| {
-        let item = reorder::word_at(code, items, position);
+        let word = code.word(items, position);
+        let item = code.get(word, 0);
         vec![code.min(range[0], item), code.max(range[1], item)]
     });
     let is_negative = driver.code.lt(range[0], 0);
     driver.fail_if(is_negative, Status::BadArgument, "an item must not be negative");
-    [range[0], range[1]]
+    range[1]
 }
 
-fn product(driver: &mut Driver, factors: &[Value]) -> Value {
-    let one = driver.code.int(1);
-    factors.iter().fold(one, |product, &factor| driver.multiply(product, factor))
+/// Which axis of the state's page table stands for this one of the state, unless its items lie within pages.
+fn table_axis(state: &State, axis: usize) -> Option<usize> {
+    match state.paging()? {
+        paging if axis < paging.axis => Some(axis + 1),
+        paging => (axis == paging.axis && paging.rows == 1).then_some(0),
+    }
 }
 
-/// Describes the state's memory as it is now. One that is not paged is one page.
-fn job(driver: &mut Driver, record: &Record, axis: usize) -> Job {
-    let context = driver.context;
-    let rank = record.state.input.shape.len();
-    let mut extents = Vec::from_iter((0..rank).map(|each| driver.code.get(context, record.shape + 8 * each as i32)));
-    extents.push(driver.code.int(record.state.element_bytes()));
-    let mut pages = driver.code.int(1);
-    // The axes from this one on make a run.
-    let mut run_axis = axis + 1;
-    let mut last_rows = None;
-    if let Some(paging) = record.state.input.paging {
-        let rows = extents[paging.axis];
-        let padded = driver.code.align(rows, paging.rows);
-        pages = driver.code.shr(padded, i64::from(paging.rows.ilog2()));
-        extents[paging.axis] = driver.code.int(paging.rows / paging.lanes);
-        extents[rank] = driver.code.int(record.state.element_bytes() * paging.lanes);
-        if axis < paging.axis {
-            run_axis = paging.axis;
-            let filled = driver.code.align(rows, paging.lanes);
-            let unused = driver.code.sub(padded, filled);
-            let used = driver.code.sub(paging.rows, unused);
-            last_rows = Some(driver.code.shr(used, i64::from(paging.lanes.ilog2())));
+struct Selection {
+    gather: FunctionId,
+    items: Value,
+    count: Value,
+}
+
+impl Selection {
+    /// Gives the state its next shape and value, whose batch lies along `axis`.
+    fn make_next(&self, driver: &mut Driver, record: &Record, axis: usize) {
+        let context = driver.context;
+        let port = &record.state.input;
+        let shape =
+            Vec::from_iter((0..port.shape.len() as i32).map(|at| driver.code.get(context, record.shape + 8 * at)));
+        for (at, &extent) in shape.iter().enumerate() {
+            driver.code.set(context, record.next_shape + 8 * at as i32, if at == axis { self.count } else { extent });
         }
+        let [bytes, next_bytes] = [record.shape, record.next_shape].map(|shape| {
+            let shape = driver.code.field(context, shape);
+            driver.sizes(|driver| tensors::bytes_at(driver, port, shape))
+        });
+        if let Some(table_axis) = table_axis(record.state, axis) {
+            return self.gather_table(driver, record, &shape, table_axis);
+        }
+        let mut data = driver.code.get(context, record.current + ADDRESS);
+        if let Some(pages) = record.pages_of(driver, record.shape) {
+            let table = pages.table(driver, record.current);
+            data = record.reserve(driver, record.outgoing, bytes);
+            record.copy_out(driver, table, data, bytes);
+        }
+        let next = record.reserve_next(driver, next_bytes);
+        let element_bytes = record.state.element_bytes();
+        Builder::when(driver, next_bytes, |driver| self.gather(driver, [next, data], &shape, axis, element_bytes));
+        record.place_next(driver);
     }
-    let groups = product(driver, &extents[..axis]);
-    let runs = product(driver, &extents[axis + 1..run_axis]);
-    let run_bytes = product(driver, &extents[run_axis..]);
-    extents[run_axis] = last_rows.unwrap_or(extents[run_axis]);
-    let last_run_bytes = product(driver, &extents[run_axis..]);
-    // A tensor with no elements may still have very many rows.
-    let code = &mut driver.code;
-    let least = [runs, run_bytes].into_iter().fold(groups, |least, factor| code.min(least, factor));
-    Job {
-        data: code.get(context, record.current + ADDRESS),
-        stage: code.get(context, record.next + ADDRESS),
-        tags: code.get(context, record.tags + ADDRESS),
-        tagged_pages: code.get(context, record.tagged_pages),
-        pages: code.select(least, pages, 0),
-        groups,
-        batch: extents[axis],
-        runs,
-        run_bytes,
-        last_run_bytes,
+
+    /// The items keep their pages, so only entries are copied.
+    fn gather_table(&self, driver: &mut Driver, record: &Record, shape: &[Value], axis: usize) {
+        let paging = record.state.paging().expect("only pages have a table");
+        let padded = driver.code.align(shape[paging.axis], paging.rows);
+        let pages = driver.code.shr(padded, i64::from(paging.rows.ilog2()));
+        let table_shape = [&[pages], &shape[..paging.axis]].concat();
+        let next = record.pages_of(driver, record.next_shape).expect("only pages have a table");
+        let entries = next.entries(driver);
+        let bytes = table_bytes(&mut driver.code, entries);
+        let next_table = record.reserve(driver, record.next, bytes);
+        let table = driver.code.get(driver.context, record.current + ADDRESS);
+        let ends = [next_table, table].map(|table| driver.code.field(table, page_table::ENTRIES));
+        Builder::when(driver, entries, |driver| self.gather(driver, ends, &table_shape, axis, 8));
+    }
+
+    /// Copies the items along `axis`, `from` a tensor of this shape.
+    fn gather(&self, driver: &mut Driver, [to, from]: [Value; 2], shape: &[Value], axis: usize, element_bytes: i64) {
+        let groups = driver.product_of(&shape[..axis]);
+        let item_elements = driver.product_of(&shape[axis + 1..]);
+        let item_bytes = driver.code.mul(item_elements, element_bytes);
+        let arguments = [to, from, self.items, self.count, groups, shape[axis], item_bytes];
+        driver.code.call(Callee::Function(self.gather), &arguments);
     }
 }
 
-fn reserve(driver: &mut Driver, record: &Record, axis: usize, count: Value) {
-    let [stage_bytes, data_bytes, tag_bytes] = driver.sizes(|driver| {
-        let job = job(driver, record, axis);
-        let has_data = driver.code.min(job.pages, 1);
-        let stage_bytes = product(driver, &[has_data, count, job.runs, job.run_bytes]);
-        let data_bytes = product(driver, &[stage_bytes, job.groups, job.pages]);
-        let tag_rows = driver.code.add(job.pages, has_data);
-        let widest = driver.code.max(job.batch, count);
-        let word = driver.code.int(8);
-        [stage_bytes, data_bytes, product(driver, &[tag_rows, widest, word])]
+/// `to[group, position] = from[group, items[position]]`
+fn gather_function(platform: &Primitives) -> Function {
+    let mut code = Builder::new(7, 1);
+    let [to, from, items, count, groups, batch, item_bytes] = code.parameters();
+    Builder::for_each(&mut code, groups, |code, group| {
+        Builder::for_each(code, count, |code, position| {
+            let word = code.word(items, position);
+            let item = code.get(word, 0);
+            let [to, from] = [(to, count, position), (from, batch, item)].map(|(tensor, width, at)| {
+                let earlier_groups = code.mul(group, width);
+                let earlier = code.add(earlier_groups, at);
+                let offset = code.mul(earlier, item_bytes);
+                code.add(tensor, offset)
+            });
+            platform.copy(code, to, from, item_bytes);
+        });
     });
-    record.reserve(driver, record.next, stage_bytes);
-    for (buffer, bytes) in [(record.current, data_bytes), (record.tags, tag_bytes)] {
-        let buffer = driver.code.field(driver.context, buffer);
-        let all = driver.code.get(buffer, CAPACITY);
-        driver.grow(buffer, bytes, all);
-    }
+    code.finish()
 }

@@ -1,4 +1,4 @@
-//! `model_truncate_state`. Rows never move in their pages, so only the shapes change.
+//! `model_truncate_state`. The entries of later rows come last in a page table, so only the shapes change.
 
 use super::{access, record::records};
 use crate::{

@@ -3,6 +3,7 @@
 use crate::{
     Dim, Expr, Tensor, Var,
     analysis::dot::{as_stored, nibble},
+    dim::Atom,
     loops::Statement,
     lower::formula::{Emitter, as_load},
     program::ALIGNMENT,
@@ -24,7 +25,8 @@ pub struct Fetcher {
 impl Fetcher {
     /// Prefetches for the `iteration` of a loop over `inner` that loads these vectors.
     pub fn write(&self, e: &mut Emitter, vectors: &[Expr], inner: Var, iteration: Var) {
-        let (Some(lane), Some((pointer, first))) = (e.lane, as_load(as_stored(vectors[0]))) else { return };
+        let stored = Vec::from_iter(vectors.iter().copied().map(as_stored));
+        let (Some(lane), Some((pointer, first))) = (e.lane, as_load(stored[0])) else { return };
         let line = ALIGNMENT / pointer.dtype().bytes();
         let first = first.substitute(&[(lane, 0.into())]);
         match self.prefetch {
@@ -36,18 +38,25 @@ impl Fetcher {
                 (0..lines).for_each(|number| fetch(e, pointer, start + number * line));
             }
             Prefetch::Ahead { elements } => {
-                let stored = Vec::from_iter(vectors.iter().copied().map(as_stored));
-                self.fetch_ahead(e, &stored, inner, iteration, elements);
+                self.fetch_ahead(e, &stored, inner, iteration, |offset| offset + elements);
                 let Some((low, Some(high))) = nibble(vectors[0]) else { return };
                 let words = Vec::from_iter(vectors.iter().filter_map(|&it| Some(nibble(it)?.1?.word.without_cast())));
-                self.fetch_ahead(e, &words, inner, iteration, elements / (low.bits / high.bits) as usize);
+                let fewer = elements / (low.bits / high.bits) as usize;
+                self.fetch_ahead(e, &words, inner, iteration, |offset| offset + fewer);
+            }
+            Prefetch::NextPage { entries } => {
+                let next = |atom: Atom| match atom {
+                    Atom::Page(table, entry) => Atom::Page(table, entry + entries).into(),
+                    _ => atom.into(),
+                };
+                self.fetch_ahead(e, &stored, inner, iteration, |offset| offset.map_factors(next));
             }
             Prefetch::Nothing => {}
         }
     }
 
-    /// Asks for each line that lies so many `elements` after one that this iteration `loads`.
-    fn fetch_ahead(&self, e: &mut Emitter, loads: &[Expr], inner: Var, iteration: Var, elements: Dim) {
+    /// Asks for the line at the `later` offset of each one that this iteration `loads`.
+    fn fetch_ahead(&self, e: &mut Emitter, loads: &[Expr], inner: Var, iteration: Var, later: impl Fn(Dim) -> Dim) {
         let lane = e.lane.expect("a tile is vector code");
         let at = |load: Expr, step: usize| {
             as_load(load.substitute(&[(lane, 0.into()), (inner, Dim::from(iteration) * self.unroll + step)]))
@@ -56,7 +65,7 @@ impl Fetcher {
         let mut lines = FxHashSet::default();
         for &(pointer, offset) in &all {
             if lines.insert((offset - all[0].1) / (ALIGNMENT / pointer.dtype().bytes())) {
-                fetch(e, pointer, offset + elements);
+                fetch(e, pointer, later(offset));
             }
         }
     }

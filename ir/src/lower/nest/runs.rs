@@ -81,7 +81,9 @@ impl Run {
             (Atom::Min(..), &[a, b]) => self.sign(b - a, formula).map(|holds| holds.select(a, b)),
             (Atom::Max(..), &[a, b]) => self.sign(a - b, formula).map(|holds| holds.select(a, b)),
             (Atom::Div(..), &[number, divisor]) => self.quotient(number, divisor, formula),
-            (_, &[number, divisor]) => self.quotient(number, divisor, formula).map(|whole| number - whole * divisor),
+            (Atom::Mod(..), &[number, divisor]) => {
+                self.quotient(number, divisor, formula).map(|whole| number - whole * divisor)
+            }
             _ => None,
         };
         let mut operands = operands.into_iter();

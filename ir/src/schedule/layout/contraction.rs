@@ -9,7 +9,7 @@ use super::{
     strides::{domain_size, following_axis, transposed},
 };
 use crate::{
-    Contraction, DType, Definition, Dim, Dot, Expr, Machine, Node, Panels, Tensor, Var,
+    Contraction, DType, Definition, Dim, Dot, Expr, Machine, Node, Paging, Panels, Tensor, Var,
     analysis::{
         axes::stride,
         dot::{dot_for, is_nibble, nibble, unflipped},
@@ -203,7 +203,7 @@ impl Columns {
             }
             _ => false,
         };
-        let is_paged = vector.loads().iter().any(|(source, _)| source.is_pages());
+        let is_paged = vector.loads().iter().any(|(source, _)| source.paging().is_some_and(|it| it != Paging::ITEMS));
         let can_stay = has_whole_panels && !vector.is_constant() && panels.dot.is_none();
         if panels.dot.is_none() && !vector.is_constant() && lies_in_panels(vector, column, &cost.machine) {
             panels.columns = usual_panel_columns(&cost.machine);

@@ -7,17 +7,17 @@
 //! output present = c
 //! ```
 //!
-//! A state is paged if it grows, or if some calls leave it as it is and a contraction wants it in panels. Its
-//! output may come from the branches of an `If`. Layout then finds the panels in place.
+//! A state is paged if it grows, or if some calls leave it as it is and it is wanted in panels or has large items for
+//! beams to share. Its output may come from the branches of an `If`. Layout then finds the panels in place.
 
 mod readers;
 mod state;
 
 use super::chooser::Chooser;
 use crate::{
-    Binary, DType, Definition, Dim, Expr, Node, Tensor, Var,
+    Binary, DType, Definition, Dim, Expr, Node, Paging, Tensor, Var,
     analysis::growth::old_rows,
-    graph::{Extension, Graph, Paging, Step, replaced},
+    graph::{Extension, Graph, Step, replaced},
     passes::rewriter::{Output, Replacement, rewrite_maps},
 };
 use readers::{Readers, StepPath};
@@ -49,7 +49,6 @@ fn with_pages(graph: &Graph, states: &[PagedState], readers: &Readers) -> Graph 
     for input in &mut graph.inputs {
         if let Some(state) = by_input.get(&input.storage) {
             input.storage = state.pages;
-            input.paging = Some(state.paging);
         }
     }
     let mut values = FxHashMap::default();
@@ -82,7 +81,12 @@ fn extend(state: &PagedState, value: Tensor, body: Expr, kept: Dim, output: &mut
     let axes = value.axes();
     let row = Var::index("j", value.dim(axis) - kept);
     let rows = output.buffer(&replaced(&axes, axis, row), body.substitute(&[(axes[axis], kept + row)]));
-    let extended = Tensor::new(value.dtype(), &state.paging.shape(&value.shape()), Definition::Pages, value.origin());
+    let extended = Tensor::new(
+        value.dtype(),
+        &state.paging.shape(&value.shape()),
+        Definition::Pages(state.paging),
+        value.origin(),
+    );
     output.step(Step::Extend(Extension { state: state.pages, kept, rows, extended }));
     Replacement { tensor: extended, index: state.paging.index(&Tensor::coordinates(&value.shape())) }
 }

@@ -2,12 +2,12 @@
 
 use super::readers::Readers;
 use crate::{
-    Contraction, DType, Definition, Dim, Expr, Node, Tensor,
+    Contraction, DType, Definition, Dim, Expr, Node, Paging, Tensor,
     analysis::{
         growth::{growing_axis, old_rows, same_element},
         panels::usual_panel_columns,
     },
-    graph::{Graph, Paging, Port},
+    graph::{Graph, Port},
     schedule::chooser::Chooser,
     tuning::{MANY_ROWS, RUN_BYTES},
 };
@@ -105,6 +105,12 @@ impl<'a> StateUse<'a> {
         (0..self.input.rank()).rfind(|&axis| self.origins.may_stay && self.has_columns(axis))
     }
 
+    /// Whether its first axis may be a batch of items that stay as they are, and that each fill a page.
+    fn has_steady_items(&self) -> bool {
+        let has_batch = self.input.shape().first().is_some_and(|extent| extent.constant().is_none());
+        self.origins.may_stay && has_batch && row_bytes(self.input, 0) >= RUN_BYTES
+    }
+
     fn has_columns(&self, axis: usize) -> bool {
         self.origins.maps.iter().chain([&self.input]).any(|&tensor| {
             self.readers.maps(tensor).filter_map(Tensor::body).any(|formula| wants_panels(formula, tensor, axis))
@@ -113,7 +119,8 @@ impl<'a> StateUse<'a> {
 
     fn paged(&self, paging: Paging) -> Option<PagedState> {
         let &Self { input, output, ref origins, readers } = self;
-        let pages = Tensor::new(input.dtype(), &paging.shape(&input.shape()), Definition::Pages, input.origin());
+        let pages =
+            Tensor::new(input.dtype(), &paging.shape(&input.shape()), Definition::Pages(paging), input.origin());
         let source = |&map: &Tensor| Source { map, grows: self.growth(map) == Some(paging.axis) };
         let sources = origins.maps.iter().map(source).collect();
         let state = PagedState { paging, input, pages, output, results: origins.results.clone(), sources };
@@ -125,14 +132,8 @@ impl<'a> StateUse<'a> {
 impl PagedState {
     /// One paging for all the `uses` of a state, if it gains from that.
     pub fn for_all(uses: &[StateUse], chooser: &Chooser) -> Option<Vec<Self>> {
-        let input = uses.first()?.input;
-        let steady_axis = || uses.iter().find_map(StateUse::steady_axis);
-        let axis = uses.iter().find_map(StateUse::growing_axis).or_else(steady_axis)?;
-        let has_columns = uses.iter().any(|each| each.has_columns(axis));
-        let panels = has_columns.then(|| usual_panel_columns(&chooser.cost.machine) as i64);
-        let label = |&lanes: &i64| if lanes > 1 { "panels" } else { "rows" }.into();
-        let lanes = chooser.about(input).preferred("paging", panels.into_iter().chain([1]).collect(), label)?;
-        let paging = Paging { axis, rows: page_rows(input, axis).max(lanes), lanes };
+        let by_items = || uses.iter().any(StateUse::has_steady_items).then_some(Paging::ITEMS);
+        let paging = by_rows(uses, chooser).or_else(by_items)?;
         uses.iter().map(|each| each.paged(paging)).collect()
     }
 
@@ -158,10 +159,27 @@ impl PagedState {
     }
 }
 
+/// Pages along the axis that grows, or else along one that contractions want in panels.
+fn by_rows(uses: &[StateUse], chooser: &Chooser) -> Option<Paging> {
+    let input = uses.first()?.input;
+    let steady_axis = || uses.iter().find_map(StateUse::steady_axis);
+    let axis = uses.iter().find_map(StateUse::growing_axis).or_else(steady_axis)?;
+    let has_columns = uses.iter().any(|each| each.has_columns(axis));
+    let panels = has_columns.then(|| usual_panel_columns(&chooser.cost.machine) as i64);
+    let label = |&lanes: &i64| if lanes > 1 { "panels" } else { "rows" }.into();
+    let lanes = chooser.about(input).preferred("paging", panels.into_iter().chain([1]).collect(), label)?;
+    Some(Paging { axis, rows: page_rows(input, axis).max(lanes), lanes })
+}
+
+/// The typical size of one position along `axis`, in one slice.
+fn row_bytes(state: Tensor, axis: usize) -> f64 {
+    let elements: f64 = state.shape()[axis + 1..].iter().map(|extent| extent.estimate().max(1) as f64).product();
+    elements * state.dtype().bytes() as f64
+}
+
 /// Enough rows that those of one head make a long run in memory, but not many: a state takes whole pages.
 fn page_rows(state: Tensor, axis: usize) -> i64 {
-    let elements: f64 = state.shape()[axis + 1..].iter().map(|extent| extent.estimate().max(1) as f64).product();
-    let rows = (RUN_BYTES / elements / state.dtype().bytes() as f64).clamp(1.0, MANY_ROWS);
+    let rows = (RUN_BYTES / row_bytes(state, axis)).clamp(1.0, MANY_ROWS);
     1 << rows.log2() as u32
 }
 

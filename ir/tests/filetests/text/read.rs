@@ -51,8 +51,7 @@ fn port(name: &str, storage: Tensor) -> Port {
         presence,
         storage,
         state: None,
-        paging: None,
-        items_differ: None,
+
         legend: None,
     }
 }

@@ -18,6 +18,7 @@ pub fn fits_lanes(dim: Dim, lane: Var) -> bool {
         // Lanes differ by little, so a uniform part that is far from 0 can be clamped.
         Atom::NonNegative(operand) => is_small(operand.filtered(|term| term.uses(lane)), 28),
         Atom::Min(a, b) | Atom::Max(a, b) => is_small(a, 30) && is_small(b, 30),
+        Atom::Page(..) => false,
     })
 }
 
@@ -68,6 +69,7 @@ pub fn integer_lanes(e: &mut Emitter, dim: Dim) -> Value {
 fn atom_lanes(e: &mut Emitter, atom: Atom, lane: Var) -> Value {
     match atom {
         Atom::Var(_) => e.code.pure(Type::INTS, Op::Iota),
+        Atom::Page(..) => unreachable!("lanes read no page table"),
         Atom::NonNegative(operand) => {
             let varying = operand.filtered(|term| term.uses(lane));
             let limit = integer_lanes(e, (varying - operand - 1).clamped(-(1 << 30), 1 << 30));
