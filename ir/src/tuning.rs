@@ -58,7 +58,7 @@ pub const MOST_DEPTH_BLOCKS: i64 = 4;
 pub const SHORT_BLOCK: i64 = 512;
 /// In one iteration. The CPU fetches the rest of a wide tile's panels faster by itself.
 pub const MOST_PREFETCHED_LINES: f64 = 4.0;
-/// The lines that a scaled block may prefetch at once. With twice as many, a row of 8-bit weights takes a third longer.
+/// The lines that one scaled block may prefetch. With twice as many, a row of 8-bit weights takes a third longer.
 pub const LONGEST_BURST: usize = 16;
 /// A tap with fewer steps is quicker to compute than to test for padding.
 pub const FEWEST_SKIPPED_STEPS: f64 = 32.0;

@@ -141,7 +141,7 @@ impl Translator<'_> {
         match statement {
             &Statement::Let(value, op) => self.values[value] = Some(self.op(self.source.type_of(value), op)),
             Statement::Store(dtype, address, value) => self.store(*dtype, *address, *value),
-            Statement::StoreFirst(..) | Statement::Prefetch(_) => {
+            Statement::StoreFirst(..) | Statement::Prefetch(..) => {
                 unreachable!("no Cranelift target claims masks or prefetch")
             }
             Statement::Call { result, callee, arguments } => {

@@ -150,7 +150,7 @@ impl Translator<'_> {
                 self.keep(*value);
             }
             Statement::Store(dtype, address, value) => self.store(*dtype, *address, *value),
-            Statement::StoreFirst(..) | Statement::Prefetch(_) => unreachable!("WebAssembly has no masks or prefetch"),
+            Statement::StoreFirst(..) | Statement::Prefetch(..) => unreachable!("WebAssembly has no masks or prefetch"),
             Statement::Call { result, callee, arguments } => {
                 self.call(*callee, arguments, result.is_some());
                 if let Some(result) = *result {

@@ -21,7 +21,7 @@ use crate::{
     frame::Frame,
     unit::{ALIGNMENT, MachineCode},
 };
-use aotc_ir::loops::{Address, Block, Function, Op, PerValue, Statement, Value};
+use aotc_ir::loops::{Address, Block, CacheLevel, Function, Op, PerValue, Statement, Value};
 use aotc_targets::CallingConvention;
 use cranelift_codegen::binemit::Reloc;
 use cranelift_module::{DataId, ModuleReloc};
@@ -196,9 +196,10 @@ impl<'a> WideEmitter<'a> {
             }
             Statement::Store(dtype, address, value) => self.store_scalar(*dtype, *address, *value),
             Statement::StoreFirst(address, value, count) => self.store_first(*address, *value, *count),
-            Statement::Prefetch(address) => {
+            Statement::Prefetch(address, level) => {
+                let prefetch = if *level == CacheLevel::First { Prefetcht0_m8 } else { Prefetcht1_m8 };
                 let line = self.memory(*address);
-                self.code.add(Instruction::with1(Prefetcht1_m8, line));
+                self.code.add(Instruction::with1(prefetch, line));
             }
             Statement::If { condition, arms, results } => self.branch(*condition, arms, results),
             Statement::Loop { initial, body, results } => {

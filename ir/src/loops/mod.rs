@@ -151,6 +151,12 @@ pub enum Intrinsic {
     Pause,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum CacheLevel {
+    First = 1,
+    Second,
+}
+
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum Statement {
     Let(Value, Op),
@@ -158,8 +164,8 @@ pub enum Statement {
     Store(DType, Address, Value),
     /// Like [`Op::LoadFirst`]: the address, the vector and the count.
     StoreFirst(Address, Value, Value),
-    /// Asks for a line to be brought into the second-level cache. Any address is allowed.
-    Prefetch(Address),
+    /// Asks for a line to be brought into a cache. Any address is allowed.
+    Prefetch(Address, CacheLevel),
     Call {
         result: Option<Value>,
         callee: Callee,
@@ -336,7 +342,7 @@ impl Statement {
             Self::Let(_, op) => op.operands(),
             Self::Store(_, address, value) => address.operands().into_iter().chain([*value]).collect(),
             Self::StoreFirst(address, value, count) => address.operands().into_iter().chain([*value, *count]).collect(),
-            Self::Prefetch(address) => address.operands(),
+            Self::Prefetch(address, _) => address.operands(),
             Self::Call { callee: Callee::Pointer(pointer), arguments, .. } => {
                 arguments.iter().copied().chain([*pointer]).collect()
             }

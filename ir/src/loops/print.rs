@@ -82,7 +82,9 @@ impl Printer<'_> {
                 Statement::StoreFirst(address, value, count) => {
                     writeln!(f, "{indent}storefirst {}, {}", self.address(*address), self.values(&[*value, *count]))?
                 }
-                Statement::Prefetch(address) => writeln!(f, "{indent}prefetch {}", self.address(*address))?,
+                Statement::Prefetch(address, level) => {
+                    writeln!(f, "{indent}prefetch L{} {}", *level as u8, self.address(*address))?
+                }
                 Statement::Call { result, callee, arguments } => {
                     let callee = match *callee {
                         Callee::Function(id) => format!("function {}", id.0),

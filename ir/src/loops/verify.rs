@@ -93,7 +93,7 @@ impl Verifier<'_> {
             Statement::Let(value, op) => self.op(*op, &operands, function.type_of(*value)),
             Statement::Store(dtype, at, value) => self.is_address(*at) && holds(function.type_of(*value), *dtype),
             Statement::StoreFirst(at, ..) => self.is_address(*at) && matches!(operands[..], [.., FLOATS | INTS, Int]),
-            Statement::Prefetch(at) => self.is_address(*at),
+            Statement::Prefetch(at, _) => self.is_address(*at),
             Statement::Call { .. } => function.lanes == 1,
             Statement::If { arms, .. } => {
                 operands == [Int] && arms.iter().all(|arm| arm.carried.is_empty() && arm.repeat.is_none())

@@ -117,10 +117,14 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
         product.rows <= FEWEST_PACKED_ROWS || cost.machine.shared_columns(panels.dot) == Some(panels.columns);
     let formula = tensor.formula();
     let has_blocks = formula.scaled_blocks().is_some();
-    let prefetches_bytes = has_blocks && !panels.has_nibbles && cost.machine.has_prefetch;
+    let block_bytes = BLOCK_UNROLL as usize / if panels.has_nibbles { 2 } else { 1 };
+    let suits_prefetch = |width: usize| {
+        let straddles = !width.is_multiple_of(panels.columns) && !panels.columns.is_multiple_of(width);
+        !has_blocks || !cost.machine.has_prefetch || (!straddles && width * block_bytes <= LONGEST_BURST * ALIGNMENT)
+    };
     let allows = |width: usize| {
-        let floods = prefetches_bytes && width * BLOCK_UNROLL as usize > LONGEST_BURST * ALIGNMENT;
-        width == panels.columns || (may_differ && !floods && stays_inside(width, panels.columns, columns.constant()))
+        let is_legal = may_differ && stays_inside(width, panels.columns, columns.constant());
+        width == panels.columns || (is_legal && suits_prefetch(width))
     };
     let (rows, vectors) = product.best_tile("register tile", chooser, allows);
 

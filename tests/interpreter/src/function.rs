@@ -132,7 +132,7 @@ impl Activation<'_, '_> {
             Statement::StoreFirst(address, value, count) => {
                 self.store(self.dtype(*value), *address, *value, self.first_lanes(*count)?)?
             }
-            Statement::Prefetch(_) => {}
+            Statement::Prefetch(..) => {}
             Statement::Call { result, callee, arguments } => {
                 let arguments: Vec<Bits> = arguments.iter().map(|&argument| self.scalar(argument)).collect();
                 let bits = match *callee {

@@ -318,8 +318,17 @@ impl Tile {
             let unroll = self.shape.unroll;
             let group = Var::index("k", extent / unroll * is_needed);
             let sums = e.over(group, false, sums, |e, sums| {
-                self.fetcher().write(e, &operands.vectors, inner, group);
-                steps(e, Dim::from(group) * unroll, unroll, sums)
+                let lane = e.lane.expect("a tile is vector code");
+                let lines = self.fetcher().of_iteration(lane, &operands.vectors, inner, group);
+                // Prefetches are spread among the steps. In a burst they would hold up the loads behind them.
+                let parts = (1..=lines.len()).rfind(|parts| unroll.is_multiple_of(parts * size)).unwrap_or(1);
+                let mut sums = sums.to_vec();
+                for part in 0..parts {
+                    let share = part * lines.len() / parts..(part + 1) * lines.len() / parts;
+                    lines[share].iter().for_each(|line| line.fetch(e));
+                    sums = steps(e, Dim::from(group) * unroll + part * unroll / parts, unroll / parts, &sums);
+                }
+                sums
             });
             let done = extent / unroll * unroll;
             match (extent - done).constant() {
