@@ -7,6 +7,7 @@ there whose case now passes or no longer exists.
 
 import argparse
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -17,6 +18,9 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
+
+# NumPy would start threads, which a process that forks must not have.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 import onnx
