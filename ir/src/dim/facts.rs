@@ -1,6 +1,6 @@
 //! Conditions that proofs may rely on, for as long as a [`Facts`] lives.
 
-use super::{Atom, Dim, Operation, Range};
+use super::{Atom, Dim, Range, operations::Operation};
 use crate::{
     handle::{Generation, TableIndex},
     tables::TABLES,
