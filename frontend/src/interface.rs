@@ -203,7 +203,6 @@ impl<'m> ModelPart<'m> {
                 shape,
                 storage,
                 state: None,
-
                 legend: self.string_inputs.legend(name),
             });
         }
@@ -305,7 +304,6 @@ fn output_port(importer: &mut Importer, name: &str, value: Value) -> Result<Port
         presence,
         storage: element.encode(&mut importer.state.graph, tensor),
         state: None,
-
         legend,
     })
 }

@@ -33,7 +33,6 @@ impl RandomKeys {
             presence: vec![1.into(); storage.rank()],
             storage,
             state: None,
-
             legend: None,
         })
     }

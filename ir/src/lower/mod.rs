@@ -28,7 +28,6 @@ use stage::Stages;
 
 struct Lowering<'a> {
     machine: &'a Machine,
-
     routine_chains: usize,
     stages: Stages,
     module: Module,
@@ -45,7 +44,6 @@ pub fn lower(schedule: &Schedule, machine: &Machine, module: Module, weights: We
     let unplaced = Some(graph.outputs.iter().map(|output| output.storage).collect());
     let mut lowering = Lowering {
         machine,
-
         routine_chains: schedule.routine_chains,
         stages: Stages::default(),
         module,

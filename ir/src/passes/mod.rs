@@ -12,7 +12,6 @@ mod quantize_weights;
 mod requantize;
 pub(crate) mod rewriter;
 mod separate_windows;
-
 mod share_weights;
 mod shrink;
 mod store_converted;
@@ -27,7 +26,6 @@ pub use multiply_first::multiply_first;
 pub use quantize_weights::{QuantizedWeight, quantize_weights};
 pub use requantize::requantize;
 pub use separate_windows::separate_windows;
-
 pub use share_weights::share_weights;
 pub use shrink::shrink;
 pub use store_converted::store_converted;

@@ -51,7 +51,6 @@ fn port(name: &str, storage: Tensor) -> Port {
         presence,
         storage,
         state: None,
-
         legend: None,
     }
 }
