@@ -189,3 +189,23 @@ fn the_least_of_many_longs_are_found() {
         Some(vec![g.node("TopK", &[x, count], vec![("largest", Int(0))])?])
     });
 }
+
+/// These have no vector form, and their operand is a tile's sums, which are in registers.
+#[test]
+fn an_epilogue_may_go_lane_by_lane() {
+    agrees(|g| {
+        let mut product = |kind| {
+            let x = g.input(Int32, &[16, 33]);
+            let x = g.node("Cast", &[x], vec![("to", Int(kind as i64))])?;
+            let weights = g.constant(kind, &[33, 64], Data::Between(-3, 3));
+            g.node("MatMul", &[x, weights], vec![])
+        };
+        let [shifted, divided, floats] = [product(Int32)?, product(Int32)?, product(Float)?];
+        let amounts = g.constant(Int32, &[1, 64], Data::Between(1, 31));
+        let shifted = g.node("BitShift", &[shifted, amounts], vec![("direction", Text("RIGHT"))])?;
+        let divided = g.node("Div", &[divided, amounts], vec![])?;
+        let longs = g.node("Cast", &[floats], vec![("to", Int(Int64 as i64))])?;
+        let truncated = g.node("Cast", &[longs], vec![("to", Int(Float as i64))])?;
+        Some(vec![shifted, divided, truncated])
+    });
+}

@@ -15,7 +15,11 @@ use super::{
     access::{can_mask, is_whole},
     as_load,
 };
-use crate::{Binary, DType, Dim, Expr, Node, Var, analysis::vectors::is_lane_type, loops::Value};
+use crate::{
+    Binary, DType, Dim, Expr, Node, Tensor, Var,
+    analysis::vectors::is_lane_type,
+    loops::{Address, Statement, Value},
+};
 use indices::fits_lanes;
 
 /// The value of `expr`, unless one plain operation gives it.
@@ -62,9 +66,19 @@ fn has_vector_form(e: &Emitter, expr: Expr, lane: Var) -> bool {
 
 /// Lanes past the last repeat it.
 fn lane_by_lane(e: &mut Emitter, expr: Expr, lane: Var) -> Value {
+    let expr = expr.rewrite_loads(|pointer, index| spilled(e, pointer, index, lane));
     let count = lane.extent().range().high.clamp(1, e.lanes() as i128) as usize;
     let of_lane = |at: usize| expr.substitute(&[(lane, Dim::from(at).smaller(lane.extent() - 1))]);
     from_splats(e, count, |e, at| e.vector_of(of_lane(at)))
+}
+
+/// A tile's sums are named by loads that have no memory. This gives such a vector some, so that its lanes can be read.
+fn spilled(e: &mut Emitter, pointer: Tensor, index: &[Dim], lane: Var) -> Option<Expr> {
+    let load = Expr::load(pointer, index.to_vec());
+    let vector = e.recall(load).filter(|_| load.uses(lane) && !e.pointers.contains_key(&pointer))?;
+    let frame = e.code.frame(e.machine.vector_bytes());
+    e.code.push(Statement::Store(pointer.dtype(), Address::new(frame, 0), vector));
+    Some(Expr::load(e.pointer(pointer.dtype(), frame, true), vec![lane.into()]))
 }
 
 /// The same value with each lookup moved in past arithmetic, which can then be done for all lanes at once.
