@@ -58,6 +58,9 @@ pub const MOST_DEPTH_BLOCKS: i64 = 4;
 pub const SHORT_BLOCK: i64 = 512;
 /// In one iteration. The CPU fetches the rest of a wide tile's panels faster by itself.
 pub const MOST_PREFETCHED_LINES: f64 = 4.0;
+/// A core reads memory up to a third faster in several streams of at least so many bytes than in one.
+/// From the third-level cache it is a few percent slower.
+pub const FEWEST_STREAM_BYTES: f64 = 8192.0;
 /// The lines that one scaled block may prefetch. With twice as many, a row of 8-bit weights takes a third longer.
 pub const LONGEST_BURST: usize = 16;
 /// A tap with fewer steps is quicker to compute than to test for padding.

@@ -152,6 +152,8 @@ pub enum Prefetch {
     /// So many cache lines in each iteration, of the panel that takes the place of its own. Each has so many elements.
     NextPanel {
         lines: usize,
+        /// The lines are taken from so many parts of the panel at once.
+        streams: usize,
         elements: Dim,
     },
     /// What it loads itself, but so many elements further on, for the next columns.

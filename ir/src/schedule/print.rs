@@ -101,10 +101,11 @@ impl fmt::Display for Shape {
                 words.push(format!("{} steps at a time", tile.unroll));
                 words.extend(tile.dot.map(|dot| dot.name.into()));
                 words.extend(tile.streams_weights.then(|| "streams weights".into()));
-                words.extend(
-                    matches!(tile.prefetch, Prefetch::Ahead { .. } | Prefetch::NextPage { .. })
-                        .then(|| "prefetches its next loads".into()),
-                );
+                words.extend(match tile.prefetch {
+                    Prefetch::Nothing | Prefetch::NextPanel { streams: 1, .. } => None,
+                    Prefetch::NextPanel { streams, .. } => Some(format!("prefetches in {streams} streams")),
+                    Prefetch::Ahead { .. } | Prefetch::NextPage { .. } => Some("prefetches its next loads".into()),
+                });
                 words.extend(tile.fetches_results.then(|| "prefetches results".into()));
                 words.extend(tile.has_two_heights.then(|| "two heights".into()));
                 words.extend(tile.keeps_rows.then(|| "keeps rows".into()));

@@ -10,8 +10,8 @@ use crate::{
     analysis::{dot::as_stored, vectors::offset},
     program::ALIGNMENT,
     tuning::{
-        BLOCK_UNROLL, CACHE_SHARE, FAR_MORE, FEW_ROWS, FEWEST_PACKED_ROWS, FEWEST_SKIPPED_STEPS, LONGEST_BURST,
-        MOST_PREFETCHED_LINES, MOST_UNROLLED, MOST_UNROLLED_TERMS, UNROLL, WAITING_STORES, cycles,
+        BLOCK_UNROLL, CACHE_SHARE, FAR_MORE, FEW_ROWS, FEWEST_PACKED_ROWS, FEWEST_SKIPPED_STEPS, FEWEST_STREAM_BYTES,
+        LONGEST_BURST, MOST_PREFETCHED_LINES, MOST_UNROLLED, MOST_UNROLLED_TERMS, UNROLL, WAITING_STORES, cycles,
     },
 };
 
@@ -139,13 +139,15 @@ pub fn choose(tensor: Tensor, contraction: &Contraction, chooser: &Chooser) -> R
     let may_have_two_heights = is_dynamic && rows as f64 > FEWEST_PACKED_ROWS;
     let tiles = (product.rows / rows as f64).ceil();
     let tiles_to_hide = [if is_dynamic { 1.0 } else { tiles }, tiles];
+    let unroll = unroll(contraction, &product, has_blocks);
+    let prefetch = prefetch(contraction, column, tiles_to_hide, [vectors, unroll], cost.size(packed_bytes), chooser);
     RegisterTile {
         rows,
         vectors,
-        unroll: unroll(contraction, &product, has_blocks),
+        unroll,
         dot: panels.dot,
         streams_weights: chooser.follows("streams weights", streams_weights),
-        prefetch: match prefetch(contraction, column, tiles_to_hide, vectors, cost.size(packed_bytes), chooser) {
+        prefetch: match prefetch {
             // A scaled block is a single iteration, which has time for all its lines.
             Prefetch::NextPanel { elements, .. } if has_blocks => Prefetch::Ahead { elements },
             prefetch => prefetch,
@@ -171,7 +173,7 @@ fn prefetch(
     contraction: &Contraction,
     column: Var,
     [fewest_tiles, tiles]: [f64; 2],
-    vectors: usize,
+    [vectors, unroll]: [usize; 2],
     bytes: f64,
     chooser: &Chooser,
 ) -> Prefetch {
@@ -190,8 +192,13 @@ fn prefetch(
         }
         _ if chooser.follows("prefetches", is_far) => {
             let lines = (lines_per_iteration / fewest_tiles).ceil().min(MOST_PREFETCHED_LINES) as usize;
+            let fetched = chooser.cost.size(contraction.inner().extent() / unroll) * (lines * ALIGNMENT) as f64;
+            let suits =
+                |streams: usize| lines.is_multiple_of(streams) && fetched / streams as f64 >= FEWEST_STREAM_BYTES;
+            let most = (1..=lines).rfind(|&streams| suits(streams)).unwrap_or(1);
+            let streams = if chooser.follows("prefetches in streams", most > 1) { most } else { 1 };
             let at = |column_at: usize| offset(source, &index).substitute(&[(column, column_at.into())]);
-            Prefetch::NextPanel { lines, elements: at(vectors * machine.lanes) - at(0) }
+            Prefetch::NextPanel { lines, streams, elements: at(vectors * machine.lanes) - at(0) }
         }
         _ => Prefetch::Nothing,
     }

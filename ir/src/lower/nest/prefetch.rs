@@ -44,15 +44,16 @@ impl Fetcher {
         let Some((pointer, first)) = as_load(stored[0]) else { return Vec::new() };
         let line = ALIGNMENT / pointer.dtype().bytes();
         match self.prefetch {
-            Prefetch::NextPanel { lines, elements } => {
+            Prefetch::NextPanel { lines, streams, elements } => {
                 // The first tiles that use a panel each fetch a share of the next.
                 let shares = (self.width * self.unroll).div_ceil(line * lines);
-                let earlier = self.position.smaller(shares - 1) * (inner.extent() / self.unroll) + iteration;
-                let start = first.substitute(&[(inner, 0.into())]) + self.panels * elements + earlier * (lines * line);
+                let step = lines / streams * line;
+                let stream = inner.extent() / self.unroll * step;
+                let panel = first.substitute(&[(inner, 0.into())]) + self.panels * elements;
+                let start = panel + self.position.smaller(shares - 1) * stream * streams + Dim::from(iteration) * step;
+                let offsets = (0..lines).map(|number| start + stream * (number % streams) + number / streams * line);
                 // A whole panel would not fit the first level.
-                (0..lines)
-                    .map(|number| Line { pointer, offset: start + number * line, level: CacheLevel::Second })
-                    .collect()
+                offsets.map(|offset| Line { pointer, offset, level: CacheLevel::Second }).collect()
             }
             Prefetch::Ahead { elements } => {
                 let mut lines = self.ahead_of(&stored, inner, iteration, |offset| offset + elements);
